@@ -1,0 +1,50 @@
+defaults:
+  - common
+  - _self_
+  - data: wdbc
+  - model: theory
+  - optional pairing: ${model}_${data}
+  - logger: wandb
+  - launcher: null
+  - experiment: null
+  - ablation: null
+
+seed: 0
+fpr: 0.05
+overwrite: false
+search_widths: null
+
+trainer:
+  _target_: ocad.training.Loop
+  max_epochs: ${default:}
+  patience: ${default:}
+  accelerator: ${default:}
+  devices: ${default:}
+  strategy: ${default:}
+  precision: ${default:}
+
+hydra:
+  job:
+    name: train
+  callbacks:
+    preflight:
+      _target_: ocad.cli.sweep.Preflight
+  help:
+    template: |
+      Train an anomaly detector, calibrate its threshold and test it.
+
+      Examples:
+        ocad-train
+        ocad-train data=nsl_kdd data.download=true model=geometric fpr=0.01
+        ocad-train data=table data.train=normal.csv model=graded output_dir=my-detector
+        ocad-train -m data=nsl_kdd model.width=119,500 seed=0,1,2 launcher=local
+
+      Keys:
+        seed=0  fpr=0.05  output_dir=DIR  overwrite=false  logger.mode=offline
+        data.*, model.* and trainer.*: add --cfg job to a command to see them all
+        -m sweeps over lists of values, into hydra.sweep.dir=DIR
+        --config-dir DIR adds your own data sets, models, losses and samplers
+
+      Options:
+      $APP_CONFIG_GROUPS
+      Exit codes: 0 done, 2 bad input, 1 any other failure.

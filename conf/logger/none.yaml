@@ -1,0 +1,1 @@
+# Only the plain files in the run folder.

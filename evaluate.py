@@ -1,0 +1,4 @@
+from ocad.cli.evaluate import main
+
+if __name__ == "__main__":
+    main()

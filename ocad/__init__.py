@@ -1,0 +1,20 @@
+"""Anomaly detection as classification. Importing this package loads nothing heavy."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ocad.errors import InputError
+
+if TYPE_CHECKING:
+    from ocad.detector import Detector
+
+__version__ = "0.1.0"
+__all__ = ["Detector", "InputError", "__version__"]
+
+_LAZY = {"Detector": "ocad.detector"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'ocad' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)

@@ -1,0 +1,47 @@
+"""`key=value` arguments for the commands that are not Hydra applications. A value needs no quoting of its own."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from ocad.cli.console import Exit, command
+from ocad.errors import InputError, suggestion
+from ocad.settings import checked
+
+
+def _items(value: str) -> list[str]:
+    """`[a,b]` is a list. Anything else is one item, and so is the name of a file that exists."""
+    if not (value.startswith("[") and value.endswith("]")) or Path(value[:255]).exists():
+        return [value]
+    return [item.strip().strip("'\"") for item in value[1:-1].split(",") if item.strip()]
+
+
+Items = Annotated[list[str], BeforeValidator(_items)]
+
+
+def keyword_command(run: Callable[..., Exit]) -> Callable[[], None]:
+    """The function's keywords are the command's keys, and its docstring is the help."""
+
+    def main() -> Exit:
+        keys, given = inspect.signature(run).parameters, {}
+        if {"-h", "--help"}.intersection(sys.argv):
+            print(inspect.getdoc(run))
+            return Exit.DONE
+        for argument in sys.argv[1:]:
+            key, equals, value = argument.partition("=")
+            if not equals or not value:
+                raise InputError(f"{argument} is not of the form key=value. See --help.")
+            if key not in keys:
+                raise InputError(f"{key} is not a known key. {suggestion(key, keys)}")
+            if key in given:
+                raise InputError(f"{key} is given twice. For several values, write {key}=[first,second].")
+            given[key] = value
+        if missing := [key for key, each in keys.items() if each.default is each.empty and key not in given]:
+            raise InputError(f"Give {' and '.join(f'{key}=' for key in missing)}. See --help for examples.")
+        return checked(run)(**given)
+
+    return command(main)

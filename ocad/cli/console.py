@@ -1,0 +1,111 @@
+"""What every command shares: how it prints, and how it ends."""
+
+import errno
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from enum import IntEnum
+from functools import wraps
+from typing import Any
+
+from ocad.errors import InputError
+
+
+class Exit(IntEnum):
+    DONE = 0
+    FAILURE = 1
+    BAD_INPUT = 2
+    ALERTS = 3
+
+
+class Interrupted(SystemExit):
+    """A signal asked us to stop. The code is the shell's: 128 and the signal's number."""
+
+    @property
+    def reason(self) -> str:
+        return f"Stopped by {signal.Signals(int(self.code or 0) - 128).name}."
+
+
+def stop_on_signals() -> None:
+    def stop(number: int, frame: Any) -> None:
+        raise Interrupted(128 + number)
+
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, stop)
+        signal.signal(signal.SIGTERM, stop)
+
+
+class _Remarks(logging.Handler):
+    """Prints each warning once, and leaves the rest to a run's log."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.WARNING and (message := record.getMessage()) not in self.said:
+            self.said.add(message)
+            print(printable(f"Note: {message}"), file=sys.stderr)
+
+
+def show_remarks(on_terminal: bool = True) -> None:
+    logger = logging.getLogger("ocad")
+    logger.handlers = [_Remarks() if on_terminal else logging.NullHandler()]
+    logger.setLevel(logging.INFO)
+
+
+def command(main: Callable[[], Exit]) -> Callable[[], None]:
+    """A user's mistake gets its message and no traceback. A fault of ours keeps its traceback."""
+
+    @wraps(main)
+    def run() -> None:
+        show_remarks()
+        stop_on_signals()
+        try:
+            code = main()
+        except InputError as error:
+            code = complain(str(error), Exit.BAD_INPUT)
+        except Interrupted as stop:
+            complain(stop.reason)
+            raise
+        except BrokenPipeError:  # as after `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            code = Exit.FAILURE
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS):
+                raise
+            code = complain(f"{error.filename or 'The output'} cannot be written or read: {error.strerror}.")
+        sys.exit(int(code))
+
+    return run
+
+
+def complain(message: str, code: Exit = Exit.FAILURE) -> Exit:
+    print(printable(f"Error: {message}"), file=sys.stderr)
+    return code
+
+
+def printable(text: str) -> str:
+    """Text from a user's file must not steer the terminal."""
+    return "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in text)
+
+
+def say(text: str = "") -> None:
+    print(printable(text), flush=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    """The first `left` columns are text, and the others numbers. No cell is ever cut to fit the screen."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for position, name in enumerate(header):
+        table.add_column(printable(name), justify="left" if position < left else "right")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    Console(markup=False, highlight=False, emoji=False, width=1000).print(table)

@@ -1,0 +1,79 @@
+"""`ocad-evaluate`."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import OverrideParseException
+from omegaconf import DictConfig
+
+from ocad.cli.application import explain, run_application
+from ocad.cli.console import Exit, command, say
+from ocad.cli.run_folder import RunFolder
+from ocad.errors import InputError
+
+if TYPE_CHECKING:
+    from ocad.detector import Detector
+
+
+@command
+def main() -> Exit:
+    if {"-m", "--multirun"}.intersection(sys.argv):
+        raise InputError("ocad-evaluate takes one detector. To compare runs, use ocad-report runs=FOLDER.")
+    detector = _named_detector()
+    if detector and detector.origin.data and not any(argument.startswith("data=") for argument in sys.argv):
+        first = next(index for index, argument in enumerate(sys.argv) if argument.startswith("detector="))
+        sys.argv.insert(first, f"data={detector.origin.data}")
+    run_application("evaluate", lambda config: evaluate(detector, config))
+    return Exit.DONE
+
+
+def _named_detector() -> "Detector | None":
+    """Read before Hydra composes, since the detector says which data set's keys exist."""
+    named = [argument for argument in sys.argv if argument.startswith("detector=")]
+    if not named:
+        return None
+    from ocad.detector import Detector
+
+    try:
+        path = OverridesParser.create().parse_override(named[-1]).value()
+    except OverrideParseException as error:
+        raise InputError(explain(error)) from None
+    return Detector.load(str(path))
+
+
+def evaluate(detector: "Detector | None", config: DictConfig) -> None:
+    if detector is None:
+        raise InputError("Name the detector, as detector=RUN_FOLDER or detector=FILE.safetensors.")
+    from ocad.cli.plan import Settings
+    from ocad.cli.presentation import save_results, show_metrics
+    from ocad.data import DataModule
+    from ocad.evaluation.results import Results
+
+    hydra = HydraConfig.get()
+    if not hydra.runtime.choices.get("data"):
+        raise InputError("This detector does not say what it was trained on. Name the test rows with data=.")
+    settings = Settings.of(config, hydra.runtime)
+    if type(fpr := settings.config["fpr"]) not in (float, int, type(None)):
+        raise InputError(f"fpr={fpr} is not a number. For 5% of normal rows, pass 0.05.")
+    detector, origin = detector.with_fpr(fpr), detector.origin
+    if settings.config["choices"]["data"] == origin.data:
+        given = {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
+        own = {"sampler", "download", "_target_"}
+        settings.config["data"] |= {
+            k: v for k, v in origin.settings.items() if f"data.{k}" not in given and k not in own
+        }
+    folder = RunFolder(Path(hydra.sweep.dir))
+    if folder.status():
+        raise InputError(f"{folder.path} holds a training run, whose results would be lost. Choose another output_dir.")
+    data = settings.build("data", DataModule, seed=origin.seed)
+    data.jitter = origin.jitter
+    results = Results.of(detector, data.test, tuple(origin.settings.get("seen") or ()))
+    metrics = results.metrics | data.measure(detector) | {"epochs": origin.epochs, "fit_seconds": origin.fit_seconds}
+    with folder.locked():
+        save_results(results, metrics, folder.path, data)
+    show_metrics(metrics)
+    say(f"\nResults are in {shlex.quote(str(folder.path))}")

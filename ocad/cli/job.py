@@ -1,0 +1,219 @@
+"""One training run, alone or as a job of a sweep."""
+
+import logging
+import os
+import shlex
+import signal
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from ocad.cli.application import INHERITED_FOLDER
+from ocad.cli.console import Interrupted, say, stop_on_signals
+from ocad.cli.plan import Plan, Settings
+from ocad.cli.presentation import describe_data, save_results, show_metrics
+from ocad.cli.run_folder import RunFolder
+from ocad.cli.tracking import Tracker, sync_command
+from ocad.detector.storage import FILE_NAME
+from ocad.errors import InputError
+from ocad.evaluation.results import Results
+from ocad.models import Model, NetworkModel
+from ocad.tables.writer import table_writer
+from ocad.training import Fitted, fit
+from ocad.training.width_search import search_width
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    folder: RunFolder
+    sweep: str | None = None
+    """The sweep's name. Its jobs print nothing, and record even a bad setting in their folder."""
+    swept: tuple[str, ...] = ()
+    gpu: int | None = None
+
+    def run(self) -> bool:
+        """Train, resume or skip, and return whether there was work to do."""
+        config = self.settings.config | {"swept": list(self.swept)}
+        plan = None if self.sweep else self._plan()
+        if plan and (config["overwrite"] or not self.folder.path.exists()):
+            plan.data.check()  # a mistake must neither cost the earlier run nor leave a folder behind
+        with self.folder.locked(), _logging_to(self.folder.log):
+            if config["overwrite"] and not _is_requeued(self.folder):
+                self.folder.clear()
+            self.folder.check_holds(config)
+            if self.folder.is_finished:
+                return False
+            self.folder.start(config)
+            tracker = Tracker()
+            with self._recording_failure(tracker):
+                self.folder.set_status("running", slurm_job=os.environ.get("SLURM_JOB_ID"))
+                tracker.start(config, self.folder.path, self.sweep)
+                self._train(plan or self._plan(), tracker)
+            tracker.finish(0)
+        return True
+
+    def help_train(self) -> None:
+        """All that the other processes of DDP do."""
+        logging.disable(logging.WARNING)
+        self._fit(self._plan(), Tracker())
+
+    def conclude(self, trained: bool) -> None:
+        path = shlex.quote(str(self.folder.path))
+        if not trained:
+            say(f"Skipped: {path} already holds this run, finished. Pass overwrite=true to train it again.")
+        show_metrics(self.folder.metrics())
+        say(f"\nResults are in {path}")
+        if (self.folder.path / FILE_NAME).exists():
+            say(f"  Evaluate it:     ocad-evaluate detector={path} fpr=0.01")
+            say(f"  Score new rows:  ocad-score detector={path} input=new.csv output=scores.csv explain=3")
+        if sync := sync_command(self.folder.path):
+            say(f"  Upload to wandb: {sync}")
+
+    def _plan(self) -> Plan:
+        plan = Plan.of(self.settings)
+        if self.gpu is not None:
+            plan.loop.devices = [self.gpu]
+        plan.loop.check_devices()
+        if plan.loop.is_distributed and (self.settings.config["search_widths"] or not _is_network(plan.model)):
+            raise InputError("Only a single network trains on several devices. Pass trainer.devices=1.")
+        return plan
+
+    def _tell(self, line: str) -> None:
+        log.info(line)
+        if not self.sweep:
+            say(line)
+
+    def _train(self, plan: Plan, tracker: Tracker) -> None:
+        data, folder = plan.data, self.folder
+        device = plan.loop.device_names() if _is_network(plan.model) else "cpu"
+        gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
+        folder.set_status("running", device=device, visible_gpus=gpus, threads=torch.get_num_threads())
+        data.check()
+        for line in describe_data(data):
+            self._tell(line)
+        for remark in (remarks := data.remarks()):
+            log.warning(remark)
+        found = {}
+        if widths := self.settings.config["search_widths"]:
+            found["width"] = search_width(widths, lambda width: self._model(width=width), data, plan.loop)
+            plan = replace(plan, model=self._model(**found))
+            self._tell(f"The width search chose {found['width']}.")
+        if folder.checkpoint.exists():
+            self._tell(f"Resuming from {folder.checkpoint}.")
+        fitted = self._fit(plan, tracker)
+        epochs = f"{len(fitted.history)} epoch(s), keeping epoch {fitted.best_epoch}, " if fitted.history else ""
+        self._tell(f"Trained {epochs}in {fitted.seconds:.1f} s on {device}.")
+        for remark in plan.model.remarks():
+            log.warning(remark)
+        self._save(fitted)
+        results = Results.of(fitted.detector, data.test, data.seen)
+        metrics = results.metrics | data.measure(fitted.detector) | found
+        metrics |= {"epochs": fitted.detector.origin.epochs, "fit_seconds": fitted.seconds}
+        plots = save_results(results, metrics, folder.path, data)
+        tracker.results(metrics, plots)
+        folder.set_status("finished", test_rows=results.fingerprint(), remarks=[*remarks, *plan.model.remarks()])
+
+    def _model(self, **changes: Any) -> Model:
+        model: Model = self.settings.build("model", Model, **changes)
+        return model
+
+    def _fit(self, plan: Plan, tracker: Tracker) -> Fitted:
+        if plan.loop.is_distributed:
+            os.environ[INHERITED_FOLDER] = str(self.folder.path)
+        return fit(
+            plan.model,
+            plan.data,
+            plan.loop,
+            fpr=self.settings.config["fpr"],
+            checkpoint=self.folder.checkpoint,
+            on_epoch=tracker.epoch,
+            callbacks=[_OwnSignals()],
+            progress=not self.sweep,
+        )
+
+    def _save(self, fitted: Fitted) -> None:
+        if fitted.history:
+            with table_writer(self.folder.path / "history.csv") as write:
+                write(pa.RecordBatch.from_pylist([asdict(epoch) for epoch in fitted.history]))
+        if fitted.detector.scorer.network.kind is not None:
+            config = self.settings.config
+            settings = {key: _absolute(key, value) for key, value in config["data"].items() if key != "_target_"}
+            origin = replace(fitted.detector.origin, data=config["choices"]["data"], settings=settings)
+            replace(fitted.detector, origin=origin).save(self.folder.path / FILE_NAME)
+
+    @contextmanager
+    def _recording_failure(self, tracker: Tracker) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if isinstance(error, InputError | Interrupted):
+                reason = error.reason if isinstance(error, Interrupted) else str(error)
+                log.error(reason)
+            else:
+                reason = "".join(traceback.format_exception_only(error)).strip()
+                log.exception("The run failed.")
+            self.folder.set_status("failed", reason)
+            tracker.finish(1)
+            if isinstance(error, Interrupted) and not self.sweep and self.folder.checkpoint.exists():
+                say(f"To resume, run the same command with output_dir={shlex.quote(str(self.folder.path))}")
+            raise
+
+
+def _is_network(model: Model) -> bool:
+    return isinstance(model, NetworkModel)
+
+
+def _is_requeued(folder: RunFolder) -> bool:
+    """A job that Slurm started again must go on from its checkpoint, even if the sweep asked to overwrite."""
+    job = os.environ.get("SLURM_JOB_ID")
+    return "SLURM_RESTART_COUNT" in os.environ and folder.status().get("slurm_job") == job
+
+
+def _absolute(key: str, value: Any) -> Any:
+    """So that the test rows are found again from any folder."""
+    if key not in ("root", "train", "test") or value is None:
+        return value
+    if isinstance(value, list):
+        return [_absolute(key, each) for each in value]
+    return str(Path(str(value)).expanduser().absolute())
+
+
+class _OwnSignals(Callback):
+    """Lightning's handler waits for the batch to end and then exits with 0, as if all were well."""
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        stop_on_signals()
+
+    def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
+        if trainer.strategy.launcher is not None:
+            trainer.strategy.launcher.kill(signal.SIGTERM)
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    """Our messages and the libraries' warnings all go to the log. Only ours reach the terminal as well."""
+    handler = logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    loggers = [logging.getLogger(name) for name in ("ocad", "py.warnings")]
+    logging.captureWarnings(True)
+    try:
+        for logger in loggers:
+            logger.addHandler(handler)
+            logger.propagate = False
+        yield
+    finally:
+        logging.captureWarnings(False)
+        for logger in loggers:
+            logger.removeHandler(handler)
+            logger.propagate = True
+        handler.close()

@@ -1,0 +1,70 @@
+"""`ocad-report`."""
+
+import glob
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from ocad.cli.arguments import Items, keyword_command
+from ocad.cli.console import Exit, print_table, say
+from ocad.cli.run_folder import RunFolder, identity
+from ocad.errors import InputError, listing
+from ocad.evaluation.report import failure_lines, readable_table, write_report
+from ocad.evaluation.summary import Run, Summary
+
+
+def run(*, runs: Items, output_dir: Path | None = None) -> Exit:
+    """Summarise runs: mean, standard deviation and count over seeds, for each setting and attack group.
+
+    Keys:
+      runs=DIR          a sweep's folder, or any folder with runs below it; also a list or a glob
+      output_dir=DIR    where summary.csv, summary.md, summary.tex and report.html go (default: the first of runs)
+
+    Examples:
+      ocad-report runs=outputs/width
+      ocad-report runs=[outputs/theory,outputs/knn] output_dir=comparison
+    """
+    folders = []
+    for pattern in (Path(each).expanduser() for each in runs):
+        matches = [pattern] if pattern.exists() else sorted(map(Path, glob.glob(str(pattern))))  # noqa: PTH207
+        if not any(match.is_dir() for match in matches):
+            raise InputError(f"There is no folder {pattern}.")
+        folders += filter(Path.is_dir, matches)
+    if not folders:
+        raise InputError("runs=[] names no folder.")
+    report(folders, output_dir or folders[0])
+    return Exit.DONE
+
+
+main = keyword_command(run)
+
+
+def read_runs(folders: Sequence[Path]) -> list[Run]:
+    found = {path.parent.resolve(): path.parent for folder in folders for path in sorted(folder.rglob("status.json"))}
+    return [_read(RunFolder(path)) for path in found.values()]
+
+
+def _read(folder: RunFolder) -> Run:
+    name = str(folder.path)
+    try:
+        config, status, metrics = folder.config(), folder.status(), folder.metrics()
+    except InputError as error:
+        return Run(name, {}, (), None, str(error))
+    settings = {key: value for key, value in identity(config).items() if not key.endswith("_target_")}
+    settings, swept = config.get("choices", {}) | settings, config.get("swept", ())
+    if status.get("status") == "finished" and metrics:
+        return Run(name, settings, swept, metrics, None, status.get("test_rows"), status.get("remarks", ()))
+    state = "Still running, or killed." if status.get("status") == "running" else "Its metrics.json is missing."
+    return Run(name, settings, swept, None, status.get("error") or state)
+
+
+def report(folders: Sequence[Path], output: Path, list_failures: bool = True) -> None:
+    summary = Summary.of(read_runs(folders))
+    if not summary.settings:
+        reason = f"\n{failure_lines(summary)[0]}" if summary.failures else " Name a sweep's or a run's folder."
+        raise InputError(f"There is no finished run in {listing(folders)}.{reason}")
+    write_report(summary, output)
+    print_table(*readable_table(summary), left=len(summary.keys))
+    for line in [*(f"Failed: {each}" for each in failure_lines(summary) if list_failures), *summary.remarks()]:
+        say(line)
+    say(f"Report: {shlex.quote(str(output / 'report.html'))}, beside summary.csv, summary.md and summary.tex")

@@ -1,0 +1,117 @@
+"""A run's folder: who may write to it, and what it says about the run."""
+
+import json
+import platform
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from ocad import __version__
+from ocad.atomic import PARTIAL, write_json, write_text
+from ocad.errors import InputError, listing
+from ocad.settings import flatten
+
+FORMAT_VERSION = 1
+_RESULTS = ("detector.safetensors", "metrics.json", "scores.csv", "history.csv", "last.ckpt")
+_PLOTS = ("precision_recall.png", "score_histogram.png", "score_timeline.png", "level_set.png")
+_CIRCUMSTANCES = (
+    *("output_dir", "overwrite", "logger", "launcher", "versions", "swept", "choices", "format_version"),
+    *("trainer.accelerator", "trainer.devices", "trainer.strategy", "data.download", "data.url", "data.root"),
+)
+
+
+def identity(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that decide a result, without those that only say where and how it is computed."""
+    prefixes = tuple(f"{key}." for key in _CIRCUMSTANCES)
+    return {key: value for key, value in flatten(config) if not f"{key}.".startswith(prefixes)}
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "last.ckpt"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "train.log"
+
+    def config(self) -> dict[str, Any]:
+        return self._read("config.yaml")
+
+    def status(self) -> dict[str, Any]:
+        return self._read("status.json")
+
+    def metrics(self) -> dict[str, Any]:
+        return self._read("metrics.json")
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status().get("status") == "finished"
+
+    def _read(self, name: str) -> dict[str, Any]:
+        path = self.path / name
+        try:
+            content = (json.loads if name.endswith(".json") else yaml.safe_load)(path.read_text(encoding="utf-8"))
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except (ValueError, yaml.YAMLError):
+            content = None
+        if not isinstance(content, dict):
+            raise InputError(f"{path} is damaged. Restore it, or train again with overwrite=true.")
+        return content
+
+    def check_holds(self, config: Mapping[str, Any]) -> None:
+        """Refuse a folder with another run's work in it. One that failed before training has none."""
+        if not any((self.path / name).exists() for name in _RESULTS) and not self.is_finished:
+            if self.config() and not self.status():
+                raise InputError(f"{self.path} holds a config.yaml that is not a run's. Choose another output_dir.")
+            return
+        ours, theirs = identity(config), identity(self.config())
+        # A key that the stored run lacks came with a later ocad, whose default keeps the old behaviour.
+        changes = [f"{key}={theirs[key]}, not {ours.get(key)}" for key in theirs if theirs[key] != ours.get(key)]
+        changes += [f"no {key}" for key in ours.keys() - theirs.keys() if key.startswith(("trainer.", "data.relabel"))]
+        if changes or not theirs:
+            holds = f"a run with a different config ({listing(changes, most=2)})" if theirs else "other results"
+            raise InputError(
+                f"{self.path} holds {holds}.\nChoose another folder, or pass overwrite=true to replace it."
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"Another run is writing to {self.path}. Wait for it, or choose another folder.") from None
+        except OSError as error:
+            raise InputError(f"The folder {self.path} cannot be written: {error.strerror}.") from None
+        with lock:
+            for left_by_a_kill in self.path.glob(PARTIAL):
+                left_by_a_kill.unlink()
+            yield
+
+    def clear(self) -> None:
+        """Remove an earlier run's files, and nothing that a user put beside them."""
+        for name in ("status.json", *_RESULTS, *_PLOTS):
+            (self.path / name).unlink(missing_ok=True)
+        shutil.rmtree(self.path / "wandb", ignore_errors=True)
+
+    def start(self, config: Mapping[str, Any]) -> None:
+        versions = {name: version(name) for name in ("torch", "lightning", "numpy", "scikit-learn")}
+        versions |= {"ocad": __version__, "python": platform.python_version()}
+        self.set_status("running", device=None)
+        record = {**config, "output_dir": str(self.path), "format_version": FORMAT_VERSION, "versions": versions}
+        write_text(self.path / "config.yaml", yaml.safe_dump(record, sort_keys=False, allow_unicode=True))
+
+    def set_status(self, status: str, error: str | None = None, **facts: Any) -> None:
+        write_json(self.path / "status.json", self.status() | {"status": status, "error": error} | facts)

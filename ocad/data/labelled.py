@@ -1,0 +1,34 @@
+"""Rows of a table with what is known about each."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ocad.tables import Rows, Table
+
+NORMAL = "normal"
+
+
+@dataclass(frozen=True)
+class Labelled:
+    rows: Rows
+    groups: np.ndarray | None = None
+    """For each row, `normal` or the name of its kind of anomaly. None if nobody labelled the rows."""
+
+    @classmethod
+    def of(cls, rows: Any, groups: Any = None) -> Self:
+        """From a DataFrame or a matrix."""
+        return cls(Table.of(rows).rows(), None if groups is None else np.asarray(groups, object))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: np.ndarray | slice) -> "Labelled":
+        """The selected rows, which keep the table's order."""
+        index = np.sort(np.arange(len(self))[which])
+        return Labelled(self.rows[index], None if self.groups is None else self.groups[index])
+
+    @property
+    def is_anomaly(self) -> np.ndarray:
+        return np.zeros(len(self), bool) if self.groups is None else self.groups != NORMAL

@@ -1,0 +1,44 @@
+"""How the normal training rows divide between fitting, early stopping and calibration."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ocad.errors import InputError
+from ocad.tables import Rows
+
+Split = Literal["random", "ordered"]
+FEWEST_ROWS = 3
+_WANTED_CALIBRATION_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Parts:
+    fit: Rows
+    validation: Rows
+    calibration: Rows
+
+
+def arrange(count: int, split: Split, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).permutation(count) if split == "random" else np.arange(count)
+
+
+def split_normal(rows: Rows, split: Split, seed: int, max_rows: int | None = None) -> Parts:
+    """80%, 10% and 10%, with calibration growing toward 100 rows in a small table, up to 30% of it.
+
+    `max_rows` limits the fitting part, the n of the theory. The other parts keep their size.
+    """
+    if len(rows) < FEWEST_ROWS:
+        raise InputError(f"{rows.table.source} has {len(rows)} normal row(s) to train on, and needs {FEWEST_ROWS}.")
+    order = arrange(len(rows), split, seed)
+    validation = max(1, len(rows) // 10)
+    calibration = max(validation, min(_WANTED_CALIBRATION_ROWS, len(rows) * 3 // 10))
+    fit, early, late = np.split(order, [len(rows) - validation - calibration, len(rows) - calibration])
+    return Parts(rows[fit[:max_rows]], rows[early], rows[late])
+
+
+def hold_out(count: int, share: float, split: Split, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions that stay, and the `share` of them that is held out: the last ones, if ordered."""
+    kept, held = np.split(arrange(count, split, seed), [count - round(count * share)])
+    return kept, held

@@ -1,0 +1,55 @@
+"""Conformal p-values, and the threshold that goes with a false-alarm rate."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ocad.errors import InputError
+
+DEFAULT_FPR = 0.05
+
+
+@dataclass(frozen=True)
+class Calibration:
+    scores: np.ndarray
+    """Of normal rows that neither fitting nor early stopping saw, in ascending order."""
+    target_fpr: float
+
+    def __post_init__(self) -> None:
+        if not 0 < self.target_fpr < 1:
+            raise InputError(f"fpr={self.target_fpr} is not between 0 and 1. For 5% of normal rows, pass 0.05.")
+
+    def p_values(self, scores: np.ndarray) -> np.ndarray:
+        at_least_as_high = len(self.scores) - np.searchsorted(self.scores, scores, side="left")
+        return (1 + at_least_as_high) / (len(self.scores) + 1)
+
+    @property
+    def fpr(self) -> float:
+        """The rate in use: the one asked for, or the lowest that this many rows support."""
+        return max(self.target_fpr, 1 / (len(self.scores) + 1))
+
+    @cached_property
+    def threshold(self) -> float:
+        """A score is above this exactly when its p-value is at most `fpr`."""
+        possible = np.arange(1, len(self.scores) + 1) / (len(self.scores) + 1)
+        return float(self.scores[-np.count_nonzero(possible <= self.fpr)])
+
+    def flags(self, scores: np.ndarray) -> np.ndarray:
+        return scores > self.threshold
+
+    def caveats(self) -> list[str]:
+        """Why the rate that rows get may differ from the one asked for."""
+        caveats = []
+        if self.fpr > self.target_fpr:
+            caveats.append(
+                f"fpr={self.target_fpr:g} needs {math.ceil(1 / self.target_fpr - 1):,} calibration rows and there are "
+                f"{len(self.scores):,}, so the rate in use is {self.fpr:.3g}."
+            )
+        if (tied := np.count_nonzero(self.scores == self.threshold)) > 1:
+            caveats.append(
+                f"{tied:,} calibration rows tie at the threshold. Ties are not flagged, which leaves "
+                f"{self.flags(self.scores).mean():.2%} of those rows above it."
+            )
+        return caveats

@@ -1,0 +1,152 @@
+"""`Detector`: raw rows in; scores, p-values, alerts and reasons out."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from ocad.detector import storage
+from ocad.detector.calibration import Calibration
+from ocad.detector.explanation import REFERENCE_ROWS, Blame, blame
+from ocad.detector.scorer import Scorer
+from ocad.encoding import Encoder
+from ocad.errors import InputError
+from ocad.networks import Network
+from ocad.tables import Chunk, Rows
+from ocad.tables.binary import from_memory, in_chunks
+from ocad.tables.options import Jitter
+
+_ENCODED_CELLS = 1 << 22
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a detector was trained, so that its test rows can be found again and captures read as they were."""
+
+    data: str = ""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    jitter: Jitter = "published"
+    epochs: int | None = None
+    fit_seconds: float | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Detector:
+    """A trained and calibrated detector. A higher score is more anomalous.
+
+    `rows` is a DataFrame, whose columns are matched by name, or a matrix with the training table's column order.
+    """
+
+    encoder: Encoder
+    scorer: Scorer
+    calibration: Calibration
+    references: np.ndarray
+    """(columns, rows): the normal training rows that explanations compare with."""
+    origin: Origin = Origin()
+
+    @classmethod
+    def build(cls, encoder: Encoder, scorer: Scorer, calibration: Rows, fitted: Rows, fpr: float) -> Self:
+        """Calibrate a trained network, and keep some of its fitting rows that it finds plainly normal."""
+        scorer.network.cpu().eval()
+        blank = cls(encoder, scorer, Calibration(np.zeros(1), fpr), np.empty((len(encoder.columns), 0)))
+        detector = blank.calibrated_on(calibration.chunks())
+        if scorer.network.kind is None:
+            return detector
+        values = encoder.read(fitted.spread(REFERENCE_ROWS).whole())
+        scores = detector.score_values(values)
+        return replace(detector, references=values[:, scores <= np.quantile(scores, 0.9)])
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """From a detector file or its run folder. Loading runs no code from the file."""
+        description, tensors = storage.read(Path(path))
+        kind = description["network"]["kind"]
+        if kind not in Network.kinds:
+            raise InputError(f"{path} needs the network {kind}. Import the module that defines it, or upgrade ocad.")
+        with torch.random.fork_rng(devices=[]):
+            network = Network.kinds[kind](**description["network"]["settings"])
+        scores, references = tensors.pop("calibration").numpy(), tensors.pop("references").numpy()
+        network.load_state_dict({name.removeprefix("network."): tensor for name, tensor in tensors.items()})
+        return cls(
+            Encoder.from_json(description["encoder"]),
+            Scorer(network.eval(), description["guard"], description["ceiling"]),
+            Calibration(scores, description["fpr"]),
+            references,
+            Origin(**description["origin"]),
+        )
+
+    def save(self, path: str | PathLike[str]) -> None:
+        network = self.scorer.network
+        if network.kind is None:
+            raise InputError("A shallow baseline cannot be saved as a detector file. Train a network model.")
+        description = {
+            "encoder": self.encoder.to_json(),
+            "network": {"kind": network.kind, "settings": network.settings},
+            "guard": self.scorer.guard,
+            "ceiling": self.scorer.ceiling,
+            "fpr": self.calibration.target_fpr,
+            "origin": asdict(self.origin),
+        }
+        tensors = {f"network.{name}": tensor for name, tensor in network.state_dict().items()}
+        tensors |= {"calibration": torch.tensor(self.calibration.scores), "references": torch.tensor(self.references)}
+        storage.write(Path(path), description, tensors)
+
+    def __repr__(self) -> str:
+        return f"Detector({len(self.encoder.columns)} columns, fpr={self.fpr:g}, threshold={self.threshold:g})"
+
+    @property
+    def threshold(self) -> float:
+        return self.calibration.threshold
+
+    @property
+    def fpr(self) -> float:
+        return self.calibration.fpr
+
+    def score(self, rows: Any) -> np.ndarray:
+        return self.score_chunks(in_chunks(from_memory(rows)))
+
+    def p_values(self, rows: Any) -> np.ndarray:
+        """About the share of normal rows that score at least as high."""
+        return self.calibration.p_values(self.score(rows))
+
+    def predict(self, rows: Any) -> np.ndarray:
+        """1 for an anomaly and 0 for a normal row."""
+        return self.calibration.flags(self.score(rows)).astype(int)
+
+    def with_fpr(self, fpr: float | None) -> Self:
+        """The same detector at another false-alarm rate."""
+        return self if fpr is None else replace(self, calibration=Calibration(self.calibration.scores, fpr))
+
+    def calibrate(self, rows: Any) -> Self:
+        """A detector with its threshold from these normal rows, which training must not have seen."""
+        return self.calibrated_on(in_chunks(from_memory(rows)))
+
+    def calibrated_on(self, chunks: Iterable[Chunk]) -> Self:
+        measured = [self.scorer.measure(self.encoder.encode(values)) for _, values in self.read(chunks)]
+        if not measured:
+            raise InputError("There are no rows to calibrate on.")
+        scorer, scores = self.scorer.calibrated(measured)
+        return replace(self, scorer=scorer, calibration=Calibration(np.sort(scores), self.calibration.target_fpr))
+
+    def read(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, np.ndarray]]:
+        """Each chunk, cut to a size that encodes in little memory, with its values in the encoder's columns."""
+        header, names = None, {}
+        for chunk in chunks:
+            if header != (chunk.source, chunk.names):
+                header, names = (chunk.source, chunk.names), self.encoder.match(chunk)
+            for piece in in_chunks(chunk, max(1, _ENCODED_CELLS // self.encoder.width)):
+                yield piece, self.encoder.read(piece.renamed(names))
+
+    def score_values(self, values: np.ndarray) -> np.ndarray:
+        return self.scorer(self.encoder.encode(values))
+
+    def score_chunks(self, chunks: Iterable[Chunk]) -> np.ndarray:
+        return np.concatenate([np.empty(0), *(self.score_values(values) for _, values in self.read(chunks))])
+
+    def blame(self, values: np.ndarray) -> Blame:
+        return blame(values, self.references, self.encoder, self.scorer)

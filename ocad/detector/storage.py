@@ -1,0 +1,69 @@
+"""The detector file: tensors in safetensors, with a JSON description and a checksum in its header."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from ocad import __version__
+from ocad.atomic import replacing
+from ocad.errors import InputError
+
+FILE_NAME = "detector.safetensors"
+FORMAT_VERSION = 1
+
+
+def write(path: Path, description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    text = json.dumps(description, allow_nan=False)
+    header = {
+        "format": "ocad-detector",
+        "format_version": str(FORMAT_VERSION),
+        "ocad_version": __version__,
+        "description": text,
+        "sha256": _checksum(text, tensors),
+    }
+    with replacing(path) as scratch:
+        scratch.write_bytes(save(tensors, header))
+
+
+def read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+    """`path` is the file or its run folder."""
+    path = path.expanduser()
+    if path.is_dir():
+        path = path / FILE_NAME
+        if not path.exists():
+            raise InputError(f"{path.parent} holds no {FILE_NAME}. Only a finished run of a network model has one.")
+    if not path.exists():
+        raise InputError(f"There is no detector {path}. Name a {FILE_NAME} or its run folder.")
+    damaged = InputError(f"{path} is damaged or is not an ocad detector. Copy it again, or train it again.")
+    try:
+        with safe_open(path, "pt") as file:
+            header = file.metadata() or {}
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except SafetensorError:
+        raise damaged from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error}.") from None
+    version = header.get("format_version", "")
+    if header.get("format") != "ocad-detector" or not version.isdecimal():
+        raise damaged
+    if int(version) > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has the newer format version {version}, and this ocad reads up to {FORMAT_VERSION}. Upgrade ocad."
+        )
+    if header.get("sha256") != _checksum(header.get("description", ""), tensors):
+        raise damaged
+    return json.loads(header["description"]), tensors
+
+
+def _checksum(text: str, tensors: dict[str, torch.Tensor]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name}{tuple(tensor.shape)}{tensor.dtype}".encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,237 @@
+"""Columns to network inputs and back.
+
+Numeric and binary columns come first, scaled so that the fitting rows span [0, 1]. One one-hot block follows for
+each categorical column.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+
+from ocad.errors import InputError, quoted
+from ocad.tables import Chunk, Role, Rows
+from ocad.tables.cells import is_gap, looks_numeric, number_text
+from ocad.tables.names import match_columns
+
+MAX_CATEGORIES = 5_000
+UNSEEN = -1
+_MEDIAN_ROWS = 20_000
+_FEATURE_LIMIT = 1e12  # keeps float32 layers finite when the guard is off
+_DISTANCE_LIMIT = 1e300  # keeps a sum over all columns finite
+_INFINITE_DISTANCE = 1e6
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Literal["numeric", "binary", "categorical", "port"]
+    low: float = 0.0
+    high: float = 1.0
+    fill: float = 0.0
+    """The median, which stands in for a gap or an infinity."""
+    has_gaps: bool = False
+    has_infinities: bool = False
+    categories: tuple[str, ...] = ()
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.kind in ("numeric", "binary")
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {category: code for code, category in enumerate(self.categories)}
+
+    def code(self, category: str) -> int:
+        """A gap matches however the fitting rows spelt theirs, and a rare port matches its range."""
+        if category in self._codes:
+            return self._codes[category]
+        if is_gap(category):
+            return next((code for known, code in self._codes.items() if is_gap(known)), UNSEEN)
+        return self._codes.get(port_range(category), UNSEEN) if self.kind == "port" else UNSEEN
+
+    def text(self, value: float) -> str:
+        """What a number from `Encoder.read` stands for."""
+        return number_text(value) if self.is_scalar else self.categories[int(value)] if value != UNSEEN else ""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    features: torch.Tensor
+    """(rows, width), not clipped to the box."""
+    outside: np.ndarray
+    """(columns, rows): how many ranges each value lies outside the fitting rows' range."""
+
+
+@dataclass(frozen=True)
+class Encoder:
+    columns: tuple[Column, ...]
+    """The features, in the table's order."""
+    roles: Mapping[str, Role]
+    """Every column of the training table in order, which is how a file with no header is matched."""
+
+    @classmethod
+    def fit(
+        cls,
+        rows: Rows,
+        roles: Mapping[str, Role],
+        categories: Mapping[str, Sequence[str]] | None = None,
+        held_out: Sequence[Rows] = (),
+    ) -> Self:
+        """Learn ranges and categories from `rows`. Other normal rows tell only whether gaps are normal."""
+        names = [name for name, role in roles.items() if role is Role.NUMBER]
+        columns = _scalar_columns(rows, names, held_out) if names else {}
+        for name, role in roles.items():
+            if role in (Role.CATEGORY, Role.PORT):
+                columns[name] = _categorical_column(rows, name, role, (categories or {}).get(name))
+        return cls(tuple(columns[name] for name in roles if name in columns), dict(roles))
+
+    @cached_property
+    def scalars(self) -> list[int]:
+        """The positions in `columns` of the numeric and binary ones."""
+        return [index for index, column in enumerate(self.columns) if column.is_scalar]
+
+    @cached_property
+    def blocks(self) -> dict[int, slice]:
+        """The one-hot features of each categorical column, by its position in `columns`."""
+        blocks, start = {}, len(self.scalars)
+        for index, column in enumerate(self.columns):
+            if not column.is_scalar:
+                blocks[index] = slice(start, start := start + len(column.categories))
+        return blocks
+
+    @cached_property
+    def owners(self) -> list[int]:
+        """For each feature, the position of its column."""
+        return self.scalars + [index for index in self.blocks for _ in self.columns[index].categories]
+
+    @property
+    def width(self) -> int:
+        return len(self.owners)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def match(self, chunk: Chunk) -> dict[str, str]:
+        """`{name in training: name in this file}`, checked on the file's first rows."""
+        found = match_columns(chunk, self.names, list(self.roles))
+        chunk = chunk.renamed(found)
+        worded = [c for c in self.columns if c.kind == "categorical" and not any(map(looks_numeric, c.categories))]
+        coded = [column for column in worded if _all_numbers(chunk.categories(column.name)[1])]
+        if coded and (len(chunk) >= 10 or len(coded) == len(worded) > 1):
+            name, example = coded[0].name, max(coded[0].categories, key=len)
+            raise InputError(
+                f"{chunk.source}, column {name} holds numbers where the detector knows names such as {quoted(example)}."
+                "\nIf the categories were encoded as integers, that cannot be undone: use the file with the names."
+            )
+        return found
+
+    def read(self, chunk: Chunk) -> np.ndarray:
+        """(columns, rows) in float64: numbers as they are, and categories as their codes."""
+        values = np.empty((len(self.columns), len(chunk)))
+        for index, column in enumerate(self.columns):
+            if column.is_scalar:
+                values[index] = chunk.numbers(column.name)
+            else:
+                positions, names = chunk.categories(column.name)
+                values[index] = np.array([column.code(name) for name in names])[positions]
+        return values
+
+    def encode(self, values: np.ndarray) -> Encoded:
+        """An unseen category, or a gap where normal rows have none, lies one range outside the box."""
+        rows = values.shape[1]
+        features, outside = np.zeros((rows, self.width), np.float32), np.zeros(values.shape)
+        scaled = np.empty((len(self.scalars), rows), np.float32)
+        for position, index in enumerate(self.scalars):
+            scaled[position] = _scale(values[index], self.columns[index], outside[index])
+        features[:, : len(scaled)] = scaled.T
+        for index, block in self.blocks.items():
+            outside[index] = values[index] == UNSEEN
+            features[np.arange(rows), block.start + np.maximum(values[index], 0).astype(int)] = 1 - outside[index]
+        return Encoded(torch.from_numpy(features), outside)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"columns": [asdict(column) for column in self.columns], "roles": list(self.roles.items())}
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        columns = (Column(**column | {"categories": tuple(column["categories"])}) for column in content["columns"])
+        return cls(tuple(columns), {name: Role(role) for name, role in content["roles"]})
+
+
+def port_range(port: str) -> str:
+    """IANA's three ranges (RFC 6335)."""
+    if not (port.isascii() and port.isdigit()) or len(port) > 5:
+        return port
+    return "0-1023" if int(port) < 1024 else "1024-49151" if int(port) < 49152 else "49152-65535"
+
+
+def _all_numbers(names: Collection[str]) -> bool:
+    return any(map(looks_numeric, names)) and all(looks_numeric(name) or is_gap(name) for name in names)
+
+
+def _scale(numbers: np.ndarray, column: Column, outside: np.ndarray) -> np.ndarray:
+    """Min-max scaling in float64, in halves so that no difference overflows. Writes the distances to `outside`."""
+    finite = np.isfinite(numbers)
+    clean = numbers if finite.all() else np.where(finite, numbers, column.fill)
+    half_range = (column.high / 2 - column.low / 2) or 0.5
+    with np.errstate(over="ignore"):
+        scaled = (clean / 2 - column.low / 2) / half_range
+    if scaled.min(initial=0) < 0 or scaled.max(initial=1) > 1:
+        outside[:] = np.minimum(np.abs(scaled - scaled.clip(0, 1)), _DISTANCE_LIMIT)
+        scaled = scaled.clip(-_FEATURE_LIMIT, _FEATURE_LIMIT)
+    if clean is not numbers:
+        outside[np.isnan(numbers)] = 0 if column.has_gaps else 1
+        outside[np.isinf(numbers)] = 0 if column.has_infinities else _INFINITE_DISTANCE
+    return scaled
+
+
+def _scalar_columns(rows: Rows, names: Sequence[str], held_out: Sequence[Rows]) -> dict[str, Column]:
+    low, high = np.full(len(names), np.inf), np.full(len(names), -np.inf)
+    binary, gaps, infinities = np.ones(len(names), bool), np.zeros(len(names), bool), np.zeros(len(names), bool)
+    stride, samples = -(-len(rows) // _MEDIAN_ROWS), []
+    for part in (rows, *held_out):
+        for chunk in part.chunks():
+            numbers = np.stack([chunk.numbers(name) for name in names])
+            if not np.isfinite(numbers).all():
+                gaps |= np.isnan(numbers).any(axis=1)
+                infinities |= np.isinf(numbers).any(axis=1)
+                numbers[np.isinf(numbers)] = np.nan
+            if part is rows:
+                low, high = np.fmin(low, np.fmin.reduce(numbers, 1)), np.fmax(high, np.fmax.reduce(numbers, 1))
+                binary &= ((numbers == 0) | (numbers == 1) | np.isnan(numbers)).all(axis=1)
+                samples.append(numbers[:, ::stride].copy())
+    columns = {}
+    for index, (name, sample) in enumerate(zip(names, np.hstack(samples), strict=True)):
+        column = Column(name, "binary", has_gaps=bool(gaps[index]), has_infinities=bool(infinities[index]))
+        if not binary[index]:
+            column = replace(column, kind="numeric", low=float(low[index]), high=float(high[index]))
+        known = np.sort(sample[~np.isnan(sample)])
+        columns[name] = replace(column, fill=float(known[len(known) // 2]) if len(known) else column.low)
+    return columns
+
+
+def _categorical_column(rows: Rows, name: str, role: Role, declared: Sequence[str] | None) -> Column:
+    if declared is not None:
+        return Column(name, "categorical", categories=tuple(declared))
+    counts: Counter[str] = Counter()
+    for chunk in rows.chunks():
+        positions, names = chunk.categories(name)
+        for category, count in zip(names, np.bincount(positions).tolist(), strict=True):
+            counts[category] += count
+        if role is Role.CATEGORY and len(counts) > MAX_CATEGORIES:
+            raise InputError(
+                f"{rows.table.source}, column {name} has over {MAX_CATEGORIES:,} categories, which is the limit.\n"
+                "Group its values, or leave it out."
+            )
+    if role is Role.CATEGORY:
+        return Column(name, "categorical", categories=tuple(sorted(counts)))
+    # A client's port is drawn at random and means nothing, so only system ports and common ones keep their number.
+    common = max(5, len(rows) // 200)
+    ports = {p if count >= common or port_range(p) == "0-1023" else port_range(p) for p, count in counts.items()}
+    return Column(name, "port", categories=tuple(sorted(ports)))

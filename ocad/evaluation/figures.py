@@ -1,0 +1,41 @@
+"""Figures in one style, made without pyplot so that they need no screen and share no state."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ocad.atomic import replacing
+
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a user's group may be called $x$
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "legend.frameon": False,
+    "legend.fontsize": "small",
+    "svg.fonttype": "none",
+}
+
+
+@contextmanager
+def figure(size: tuple[float, float] = (8, 4.5)) -> Iterator[Figure]:
+    with matplotlib.rc_context(_STYLE):
+        yield Figure(size, dpi=110, layout="constrained")
+
+
+@contextmanager
+def picture(path: Path, size: tuple[float, float] = (8, 4.5)) -> Iterator[Figure]:
+    """A figure that is saved as PNG when the block ends."""
+    with figure(size) as drawing:
+        yield drawing
+        with replacing(path) as scratch:
+            drawing.savefig(scratch, format="png")
+
+
+def legend(axes: Axes) -> None:
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))

@@ -1,0 +1,63 @@
+"""The one metric path. The anomaly is the positive class, and what is undefined is None."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torchmetrics.functional.classification import (
+    binary_auroc,
+    binary_average_precision,
+    binary_precision_recall_curve,
+    binary_stat_scores,
+)
+
+from ocad.detector import Calibration
+
+Metrics = dict[str, Any]
+
+
+def _ranks(scores: np.ndarray) -> torch.Tensor:
+    """Dense ranks in [0, 1]. torchmetrics puts any other scores through a sigmoid, which ties the large ones."""
+    distinct, ranks = np.unique(scores, return_inverse=True)
+    return torch.from_numpy(ranks / len(distinct))
+
+
+def precision_recall(scores: np.ndarray, is_anomaly: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From a recall of 1 down to 0."""
+    precision, recall, _ = binary_precision_recall_curve(_ranks(scores), torch.from_numpy(is_anomaly).long())
+    return precision.double().numpy(), recall.double().numpy()
+
+
+def ranking_metrics(scores: np.ndarray, is_anomaly: np.ndarray) -> Metrics:
+    """`aupr` is average precision. The papers join the curve's points with straight lines, which flatters ties."""
+    if is_anomaly.all() or not is_anomaly.any() or np.isnan(scores).any():
+        return dict.fromkeys(("aupr", "auroc", "aupr_trapezoid"))
+    ranks, labels = _ranks(scores), torch.from_numpy(is_anomaly).long()
+    precision, recall = precision_recall(scores, is_anomaly)
+    return {
+        "aupr": float(binary_average_precision(ranks, labels)),
+        "auroc": float(binary_auroc(ranks, labels)),
+        "aupr_trapezoid": float(-np.diff(recall) @ (precision[1:] + precision[:-1]) / 2),
+    }
+
+
+def detection_metrics(scores: np.ndarray, is_anomaly: np.ndarray, calibration: Calibration) -> Metrics:
+    hits = false_alarms = quiet = misses = 0
+    if len(scores):
+        flags, labels = torch.from_numpy(calibration.flags(scores)).long(), torch.from_numpy(is_anomaly).long()
+        hits, false_alarms, quiet, misses, _ = binary_stat_scores(flags, labels).tolist()
+    anomalies = hits + misses
+    return ranking_metrics(scores, is_anomaly) | {
+        "prevalence": _ratio(anomalies, len(scores)),
+        "threshold": calibration.threshold,
+        "target_fpr": calibration.target_fpr,
+        "fpr": _ratio(false_alarms, false_alarms + quiet),
+        "recall": _ratio(hits, anomalies),
+        "precision": _ratio(hits, hits + false_alarms) if anomalies else None,
+        "f1": _ratio(2 * hits, hits + false_alarms + anomalies) if anomalies else None,
+        "anomalies": anomalies,
+    }
+
+
+def _ratio(part: int, whole: int) -> float | None:
+    return part / whole if whole else None

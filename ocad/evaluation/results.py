@@ -1,0 +1,78 @@
+"""A detector's scores on test rows, and the metrics and the file that come from them."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from ocad.data import Labelled
+from ocad.detector import Calibration, Detector
+from ocad.evaluation.metrics import Metrics, detection_metrics
+from ocad.progress import progress_bar
+from ocad.scoring.tally import Tally
+from ocad.tables.writer import table_writer
+
+
+@dataclass(frozen=True)
+class Results:
+    scores: np.ndarray
+    test: Labelled
+    calibration: Calibration
+    tally: Tally
+    seen: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, detector: Detector, test: Labelled, seen: tuple[str, ...] = ()) -> Self:
+        scores, tally = [np.empty(0)], Tally(detector)
+        with progress_bar("Scoring", len(test), " rows") as bar:
+            for chunk, values in detector.read(test.rows.chunks()):
+                scores.append(detector.score_values(values))
+                tally.add(values, scores[-1])
+                bar.update(len(chunk))
+        return cls(np.concatenate(scores), test, detector.calibration, tally, seen)
+
+    @cached_property
+    def is_anomaly(self) -> np.ndarray:
+        return self.test.is_anomaly
+
+    def groups(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each group of anomalies, with a mask of its rows and the normal ones."""
+        if self.test.groups is not None:
+            for name in sorted(set(self.test.groups[self.is_anomaly])):
+                yield name, (self.test.groups == name) | ~self.is_anomaly
+
+    @cached_property
+    def metrics(self) -> Metrics:
+        """Rows that nobody labelled count as normal."""
+        groups = {
+            name: detection_metrics(self.scores[rows], self.is_anomaly[rows], self.calibration)
+            | {"seen": name in self.seen}
+            for name, rows in self.groups()
+        }
+        overall = detection_metrics(self.scores, self.is_anomaly, self.calibration)
+        return overall | {"rows": len(self.scores), "groups": groups}
+
+    def fingerprint(self) -> str:
+        """The same for runs that were tested on the same rows with the same labels."""
+        digest = hashlib.sha256(self.is_anomaly.tobytes())
+        if len(self.test):
+            for column in self.test.rows.spread(1000).whole().batch.columns:
+                digest.update(repr(column.to_pylist()).encode())
+        return digest.hexdigest()[:16]
+
+    def write_scores(self, path: Path) -> None:
+        columns = {
+            "row": np.arange(len(self.scores)),
+            "score": self.scores,
+            "p_value": self.calibration.p_values(self.scores),
+            "anomaly": self.calibration.flags(self.scores).astype(np.int8),
+        }
+        if self.test.groups is not None:
+            columns |= {"label": self.is_anomaly.astype(np.int8), "group": pa.array(self.test.groups, pa.string())}
+        with table_writer(path) as write:
+            write(pa.record_batch(columns))

@@ -1,0 +1,137 @@
+"""Many runs as one table: a row for each setting, with mean, standard deviation and count over its seeds."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ocad.settings import flatten
+
+METRICS = ("aupr", "auroc", "aupr_trapezoid", "recall", "fpr")
+_OVERALL_ONLY = ("level_set_error", "excess_risk", "accuracy", "synthetic_accuracy", "fit_seconds")
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    settings: Mapping[str, Any]
+    """Flat, with the chosen option under each group's name."""
+    swept: Sequence[str]
+    metrics: Mapping[str, Any] | None
+    """None unless the run finished."""
+    error: str | None = None
+    test_rows: str | None = None
+    remarks: Sequence[str] = ()
+
+    @property
+    def seen(self) -> tuple[str, ...]:
+        return tuple(sorted(self.settings.get("data.seen") or ()))
+
+
+@dataclass(frozen=True)
+class Spread:
+    mean: float
+    std: float | None
+    """With n - 1 below the line, so None for one run."""
+
+    def __str__(self) -> str:
+        return f"{self.mean:.3f}" + ("" if self.std is None else f" ± {self.std:.3f}")
+
+
+@dataclass(frozen=True)
+class Setting:
+    values: Mapping[str, Any]
+    runs: Sequence[Run]
+    failed: int
+
+    def spread(self, metric: str, group: str | None = None) -> Spread | None:
+        key = metric if group is None else f"groups.{group}.{metric}"
+        values = [value for run in self.runs if (value := dict(flatten(run.metrics or {})).get(key)) is not None]
+        if not values:
+            return None
+        return Spread(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
+
+
+@dataclass(frozen=True)
+class Summary:
+    keys: Sequence[str]
+    settings: Sequence[Setting]
+    failures: Sequence[Run]
+    repeats: int
+    """Runs left out because another has the same settings, seed and test rows."""
+
+    @classmethod
+    def of(cls, runs: Sequence[Run]) -> Self:
+        finished = [run for run in runs if run.metrics is not None]
+        distinct = list({(repr(sorted(run.settings.items())), run.test_rows): run for run in finished}.values())
+        failures = [run for run in runs if run.metrics is None]
+        keys = _telling_keys(distinct, [key for run in runs for key in run.swept])
+        failed = _by(failures, keys)
+        settings = []
+        for values, alike in _by(distinct, keys).items():
+            for part in _by_test_rows(alike):
+                shown = {key: part[0].settings.get(key) for key in keys}
+                settings.append(Setting(shown, part, len(failed.pop(values, ()))))
+        settings.sort(key=lambda setting: [_order(value) for value in setting.values.values()])
+        return cls(keys, settings, failures, len(finished) - len(distinct))
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for setting in self.settings for run in setting.runs]
+
+    @property
+    def groups(self) -> list[str]:
+        return sorted({group for run in self.runs for group in (run.metrics or {})["groups"]})
+
+    @property
+    def other_metrics(self) -> list[str]:
+        return [metric for metric in _OVERALL_ONLY if any(metric in (run.metrics or {}) for run in self.runs)]
+
+    def marks(self, setting: Setting) -> str:
+        """What keeps this setting's figures from being compared with the others'."""
+        marks = []
+        tests = list(dict.fromkeys(run.test_rows for run in self.runs))
+        if len(tests) > 1:
+            own = sorted({tests.index(run.test_rows) + 1 for run in setting.runs})
+            marks.append(f"test rows differ (set {', '.join(map(str, own))})")
+        if len({run.seen for run in self.runs}) > 1 or setting.runs[0].seen:
+            marks.append(f"seen: {', '.join(setting.runs[0].seen) or 'none'}")
+        return "; ".join(marks)
+
+    def remarks(self) -> list[str]:
+        remarks = list(dict.fromkeys(remark for run in self.runs for remark in run.remarks))
+        return remarks + [f"{self.repeats} repeated run(s) count once."] * bool(self.repeats)
+
+
+def _by(runs: Iterable[Run], keys: Sequence[str]) -> dict[str, list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[repr([run.settings.get(key) for key in keys])].append(run)
+    return dict(groups)
+
+
+def _by_test_rows(runs: Sequence[Run]) -> list[Sequence[Run]]:
+    """Seeds may each hold out their own test rows. One seed with two sets of them is two experiments."""
+    if len({run.settings.get("seed") for run in runs}) == len(runs):
+        return [runs]
+    return [[run for run in runs if run.test_rows == rows] for rows in dict.fromkeys(run.test_rows for run in runs)]
+
+
+def _telling_keys(runs: Sequence[Run], swept: Sequence[str]) -> list[str]:
+    """The swept keys, then any other in which runs differ that would else be averaged together."""
+    keys = [key for key in dict.fromkeys(swept) if key != "seed"]
+    for key in dict.fromkeys(["data", "model", *(key for run in runs for key in run.settings)]):
+        if key not in (*keys, "seed") and any(len(_by(alike, [key])) > 1 for alike in _by(runs, keys).values()):
+            keys.append(key)
+    return keys
+
+
+def _order(value: Any) -> tuple[int, float, str]:
+    return (0, value, "") if isinstance(value, int | float) else (1, 0, str(value))
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(str, value))}]"
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

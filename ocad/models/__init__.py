@@ -1,0 +1,5 @@
+"""One LightningModule for each method, and the baselines."""
+
+from ocad.models.base import Model, NetworkModel
+
+__all__ = ["Model", "NetworkModel"]

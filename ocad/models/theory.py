@@ -1,0 +1,70 @@
+"""The theory classifier of Zhou et al., "Optimal Classification-based Anomaly Detection with Neural Networks"."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ocad.data import Batch, DataModule
+from ocad.models.base import NetworkModel, adam, require_anomalies
+from ocad.networks.losses import LOSSES, MarginLoss, empirical_risk, hinge, risk_weights
+from ocad.networks.perceptron import ACTIVATIONS, Perceptron
+from ocad.settings import Count, Fraction, FractionOrZero, NonNegative, Positive, checked, choose
+
+
+class TheoryClassifier(NetworkModel):
+    """Minimises the weighted risk of Equation 13 between normal rows and anomalies.
+
+    Args:
+        depth: The linear layers, the output included.
+        loss: `hinge`, `logistic`, or a function of the margin like them.
+        normal_weight: s, the weight of the normal class whatever n'/n is.
+        tau: If given, the output passes through the hard tanh of Equation 12.
+    """
+
+    @checked
+    def __init__(
+        self,
+        *,
+        width: Count = 500,
+        depth: Count = 3,
+        activation: str = "leaky_relu",
+        dropout: FractionOrZero = 0.0,
+        loss: str | MarginLoss = "hinge",
+        normal_weight: Fraction = 0.5,
+        tau: Positive | None = None,
+        learning_rate: Positive = 1e-3,
+        weight_decay: NonNegative = 1e-2,
+        **shared: Any,
+    ) -> None:
+        super().__init__(**shared)
+        choose("activation", activation, ACTIVATIONS)
+        self.width, self.depth, self.activation, self.dropout, self.tau = width, depth, activation, dropout, tau
+        self.loss, self.normal_weight = choose("loss", loss, LOSSES), normal_weight
+        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+
+    def prepare(self, data: DataModule) -> None:
+        require_anomalies(data)
+        self.network = Perceptron(data.encoder.width, self.width, self.depth, self.activation, self.dropout, self.tau)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return adam(self.network, self.learning_rate, self.weight_decay)
+
+    def risk(self, batch: Batch) -> Tensor:
+        weights = risk_weights(batch.labels, batch.shares, self.normal_weight)
+        return empirical_risk(self.network(batch.features), batch.labels, weights, self.loss)
+
+    def training_step(self, batch: Batch) -> Tensor:
+        if self.loss is hinge and not self.dropout and self.device.type == "cpu" and self.trainer.world_size == 1:
+            batch = self.inside_margin(batch)
+        return self.risk(batch)
+
+    @torch.no_grad()
+    def inside_margin(self, batch: Batch) -> Batch:
+        """The rows that the hinge gives any gradient, which are few after the first steps.
+
+        Finding them costs a forward pass and saves most of the backward one. That pays only on a CPU, and dropout
+        would make it inexact. An empty batch still steps the optimiser, whose momentum and decay go on.
+        """
+        active = (batch.labels * self.network(batch.features) < 1).nonzero().squeeze(1)
+        return Batch(*(part[active] for part in batch))

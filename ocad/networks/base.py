@@ -1,0 +1,49 @@
+"""What a detector needs of a network."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+
+class Network(nn.Module):
+    """A module that scores encoded rows.
+
+    A subclass that names a `kind` can be saved, and is rebuilt from the `settings` that it passes here. A detector
+    file holds only that name, never code or an import path.
+    """
+
+    kinds: ClassVar[dict[str, type["Network"]]] = {}
+    kind: ClassVar[str | None] = None
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        cls.kind = kind
+        if kind is not None:
+            Network.kinds[kind] = cls
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__()
+        self.settings = settings
+
+    def anomaly_score(self, features: Tensor) -> Tensor:
+        """(rows, width) to (rows,). Higher is more anomalous, and no row depends on another."""
+        raise NotImplementedError
+
+
+class Standardise(nn.Module):
+    """A first layer that starts as the identity. A constant feature is only centred."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("deviation", torch.ones(width))
+
+    def fit(self, features: Tensor) -> None:
+        deviation, self.mean = torch.std_mean(features, dim=0, correction=0)
+        self.deviation = torch.where(deviation > 1e-12, deviation, 1.0)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) / self.deviation

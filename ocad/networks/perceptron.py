@@ -1,0 +1,48 @@
+"""The feed-forward classifier of Zhou et al., Equation 9. A positive output means normal."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+
+from torch import Tensor, nn, relu
+
+from ocad.networks.base import Network
+
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "leaky_relu": partial(nn.LeakyReLU, 0.01, inplace=True),
+    "relu": partial(nn.ReLU, inplace=True),
+    "silu": nn.SiLU,
+    "tanh": nn.Tanh,
+}
+
+
+def hard_tanh(x: Tensor, tau: float) -> Tensor:
+    """Equation 12, with the last term that its own case split asks for: ReLU(-x/tau - 1)."""
+    return relu(x / tau) - relu(x / tau - 1) - relu(-x / tau) + relu(-x / tau - 1)
+
+
+def layers(widths: list[int], activation: str, dropout: float = 0.0, bias: bool = True) -> nn.Sequential:
+    """Linear layers between these widths, with an activation after all but the last."""
+    stack: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        stack += [nn.Linear(inputs, outputs, bias), ACTIVATIONS[activation](), nn.Dropout(dropout)]
+    return nn.Sequential(*stack[:-2])
+
+
+class Perceptron(Network, kind="perceptron"):
+    """`depth` counts the linear layers, the output included. With `tau`, `forward` ends in the hard tanh."""
+
+    def __init__(
+        self, inputs: int, width: int, depth: int, activation: str, dropout: float, tau: float | None = None
+    ) -> None:
+        super().__init__(inputs=inputs, width=width, depth=depth, activation=activation, dropout=dropout, tau=tau)
+        self.layers = layers([inputs, *[width] * (depth - 1), 1], activation, dropout)
+        self.tau = tau
+
+    def forward(self, features: Tensor) -> Tensor:
+        output = self.layers(features).squeeze(1)
+        return output if self.tau is None else hard_tanh(output, self.tau)
+
+    def anomaly_score(self, features: Tensor) -> Tensor:
+        # Before the hard tanh, which would tie nearly all rows.
+        return -self.layers(features).squeeze(1)

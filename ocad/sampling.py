@@ -1,0 +1,30 @@
+"""Synthetic anomalies for an encoding. A sampler draws on the device of the generator that it is given."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ocad.encoding import Encoder
+
+Sampler = Callable[[Encoder, int, torch.Generator], Tensor]
+
+
+def support(encoder: Encoder, count: int, generator: torch.Generator) -> Tensor:
+    """Uniform on the support (Zhou et al., Section 5.2): [0, 1], a fair coin, or one category, column by column."""
+    device, scalars = generator.device, len(encoder.scalars)
+    rows = torch.zeros(count, encoder.width, device=device)
+    uniform = torch.rand(count, scalars, generator=generator, device=device)
+    binary = torch.tensor([encoder.columns[index].kind == "binary" for index in encoder.scalars], dtype=torch.bool)
+    rows[:, :scalars] = torch.where(binary.to(device), uniform.round(), uniform)
+    for block in encoder.blocks.values():
+        rows.scatter_(1, torch.randint(block.start, block.stop, (count, 1), generator=generator, device=device), 1.0)
+    return rows
+
+
+def continuous(encoder: Encoder, count: int, generator: torch.Generator) -> Tensor:
+    """Uniform on the whole cube, one-hot features included, as NS-NN samples."""
+    return torch.rand(count, encoder.width, generator=generator, device=generator.device)
+
+
+SAMPLERS: dict[str, Sampler] = {"support": support, "continuous": continuous}

@@ -1,0 +1,92 @@
+"""Settings are keyword arguments: a signature holds their defaults, and its annotations their limits."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from functools import wraps
+from typing import Annotated, Any, ParamSpec, TypeVar
+
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, validate_call
+
+from ocad.errors import InputError, suggestion
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("input should be a number")
+    return value
+
+
+_Integer = Annotated[int, BeforeValidator(_not_a_flag)]
+_Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_a_flag)]
+
+Count = Annotated[_Integer, Field(ge=1)]
+Natural = Annotated[_Integer, Field(ge=0)]
+Positive = Annotated[_Number, Field(gt=0)]
+NonNegative = Annotated[_Number, Field(ge=0)]
+Fraction = Annotated[_Number, Field(gt=0, lt=1)]
+FractionOrZero = Annotated[_Number, Field(ge=0, lt=1)]
+
+
+class SettingError(InputError):
+    """An impossible setting. Whoever knows the config's layout puts the section's name before `key`."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(key, problem)
+        self.key, self.problem = key, problem
+
+    def __str__(self) -> str:
+        return f"{self.key}{self.problem}"
+
+
+def checked(function: Callable[P, T]) -> Callable[P, T]:
+    """Check a function's keyword arguments against its annotations, and raise a `SettingError` for a bad one."""
+    validated = validate_call(function, config=ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True))
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return validated(*args, **kwargs)
+        except ValidationError as error:
+            first = error.errors()[0]
+            key = str(first["loc"][0])
+            if first["type"] == "unexpected_keyword_argument":
+                raise SettingError(key, " is not a known setting.") from None
+            reason = first["msg"].removeprefix("Value error, ")
+            value = f"={kwargs[key]}" if key in kwargs else ""
+            raise SettingError(key, f"{value}: {reason[0].lower()}{reason[1:]}.") from None
+
+    return call
+
+
+def choose(key: str, choice: str | T, options: Mapping[str, T]) -> T:
+    """The option with this name. Anything but a name is the caller's own option, and passes through."""
+    if not isinstance(choice, str):
+        return choice
+    if choice not in options:
+        raise SettingError(key, f"={choice} is unknown. {suggestion(choice, options)}")
+    return options[choice]
+
+
+def defaults(cls: type) -> dict[str, Any]:
+    """The default of each keyword that `cls` takes, those that it hands on to a base class included."""
+    found: dict[str, Any] = {}
+    for base in cls.__mro__:
+        if "__init__" not in vars(base):
+            continue
+        parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+        found = {each.name: each.default for each in parameters if each.default is not each.empty} | found
+        if all(each.kind is not each.VAR_KEYWORD for each in parameters):
+            break
+    return found
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings under their dotted keys."""
+    for key, value in config.items():
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

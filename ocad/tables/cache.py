@@ -1,0 +1,95 @@
+"""Parsed tables, kept as memory-mapped Arrow files in the user's cache folder."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from ocad import __version__
+from ocad.atomic import PARTIAL, replacing
+from ocad.errors import InputError
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("OCAD_CACHE") or user_cache_path("ocad")).expanduser()
+
+
+class MappedBatches:
+    """Maps the file anew for each batch, so that a pass over it never holds more than one in memory."""
+
+    def __init__(self, path: Path, count: int) -> None:
+        self.path, self._count = path, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> pa.RecordBatch:
+        with pa.memory_map(str(self.path)) as file:
+            return pa.ipc.open_file(file).get_batch(index)
+
+
+Parser = Callable[[dict[str, Any]], Iterator[pa.RecordBatch]]
+
+
+def cached(paths: Sequence[Path], recipe: str, parse: Parser) -> tuple[MappedBatches, dict[str, Any]]:
+    """The batches that `parse` yields and the facts that it notes, from the cache while the sources are unchanged.
+
+    Jobs that start together wait for the first one. The facts are written last and vouch for the batches.
+    """
+    folder = cache_folder() / "tables" / _digest([str(path.resolve()) for path in paths], recipe)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "lock"):
+            data = folder / f"{_fingerprint(paths)}.arrow"
+            facts = _facts_of(data) or _build(data, parse, paths)
+    except OSError as error:
+        raise InputError(
+            f"The cache in {folder.parent} cannot be written: {error.strerror or error}.\n"
+            "Free some space there, or set OCAD_CACHE to another folder."
+        ) from None
+    return MappedBatches(data, facts["batches"]), facts
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+
+
+def _fingerprint(paths: Sequence[Path]) -> str:
+    """The change time shows an edit even when size and modification time were kept."""
+    states = [path.stat() for path in paths]
+    return _digest(__version__, [(state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in states])
+
+
+def _facts_of(data: Path) -> dict[str, Any] | None:
+    try:
+        facts = json.loads(data.with_suffix(".json").read_text())
+        state = data.stat()
+    except (FileNotFoundError, ValueError):
+        return None
+    return facts if facts.get("written") == [state.st_size, state.st_mtime_ns] else None
+
+
+def _build(data: Path, parse: Parser, paths: Sequence[Path]) -> dict[str, Any]:
+    for pattern in (PARTIAL, "*.json", "*.arrow"):  # what a killed job or an older source left
+        for stale in data.parent.glob(pattern):
+            stale.unlink()
+    facts: dict[str, Any] = {"batches": 0}
+    with replacing(data) as scratch, ExitStack() as stack:
+        for batch in parse(facts):
+            if not facts["batches"]:
+                writer = stack.enter_context(pa.ipc.new_file(str(scratch), batch.schema))
+            writer.write_batch(batch)
+            facts["batches"] += 1
+        if _fingerprint(paths) != data.stem:
+            raise InputError(f"{paths[0]} changed while it was read. Wait until it is complete.")
+    facts["written"] = [data.stat().st_size, data.stat().st_mtime_ns]
+    with replacing(data.with_suffix(".json")) as scratch:
+        scratch.write_text(json.dumps(facts))
+    return facts

@@ -1,0 +1,91 @@
+"""Some rows of a table, with what it takes to name a cell in a message."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from ocad.errors import InputError, quoted
+from ocad.tables.cells import as_text, category_name, looks_numeric, parse_numbers
+from ocad.tables.options import DecimalMark
+
+
+class Role(StrEnum):
+    """What a column is. Only the first three are features."""
+
+    NUMBER = "number"
+    CATEGORY = "category"
+    PORT = "port"
+    IDENTIFIER = "identifier"
+    ADDRESS = "address"
+    TIME = "time"
+    TEXT = "free text"
+    CONTEXT = "context"
+    EMPTY = "empty"
+    LABEL = "label"
+    GROUP = "group"
+    DROPPED = "dropped"
+
+    @property
+    def is_feature(self) -> bool:
+        return self in (Role.NUMBER, Role.CATEGORY, Role.PORT)
+
+    @property
+    def is_carried(self) -> bool:
+        """Whether alerts show the column, to say who and when."""
+        return self in (Role.IDENTIFIER, Role.ADDRESS, Role.TIME, Role.TEXT, Role.CONTEXT)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    batch: pa.RecordBatch
+    source: str
+    lines: np.ndarray
+    """Where each row stands in the source, counted from 1 in `unit`s."""
+    unit: str = "line"
+    has_header: bool = True
+    decimal: DecimalMark | None = None
+    declared: Mapping[str, Role] = field(default_factory=dict)
+    """The roles that the file's own header gives."""
+    sparse: bool = False
+    """Whether the format leaves out a column in which all these rows have a gap."""
+
+    def __len__(self) -> int:
+        return self.batch.num_rows
+
+    @property
+    def names(self) -> list[str]:
+        return self.batch.schema.names
+
+    def place(self, row: int) -> str:
+        return f"{self.source}, {self.unit} {self.lines[row]}"
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, batch=self.batch.take(rows), lines=self.lines[rows])
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """Only these columns, as `{new name: present name}`. One that is absent is all gaps."""
+        present = set(self.names)
+        columns = [self.batch[name] if name in present else pa.nulls(len(self), pa.string()) for name in names.values()]
+        return replace(self, batch=pa.record_batch(columns, names=list(names)))
+
+    def text(self, name: str) -> pa.Array:
+        return as_text(self.batch[name])
+
+    def numbers(self, name: str, advice: str = "Correct the cell or leave it empty.") -> np.ndarray:
+        """Float64, with NaN for a gap."""
+        numbers, bad = parse_numbers(self.batch[name], self.decimal)
+        if len(bad):
+            cell = self.text(name)[int(bad[0])].as_py()
+            if looks_numeric(cell):
+                advice = "Write all numbers alike, or name the decimal mark with the key decimal (point or comma)."
+            raise InputError(f"{self.place(bad[0])}, column {name}: {quoted(cell)} is not a number.\n{advice}")
+        return numbers
+
+    def categories(self, name: str) -> tuple[np.ndarray, list[str]]:
+        """Each row's position in a list of names. A name can stand in the list more than once."""
+        coded = self.text(name).fill_null("").dictionary_encode()
+        return coded.indices.to_numpy(), [category_name(each, self.decimal) for each in coded.dictionary.to_pylist()]

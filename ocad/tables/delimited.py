@@ -1,0 +1,110 @@
+"""Parse delimited text block by block, keeping every row's line number."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from ocad.errors import InputError
+from ocad.tables.chunk import Chunk
+from ocad.tables.dialect import Dialect
+from ocad.tables.options import MAX_LINE_BYTES
+
+
+def delimited_chunks(blocks: Iterable[bytes], dialect: Dialect, source: str) -> Iterator[Chunk]:
+    """Every cell stays text here, so that no type is guessed from one block alone."""
+    line, skip, rest = dialect.skip + 1, dialect.skip, b""
+    for block in blocks:
+        if skip:
+            *skipped, block = block.split(b"\n", skip)
+            skip -= len(skipped)
+        data = _tidy(rest + block, dialect)
+        end = _end_of_whole_rows(data, dialect)
+        data, rest = data[:end], data[end:]
+        if data:
+            chunk = _parse(data, line, dialect, source)
+            line += data.count(b"\n")
+            if len(chunk):
+                yield chunk
+        if len(rest) > MAX_LINE_BYTES:
+            break
+    if rest:
+        raise InputError(f"{source}, line {line} opens a quote that is never closed. Is the file cut off?")
+
+
+def _tidy(data: bytes, dialect: Dialect) -> bytes:
+    """Blank the comments, and drop the padding that Arrow would take for cells or for part of one."""
+    separator = dialect.separator.encode()
+    if dialect.comment and dialect.comment.encode() in data:
+        data = re.sub(rb"(?m)^%s.*" % dialect.comment.encode(), b"", data)
+    if dialect.quote and b" " in data:
+        quote = dialect.quote.encode()
+        in_quotes = rb"(%s[^%s]*%s)" % (quote, quote, quote)
+        if separator == b" ":
+            data = re.sub(in_quotes + rb"|(?m:^ +| +$)| +(?= )", rb"\1", data)
+        elif separator + b" " + quote in data:
+            data = re.sub(in_quotes + rb"|(?<=%s) +(?=%s)" % (re.escape(separator), quote), rb"\1", data)
+    return data
+
+
+def _end_of_whole_rows(data: bytes, dialect: Dialect) -> int:
+    """Where the last row ends that has no open quote. A quote opens only at the start of a cell."""
+    if not dialect.quote or dialect.escape or (quote := dialect.quote.encode()) not in data:
+        return len(data)
+    inside_cell = rb"[^%s\n]" % re.escape(dialect.separator.encode())
+    quoted = rb'(?<!%s)"(?:[^"]++|"")*+"|(?<=%s)"' % (inside_cell, inside_cell)
+    rows = re.match((rb'(?:[^"\n]*+(?:(?:%s)[^"\n]*+)*+\n)*+' % quoted).replace(b'"', quote), data)
+    return rows.end() if rows else 0
+
+
+def _parse(data: bytes, first_line: int, dialect: Dialect, source: str) -> Chunk:
+    spaces: list[csv.InvalidRow] = []
+    wrong: list[csv.InvalidRow] = []
+
+    def note(row: csv.InvalidRow) -> str:
+        (wrong if row.text.strip(dialect.separator + " \t") else spaces).append(row)
+        return "skip"
+
+    table = csv.read_csv(
+        pa.py_buffer(data),
+        csv.ReadOptions(column_names=dialect.names, use_threads=False, block_size=len(data) + 1),
+        csv.ParseOptions(
+            delimiter=dialect.separator,
+            quote_char=dialect.quote or False,
+            escape_char=dialect.escape or False,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=note,
+        ),
+        csv.ConvertOptions(
+            column_types=dict.fromkeys(dialect.names, pa.string()),
+            null_values=list(dialect.gaps),
+            strings_can_be_null=True,
+            check_utf8=False,
+        ),
+    )
+    batch = pa.record_batch([column.combine_chunks() for column in table.columns], names=dialect.names)
+    if wrong:
+        line = first_line + data.count(b"\n", 0, (b"\n" + data).find(b"\n%s\n" % wrong[0].text.encode()))
+        short = wrong[0].actual_columns < len(dialect.names)
+        raise InputError(
+            f"{source}, line {line} has {wrong[0].actual_columns} columns where {len(dialect.names)} are expected.\n"
+            + ("Is the file cut off, or is that line a note?" if short else "Put quotes around cells with separators.")
+        )
+    records = np.delete(np.arange(batch.num_rows + len(spaces)), [row.number - 1 for row in spaces])
+    lines = first_line + records
+    if len(records) + len(spaces) < data.count(b"\n"):
+        breaks = sum(pc.count_substring(column, "\n").fill_null(0).to_numpy() for column in batch.columns)
+        lines += np.cumsum(breaks) - breaks
+    chunk = Chunk(batch, source, lines, "line", dialect.has_header, dialect.decimal, dialect.declared)
+    return without_blank_rows(chunk)
+
+
+def without_blank_rows(chunk: Chunk) -> Chunk:
+    if any(column.null_count == 0 for column in chunk.batch.columns):
+        return chunk
+    filled = np.logical_or.reduce([column.is_valid().to_numpy(zero_copy_only=False) for column in chunk.batch.columns])
+    return chunk if filled.all() else chunk.take(np.flatnonzero(filled))

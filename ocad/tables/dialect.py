@@ -1,0 +1,147 @@
+"""Work out from a file's first lines how its table is laid out."""
+
+import csv
+import io
+import logging
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from ocad.errors import InputError, quoted
+from ocad.tables.cells import decimal_evidence, is_gap, looks_numeric
+from ocad.tables.chunk import Role
+from ocad.tables.names import check_width, numbered, unique_names
+from ocad.tables.options import MAX_LINE_BYTES, DecimalMark, ReadOptions
+
+_SEPARATORS = "\t;|,"  # in order of preference, since commas also stand in numbers and text
+_SAMPLE_ROWS = 200
+
+log = logging.getLogger(__name__)
+Row = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    names: list[str]
+    has_header: bool
+    skip: int
+    """The lines before the first row of data."""
+    separator: str = ","
+    quote: str | None = '"'
+    escape: str | None = None
+    decimal: DecimalMark | None = None
+    gaps: tuple[str, ...] = ("",)
+    comment: str | None = None
+    declared: Mapping[str, Role] = field(default_factory=dict)
+
+
+def sniff(head: str, source: str, options: ReadOptions) -> Dialect:
+    hint = re.match(r'"?sep=(.)"?.*\n', head)  # Excel's first line
+    if hint:
+        head = "\n" + head[hint.end() :]
+    separator = options.separator or (hint[1] if hint else _find_separator(head))
+    ends, rows = _split(head, separator)
+    if not rows:
+        raise InputError(f"{source} holds no rows.")
+    names, has_header, start = find_header(rows, source, options)
+    skip = ends[start - 1] if start else 0
+    decimal = options.decimal or find_decimal(rows[start:], separator, source, options)
+    return Dialect(names, has_header, skip, separator, decimal=decimal)
+
+
+def _split(head: str, separator: str) -> tuple[list[int], list[list[str]]]:
+    """The first rows that are not blank, and the line on which each ends."""
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_BYTES))
+    reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
+    rows = ((reader.line_num, row) for row in reader if any(map(str.strip, row)))
+    sample = list(islice(rows, _SAMPLE_ROWS))
+    return [end for end, _ in sample], [row for _, row in sample]
+
+
+def _usual_width(rows: Sequence[Row]) -> tuple[int, int]:
+    """The commonest number of cells, and how many rows have it."""
+    return max(Counter(map(len, rows)).items(), key=lambda item: (item[1], item[0]), default=(0, 0))
+
+
+def _find_separator(head: str) -> str:
+    for candidates in (_SEPARATORS, " "):
+        agreement = {}
+        for separator in filter(head.__contains__, candidates):
+            rows = _split(head, separator)[1]
+            width, count = _usual_width(rows)
+            lone_decimal_comma = width == 2 and len(rows[0]) == 1 and all(looks_numeric(",".join(r)) for r in rows[1:])
+            if width > 1 and not lone_decimal_comma and (separator != " " or any(map(looks_numeric, rows[-1]))):
+                agreement[separator] = count
+        if agreement:
+            return max(agreement, key=agreement.__getitem__)
+    return "\t"
+
+
+def find_header(rows: Sequence[Row], source: str, options: ReadOptions) -> tuple[list[str], bool, int]:
+    """The column names, whether the file gave them, and how many rows come before the data."""
+    width = _usual_width(rows)[0]
+    check_width(width, source)
+    titles = next((index for index, row in enumerate(rows) if not _is_title(row, rows[index + 1 :], width)), 0)
+    if titles:
+        log.warning("%s: skipped %d title row(s), from %s.", source, titles, quoted(" ".join(rows[0]).strip()))
+    first, body = list(rows[titles]), [row for row in rows[titles + 1 :] if len(row) == width]
+    padded = first
+    if len(first) == width - 1:  # a separator after each row's last cell, or R's row names
+        padded = [*first, ""] if not any(row[-1].strip() for row in body) else ["", *first]
+    elif len(first) == width + 1 and not first[-1].strip():
+        padded = first[:-1]
+    if not (_is_header(padded, body, source, options) if options.header is None else options.header):
+        return numbered(len(first)), False, titles
+    padded[0] = padded[0].removeprefix("# ")  # as numpy.savetxt writes it
+    return unique_names(padded), True, titles + 1
+
+
+def _is_title(row: Row, later: Sequence[Row], width: int) -> bool:
+    cells = [cell for cell in row if cell.strip()]
+    if not later or width == 1 or all(map(looks_numeric, cells)):
+        return False
+    if len(row) != width and row[0].startswith("#"):
+        return True
+    if len(cells) > max(1, width // 2) and len(row) >= width - 1:
+        return False
+    # A sparse row is a title only if the header is still to come.
+    header_follows = any(
+        len(each) >= width - 1 and sum(map(bool, each)) > len(cells) and not any(map(looks_numeric, each))
+        for each in later[:20]
+    )
+    return header_follows or (len(row) == 1 and width > 2)
+
+
+def _is_header(first: Row, body: Sequence[Row], source: str, options: ReadOptions) -> bool:
+    cells = [cell.strip() for cell in first]
+    if len(cells) > 2 and cells in ([*map(str, range(len(cells)))], ["", *map(str, range(len(cells) - 1))]):
+        return True  # as pandas writes a frame with no names
+    columns = [[cell for cell in column if not is_gap(cell)] for column in zip(*body[:50], strict=True)]
+    over_numbers = [
+        cell
+        for cell, column in zip(cells, columns, strict=False)
+        if not is_gap(cell) and 2 * sum(map(looks_numeric, column)) > len(column)
+    ]
+    if not over_numbers:
+        recurs = any(cell in column for cell, column in zip(cells, columns, strict=False))
+        return not recurs and not any(map(looks_numeric, cells))
+    words = [cell for cell in over_numbers if not looks_numeric(cell)]
+    if 0 < 2 * len(words) <= len(over_numbers):
+        raise InputError(
+            f"{source}: the first row mixes numbers with text such as {quoted(words[0])} above columns of numbers.\n"
+            f"Say whether it holds names, with {options.section}header=true or false."
+        )
+    return bool(words)
+
+
+def find_decimal(rows: Sequence[Row], separator: str, source: str, options: ReadOptions) -> DecimalMark | None:
+    decimal, either_way = decimal_evidence(cell for row in rows for cell in row)
+    doubtful = [cell for cell in either_way if "," in cell or separator == ";"]
+    if decimal is None and doubtful:
+        raise InputError(
+            f"{source}: {quoted(doubtful[0])} reads as a fraction or as thousands.\n"
+            f"Name the decimal mark, with {options.section}decimal=point or comma."
+        )
+    return decimal

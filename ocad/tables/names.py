@@ -1,0 +1,102 @@
+"""Column names: making them unique, and finding one table's columns in another."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from ocad.errors import InputError, listing, suggestion
+from ocad.tables.chunk import Chunk
+from ocad.tables.options import MAX_COLUMNS
+
+_GENERIC = re.compile(r"(?:column|col|c|field|feature|f|var|v|x|unnamed)?\d+")
+
+log = logging.getLogger(__name__)
+
+
+def numbered(width: int) -> list[str]:
+    """The names of columns that have none."""
+    return [f"column_{position}" for position in range(1, width + 1)]
+
+
+def check_width(width: int, source: str) -> None:
+    if width > MAX_COLUMNS:
+        raise InputError(f"{source} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Is it transposed?")
+
+
+def unique_names(header: Iterable[str]) -> list[str]:
+    """Trim the names, and mark empty and repeated ones as pandas does, so that a copy saved by it still matches."""
+    names: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for position, cell in enumerate(header):
+        name = first = " ".join(cell.replace("\ufeff", "").split()) or f"Unnamed: {position}"
+        while name in names:
+            repeats[first] += 1
+            name = f"{first}.{repeats[first]}"
+        names[name] = None
+    return list(names)
+
+
+def loosely(name: str) -> str:
+    """The name without case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def are_generic(names: Iterable[str]) -> bool:
+    return all(_GENERIC.fullmatch(loosely(name)) for name in names)
+
+
+def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
+    """`{wanted: present}` for each name that is there, exactly or else in only one other spelling."""
+    wanted, present = list(wanted), set(present)
+    spellings = defaultdict(list)
+    for name in present.difference(wanted):
+        spellings[loosely(name)].append(name)
+    rivals = Counter(loosely(name) for name in wanted if name not in present)
+    found = {}
+    for name in wanted:
+        if name in present:
+            found[name] = name
+        elif len(spellings[loosely(name)]) == rivals[loosely(name)] == 1:
+            found[name] = spellings[loosely(name)][0]
+    return found
+
+
+def find_columns(key: str, wanted: Iterable[str], present: Sequence[str], source: str) -> list[str]:
+    """The columns that the user named with `key`."""
+    found = match_names(wanted := list(wanted), present)
+    for name in wanted:
+        if name not in found:
+            raise InputError(f"{key}: {source} has no column {name}. {suggestion(name, present)}")
+    return [found[name] for name in wanted]
+
+
+def match_columns(chunk: Chunk, needed: Sequence[str], layout: Sequence[str]) -> dict[str, str]:
+    """`{name in layout: name in chunk}` for all `needed` columns and any others of `layout` that the chunk has.
+
+    Without usable names on either side, the chunk must hold just the needed columns, or begin as `layout` does.
+    """
+    found = match_names(layout, chunk.names) if chunk.has_header else {}
+    missing = [name for name in needed if name not in found]
+    if not missing:
+        return found
+    if chunk.sparse and 2 * len(missing) < len(needed):
+        log.warning("%s does not start with %s; an absent key counts as a gap.", chunk.source, listing(missing))
+        return found | {name: name for name in missing}
+    unnamed = not chunk.has_header or are_generic(chunk.names) != are_generic(needed)
+    if not unnamed:
+        raise InputError(
+            f"{chunk.source} lacks {len(missing)} of the {len(needed)} columns needed: {listing(missing)}.\n"
+            f"Its columns are {listing(chunk.names, most=5)}."
+        )
+    width, reach = len(chunk.names), max(map(layout.index, needed)) + 1
+    if width == len(needed):
+        return dict(zip(needed, chunk.names, strict=True))
+    if reach <= width <= len(layout):
+        return dict(zip(layout, chunk.names, strict=False))
+    widths = " or ".join(map(str, sorted({len(needed), len(layout)})))
+    raise InputError(
+        f"{chunk.source} has {width} columns and no names to match them by, so it needs {widths}, in the order "
+        f"{listing(layout, most=4)}."
+    )

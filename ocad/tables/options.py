@@ -1,0 +1,48 @@
+"""The keys that decide how to read a file that can be read in two ways."""
+
+import codecs
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
+
+MAX_COLUMNS = 10_000
+MAX_LINE_BYTES = 8 << 20
+CHUNK_CELLS = 1 << 20
+
+SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
+
+
+def _separator(value: str) -> str:
+    character = SEPARATOR_NAMES.get(value, value)
+    if len(character) != 1 or not character.isascii() or character in '"\r\n':
+        raise ValueError("give one character, or comma, semicolon, tab, pipe or space")
+    return character
+
+
+def _encoding(value: str) -> str:
+    try:
+        "".encode(value)
+        return codecs.lookup(value).name
+    except LookupError:
+        raise ValueError("give a text encoding such as utf-8, utf-16 or cp1251") from None
+
+
+Separator = Annotated[str, AfterValidator(_separator)]
+TextEncoding = Annotated[str, AfterValidator(_encoding)]
+DecimalMark = Literal["point", "comma"]
+Jitter = Literal["published", "relative"]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """`None` leaves the choice to the reader, which asks when the file does not settle it."""
+
+    separator: str | None = None
+    decimal: DecimalMark | None = None
+    header: bool | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    jitter: Jitter = "relative"
+    section: str = ""
+    """What stands before these keys on the command line, for messages: `data.` or nothing."""

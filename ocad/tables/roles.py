@@ -1,0 +1,112 @@
+"""Decide what each column of a user's table is, from the form of its values and from its name."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from ocad.tables.cells import is_gap, parse_numbers
+from ocad.tables.chunk import Chunk, Role
+from ocad.tables.table import Rows
+
+SAMPLE_ROWS = 20_000
+_MANY_CATEGORIES = 1_000
+
+_IPV4 = r"\d{1,3}(?:\.\d{1,3}){3}"
+_CLOCK = r"\d{1,2}:\d\d(?::\d\d)?(?:[.,]\d+)?(?:\s?[ap]m)?"
+_MONTH = r"(?:jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
+_DATE = (
+    rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}}|\d\d?\.?[-/ ]{_MONTH}[-/ ]\d{{2,4}}"
+    rf"|{_MONTH} +\d\d?(?:,? \d{{4}})?|\d{{8}}(?=t))"
+)
+_FORMS = {
+    Role.TIME: rf"(?:[a-z]{{3,9}},? )?{_DATE}(?:[ t:,]+\d.*)?|{_CLOCK}",
+    Role.ADDRESS: rf"{_IPV4}(?:[:/]\d+)?|(?:[0-9a-f]{{2}}[:-]){{5}}[0-9a-f]{{2}}|[^@\s]+@[^@\s]+\.[a-z]+"
+    rf"|\[?(?:[0-9a-f]{{0,4}}:){{2,7}}(?:[0-9a-f]{{0,4}}|{_IPV4})(?:%\w+)?(?:\]:\d+)?|[a-z]+://\S+",
+    Role.IDENTIFIER: rf"\{{?[0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}\}}?|[0-9a-f]{{16,}}|{_IPV4}\W.*{_IPV4}.*",
+}
+_LAST_WORDS = {
+    Role.IDENTIFIER: {"id", "uid", "uuid", "guid", "index", "idx", "rowid"},
+    Role.PORT: {"port", "sport", "dport", "dsport", "srcport", "dstport", "spt", "dpt"},
+    Role.CATEGORY: {"proto", "protocol"},
+    Role.ADDRESS: {"ip", "srcip", "dstip", "addr", "address", "mac"},
+}
+_TIME_WORDS = {"ts", "time", "timestamp", "date", "datetime", "stime", "ltime", "epoch"}
+_COUNTING_WORDS = {"count", "ct", "cnt", "num", "n", "unique", "distinct", "per", "is", "same", "has"}
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def find_roles(rows: Rows, names: Sequence[str]) -> dict[str, Role]:
+    sample = rows.spread(SAMPLE_ROWS).whole()
+    return {name: _role(sample, name, rows.table.is_numeric(name)) for name in names}
+
+
+def _role(sample: Chunk, name: str, numeric: bool) -> Role:
+    declared = sample.declared.get(name)
+    if declared is not None:
+        return declared
+    numbers, bad = parse_numbers(sample.batch[name], sample.decimal)
+    if not len(bad) and np.isnan(numbers).all():
+        return Role.EMPTY
+    named = _role_by_name(name)
+    if numeric or not len(bad):
+        return _role_of_numbers(numbers[np.isfinite(numbers)], name, named)
+    codes, values = sample.categories(name)
+    return _role_of_text(values, np.bincount(codes), named)
+
+
+def _role_by_name(name: str) -> Role | None:
+    parts = words(name)
+    if not parts or parts[0] in _COUNTING_WORDS:
+        return None
+    if parts[0] == "unnamed" and parts[1:] in (["0"], []) or name.startswith("__index_level_"):  # noqa: RUF021
+        return Role.IDENTIFIER
+    if parts[-2:] in (["orig", "p"], ["resp", "p"]):
+        return Role.PORT
+    if parts[-1] in ("number", "num", "no", "type", "id") and len(parts) > 1:
+        for role in (Role.PORT, Role.CATEGORY):
+            if parts[-2] in _LAST_WORDS[role]:
+                return role
+    return next((role for role, last in _LAST_WORDS.items() if parts[-1] in last), None)
+
+
+def _role_of_numbers(numbers: np.ndarray, name: str, named: Role | None) -> Role:
+    if not len(numbers):
+        return Role.NUMBER
+    low, high, whole = numbers.min(), numbers.max(), bool((numbers % 1 == 0).all())
+    timely = bool(_TIME_WORDS.intersection(words(name)))
+    # Unix time from seconds to nanoseconds, then dates as digits and a spreadsheet's days.
+    unix = any(9e8 * unit < low and high < 2.2e9 * unit for unit in (1, 1e3, 1e6, 1e9))
+    dated = any(1.99e7 * unit < low and high < 2.1e7 * unit for unit in (1, 1e6)) or 3.6e4 < low <= high < 5e4
+    if (unix and (timely or 0 < high - low < 0.05 * low)) or (dated and timely):
+        return Role.TIME
+    if not whole:
+        return Role.NUMBER
+    if named is Role.PORT and -1 <= low <= high <= 65_535:
+        return Role.PORT
+    if named is Role.CATEGORY:
+        return Role.CATEGORY
+    distinct = len(np.unique(numbers)) == len(numbers) >= 20
+    counts_up = distinct and (bool((np.diff(numbers) > 0).all()) or high - low + 1 == len(numbers))
+    if named is Role.IDENTIFIER and (distinct or words(name)[-1:] != ["index"] or len(words(name)) == 1):
+        return Role.IDENTIFIER
+    if named is Role.ADDRESS and high > 1 << 24:
+        return Role.ADDRESS
+    return Role.IDENTIFIER if counts_up else Role.NUMBER
+
+
+def _role_of_text(values: list[str], counts: np.ndarray, named: Role | None) -> Role:
+    present = {value: count for value, count in zip(values, counts, strict=True) if not is_gap(value)}
+    total = sum(present.values())
+    for role, form in _FORMS.items():
+        if sum(count for value, count in present.items() if re.fullmatch(form, value[:200], re.I)) >= 0.8 * total:
+            return role
+    if named in (Role.IDENTIFIER, Role.ADDRESS, Role.PORT):
+        return named
+    wordy = np.mean([len(value.split()) for value in present]) >= 3
+    if len(present) > _MANY_CATEGORIES or len(present) > max(20, total / 2):
+        return Role.TEXT if wordy else Role.IDENTIFIER
+    return Role.TEXT if np.mean([len(value.split()) for value in present]) >= 5 else Role.CATEGORY

@@ -1,0 +1,54 @@
+"""Checkpoints that a kill cannot damage, and from which a run goes on exactly as it would have."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import Callback
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from ocad.atomic import replacing
+from ocad.errors import InputError
+from ocad.seeding import Stream, derive_seed
+
+
+class AtomicCheckpoints(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with replacing(Path(path)) as scratch, scratch.open("wb") as file:
+            torch.save(checkpoint, file)
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
+        try:
+            checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+            raise InputError(f"{path} is damaged. Delete it, or pass overwrite=true, to start again.") from None
+        return checkpoint
+
+
+class EveryEpoch(Callback):
+    """Saves after each epoch, and before the first so that a run stopped during it has a checkpoint too.
+
+    It must come after the callbacks whose state it saves.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.ckpt_path is None:
+            trainer.save_checkpoint(self.path, weights_only=False)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        trainer.save_checkpoint(self.path, weights_only=False)
+
+
+class SeedEpochs(Callback):
+    """Makes dropout depend on the seed, the epoch and the rank alone, so that no generator's state need be saved."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        torch.manual_seed(derive_seed(self.seed, Stream.DROPOUT, trainer.current_epoch, trainer.global_rank))

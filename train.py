@@ -1,0 +1,4 @@
+from ocad.cli.train import main
+
+if __name__ == "__main__":
+    main()
