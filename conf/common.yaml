@@ -12,6 +12,7 @@ data:
   sampler: ${default:}
   resample: ${default:}
   batch_size: ${default:}
+  epoch_steps: ${default:}
   split: ${default:}
   max_rows: ${default:}
   seen: ${default:}

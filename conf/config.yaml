@@ -7,7 +7,7 @@ defaults:
   - logger: wandb
   - launcher: null
   - experiment: null
-  - ablation: null
+  - variant: null
 
 seed: 0
 fpr: 0.05
@@ -18,6 +18,8 @@ trainer:
   _target_: ocad.training.Loop
   max_epochs: ${default:}
   patience: ${default:}
+  min_delta: ${default:}
+  warmup_steps: ${default:}
   accelerator: ${default:}
   devices: ${default:}
   strategy: ${default:}

@@ -7,11 +7,12 @@ from ocad.errors import InputError
 
 if TYPE_CHECKING:
     from ocad.detector import Detector
+    from ocad.estimator import AnomalyClassifier
 
 __version__ = "0.1.0"
-__all__ = ["Detector", "InputError", "__version__"]
+__all__ = ["AnomalyClassifier", "Detector", "InputError", "__version__"]
 
-_LAZY = {"Detector": "ocad.detector"}
+_LAZY = {"AnomalyClassifier": "ocad.estimator", "Detector": "ocad.detector"}
 
 
 def __getattr__(name: str) -> Any:

@@ -28,3 +28,17 @@ def continuous(encoder: Encoder, count: int, generator: torch.Generator) -> Tens
 
 
 SAMPLERS: dict[str, Sampler] = {"support": support, "continuous": continuous}
+
+
+def graded(encoder: Encoder, normal: Tensor, uniform: Tensor, levels: Tensor) -> Tensor:
+    """Rows between the data (level 0) and the uniform measure (level 1), from standardised rows of each.
+
+    At level t, each column is replaced with probability t^2, and the numeric ones that stay get noise of t standard
+    deviations. A categorical column is replaced whole, so its one-hot block stays valid.
+    """
+    device, levels = normal.device, levels[:, None]
+    numeric = [position for position, index in enumerate(encoder.scalars) if encoder.columns[index].kind == "numeric"]
+    noisy = normal.clone()
+    noisy[:, numeric] += levels * torch.randn(len(normal), len(numeric), device=device)
+    replaced = torch.rand(len(normal), len(encoder.columns), device=device) < levels.square()
+    return torch.where(replaced.index_select(1, torch.tensor(encoder.owners, device=device)), uniform, noisy)

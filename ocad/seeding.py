@@ -14,6 +14,7 @@ class Stream(IntEnum):
     SYNTHETIC = 3
     VALIDATION = 4
     DROPOUT = 5
+    TEST = 6
 
 
 def derive_seed(seed: int, stream: Stream, epoch: int = 0, rank: int = 0) -> int:

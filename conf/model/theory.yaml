@@ -1,4 +1,5 @@
 _target_: ocad.models.theory.TheoryClassifier
+guard: ${default:}
 width: ${default:}
 depth: ${default:}
 activation: ${default:}
@@ -8,4 +9,3 @@ normal_weight: ${default:}
 tau: ${default:}
 learning_rate: ${default:}
 weight_decay: ${default:}
-guard: ${default:}

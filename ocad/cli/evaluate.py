@@ -70,7 +70,7 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
     if folder.status():
         raise InputError(f"{folder.path} holds a training run, whose results would be lost. Choose another output_dir.")
     data = settings.build("data", DataModule, seed=origin.seed)
-    data.jitter = origin.jitter
+    data.encoder, data.jitter = detector.encoder, origin.jitter
     results = Results.of(detector, data.test, tuple(origin.settings.get("seen") or ()))
     metrics = results.metrics | data.measure(detector) | {"epochs": origin.epochs, "fit_seconds": origin.fit_seconds}
     with folder.locked():

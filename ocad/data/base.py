@@ -27,6 +27,8 @@ from ocad.tables.cache import cache_folder
 from ocad.tables.options import Jitter
 
 _IN_MEMORY_BYTES = 1 << 30
+_FEWEST_VALIDATION_ANOMALIES = 1024  # they cost nothing, and a handful would stop a small table at random
+_MOST_PASSES = 200
 _ENCODED_CELLS = 1 << 22
 
 
@@ -38,6 +40,7 @@ class DataModule(LightningDataModule):
         sampler: `support`, `continuous` or a function like them.
         resample: Whether each epoch gets new synthetic rows.
         batch_size: Real and synthetic rows together, on each device.
+        epoch_steps: The batches in an epoch, if not one pass over the rows. No row comes over 200 times in one.
         split: Whether the parts of the normal rows are taken at random or in file order.
         max_rows: n, the most normal rows to fit on.
         seen: The groups of labelled anomalies to train on.
@@ -60,6 +63,7 @@ class DataModule(LightningDataModule):
         sampler: str | Sampler = "support",
         resample: bool = True,
         batch_size: Count = 1024,
+        epoch_steps: Count | None = None,
         split: Split | None = None,
         max_rows: Count | None = None,
         seen: Sequence[str] = (),
@@ -69,6 +73,7 @@ class DataModule(LightningDataModule):
         self.anomaly_ratio = float(not seen) if anomaly_ratio is None else anomaly_ratio
         self.sampler = choose("sampler", sampler, SAMPLERS)
         self.resample, self.batch_size, self.max_rows = resample, batch_size, max_rows
+        self.epoch_steps = epoch_steps
         self.seen, self.seed, self._split = tuple(seen), seed, split
 
     def read_train(self) -> Labelled:
@@ -110,6 +115,11 @@ class DataModule(LightningDataModule):
     @property
     def split(self) -> Split:
         return self._split or self.default_split()
+
+    @property
+    def test_seed(self) -> int:
+        """For a data set that has to hold out its own test rows."""
+        return derive_seed(self.seed, Stream.TEST)
 
     @cached_property
     def train(self) -> Labelled:
@@ -179,12 +189,16 @@ class DataModule(LightningDataModule):
             normal, seen = normal.to(device), seen.to(device)
         rank, ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
         synthetic, seeds = self.synthetic_count(len(normal)), partial(self._epoch_seeds, rank)
-        return Batches(normal, seen, synthetic, self.draw, self.batch_size, seeds, device, rank, ranks)
+        passes = 1.0
+        if self.epoch_steps:
+            rows = self.epoch_steps * self.batch_size * ranks - 3  # each of the three kinds rounds up
+            passes = min(max(rows, 1) / (len(normal) + len(seen) + synthetic), _MOST_PASSES)
+        return Batches(normal, seen, synthetic, self.draw, self.batch_size, seeds, device, rank, ranks, passes)
 
     def val_dataloader(self) -> Batches:
-        """The same rows in every epoch and on every rank. Classes are weighed, so n' need not exceed n here."""
+        """The same rows in every epoch and on every rank. The loss weighs the classes, so n'/n does not matter here."""
         normal, seen = self.validation
-        synthetic = min(self.synthetic_count(len(normal)), len(normal))
+        synthetic = max(len(normal), _FEWEST_VALIDATION_ANOMALIES) if self.anomaly_ratio else 0
         seeds = partial(Seeds, None, derive_seed(self.seed, Stream.VALIDATION))
         return Batches(normal, seen, synthetic, self.draw, max(self.batch_size, 2048), seeds, self._device())
 

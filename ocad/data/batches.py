@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+SEEN, SYNTHETIC = -1, -2
+
 
 class Batch(NamedTuple):
     features: Tensor
@@ -15,6 +17,8 @@ class Batch(NamedTuple):
     """+1 for a normal row and -1 for an anomaly, as in Zhou et al."""
     shares: Tensor
     """Each row's share of its class, scaled so that a batch's weighted sum estimates the class mean."""
+    origins: Tensor
+    """A normal row's position among the normal rows, or else `SEEN` or `SYNTHETIC`."""
 
 
 @dataclass(frozen=True)
@@ -40,33 +44,41 @@ class Batches:
     device: torch.device
     rank: int = 0
     ranks: int = 1
+    passes: float = 1.0
+    """How much of the rows an epoch covers. Above 1, real rows repeat and synthetic ones stay fresh."""
+
+    def _counts(self) -> list[int]:
+        return [math.ceil(count * self.passes) for count in (len(self.normal), len(self.seen), self.synthetic)]
 
     def __len__(self) -> int:
-        return math.ceil((len(self.normal) + len(self.seen) + self.synthetic) / (self.size * self.ranks))
+        return math.ceil(sum(self._counts()) / (self.size * self.ranks))
 
     def __iter__(self) -> Iterator[Batch]:
-        seeds = self.seeds()
+        seeds, slots = self.seeds(), len(self) * self.ranks
         generator = torch.Generator(self.device).manual_seed(seeds.synthetic)
-        normal_order, seen_order = _order(self.normal, seeds.shuffle), _order(self.seen, seeds.shuffle)
-        slots, anomalies = len(self) * self.ranks, len(self.seen) + self.synthetic
+        normal_count, seen_count, synthetic_count = self._counts()
+        normal_order = _order(self.normal, normal_count, seeds.shuffle)
+        seen_order = _order(self.seen, seen_count, seeds.shuffle)
         for slot in range(self.rank, slots, self.ranks):
-            normal = self.normal.index_select(0, normal_order[_part(len(self.normal), slot, slots)])
-            seen = self.seen.index_select(0, seen_order[_part(len(self.seen), slot, slots)])
-            drawn = _part(self.synthetic, slot, slots)
-            parts = [normal.to(self.device), seen.to(self.device), self.draw(drawn.stop - drawn.start, generator)]
-            features = torch.cat(parts)
-            is_normal = torch.arange(len(features), device=self.device) < len(normal)
-            shares = torch.where(is_normal, slots / len(self.normal), slots / max(anomalies, 1))
-            yield Batch(features, torch.where(is_normal, 1.0, -1.0), shares)
+            normal, seen = normal_order[_part(normal_count, slot, slots)], seen_order[_part(seen_count, slot, slots)]
+            drawn = _part(synthetic_count, slot, slots)
+            real = [self.normal.index_select(0, normal), self.seen.index_select(0, seen)]
+            features = torch.cat(
+                [*(rows.to(self.device) for rows in real), self.draw(drawn.stop - drawn.start, generator)]
+            )
+            origins = torch.full((len(features),), SYNTHETIC, device=self.device)
+            origins[: len(normal)], origins[len(normal) : len(normal) + len(seen)] = normal, SEEN
+            shares = torch.where(origins >= 0, slots / normal_count, slots / max(seen_count + synthetic_count, 1))
+            yield Batch(features, torch.where(origins >= 0, 1.0, -1.0), shares, origins)
 
 
-def _order(rows: Tensor, seed: int | None) -> Tensor:
-    order = torch.arange(len(rows)) if seed is None else torch.randperm(len(rows), generator=_generator(seed))
-    return order.to(rows.device)
-
-
-def _generator(seed: int) -> torch.Generator:
-    return torch.Generator().manual_seed(seed)
+def _order(rows: Tensor, count: int, seed: int | None) -> Tensor:
+    """`count` positions, in which no row comes again before all have come."""
+    if seed is None or not count:
+        return torch.arange(count, device=rows.device)
+    generator = torch.Generator().manual_seed(seed)
+    rounds = [torch.randperm(len(rows), generator=generator) for _ in range(math.ceil(count / len(rows)))]
+    return torch.cat(rounds)[:count].to(rows.device)
 
 
 def _part(count: int, slot: int, slots: int) -> slice:

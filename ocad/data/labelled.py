@@ -1,6 +1,7 @@
 """Rows of a table with what is known about each."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -26,9 +27,9 @@ class Labelled:
 
     def __getitem__(self, which: np.ndarray | slice) -> "Labelled":
         """The selected rows, which keep the table's order."""
-        index = np.sort(np.arange(len(self))[which])
+        index = which if isinstance(which, slice) or which.dtype == bool else np.sort(which)
         return Labelled(self.rows[index], None if self.groups is None else self.groups[index])
 
-    @property
+    @cached_property
     def is_anomaly(self) -> np.ndarray:
         return np.zeros(len(self), bool) if self.groups is None else self.groups != NORMAL

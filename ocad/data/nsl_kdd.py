@@ -137,8 +137,5 @@ class NslKdd(DataModule):
                     f"{chunk.place(np.argmax(positions == position))} has the unknown attack {quoted(attack)}.\n"
                     "If the file is whole, give the attack a group, as in data.relabel={NAME:dos}."
                 )
-        for column in chunk.batch.columns:
-            if column.null_count:
-                row = np.argmax(column.is_null().to_numpy(zero_copy_only=False))
-                raise InputError(f"{chunk.place(row)} has an empty cell, and NSL-KDD has none. Is the file cut off?")
+        chunk.require_filled("NSL-KDD")
         return chunk

@@ -11,14 +11,14 @@ from ocad.data.splits import hold_out
 
 
 class Wdbc(DataModule):
-    """Benign is normal. A quarter of the benign rows, the same for every seed, and all malignant ones test."""
+    """Benign is normal. A quarter of the benign rows, chosen by the seed, and all malignant ones test."""
 
     @cached_property
     def _all(self) -> tuple[Labelled, np.ndarray]:
         rows, benign = load_breast_cancer(return_X_y=True, as_frame=True)
         benign_rows = np.flatnonzero(benign)
         trains = np.zeros(len(rows), bool)
-        trains[benign_rows[hold_out(len(benign_rows), 0.25, "random", seed=0)[0]]] = True
+        trains[benign_rows[hold_out(len(benign_rows), 0.25, "random", self.test_seed)[0]]] = True
         return Labelled.of(rows, np.where(benign, NORMAL, "malignant")), trains
 
     def read_train(self) -> Labelled:

@@ -9,7 +9,7 @@ from typing import Any, Self
 from ocad.settings import flatten
 
 METRICS = ("aupr", "auroc", "aupr_trapezoid", "recall", "fpr")
-_OVERALL_ONLY = ("level_set_error", "excess_risk", "accuracy", "synthetic_accuracy", "fit_seconds")
+_OVERALL_ONLY = ("level_set_error", "excess_risk", "fit_seconds")
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,11 @@ class Model:
     guard = False
     network: Network
 
+    @classmethod
+    def recipe_for(cls, section: str) -> dict[str, Any]:
+        """The recipe's keyword arguments for the DataModule (`data`) or the Loop (`trainer`)."""
+        return {key.partition(".")[2]: value for key, value in cls.recipe.items() if key.startswith(f"{section}.")}
+
     def prepare(self, data: DataModule) -> None:
         """Make `network` for this data. A model that needs no training loop is done after this."""
         raise NotImplementedError
@@ -41,18 +46,22 @@ class NetworkModel(Model, LightningModule):
     def risk(self, batch: Batch) -> Tensor:
         raise NotImplementedError
 
+    def conclude(self, data: DataModule) -> None:
+        """Called once the weights are final."""
+
     def is_settling(self) -> bool:
         """Whether this epoch belongs to a schedule that early stopping must not judge."""
         return False
 
-    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+    def clipped(self, batch: Batch) -> Batch:
         """Under the guard, the network is trained on what it will be shown."""
         return batch._replace(features=batch.features.clamp(0, 1)) if self.guard else batch
 
     def training_step(self, batch: Batch) -> Tensor:
-        return self.risk(batch)
+        return self.risk(self.clipped(batch))
 
     def validation_step(self, batch: Batch) -> dict[str, Tensor]:
+        batch = self.clipped(batch)
         return {"loss": self.risk(batch), "scores": self.network.anomaly_score(batch.features)}
 
 

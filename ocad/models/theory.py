@@ -10,6 +10,7 @@ from ocad.models.base import NetworkModel, adam, require_anomalies
 from ocad.networks.losses import LOSSES, MarginLoss, empirical_risk, hinge, risk_weights
 from ocad.networks.perceptron import ACTIVATIONS, Perceptron
 from ocad.settings import Count, Fraction, FractionOrZero, NonNegative, Positive, checked, choose
+from ocad.theory.bounds import outside_theorem
 
 
 class TheoryClassifier(NetworkModel):
@@ -46,6 +47,11 @@ class TheoryClassifier(NetworkModel):
     def prepare(self, data: DataModule) -> None:
         require_anomalies(data)
         self.network = Perceptron(data.encoder.width, self.width, self.depth, self.activation, self.dropout, self.tau)
+        rows = len(data.normal.fit)
+        self._remarks = outside_theorem(rows, data.synthetic_count(rows), self.normal_weight) if not data.seen else []
+
+    def remarks(self) -> list[str]:
+        return self._remarks
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return adam(self.network, self.learning_rate, self.weight_decay)
@@ -55,6 +61,7 @@ class TheoryClassifier(NetworkModel):
         return empirical_risk(self.network(batch.features), batch.labels, weights, self.loss)
 
     def training_step(self, batch: Batch) -> Tensor:
+        batch = self.clipped(batch)
         if self.loss is hinge and not self.dropout and self.device.type == "cpu" and self.trainer.world_size == 1:
             batch = self.inside_margin(batch)
         return self.risk(batch)

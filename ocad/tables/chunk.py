@@ -72,6 +72,12 @@ class Chunk:
         columns = [self.batch[name] if name in present else pa.nulls(len(self), pa.string()) for name in names.values()]
         return replace(self, batch=pa.record_batch(columns, names=list(names)))
 
+    def require_filled(self, data_set: str) -> None:
+        for column in self.batch.columns:
+            if column.null_count:
+                row = int(np.argmax(column.is_null().to_numpy(zero_copy_only=False)))
+                raise InputError(f"{self.place(row)} has an empty cell, and {data_set} has none. Is the file cut off?")
+
     def text(self, name: str) -> pa.Array:
         return as_text(self.batch[name])
 

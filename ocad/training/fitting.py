@@ -53,7 +53,7 @@ def fit(
     Training goes on from `checkpoint` if that exists, and `on_epoch` then hears of the earlier epochs first.
     """
     loop, start = loop or Loop(), time.perf_counter()
-    monitor = Monitor(loop.patience, on_epoch)
+    monitor = Monitor(loop, on_epoch)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(derive_seed(data.seed, Stream.WEIGHTS))
         model.prepare(data)
@@ -65,6 +65,7 @@ def fit(
                 resume = checkpoint if checkpoint and checkpoint.exists() else None
                 loop.trainer([*own, *callbacks]).fit(model, datamodule=data, ckpt_path=resume)
             model.load_state_dict(monitor.best_weights)
+            model.conclude(data)
     scorer = Scorer(model.network, model.guard)
     detector = Detector.build(data.encoder, scorer, data.normal.calibration, data.normal.fit, fpr)
     seconds = time.perf_counter() - start

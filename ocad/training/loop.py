@@ -9,7 +9,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from ocad.errors import InputError, suggestion
-from ocad.settings import Count, Natural, SettingError, checked, defaults
+from ocad.settings import Count, Natural, NonNegative, SettingError, checked, defaults
 from ocad.training.checkpoints import AtomicCheckpoints
 
 _OURS = {
@@ -27,6 +27,9 @@ class Loop:
 
     Args:
         patience: The epochs without a lower validation loss after which training stops.
+        min_delta: How much lower a validation loss must be to count.
+        warmup_steps: Early stopping judges no epoch before this many steps. An epoch of a small table is a step or
+            two, and the loss on its few validation rows would stop it long before it has learnt.
         devices: How many to train on, or which. More than one means DDP.
         extra: Other arguments of Lightning's Trainer.
     """
@@ -37,6 +40,8 @@ class Loop:
         *,
         max_epochs: Count = 200,
         patience: Count = 7,
+        min_delta: NonNegative = 0.0,
+        warmup_steps: Natural = 100,
         accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto",
         devices: Count | list[Natural] = 1,
         strategy: Literal["auto", "ddp"] = "auto",
@@ -47,6 +52,7 @@ class Loop:
         for key in extra.keys() - known:
             raise SettingError(key, f" is not a known setting. {suggestion(key, [*defaults(Loop), *sorted(known)])}")
         self.max_epochs, self.patience, self.accelerator, self.devices = max_epochs, patience, accelerator, devices
+        self.min_delta, self.warmup_steps = min_delta, warmup_steps
         self.strategy, self.precision, self.extra = strategy, precision, extra
 
     @property

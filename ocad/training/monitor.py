@@ -15,6 +15,7 @@ from ocad.errors import InputError
 from ocad.evaluation.metrics import ranking_metrics
 from ocad.models import NetworkModel
 from ocad.progress import progress_bar
+from ocad.training.loop import Loop
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +36,8 @@ class Monitor(Callback):
     Lightning's own early stopping neither restores the best weights nor remembers, on resuming, that it had stopped.
     """
 
-    def __init__(self, patience: int, on_epoch: Callable[[Epoch], None] | None = None) -> None:
-        self.patience, self.on_epoch = patience, on_epoch
+    def __init__(self, loop: Loop, on_epoch: Callable[[Epoch], None] | None = None) -> None:
+        self.loop, self.on_epoch = loop, on_epoch
         self.history: list[Epoch] = []
         self.best_epoch, self.best_loss = 0, math.inf
         self.best_weights: dict[str, Tensor] = {}
@@ -45,7 +46,7 @@ class Monitor(Callback):
 
     @property
     def is_done(self) -> bool:
-        return self.best_loss == 0 or len(self.history) - self.best_epoch >= self.patience
+        return self.best_loss == 0 or len(self.history) - self.best_epoch >= self.loop.patience
 
     def state_dict(self) -> dict[str, Any]:
         best = {"best_epoch": self.best_epoch, "best_loss": self.best_loss, "best_weights": self.best_weights}
@@ -75,8 +76,9 @@ class Monitor(Callback):
         epoch = self._summarise(trainer)
         self.history.append(epoch)
         log.info("Epoch %d: training loss %.6g, validation loss %.6g.", epoch.epoch, epoch.train_loss, epoch.val_loss)
-        if module.is_settling() or epoch.val_loss < self.best_loss:
-            self.best_epoch, self.best_loss = epoch.epoch, math.inf if module.is_settling() else epoch.val_loss
+        settling = module.is_settling() or (trainer.global_step < self.loop.warmup_steps and epoch.val_loss != 0)
+        if settling or epoch.val_loss == 0 or epoch.val_loss < self.best_loss - self.loop.min_delta:
+            self.best_epoch, self.best_loss = epoch.epoch, math.inf if settling else epoch.val_loss
             self.best_weights = {name: value.to("cpu", copy=True) for name, value in module.state_dict().items()}
         if not math.isfinite(epoch.train_loss) or not self.best_weights:
             raise InputError(f"The loss stopped being finite in epoch {epoch.epoch}. Lower model.learning_rate.")

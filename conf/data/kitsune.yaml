@@ -1,0 +1,4 @@
+_target_: ocad.data.kitsune.Kitsune
+root: ${default:}
+attack: ${default:}
+train_rows: ${default:}

@@ -1,0 +1,16 @@
+_target_: ocad.data.table.UserTable
+train: ${default:}
+test: ${default:}
+label: ${default:}
+normal: ${default:}
+group: ${default:}
+drop: ${default:}
+categorical: ${default:}
+numeric: ${default:}
+holdout: ${default:}
+separator: ${default:}
+decimal: ${default:}
+header: ${default:}
+encoding: ${default:}
+sheet: ${default:}
+jitter: ${default:}

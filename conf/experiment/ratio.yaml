@@ -1,0 +1,11 @@
+# @package _global_
+# n'/n, on NSL-KDD unless data= says otherwise.
+defaults:
+  - override /data: nsl_kdd
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      data.anomaly_ratio: 0.1,0.3,1,3,10,30
+      seed: 0,1,2

@@ -1,0 +1,11 @@
+# @package _global_
+# The width, on NSL-KDD unless data= says otherwise.
+defaults:
+  - override /data: nsl_kdd
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      model.width: 59,119,335,500,678,1000
+      seed: 0,1,2

@@ -1,0 +1,10 @@
+# @package _global_
+# The protocol of Zhou et al. on Kitsune.
+defaults:
+  - override /data: kitsune
+
+data:
+  resample: false
+  split: random
+model:
+  guard: false

@@ -1,0 +1,10 @@
+_target_: ocad.models.separators.EqualitySeparator
+guard: ${default:}
+width: ${default:}
+depth: ${default:}
+normal_weight: ${default:}
+standardise: ${default:}
+score: ${default:}
+learning_rate: ${default:}
+loss: ${default:}
+sigma: ${default:}

@@ -1,0 +1,14 @@
+_target_: ocad.models.separators.GeometricSeparator
+guard: ${default:}
+width: ${default:}
+depth: ${default:}
+normal_weight: ${default:}
+standardise: ${default:}
+score: ${default:}
+learning_rate: ${default:}
+loss: ${default:}
+sigma: ${default:}
+margins: ${default:}
+bump: ${default:}
+learn_centres: ${default:}
+start: ${default:}

@@ -1,0 +1,9 @@
+_target_: ocad.models.graded.GradedClassifier
+guard: ${default:}
+width: ${default:}
+depth: ${default:}
+levels: ${default:}
+prototypes: ${default:}
+dropout: ${default:}
+learning_rate: ${default:}
+weight_decay: ${default:}

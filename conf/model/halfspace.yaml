@@ -1,0 +1,9 @@
+_target_: ocad.models.separators.HalfspaceSeparator
+guard: ${default:}
+width: ${default:}
+depth: ${default:}
+normal_weight: ${default:}
+standardise: ${default:}
+score: ${default:}
+learning_rate: ${default:}
+loss: ${default:}

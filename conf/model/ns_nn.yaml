@@ -1,0 +1,11 @@
+_target_: ocad.models.ns_nn.NegativeSampling
+guard: ${default:}
+width: ${default:}
+depth: ${default:}
+activation: ${default:}
+dropout: ${default:}
+loss: ${default:}
+normal_weight: ${default:}
+tau: ${default:}
+learning_rate: ${default:}
+weight_decay: ${default:}

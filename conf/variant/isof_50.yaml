@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+- override /model: isolation_forest
+model:
+  trees: 50

@@ -1,0 +1,3 @@
+# @package _global_
+model:
+  weight_decay: 0.0

@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+- override /model: ns_nn
+model:
+  depth: 3

@@ -1,0 +1,5 @@
+# @package _global_
+model:
+  depth: 27
+  width: 678
+  activation: relu

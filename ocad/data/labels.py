@@ -1,0 +1,88 @@
+"""A user's labels: which value is normal, and which other columns would give the answer away."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ocad.data.labelled import NORMAL, Labelled
+from ocad.errors import InputError, listing, quoted
+from ocad.tables import Rows
+from ocad.tables.cells import category_name, is_gap, looks_numeric
+from ocad.tables.roles import SAMPLE_ROWS, words
+
+ANOMALY = "anomaly"
+_NORMAL_WORDS = ("normal", "benign")
+_USUALLY_NORMAL = (*_NORMAL_WORDS, "0", "no", "ok", "good", "legitimate", "inlier")
+_LABEL_WORDS = {"label", "labels", "attack", "anomaly", "anomalous", "malicious", "outlier", "fraud", "difficulty"}
+_LABEL_NAMES = (["class"], ["target"], ["y"], ["outcome"], ["attack", "cat"], ["attack", "type"], ["ground", "truth"])
+_MOST_GROUPS = 200
+
+
+def _plain(value: str) -> str:
+    """KDD Cup 1999 ends its labels with a point."""
+    return category_name(value).casefold().removesuffix(".")
+
+
+def normal_values(labels: Iterable[str], given: Sequence[str] | None, column: str, must_occur: bool) -> set[str]:
+    labels = set(labels)
+    wanted = {_plain(value) for value in (_USUALLY_NORMAL if given is None else given)}
+    found = {label for label in labels if _plain(label) in wanted}
+    if given is None and len({_plain(label) for label in found}) != 1 and (must_occur or labels != {"1"}):
+        raise InputError(
+            f"Column {column} has the values {listing(map(quoted, sorted(labels)))}.\n"
+            "Say which of them is normal, with data.normal=VALUE."
+        )
+    if given is not None and not found and must_occur:
+        raise InputError(
+            f"data.normal={','.join(given)} is not in column {column}, which has {listing(map(quoted, sorted(labels)))}."
+        )
+    return found
+
+
+def read_groups(rows: Rows, label: str, normal: Sequence[str] | None, group: str | None, train: bool) -> np.ndarray:
+    """Without a group column, labels that are names serve as groups."""
+    labels = rows.categories(label)
+    normals = normal_values((each for each in set(labels) if each), normal, label, must_occur=train)
+    for row in np.flatnonzero(np.isin(labels, [each for each in set(labels) - normals if is_gap(each)]))[:1]:
+        raise InputError(f"{rows.table.source}, data row {row + 1}: column {label} is empty. Label or remove the row.")
+    is_normal = np.isin(labels, list(normals))
+    names = rows.categories(group) if group else labels
+    distinct = set(names[~is_normal])
+    if len(distinct) > _MOST_GROUPS:
+        raise InputError(
+            f"Column {group or label} has {len(distinct):,} kinds of anomaly; the limit is {_MOST_GROUPS}."
+        )
+    coded = not group and len(distinct) == 1 and all(map(looks_numeric, distinct))
+    renamed = {name: ANOMALY if coded or name == NORMAL or is_gap(name) else name for name in distinct}
+    return np.array([NORMAL if fine else renamed[name] for fine, name in zip(is_normal, names, strict=True)], object)
+
+
+def refuse_hidden_labels(labelled: Labelled, columns: Sequence[str]) -> None:
+    """Stop at a column that looks like a label, or that has one value in all normal rows and in no anomaly."""
+    rows = np.arange(len(labelled))[:: -(-len(labelled) // SAMPLE_ROWS)]
+    sample, is_anomaly = labelled.rows[rows].whole(), labelled.is_anomaly[rows]
+    for name in columns:
+        numeric, parts = labelled.rows.table.is_numeric(name), words(name)
+        values = sample.numbers(name) if numeric else labelled.rows[rows].categories(name)
+        few = len(set(values.tolist())) <= max(2, min(50, len(values) // 4))
+        is_coordinate = parts == ["y"] and "x" in map(str.lower, columns)
+        named = parts in _LABEL_NAMES or (bool(parts) and parts[-1] in _LABEL_WORDS)
+        says_normal = not numeric and few and np.isin(values, _spellings(values)).mean() >= 0.05
+        usual = set(values[~is_anomaly].tolist())
+        gives_away = is_anomaly.sum() >= 2 and len(usual) == 1 and few and usual.isdisjoint(values[is_anomaly].tolist())
+        if gives_away or says_normal or (named and few and not is_coordinate):
+            say = f"data.group='{name}'" if labelled.groups is not None else f"data.label='{name}'"
+            feature = "numeric" if numeric else "categorical"
+            raise InputError(
+                f"Column {name} {'gives the label away' if gives_away else 'looks like a label'}, "
+                "and a detector must not learn from that.\n"
+                f"Say what it is: {say}, data.drop=['{name}'], or data.{feature}=['{name}'] if it is a real feature."
+            )
+
+
+def _spellings(values: np.ndarray) -> list[str]:
+    """The ways in which the column says `normal`, unless that is the middle of a scale from low to high."""
+    distinct = set(values.tolist())
+    if {"low", "high"} & {_plain(value) for value in distinct}:
+        return []
+    return [value for value in distinct if _plain(value) in _NORMAL_WORDS]

@@ -1,0 +1,196 @@
+"""A user's own table or capture."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pandas.util import hash_array
+
+from ocad.data.base import DataModule
+from ocad.data.labelled import Labelled
+from ocad.data.labels import read_groups, refuse_hidden_labels
+from ocad.data.splits import Split, hold_out
+from ocad.errors import InputError, listing
+from ocad.settings import FractionOrZero, SettingError, checked
+from ocad.tables import Chunk, ReadOptions, Role, Rows, Table, find_files, load_table
+from ocad.tables.names import find_columns, match_names
+from ocad.tables.options import DecimalMark, Jitter, Separator, TextEncoding
+from ocad.tables.roles import find_roles
+
+Files = str | Sequence[str]
+_LABELS = {Role.LABEL, Role.GROUP}
+
+
+class UserTable(DataModule):
+    """Normal rows train and labelled anomalies test. Without a label, every row counts as normal.
+
+    Args:
+        train: A file, a list or a glob.
+        test: Likewise. Without it, `holdout` of the normal rows test, beside the anomalies.
+        normal: The label's value or values for normal rows. By default 0, `normal`, `benign` or the like.
+        group: The column that names each anomaly's kind.
+        categorical: Columns to use as categories, whatever they look like.
+        numeric: Columns to use as quantities, whatever they look like.
+    """
+
+    infers_roles = True
+
+    @checked
+    def __init__(
+        self,
+        *,
+        train: Files | None = None,
+        test: Files | None = None,
+        label: str | None = None,
+        normal: bool | str | Sequence[str] | None = None,
+        group: str | None = None,
+        drop: Sequence[str] = (),
+        categorical: Sequence[str] = (),
+        numeric: Sequence[str] = (),
+        holdout: FractionOrZero = 0.2,
+        separator: Separator | None = None,
+        decimal: DecimalMark | None = None,
+        header: bool | None = None,
+        encoding: TextEncoding | None = None,
+        sheet: str | None = None,
+        jitter: Jitter = "relative",
+        **shared: Any,
+    ) -> None:
+        super().__init__(**shared)
+        for key, value in (("normal", normal), ("group", group), ("seen", self.seen or None)):
+            if value is not None and label is None:
+                raise SettingError(key, " needs data.label, the column that says which rows are normal.")
+        self.train_files, self.test_files, self.holdout, self.jitter = train, test, holdout, jitter
+        self.label, self.group = label, group
+        self.normal_labels = [str(normal)] if isinstance(normal, str | bool) else normal
+        self.options = ReadOptions(separator, decimal, header, encoding, sheet, jitter, section="data.")
+        self.named = {
+            "categorical": (Role.CATEGORY, categorical),
+            "numeric": (Role.NUMBER, numeric),
+            "drop": (Role.DROPPED, drop),
+            "group": (Role.GROUP, [group] if group else []),
+            "label": (Role.LABEL, [label] if label else []),
+        }
+
+    def load(self) -> Table:
+        """The whole training table. A subclass may take it from elsewhere than files."""
+        if not self.train_files:
+            raise InputError("data=table needs a file. Name it with data.train=FILE.")
+        numeric = self.named["numeric"][1]
+        return load_table(find_files(self.train_files), self.options, text=self.text_columns, numeric=numeric)
+
+    @property
+    def text_columns(self) -> list[str]:
+        return [name for role, names in self.named.values() if role is not Role.NUMBER for name in names]
+
+    def default_split(self) -> Split:
+        several = self.train_files is not None and len(find_files(self.train_files)) > 1
+        return "ordered" if several or self._table.unit == "packet" else "random"
+
+    def roles(self) -> dict[str, Role]:
+        return self._roles
+
+    def read_train(self) -> Labelled:
+        return self._labelled if self.test_files else self._labelled[~self._held_out]
+
+    def read_test(self) -> Labelled:
+        if not self.test_files:
+            return self._labelled[self._held_out]
+        options, features = replace(self.options, jitter=self.jitter), self.encoder.columns
+        numeric = [column.name for column in features if column.is_scalar]
+        text = [name for name in (*self.encoder.roles, self.label, self.group) if name and name not in numeric]
+        paths, variant = find_files(self.test_files), repr(list(self.encoder.roles))
+        table = load_table(paths, options, text=text, numeric=numeric, prepare=self._as_in_training, variant=variant)
+        if not self.label or self.label not in table.names:
+            return Labelled(table.rows())
+        group = self.group if self.group in table.names else None
+        return Labelled(table.rows(), read_groups(table.rows(), self.label, self.normal_labels, group, train=False))
+
+    def _as_in_training(self, chunk: Chunk) -> Chunk:
+        """The features under their training names, and the label and group under the names that the user gave."""
+        found, asked = self.encoder.match(chunk), [name for name in (self.label, self.group) if name]
+        labels = match_names(asked, chunk.names) if chunk.has_header else {}
+        labels = {name: found[known] for name, known in match_names(asked, found).items()} | labels
+        return replace(chunk.renamed({name: found[name] for name in self.encoder.names} | labels), has_header=True)
+
+    def remarks(self) -> list[str]:
+        remarks, labelled = [], self._labelled
+        if self.label and self.normal_labels is None:
+            value = labelled.rows[~labelled.is_anomaly][:1].categories(self._column(Role.LABEL))[0]
+            remarks.append(f"Rows with {self.label} = {value} count as normal (data.normal decides).")
+        if self.label and self.test.groups is None:
+            remarks.append(f"{self.test.rows.table.source} has no column {self.label}, so its rows are unlabelled.")
+        if unused := int(self.train.is_anomaly.sum()) - sum(map(len, self.anomalies)):
+            remarks.append(
+                f"{unused:,} labelled anomalies in the training file are not used (data.seen trains on them)."
+            )
+        if shared := int(np.isin(self._hashes(self.test.rows), self._hashes(self.train.rows)).sum()):
+            remarks.append(f"{shared:,} of the {len(self.test):,} test rows are duplicates of training rows.")
+        return remarks
+
+    def _hashes(self, rows: Rows) -> np.ndarray:
+        hashes = [np.empty(0, np.uint64)]
+        for chunk in rows.chunks():
+            hashes.append(np.zeros(len(chunk), np.uint64))
+            for values in self.encoder.read(chunk):
+                hashes[-1] = hash_array(hashes[-1] ^ hash_array(values + 0.0))
+        return np.concatenate(hashes)
+
+    @cached_property
+    def _table(self) -> Table:
+        return self.load()
+
+    @cached_property
+    def _given(self) -> dict[str, Role]:
+        given: dict[str, Role] = {}
+        for key, (role, names) in self.named.items():
+            for name in find_columns(f"data.{key}", names, self._table.names, self._table.source):
+                if name in given and Role.DROPPED not in (role, given[name]) and {role, given[name]} != _LABELS:
+                    raise InputError(f"Column {name} is named twice: in data.{key}, and as a {given[name]}.")
+                given[name] = role
+        return given
+
+    def _column(self, role: Role) -> str:
+        (name,) = self.named["label" if role is Role.LABEL else "group"][1]
+        return match_names([name], self._table.names)[name]
+
+    @cached_property
+    def _labelled(self) -> Labelled:
+        rows, given, groups = self._table.rows(), self._given, None
+        if self.label:
+            group = self._column(Role.GROUP) if self.group else None
+            groups = read_groups(rows, self._column(Role.LABEL), self.normal_labels, group, train=True)
+        labelled = Labelled(rows, groups)
+        carried = {name for name, role in self._table.declared.items() if role.is_carried}
+        refuse_hidden_labels(labelled, [name for name in self._table.names if name not in {*given, *carried}])
+        return labelled
+
+    @cached_property
+    def _roles(self) -> dict[str, Role]:
+        """Judged on the normal training rows alone."""
+        normal = self.train.rows[~self.train.is_anomaly]
+        found = find_roles(normal, [name for name in self._table.names if name not in self._given]) | self._given
+        roles = {name: found[name] for name in self._table.names}
+        if not any(role.is_feature for role in roles.values()):
+            raise InputError(
+                f"{self._table.source} has no column to learn from: {listing(f'{n} is {r}' for n, r in roles.items())}."
+                "\nName some in data.numeric or data.categorical, or set data.separator if the columns ran together."
+            )
+        return roles
+
+    @cached_property
+    def _held_out(self) -> np.ndarray:
+        """`holdout` of the normal rows, half of each seen group, and all other anomalies."""
+        labelled = self._labelled
+        held = labelled.is_anomaly.copy()
+        normal = np.flatnonzero(~held)
+        held[normal[hold_out(len(normal), self.holdout, self.split, self.test_seed)[1]]] = True
+        for group in self.seen:
+            members = np.flatnonzero(labelled.groups == group)
+            if not len(members):
+                known = sorted(set(np.asarray(labelled.groups)[labelled.is_anomaly]))
+                raise InputError(f"data.seen: there is no group {group}. The groups are {listing(known) or 'none'}.")
+            held[members[hold_out(len(members), 0.5, self.split, self.test_seed)[0]]] = False
+        return held

@@ -1,0 +1,107 @@
+"""ocad's models as a scikit-learn outlier detector."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, OutlierMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ocad.data.splits import FEWEST_ROWS
+from ocad.data.table import UserTable
+from ocad.detector.calibration import DEFAULT_FPR, Calibration
+from ocad.errors import InputError
+from ocad.models.catalogue import MODELS
+from ocad.settings import choose
+from ocad.tables import Table
+from ocad.tables.names import numbered
+from ocad.training import Loop, fit
+
+
+class _InMemory(UserTable):
+    def __init__(self, rows: Any, **settings: Any) -> None:
+        super().__init__(holdout=0.0, **settings)
+        self._rows = rows
+
+    def load(self) -> Table:
+        return Table.of(self._rows, "X", self.text_columns)
+
+
+class AnomalyClassifier(OutlierMixin, BaseEstimator):
+    """Fits on normal rows: a DataFrame, whose columns may hold text and gaps, or a matrix of numbers.
+
+    The signs are scikit-learn's, and the opposite of the rest of ocad: `predict` gives -1 for an anomaly, and a
+    lower `score_samples` is more anomalous.
+
+    Args:
+        model: Any name that `model=` takes.
+        fpr: The share of new normal rows that may be flagged.
+        model_params: The `model.*` keys.
+        data_params: The `data.*` keys, such as `drop` and `categorical`.
+        trainer_params: The `trainer.*` keys.
+
+    Attributes:
+        detector_: The `ocad.Detector`, which can be saved for `ocad-score`.
+        offset_: `decision_function` is `score_samples` minus this.
+    """
+
+    def __init__(
+        self,
+        model: str = "graded",
+        *,
+        fpr: float = DEFAULT_FPR,
+        model_params: Mapping[str, Any] | None = None,
+        data_params: Mapping[str, Any] | None = None,
+        trainer_params: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.model = model
+        self.fpr = fpr
+        self.model_params = model_params
+        self.data_params = data_params
+        self.trainer_params = trainer_params
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:  # noqa: N803
+        """`y` is ignored."""
+        kind = choose("model", self.model, MODELS)
+        Calibration(np.zeros(1), self.fpr)  # refuses an impossible rate before the work
+        model = kind(**self.model_params or {})
+        loop = Loop(**kind.recipe_for("trainer") | dict(self.trainer_params or {}))
+        if loop.is_distributed:
+            raise InputError("AnomalyClassifier trains on one device. For several, use ocad-train.")
+        rows = self._checked(X, reset=True)
+        # A matrix holds quantities by contract, so nothing is guessed about its columns.
+        numeric: Sequence[str] = (
+            numbered(rows.shape[1]) if isinstance(rows, np.ndarray) and not self.data_params else ()
+        )
+        seed = self.random_state
+        seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
+        settings = {"numeric": numeric, "seed": seed} | kind.recipe_for("data") | dict(self.data_params or {})
+        self.detector_ = fit(model, _InMemory(rows, **settings), loop, fpr=self.fpr).detector
+        self.offset_ = -self.detector_.threshold
+        return self
+
+    def score_samples(self, X: Any) -> np.ndarray:  # noqa: N803
+        check_is_fitted(self)
+        return -self.detector_.score(self._checked(X, reset=False))
+
+    def decision_function(self, X: Any) -> np.ndarray:  # noqa: N803
+        """Negative for an anomaly."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> np.ndarray:  # noqa: N803
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def _checked(self, rows: Any, reset: bool) -> Any:
+        if hasattr(rows, "iloc") and hasattr(rows, "columns"):
+            return validate_data(self, rows, reset=reset, skip_check_array=True)
+        fewest = FEWEST_ROWS if reset else 1
+        return validate_data(self, rows, reset=reset, ensure_all_finite=False, ensure_min_samples=fewest)

@@ -1,0 +1,24 @@
+"""The built-in models by the names that `model=` takes, for callers that do not go through Hydra."""
+
+from ocad.models import shallow
+from ocad.models.base import Model
+from ocad.models.deep_svdd import DeepSvdd
+from ocad.models.graded import GradedClassifier
+from ocad.models.ns_nn import NegativeSampling
+from ocad.models.separators import EqualitySeparator, GeometricSeparator, HalfspaceSeparator
+from ocad.models.theory import TheoryClassifier
+
+MODELS: dict[str, type[Model]] = {
+    "theory": TheoryClassifier,
+    "ns_nn": NegativeSampling,
+    "geometric": GeometricSeparator,
+    "halfspace": HalfspaceSeparator,
+    "equality": EqualitySeparator,
+    "graded": GradedClassifier,
+    "deep_svdd": DeepSvdd,
+    "svm": shallow.Svm,
+    "ocsvm": shallow.OneClassSvm,
+    "isolation_forest": shallow.IsolationForest,
+    "lof": shallow.LocalOutlierFactor,
+    "knn": shallow.NearestNeighbours,
+}

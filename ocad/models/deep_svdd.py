@@ -1,0 +1,69 @@
+"""Deep SVDD, from Ruff et al., "Deep One-Class Classification"."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from ocad.data import Batch, DataModule
+from ocad.models.base import NetworkModel
+from ocad.networks.hypersphere import Hypersphere
+from ocad.networks.perceptron import layers
+from ocad.settings import Count, FractionOrZero, NonNegative, Positive, checked
+
+_CENTRING_ROWS = 50_000
+
+
+class DeepSvdd(NetworkModel):
+    """Trains an autoencoder, then draws its codes of normal rows toward their centre.
+
+    Args:
+        width: Of the first layer. Each further one has half as many units, and the last has `latent`.
+        pretrain: The share of `trainer.max_epochs` that the autoencoder gets.
+    """
+
+    recipe: ClassVar[Mapping[str, Any]] = {"data.anomaly_ratio": 0.0, "data.batch_size": 256, "trainer.max_epochs": 20}
+    network: Hypersphere
+
+    @checked
+    def __init__(
+        self,
+        *,
+        width: Count = 90,
+        depth: Count = 3,
+        latent: Count = 20,
+        pretrain: FractionOrZero = 0.5,
+        learning_rate: Positive = 1e-3,
+        weight_decay: NonNegative = 1e-6,
+        **shared: Any,
+    ) -> None:
+        super().__init__(**shared)
+        self.hidden = [max(latent, width >> layer) for layer in range(depth - 1)] + [latent]
+        self.pretrain, self.learning_rate, self.weight_decay = pretrain, learning_rate, weight_decay
+
+    def prepare(self, data: DataModule) -> None:
+        widths, normal = [data.encoder.width, *self.hidden], data.fitting[0]
+        self.network, self.decode = Hypersphere(widths), layers(widths[::-1], "leaky_relu", bias=False)
+        self.sample = normal[:: -(-len(normal) // _CENTRING_ROWS)]
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.parameters(), self.learning_rate, weight_decay=self.weight_decay, fused=True)
+
+    @property
+    def _pretraining_epochs(self) -> int:
+        return int(self.pretrain * (self.trainer.max_epochs or 0))
+
+    def is_settling(self) -> bool:
+        return self.current_epoch < self._pretraining_epochs
+
+    def on_train_epoch_start(self) -> None:
+        if self.current_epoch == self._pretraining_epochs:
+            self.network.centre_on(self.sample.to(self.device))
+
+    def risk(self, batch: Batch) -> Tensor:
+        normal, shares = batch.features[batch.labels > 0], batch.shares[batch.labels > 0]
+        if self.is_settling():
+            return shares @ (self.decode(self.network.encode(normal)) - normal).square().sum(dim=1)
+        idle = 0 * sum(weight.sum() for weight in self.decode.parameters())  # DDP wants a gradient for every weight
+        return shares @ self.network.anomaly_score(normal) + idle

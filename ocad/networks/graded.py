@@ -1,0 +1,123 @@
+"""The graded classifier: how far has this row been corrupted, judged by its values and its nearest prototypes?"""
+
+import torch
+from torch import Tensor, nn
+
+from ocad.networks.base import Network
+from ocad.networks.perceptron import layers
+
+NEIGHBOURS = 8
+_SCORED_NEIGHBOURS = 5
+_LEAST_DEVIATION = 0.05  # of the range, so that a rare value does not outweigh everything else
+
+
+class Scale(nn.Module):
+    """Standardises. With `compress`, it first takes asinh of the distance from the median, which tames heavy tails."""
+
+    median: Tensor
+    unit: Tensor
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, width: int, compress: bool) -> None:
+        super().__init__()
+        self.compress = compress
+        for name in ("median", "unit", "mean", "deviation"):
+            self.register_buffer(name, torch.ones(width))
+
+    def fit(self, features: Tensor) -> None:
+        self.median = features.median(dim=0).values
+        distance = (features - self.median).abs()
+        self.unit = (
+            distance.masked_fill(distance == 0, torch.nan).nanmedian(dim=0).values.nan_to_num(1).clamp_min(1e-20)
+        )
+        bent, (low, high) = self._bend(features), self._bend(torch.tensor([[0.0], [1.0]]))
+        self.mean = bent.mean(dim=0)
+        self.deviation = torch.maximum(bent.std(dim=0, correction=0), _LEAST_DEVIATION * (high - low))
+
+    def _bend(self, features: Tensor) -> Tensor:
+        if not self.compress:
+            return features
+        # asinh by its definition, which torch computes several times faster than its own asinh.
+        x = ((features - self.median) / self.unit).clamp(-1e18, 1e18)
+        return torch.copysign(torch.log(x.abs() + torch.sqrt(x * x + 1)), x)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (self._bend(features) - self.mean) / self.deviation
+
+
+class View(nn.Module):
+    """One scaling of the rows, the prototypes in it, and a classifier of corruption levels."""
+
+    prototypes: Tensor
+    near: Tensor
+    """The offset, mean and deviation that standardise log distances."""
+
+    def __init__(
+        self, inputs: int, prototypes: int, hidden: list[int], levels: int, dropout: float, compress: bool
+    ) -> None:
+        super().__init__()
+        self.scale, self.neighbours = Scale(inputs, compress), max(1, min(NEIGHBOURS, prototypes - 1))
+        self.classify = layers([inputs + self.neighbours, *hidden, levels], "silu", dropout)
+        self.register_buffer("prototypes", torch.zeros(prototypes, inputs))
+        self.register_buffer("near", torch.ones(3))
+
+    def fit(self, features: Tensor, prototypes: Tensor) -> None:
+        self.scale.fit(features)
+        self.prototypes = self.scale(prototypes)
+        distances = self.distances(self.prototypes, torch.arange(len(prototypes)))
+        offset = 0.1 * distances.mean() + 1e-3
+        deviation, mean = torch.std_mean((distances + offset).log(), correction=0)
+        self.near = torch.stack([offset, mean, deviation.clamp_min(0.05)])
+
+    def distances(self, scaled: Tensor, own: Tensor | None = None) -> Tensor:
+        """To the nearest prototypes, ascending. `own` names for each of the first rows one to leave out, or -1."""
+        with torch.no_grad(), torch.autocast(scaled.device.type, enabled=False):
+            ranking = torch.addmm(self.prototypes.square().sum(dim=1), scaled, self.prototypes.T, alpha=-2)
+            if own is not None and len(self.prototypes) > 1:
+                rows = (own >= 0).nonzero().squeeze(1)
+                ranking[rows, own[rows]] = torch.inf
+            nearest = ranking.topk(self.neighbours, largest=False).indices
+        # Measured again directly: the expanded square above loses small distances to rounding.
+        return torch.linalg.vector_norm(
+            self.prototypes.index_select(0, nearest.flatten()).unflatten(0, nearest.shape).sub_(scaled[:, None]), dim=2
+        )
+
+    def forward(self, scaled: Tensor, distances: Tensor) -> Tensor:
+        """The logits of the levels."""
+        offset, mean, deviation = self.near
+        return self.classify(torch.cat([scaled, ((distances + offset).log() - mean) / deviation], dim=1))
+
+
+class Graded(Network, kind="graded"):
+    """Two views, plain and with tails compressed. The score adds three standardised pieces of evidence."""
+
+    spread: Tensor
+    """(2, 3): the mean and deviation of each piece on normal rows."""
+
+    def __init__(self, inputs: int, prototypes: int, width: int, depth: int, levels: int, dropout: float) -> None:
+        super().__init__(inputs=inputs, prototypes=prototypes, width=width, depth=depth, levels=levels, dropout=dropout)
+        hidden = [width] * (depth - 1)
+        self.plain, self.compressed = (
+            View(inputs, prototypes, hidden, levels, dropout, each) for each in (False, True)
+        )
+        self.register_buffer("spread", torch.stack([torch.zeros(3), torch.ones(3)]))
+
+    def evidence(self, features: Tensor, own: Tensor | None = None) -> Tensor:
+        """(rows, 3): the root of each view's expected level, and the log distance to the nearest prototypes.
+
+        A classifier is sure of anything far out, so the distance has to rank such rows.
+        """
+        pieces = []
+        for view in (self.plain, self.compressed):
+            scaled = view.scale(features)
+            distances = view.distances(scaled, own)
+            chances = view(scaled, distances).softmax(dim=1)
+            levels = torch.linspace(0, 1, chances.shape[1], device=features.device)
+            pieces.append(((chances * levels).sum(dim=1) + 1e-8).sqrt())
+        pieces.append((distances[:, :_SCORED_NEIGHBOURS].mean(dim=1) + 1e-3).log())
+        return torch.stack(pieces, dim=1)
+
+    def anomaly_score(self, features: Tensor) -> Tensor:
+        mean, deviation = self.spread
+        return ((self.evidence(features) - mean) / deviation).mean(dim=1)

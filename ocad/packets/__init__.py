@@ -1,0 +1,1 @@
+"""Turn a packet capture into rows of Kitsune's published features."""

@@ -1,0 +1,1 @@
+"""Network sizes and rates, densities with known level sets, and open space risk."""
