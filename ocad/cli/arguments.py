@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -45,3 +45,10 @@ def keyword_command(run: Callable[..., Exit]) -> Callable[[], None]:
         return checked(run)(**given)
 
     return command(main)
+
+
+def refuse_overwriting(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+    for position, output in enumerate(outputs):
+        others = [*inputs, *outputs[:position]]
+        if str(output) != "-" and any(output.resolve() == other.resolve() for other in others):
+            raise InputError(f"{output} is also an input or another output, and would be lost. Choose another name.")

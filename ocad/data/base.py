@@ -48,8 +48,6 @@ class DataModule(LightningDataModule):
 
     categories: ClassVar[Mapping[str, Sequence[str]]] = {}
     """The categories of the columns for which the data set declares them."""
-    jitter: Jitter = "published"
-    """How a detector trained on these rows must extract a capture."""
     infers_roles = False
     """Whether the columns' roles are guessed, and so must be shown."""
     is_stream = False
@@ -115,6 +113,11 @@ class DataModule(LightningDataModule):
     @property
     def split(self) -> Split:
         return self._split or self.default_split()
+
+    @cached_property
+    def jitter(self) -> Jitter:
+        """How a detector trained on these rows must extract a capture."""
+        return "published"
 
     @property
     def test_seed(self) -> int:

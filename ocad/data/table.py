@@ -13,6 +13,7 @@ from ocad.data.labelled import Labelled
 from ocad.data.labels import read_groups, refuse_hidden_labels
 from ocad.data.splits import Split, hold_out
 from ocad.errors import InputError, listing
+from ocad.packets.columns import FEATURES
 from ocad.settings import FractionOrZero, SettingError, checked
 from ocad.tables import Chunk, ReadOptions, Role, Rows, Table, find_files, load_table
 from ocad.tables.names import find_columns, match_names
@@ -33,6 +34,7 @@ class UserTable(DataModule):
         group: The column that names each anomaly's kind.
         categorical: Columns to use as categories, whatever they look like.
         numeric: Columns to use as quantities, whatever they look like.
+        jitter: By default `relative` for a capture. Rows extracted earlier show by their values which they have.
     """
 
     infers_roles = True
@@ -55,17 +57,17 @@ class UserTable(DataModule):
         header: bool | None = None,
         encoding: TextEncoding | None = None,
         sheet: str | None = None,
-        jitter: Jitter = "relative",
+        jitter: Jitter | None = None,
         **shared: Any,
     ) -> None:
         super().__init__(**shared)
         for key, value in (("normal", normal), ("group", group), ("seen", self.seen or None)):
             if value is not None and label is None:
                 raise SettingError(key, " needs data.label, the column that says which rows are normal.")
-        self.train_files, self.test_files, self.holdout, self.jitter = train, test, holdout, jitter
+        self.train_files, self.test_files, self.holdout, self._jitter = train, test, holdout, jitter
         self.label, self.group = label, group
         self.normal_labels = [str(normal)] if isinstance(normal, str | bool) else normal
-        self.options = ReadOptions(separator, decimal, header, encoding, sheet, jitter, section="data.")
+        self.options = ReadOptions(separator, decimal, header, encoding, sheet, jitter or "relative", section="data.")
         self.named = {
             "categorical": (Role.CATEGORY, categorical),
             "numeric": (Role.NUMBER, numeric),
@@ -88,6 +90,18 @@ class UserTable(DataModule):
     def default_split(self) -> Split:
         several = self.train_files is not None and len(find_files(self.train_files)) > 1
         return "ordered" if several or self._table.unit == "packet" else "random"
+
+    @cached_property
+    def jitter(self) -> Jitter:
+        if self._jitter or self._table.unit == "packet":
+            return self.options.jitter
+        names = self.encoder.names
+        if (
+            len(names) == len(FEATURES)
+            and (column := self.encoder.columns[FEATURES.index("HH_jit_L0.01_mean")]).is_scalar
+        ):
+            return "published" if column.high > 1e6 else "relative"  # a first gap of decades lifts the mean for long
+        return "published"
 
     def roles(self) -> dict[str, Role]:
         return self._roles

@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
+from ocad.packets.columns import MAX_STREAMS
+
 MAX_COLUMNS = 10_000
 MAX_LINE_BYTES = 8 << 20
 CHUNK_CELLS = 1 << 20
@@ -44,5 +46,6 @@ class ReadOptions:
     encoding: str | None = None
     sheet: str | None = None
     jitter: Jitter = "relative"
+    max_streams: int = MAX_STREAMS
     section: str = ""
     """What stands before these keys on the command line, for messages: `data.` or nothing."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ocad.errors import InputError
 from ocad.tables.binary import parquet_chunks, workbook_chunks, zipped_chunks
+from ocad.tables.captures import Captures, is_capture
 from ocad.tables.chunk import Chunk
 from ocad.tables.declared import declared_dialect
 from ocad.tables.delimited import delimited_chunks
@@ -21,9 +22,10 @@ _ARCHIVES = {b"BZh9": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "Zstandar
 
 def read_chunks(paths: Sequence[Path], options: ReadOptions) -> Iterator[Chunk]:
     """The rows of each file in turn. No chunk is empty, so a file with only a header gives none."""
+    captures = Captures(options)
     for path in paths:
         with open_stream(path) as stream:
-            yield from filter(len, _chunks(stream, options))
+            yield from filter(len, captures.chunks(stream) if is_capture(stream) else _chunks(stream, options))
 
 
 def _chunks(stream: Stream, options: ReadOptions) -> Iterator[Chunk]:

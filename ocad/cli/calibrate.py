@@ -1,0 +1,65 @@
+"""`ocad-calibrate`."""
+
+import logging
+from pathlib import Path
+
+from ocad.cli.arguments import Items, keyword_command, refuse_overwriting
+from ocad.cli.console import Exit, say
+from ocad.errors import InputError
+from ocad.settings import Fraction
+from ocad.tables import ReadOptions, find_files, read_chunks
+from ocad.tables.options import DecimalMark, Separator, TextEncoding
+from ocad.tables.writer import check_writable
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    *,
+    detector: Path,
+    input: Items,
+    output: Path,
+    fpr: Fraction | None = None,
+    overwrite: bool = False,
+    separator: Separator | None = None,
+    decimal: DecimalMark | None = None,
+    header: bool | None = None,
+    encoding: TextEncoding | None = None,
+    sheet: str | None = None,
+) -> Exit:
+    """Reset a detector's threshold on newer normal rows, without training it again.
+
+    Keys:
+      detector=PATH      the detector file or its run folder
+      input=FILE         rows that are all normal and that training never saw; also a list, a glob or -
+      output=FILE        the new detector
+      fpr=RATE           its false-alarm rate (default: the old one's)
+      overwrite=true     replace an output that exists
+      separator= decimal= header= encoding= sheet=    for a file that reads in two ways
+
+    Example:
+      ocad-calibrate detector=my-run input=last-week.csv output=this-week.safetensors
+    """
+    paths = find_files(input)
+    refuse_overwriting([output], paths)
+    check_writable(output)
+    if output.exists() and not overwrite:
+        raise InputError(f"{output} exists. Choose another name, or pass overwrite=true to replace it.")
+    from ocad.detector import Detector
+
+    old = Detector.load(detector).with_fpr(fpr)
+    new = old.calibrated_on(
+        read_chunks(paths, ReadOptions(separator, decimal, header, encoding, sheet, old.origin.jitter))
+    )
+    new.save(output)
+    for caveat in new.calibration.caveats():
+        log.warning(caveat)
+    scores = new.calibration.scores
+    say(
+        f"Calibrated on {len(scores):,} rows, of which the old threshold flagged {old.calibration.flags(scores).mean():.2%}."
+    )
+    say(f"The threshold for fpr={new.fpr:.3g} moves from {old.threshold:.4g} to {new.threshold:.4g}. Saved {output}")
+    return Exit.DONE
+
+
+main = keyword_command(run)

@@ -1,0 +1,55 @@
+"""`ocad-extract`."""
+
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+
+from ocad.cli.arguments import Items, keyword_command, refuse_overwriting
+from ocad.cli.console import Exit
+from ocad.errors import InputError
+from ocad.packets.columns import FEATURES, MAX_STREAMS
+from ocad.settings import Count
+from ocad.tables import ReadOptions, find_files
+from ocad.tables.captures import CONTEXT, Captures, is_capture
+from ocad.tables.options import Jitter
+from ocad.tables.streams import open_stream
+from ocad.tables.writer import table_writer
+
+
+def run(
+    *, input: Items, output: Path, jitter: Jitter = "published", context: bool = False, max_streams: Count = MAX_STREAMS
+) -> Exit:
+    """Turn packet captures into the 115 columns of the Kitsune Network Attack Dataset, a row for each packet.
+
+    Keys:
+      input=CAPTURE      pcap or pcapng, also gzipped; a list or a quoted glob of rotated files; or - for a pipe
+      output=FILE        .csv, .tsv, .csv.gz or .parquet; or - for standard output
+      jitter=published   a channel's first gap is the Unix time, as in the data set; relative makes it 0
+      context=false      true adds each packet's time, addresses and ports, and warming_up
+      max_streams=100000 of each kind; past that, the longest silent are forgotten
+
+    Examples:
+      ocad-extract input=traffic.pcap output=features.csv
+      ocad-extract input='ring/*.pcapng.gz' output=features.parquet jitter=relative
+    """
+    paths, packets = find_files(input), 0
+    refuse_overwriting([output], paths)
+    captures, names = Captures(ReadOptions(jitter=jitter, max_streams=max_streams)), FEATURES + list(CONTEXT) * context
+    with table_writer(output) as write:
+        for path in paths:
+            with open_stream(path) as stream:
+                if not is_capture(stream):
+                    raise InputError(
+                        f"{stream.name} is not a pcap or pcapng capture. Wireshark can save others as one."
+                    )
+                for chunk in captures.chunks(stream):
+                    write(chunk.batch.select(names))
+                    packets += len(chunk)
+        if not packets:
+            write(pa.record_batch({name: pa.array([], pa.float64()) for name in names}))
+    print(f"Extracted {packets:,} packets.", file=sys.stderr)
+    return Exit.DONE
+
+
+main = keyword_command(run)
