@@ -43,7 +43,7 @@ class SettingError(InputError):
 
 def checked(function: Callable[P, T]) -> Callable[P, T]:
     """Check a function's keyword arguments against its annotations, and raise a `SettingError` for a bad one."""
-    validated = validate_call(function, config=ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True))
+    validated = validate_call(config=ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True))(function)
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:

@@ -124,7 +124,7 @@ def _nearest_key(key: str) -> str:
     for group in ("data", "model", "logger", "launcher"):
         owners[group] = []
         for path in sorted((CONFIG_FOLDER / group).glob("*.yaml")):
-            content = yaml.safe_load(path.read_text()) or {}
+            content: Any = yaml.safe_load(path.read_text()) or {}
             for name, _ in flatten(content.get(group, content), f"{group}."):
                 owners.setdefault(name, []).append(f"{group}={path.stem}")
     if owners.get(key):

@@ -55,9 +55,8 @@ def run(
     for caveat in new.calibration.caveats():
         log.warning(caveat)
     scores = new.calibration.scores
-    say(
-        f"Calibrated on {len(scores):,} rows, of which the old threshold flagged {old.calibration.flags(scores).mean():.2%}."
-    )
+    flagged = old.calibration.flags(scores).mean()
+    say(f"Calibrated on {len(scores):,} rows, of which the old threshold flagged {flagged:.2%}.")
     say(f"The threshold for fpr={new.fpr:.3g} moves from {old.threshold:.4g} to {new.threshold:.4g}. Saved {output}")
     return Exit.DONE
 

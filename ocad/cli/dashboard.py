@@ -16,7 +16,7 @@ def workspace(entity: str, project: str, keys: list[str]) -> Any:
         import wandb_workspaces.workspaces as views
     except ImportError:
         raise InputError("The dashboard needs an extra. In ocad's checkout, run: pip install '.[dashboard]'") from None
-    axes = [*map(panels.Config, keys), panels.SummaryMetric("aupr")]
+    axes: list[Any] = [*map(panels.Config, keys), panels.SummaryMetric("aupr")]
     results: list[Any] = [
         panels.ParallelCoordinatesPlot(
             title="Settings", columns=[panels.ParallelCoordinatesPlotColumn(x) for x in axes]

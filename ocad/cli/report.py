@@ -24,7 +24,7 @@ def run(*, runs: Items, output_dir: Path | None = None) -> Exit:
       ocad-report runs=outputs/width
       ocad-report runs=[outputs/theory,outputs/knn] output_dir=comparison
     """
-    folders = []
+    folders: list[Path] = []
     for pattern in (Path(each).expanduser() for each in runs):
         matches = [pattern] if pattern.exists() else sorted(map(Path, glob.glob(str(pattern))))  # noqa: PTH207
         if not any(match.is_dir() for match in matches):

@@ -104,7 +104,7 @@ def _prepare(config: DictConfig) -> Sweep:
     launcher: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
     if launcher["_target_"].endswith("SlurmLauncher") and not shutil.which("sbatch"):
         raise InputError("launcher=slurm needs sbatch, which is not on PATH. Run it on the cluster's login node.")
-    folder, jobs = Path(config.hydra.sweep.dir), {}
+    folder, jobs = Path(config.hydra.sweep.dir), dict[RunFolder, Settings]()
     for overrides in BasicSweeper.split_arguments(parsed, None)[0]:
         composed = loader.load_sweep_config(config, list(overrides))
         composed.hydra.job.num = len(jobs)

@@ -34,7 +34,7 @@ def normal_values(labels: Iterable[str], given: Sequence[str] | None, column: st
         )
     if given is not None and not found and must_occur:
         raise InputError(
-            f"data.normal={','.join(given)} is not in column {column}, which has {listing(map(quoted, sorted(labels)))}."
+            f"data.normal={','.join(given)} is not in column {column}. It has {listing(map(quoted, sorted(labels)))}."
         )
     return found
 

@@ -134,7 +134,7 @@ class NslKdd(DataModule):
         for position, attack in enumerate(attacks):
             if attack.removesuffix(".") not in self.groups:
                 raise InputError(
-                    f"{chunk.place(np.argmax(positions == position))} has the unknown attack {quoted(attack)}.\n"
+                    f"{chunk.place(int(np.argmax(positions == position)))} has the unknown attack {quoted(attack)}.\n"
                     "If the file is whole, give the attack a group, as in data.relabel={NAME:dos}."
                 )
         chunk.require_filled("NSL-KDD")

@@ -88,7 +88,7 @@ def _claim(states: np.ndarray, slot: int) -> np.ndarray:
     """A negative slot is the complement of one that a new stream has just taken."""
     if slot < 0:
         states[~slot] = 0.0
-    return states[~slot if slot < 0 else slot]  # type: ignore[no-any-return]
+    return states[~slot if slot < 0 else slot]
 
 
 @njit(cache=True)

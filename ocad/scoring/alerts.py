@@ -97,7 +97,7 @@ def _scored(
     if located:
         columns |= {"source": pa.repeat(chunk.source, len(scores)), "line": chunk.lines}
     columns |= {output_name(name): chunk.text(name) for name in kept}
-    unseen = {}
+    unseen: dict[tuple[int, int], str] = {}
     for index in detector.encoder.blocks:
         if len(rows := np.flatnonzero(flags & (values[index] == UNSEEN))):
             texts = chunk.text(detector.encoder.columns[index].name).take(rows).fill_null("").to_pylist()

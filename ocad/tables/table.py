@@ -173,4 +173,4 @@ def _holds_numbers(chunk: Chunk, name: str) -> bool:
     if pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type):
         return False
     numbers, bad = parse_numbers(column, chunk.decimal)
-    return pa.types.is_floating(column.type) or np.count_nonzero(~np.isnan(numbers)) > len(bad)
+    return pa.types.is_floating(column.type) or int(np.count_nonzero(~np.isnan(numbers))) > len(bad)

@@ -1,0 +1,2 @@
+_target_: my_methods.Moons
+noise: 0.1

@@ -1,0 +1,2 @@
+_target_: my_methods.powered_hinge
+power: 2

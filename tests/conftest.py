@@ -1,0 +1,60 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from tests.making import flows, train_detector
+from tests.running import run_main
+
+settings.register_profile(
+    "quick", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+REAL_DATA = Path(os.environ["OCAD_DATA"]).resolve() if os.environ.get("OCAD_DATA") else None
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_machine(tmp_path_factory):
+    """One thread for each test process, no GPU, and nothing written outside the tests' folders."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("OCAD_DATA", raising=False)
+        patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        for name in ("OCAD_CACHE", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+            patch.setenv(name, str(home / name))
+        torch.set_num_threads(1)
+        yield
+
+
+@pytest.fixture(scope="session")
+def real():
+    """The path of a real data file. Without it a test skips, but never in CI."""
+
+    def find(name):
+        if REAL_DATA and (REAL_DATA / name).exists():
+            return REAL_DATA / name
+        return (pytest.fail if os.environ.get("OCAD_REQUIRE_DATA") else pytest.skip)(f"OCAD_DATA has no {name}")
+
+    return find
+
+
+@pytest.fixture
+def ocad(tmp_path, monkeypatch):
+    """Run a command in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return run_main
+
+
+@pytest.fixture(scope="session")
+def detector():
+    return train_detector(flows(1500))
+
+
+@pytest.fixture(scope="session")
+def detector_file(detector, tmp_path_factory):
+    path = tmp_path_factory.mktemp("detector") / "flows.safetensors"
+    detector.save(path)
+    return path

@@ -1,0 +1,107 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from ocad import Detector
+from ocad.data.table import UserTable
+from ocad.models.theory import TheoryClassifier
+from ocad.training import Loop, fit
+from tests.making import QUICK, flows, labelled_flows
+from tests.running import read_json, read_scores
+
+TABLE = ["data=table", "data.train=a.csv", *QUICK, "output_dir=run"]
+
+
+def test_a_run_says_what_it_made_of_each_column(ocad):
+    flows(300).assign(bytes=lambda table: table.bytes.mask(table.index % 9 == 0)).to_csv("a.csv")
+    printed = ocad("train", *TABLE).succeeded().out
+    for line in (
+        "numeric: duration, packets, bytes",
+        "binary: secure",
+        "categorical: service (3)",
+        "address, left out and shown in alerts: host",
+        "identifier, left out and shown in alerts: Unnamed: 0",
+        "gaps or infinities are normal in: bytes",
+    ):
+        assert line in printed
+    assert read_json("run/metrics.json")["aupr"] is None
+    assert list(read_scores("run/scores.csv")) == ["row", "score", "p_value", "anomaly"]
+
+
+def test_keys_overrule_the_guesses(ocad):
+    flows(300).to_csv("a.csv", index=False)
+    ocad("train", *TABLE, "data.categorical=[HOST,packets]", "data.drop=[bytes]").succeeded()
+    kinds = {column.name: column.kind[:3] for column in Detector.load("run").encoder.columns}
+    assert kinds == {"host": "cat", "duration": "num", "packets": "cat", "secure": "bin", "service": "cat"}
+
+
+def test_labelled_anomalies_test_unless_they_are_seen(tmp_path):
+    labelled_flows().to_csv(tmp_path / "a.csv", index=False)
+    data = UserTable(train=str(tmp_path / "a.csv"), label="kind", seen=["long"])
+    assert Counter(data.train.groups) == {"normal": 320, "long": 20}
+    assert Counter(data.test.groups) == {"normal": 80, "long": 20, "heavy": 40}
+
+
+def test_several_files_are_one_table_in_file_order(tmp_path):
+    flows(100).to_csv(tmp_path / "day1.csv", index=False)
+    flows(100, 1).iloc[:, ::-1].to_csv(tmp_path / "day2.csv", index=False, sep=";", decimal=",")
+    data = UserTable(train=str(tmp_path / "day*.csv"))
+    assert data.test.rows.whole().numbers("duration").tolist() == flows(100, 1).duration[60:].tolist()
+
+
+def test_duplicates_shared_with_the_test_rows_are_counted(ocad):
+    flows(200).to_csv("a.csv", index=False)
+    flows(200)[:30].assign(packets=lambda table: table.packets + (table.index >= 12)).to_csv("b.csv", index=False)
+    assert "12 of the 30 test rows are duplicates" in ocad("train", *TABLE, "data.test=b.csv").succeeded().err
+
+
+@pytest.mark.parametrize(
+    ("columns", "keys", "message"),
+    [
+        ({}, [], "Column kind looks like a label"),
+        ({"kind": None, "Label": 0}, [], "Column Label looks like a label"),
+        ({"rule": [0] * 400 + [3, 4] * 40}, ["data.label=kind"], "Column rule gives the label away"),
+        ({}, ["data.label=kynd"], "Did you mean kind?"),
+        ({}, ["data.label=kind", "data.normal=fine"], "data.normal=fine is not in column kind"),
+        ({"kind": ["a", "b"] * 240}, ["data.label=kind"], "data.normal=VALUE"),
+        ({"kind": ["normal"] * 479 + [""]}, ["data.label=kind"], "row 480: column kind is empty"),
+        ({}, ["data.label=kind", "data.seen=[short]"], "no group short"),
+        ({}, ["data.group=kind"], "data.group needs data.label"),
+        ({}, ["data.label=kind", "data.numeric=[service]"], "line 2, column service"),
+    ],
+)
+def test_doubt_about_a_label_or_a_column_stops_the_run(ocad, columns, keys, message):
+    labelled_flows().assign(**columns).to_csv("a.csv", index=False)
+    ocad("train", *TABLE, *keys).refused(message)
+
+
+@pytest.mark.parametrize("name", ["cicids2017_benign.csv.gz", "cicids2017_with_addresses.csv"])
+def test_cic_ids_files_train_and_score_as_they_are(ocad, real, name):
+    path = real(f"tables/{name}")
+    ocad("train", "data=table", f"data.train={path}", "data.label=Label", *QUICK, "output_dir=run").succeeded()
+    kinds = {column.name: column.kind for column in Detector.load("run").encoder.columns}
+    assert kinds["Destination Port"] == "port"
+    assert "Fwd Header Length.1" in kinds
+    assert not {"Flow ID", "Source IP", "Timestamp"} & kinds.keys()
+    ocad("score", "detector=run", f"input={path}", "output=out.csv").succeeded()
+    assert read_scores("out.csv").anomaly.mean() < 0.1
+
+
+def test_unsw_stops_at_attack_cat(ocad, real):
+    table = ["data=table", f"data.train={real('tables/unsw_nb15.csv.gz')}", "data.label=label"]
+    ocad("train", *table).refused("attack_cat gives the label away")
+
+
+def test_unsw_keeps_the_rate_at_random_and_drifts_in_file_order(ocad, real):
+    table, rates = {"train": str(real("tables/unsw_nb15.csv.gz")), "label": "label", "group": "attack_cat"}, []
+    for seed in range(5):
+        data = UserTable(**table, seed=seed)
+        detector = fit(TheoryClassifier(width=32), data, Loop(max_epochs=2)).detector
+        scores = detector.score_chunks(data.test.rows[~data.test.is_anomaly].chunks())
+        rates.append([detector.with_fpr(fpr).calibration.flags(scores).mean() for fpr in (0.01, 0.05)])
+    strict, loose = np.mean(rates, axis=0)
+    assert 0.005 <= strict <= 0.013
+    assert 0.025 <= loose <= 0.056
+    keys = [f"data.{key}={value}" for key, value in table.items()]
+    assert "Drift" in ocad("train", "data=table", *keys, "data.split=ordered", "logger=none").succeeded().err

@@ -1,0 +1,64 @@
+"""Small tables and detectors for the tests."""
+
+import numpy as np
+import pandas as pd
+
+from ocad import AnomalyClassifier
+from ocad.data import DataModule, Labelled
+from ocad.tables import ReadOptions, load_table
+
+QUICK = ["model.width=16", "trainer.max_epochs=3", "logger=none"]
+
+
+def flows(count, seed=0):
+    """Normal traffic, in which `bytes` follows `packets`."""
+    generator = np.random.default_rng(seed)
+    packets = generator.integers(1, 40, count)
+    return pd.DataFrame(
+        {
+            "host": [f"10.0.0.{number}" for number in generator.integers(1, 6, count)],
+            "duration": generator.normal(20, 2, count).round(2),
+            "packets": packets,
+            "bytes": packets * 100 + generator.integers(0, 50, count),
+            "secure": (generator.random(count) < 0.9).astype(int),
+            "service": generator.choice(["web", "mail", "café"], count, p=[0.7, 0.2, 0.1]),
+        }
+    )
+
+
+def labelled_flows(count=400, seed=0):
+    """With 40 long and 40 heavy attacks at the end."""
+    table = flows(count + 80, seed).assign(kind=["normal"] * count + ["long"] * 40 + ["heavy"] * 40)
+    table.loc[table.kind == "long", "duration"] += 30
+    table.loc[table.kind == "heavy", "bytes"] += 9000
+    return table
+
+
+def train_detector(rows, model="theory", **model_params):
+    settings = {"width": 48, "learning_rate": 5e-3} | model_params
+    loop = {"max_epochs": 20}
+    estimator = AnomalyClassifier(model, model_params=settings, data_params={"batch_size": 256}, trainer_params=loop)
+    return estimator.fit(rows).detector_
+
+
+class Frames(DataModule):
+    """Training and test rows from frames, with their groups in `kind` if they have one."""
+
+    def __init__(self, train, test=None, **shared):
+        super().__init__(**shared)
+        self.frames = train, train if test is None else test
+
+    def read_train(self):
+        return self._labelled(self.frames[0])
+
+    def read_test(self):
+        return self._labelled(self.frames[1])
+
+    @staticmethod
+    def _labelled(frame):
+        return Labelled.of(frame.drop(columns=["host", "kind"], errors="ignore"), frame.get("kind"))
+
+
+def read_frame(path, **options):
+    """A file as ocad reads it."""
+    return load_table([path], ReadOptions(**options)).rows().whole().batch.to_pandas()

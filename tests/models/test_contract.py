@@ -1,0 +1,56 @@
+"""What every model must do."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from ocad import Detector, InputError
+from ocad.models import NetworkModel
+from ocad.models.catalogue import MODELS
+from ocad.training import Loop, fit
+from tests.making import Frames, flows, labelled_flows
+
+CASES = [
+    *((name, {}, {}) for name in MODELS),
+    *((name, {}, {"seen": ["long"], "anomaly_ratio": 1}) for name in ("theory", "geometric", "graded", "svm")),
+    ("theory", {"tau": 1.0, "activation": "relu", "guard": False}, {}),
+    ("geometric", {"margins": 5, "bump": "tanh", "learn_centres": True, "guard": False}, {}),
+    ("geometric", {"loss": "published", "standardise": "all"}, {"seen": ["long"]}),
+    ("graded", {"guard": False}, {}),
+    ("ocsvm", {"fit_on": "all", "max_rows": 200}, {}),
+]
+
+
+def fitted(name, settings, data, rows):
+    kind = MODELS[name]
+    small = {"width": 24} if issubclass(kind, NetworkModel) else {}
+    data = Frames(rows, **kind.recipe_for("data") | {"batch_size": 128, "epoch_steps": 25} | data)
+    return fit(kind(**small | settings), data, Loop(max_epochs=4)).detector
+
+
+@pytest.mark.parametrize(("name", "settings", "data"), CASES, ids=[f"{a}{[*b, *c]}" for a, b, c in CASES])
+def test_a_model_trains_saves_loads_and_scores_any_row(name, settings, data, tmp_path):
+    detector, test = fitted(name, settings, data, labelled_flows()), labelled_flows(seed=1)[:440]
+    scores = detector.score(test)
+    assert roc_auc_score(test.kind == "long", scores) > 0.8
+    np.testing.assert_allclose(detector.score(test[5:6]), scores[5:6], rtol=1e-5)
+    extremes = [1.7e308, -1.7e308, 1e39, 1e-300]
+    assert np.isfinite(detector.score(flows(4).assign(bytes=extremes, duration=extremes[::-1], service="new"))).all()
+    if issubclass(MODELS[name], NetworkModel):
+        detector.save(tmp_path / "detector")
+        loaded = Detector.load(tmp_path / "detector")
+        np.testing.assert_array_equal(loaded.score(test), scores)
+        assert loaded.threshold == detector.threshold
+        assert (
+            loaded.blame(loaded.references[:, :3] * [[9], [1], [1], [1], [1]]).shares.argmax(axis=1).tolist() == [0] * 3
+        )
+    else:
+        with pytest.raises(InputError, match="cannot be saved"):
+            detector.save(tmp_path / "detector")
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("rows", [flows(3), flows(1).loc[[0] * 30]], ids=["three rows", "identical rows"])
+def test_a_degenerate_table_gives_finite_scores(name, rows):
+    scores = fitted(name, {}, {"epoch_steps": 2}, rows).score(flows(5))
+    assert (np.abs(scores) < 1e30).all()

@@ -1,0 +1,109 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import average_precision_score
+from sklearn.neighbors import NearestNeighbors
+
+from ocad import InputError
+from ocad.data import Batch
+from ocad.models.deep_svdd import DeepSvdd
+from ocad.models.graded import GradedClassifier
+from ocad.models.ns_nn import NegativeSampling
+from ocad.models.shallow import NearestNeighbours, OneClassSvm
+from ocad.models.theory import TheoryClassifier
+from ocad.training import Loop, fit
+from tests.making import Frames, flows
+
+
+def softplus(x):
+    return math.log1p(math.exp(x))
+
+
+@pytest.mark.parametrize(
+    ("loss", "expected"),
+    [
+        ("hinge", 0.8 * (0 + 0.5) / 2 + 0.2 * (0 + 1 + 2) / 3),
+        ("logistic", 0.8 * (softplus(-2) + softplus(-0.5)) / 2 + 0.2 * (softplus(-3) + softplus(0) + softplus(1)) / 3),
+    ],
+)
+def test_the_risk_weighs_the_classes_by_s_whatever_their_sizes(loss, expected):
+    model = TheoryClassifier(loss=loss, normal_weight=0.8)
+    model.network = torch.nn.Flatten(0)  # f(x) = x
+    outputs, labels = torch.tensor([[2], [0.5], [-3], [0], [1]]), torch.tensor([1.0, 1, -1, -1, -1])
+    shares = torch.tensor([1 / 2] * 2 + [1 / 3] * 3)
+    assert float(model.risk(Batch(outputs, labels, shares, labels))) == pytest.approx(expected)
+
+
+def test_the_short_cut_gives_the_gradients_of_the_whole_batch():
+    model, data = TheoryClassifier(width=32, learning_rate=0.01), Frames(flows(2000), batch_size=200)
+    fit(model, data, Loop(max_epochs=2))
+    batch = next(iter(data.train_dataloader()))
+    short = model.inside_margin(batch)
+    assert 0 < len(short.features) < len(batch.features)
+    for whole, part in zip(
+        *(torch.autograd.grad(model.risk(each), model.parameters()) for each in (batch, short)), strict=True
+    ):
+        torch.testing.assert_close(part, whole, rtol=1e-4, atol=1e-6)
+
+
+def test_the_short_cut_steps_the_optimiser_when_no_row_is_left():
+    def weights(**settings):
+        left = []
+
+        class Watched(TheoryClassifier):
+            def risk(self, batch):
+                left.append(len(batch.features))
+                return super().risk(batch)
+
+        model = Watched(width=32, learning_rate=0.01, **settings)
+        data = Frames(flows(400).assign(**dict.fromkeys("abcdefghijklmnop", 5)), batch_size=16)
+        fit(model, data, Loop(max_epochs=1))
+        return torch.nn.utils.parameters_to_vector(model.parameters()), min(left)
+
+    (short, fewest), (plain, _) = weights(), weights(loss=lambda margin: torch.relu(1 - margin))
+    assert fewest == 0
+    torch.testing.assert_close(short, plain, rtol=1e-2, atol=1e-3)
+
+
+@pytest.mark.parametrize(("depth", "width", "dropout"), [(2, 64, 0.34), (3, 193, 0.57), (4, 323, 0.8)])
+def test_ns_nn_takes_its_size_from_its_depth(depth, width, dropout):
+    (model := NegativeSampling(depth=depth)).prepare(Frames(flows(200)))  # d = 7
+    assert (model.network.settings["width"], model.network.settings["dropout"]) == (width, dropout)
+
+
+def test_a_classifier_without_anomalies_is_refused():
+    with pytest.raises(InputError, match="needs anomalies"):
+        fit(TheoryClassifier(), Frames(flows(50), anomaly_ratio=0))
+
+
+def test_deep_svdd_keeps_an_epoch_from_after_its_pretraining():
+    fitted = fit(
+        model := DeepSvdd(), Frames(flows(300), anomaly_ratio=0), Loop(max_epochs=6, patience=1, warmup_steps=0)
+    )
+    assert fitted.best_epoch > 3
+    assert (model.network.centre.abs() >= 0.1).all()
+    assert [tuple(weight.shape) for weight in model.network.parameters()] == [(90, 7), (45, 90), (20, 45)]
+
+
+def test_knn_is_the_mean_distance_to_five_standardised_rows():
+    rows, new = np.split(np.random.default_rng(0).normal(0, [1, 100], (330, 2)), [300])
+    data = Frames(flows(300)[["duration", "bytes"]].assign(duration=rows[:, 0], bytes=rows[:, 1]))
+    detector, fitting = fit(NearestNeighbours(), data).detector, rows[data.normal.fit.index]
+    distances = NearestNeighbors().fit(fitting / fitting.std(axis=0)).kneighbors(new / fitting.std(axis=0))[0]
+    np.testing.assert_allclose(detector.score(new), distances.mean(axis=1), rtol=1e-4)
+
+
+def test_a_kernel_method_says_when_it_subsamples():
+    fit(model := OneClassSvm(max_rows=100), Frames(flows(1000)))
+    assert model.remarks() == ["OneClassSvm was fitted on a subsample of 100 of 800 rows."]
+
+
+def test_graded_finds_a_broken_relation_and_keeps_a_bounded_number_of_rows():
+    data = Frames(flows(2000), epoch_steps=60, batch_size=256)
+    detector = fit(GradedClassifier(width=64, prototypes=300), data, Loop(max_epochs=3)).detector
+    broken = flows(200, 2).assign(bytes=lambda table: table.bytes.to_numpy()[::-1])
+    scores = np.r_[detector.score(flows(200, 1)), detector.score(broken)]
+    assert average_precision_score([0] * 200 + [1] * 200, scores) > 0.8
+    assert detector.scorer.network.plain.prototypes.shape == (300, 7)

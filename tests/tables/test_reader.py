@@ -1,0 +1,183 @@
+import csv
+import gzip
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ocad import InputError
+from ocad.tables import ReadOptions, Role, find_files, read_chunks, text
+from tests.making import read_frame
+
+TABLE = pd.DataFrame(
+    {"size": [1.5, 2000.25, np.nan, -4.0], "name": ["café", "b, c", "d", "e"], "count": [1.0, 2, 3, 4]}
+)
+CLEAN = 'size,name,count\n1.5,café,1\n2000.25,"b, c",2\n,d,3\n-4,e,4\n'
+GERMAN = "size;name;count\n1,5;café;1\n2.000,25;b, c;2\n;d;3\n-4;e;4\n"
+TABS = TABLE.to_csv(sep="\t", index=False)
+RECORDS = [{key: value for key, value in row.items() if value == value} for row in TABLE.to_dict("records")]
+ARFF = "% note\n@RELATION t\n@attribute size real\n@attribute 'name' string\n@attribute count numeric\n@data\n"
+ZEEK = "#separator \\x09\n#unset_field\t-\n#fields\tsize\tname\tcount\n#types\tdouble\tstring\tcount\n"
+
+SAVED = {
+    "clean": CLEAN.encode(),
+    "no last newline": CLEAN.strip().encode(),
+    "crlf": CLEAN.replace("\n", "\r\n").encode(),
+    "cr": CLEAN.replace("\n", "\r").encode(),
+    "doubled cr": CLEAN.replace("\n", "\r\r\n").encode(),
+    "dos end mark": CLEAN.encode() + b"\x1a",
+    **{encoding: CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")},
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+    "decimal commas": GERMAN.encode(),
+    "excel's hint": f"sep=;\n{GERMAN}".encode(),
+    "tabs": TABS.encode(),
+    "pipes": TABLE.to_csv(sep="|", index=False).encode(),
+    "aligned": b'size    name   count\n 1.5  caf\xc3\xa9  1\n2000.25 "b, c" 2\n NA d  3\n-4 e 4 \n',
+    "all quoted": TABLE.to_csv(index=False, quoting=csv.QUOTE_ALL).encode(),
+    "padded": 'size , name , count\n 1.5 , café,1\n2000.25, "b, c", 2\n ,d,3\n-4,e,4\n'.encode(),
+    "titles": f"Monthly report\nMade on 2024-01-31,,\n\n{CLEAN}".encode(),
+    "blank rows": CLEAN.replace("\n", "\n\n,,\n  \n").encode(),
+    "thousands": CLEAN.replace("2000.25", '"2,000.25"').encode(),
+    "spelt gap and minus": CLEAN.replace(",d", "N/A,d").replace("-4", "\u22124").encode(),
+    "json lines": "\n".join(map(json.dumps, RECORDS)).encode(),
+    "arff": f"{ARFF}1.5,café,1\n2000.25, 'b, c',2\n% more\n?,d,3\n-4,e,4\n".encode(),
+    "zeek": f"{ZEEK}1.5\tcafé\t1\n2000.25\tb, c\t2\n-\td\t3\n-4\te\t4\n#close\t2024\n".encode(),
+}
+
+
+def saved(folder, content):
+    (folder / "table").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder / "table"
+
+
+def assert_is_the_table(frame):
+    pd.testing.assert_frame_equal(frame.assign(name=frame.name.str.strip()), TABLE, check_dtype=False)
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_every_way_of_saving_gives_the_same_table(way, tmp_path):
+    assert_is_the_table(read_frame(saved(tmp_path, SAVED[way])))
+
+
+def test_parquet_and_workbooks_give_the_same_table(tmp_path):
+    TABLE.to_parquet(tmp_path / "a")
+    TABLE.to_excel(tmp_path / "b.xlsx", index=False, startrow=2, startcol=1)
+    assert_is_the_table(read_frame(tmp_path / "a"))
+    assert_is_the_table(read_frame(tmp_path / "b.xlsx"))
+
+
+def test_a_workbook_with_two_sheets_needs_a_choice(tmp_path):
+    with pd.ExcelWriter(tmp_path / "b.xlsx") as book:
+        TABLE[:1].to_excel(book, sheet_name="notes")
+        TABLE.to_excel(book, sheet_name="rows", index=False)
+    with pytest.raises(InputError, match=r"notes, rows. Choose one with sheet="):
+        read_frame(tmp_path / "b.xlsx")
+    assert_is_the_table(read_frame(tmp_path / "b.xlsx", sheet="rows"))
+
+
+def test_a_numpy_archive_gives_its_matrix_and_vectors(tmp_path):
+    np.savez(tmp_path / "a.npz", X=[[1, 2], [3, 4]], y=[0, 1])
+    assert read_frame(tmp_path / "a.npz").to_dict("list") == {"column_1": [1, 3], "column_2": [2, 4], "y": [0, 1]}
+    np.savez(tmp_path / "b.npz", X=np.array([[{}, 1]], object))
+    with pytest.raises(InputError, match="Python objects"):
+        read_frame(tmp_path / "b.npz")
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("1,a\n2,b\n", {"column_1": [1, 2], "column_2": ["a", "b"]}),
+        (" x, x,\n1,2,3\n", {"x": [1], "x.1": [2], "Unnamed: 2": [3]}),
+        ('"x","y"\n"1",5,6\n"2",7,8\n', {"Unnamed: 0": [1, 2], "x": [5, 7], "y": [6, 8]}),
+        ("0,1,2\n5,6,7\n", {"0": [5], "1": [6], "2": [7]}),
+        ("# x y\n1 2\n3 4\n", {"x": [1, 3], "y": [2, 4]}),
+        ("# x,y\n1,2\n3,4\n", {"x": [1, 3], "y": [2, 4]}),
+        ("x\n1,5\n2,25\n", {"x": [1.5, 2.25]}),
+        ("x,y\nTrue,inf\nFALSE,-Infinity\n", {"x": [1, 0], "y": [np.inf, -np.inf]}),
+        ('x,y\n1,5" disk\n2,b\n', {"x": [1, 2], "y": ['5" disk', "b"]}),
+        ('{"id": {"port": 80}, "tags": ["a", "b"]}\n', {"id.port": [80], "tags": ["a,b"]}),
+    ],
+)
+def test_odd_headers_and_cells(content, columns, tmp_path):
+    assert read_frame(saved(tmp_path, content)).to_dict("list") == columns
+
+
+def test_zeek_declares_its_roles(tmp_path):
+    log = "#separator \\x09\n#fields\tts\th\tp\n#types\ttime\taddr\tport\n1.5\t::1\t80\n"
+    (chunk,) = read_chunks([saved(tmp_path, log)], ReadOptions())
+    assert chunk.declared == {"ts": Role.TIME, "h": Role.ADDRESS, "p": Role.PORT}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (b"a,b\n", "holds no rows"),
+        (b"a,b\n1,2\n3,4\n5\n", "line 4 has 1 columns where 2"),
+        (b"a,b\n1,2\n3,4\n5,6,7\n", "line 4 has 3 columns where 2"),
+        (b'a,b\n1,2\n3,"x\n', "line 3 opens a quote"),
+        (b"a,b\n1,2\n3,4\nfive,6\n", "line 4, column a: 'five' is not a number"),
+        (b"a;b\n1,234;2\n3;4\n", "decimal=point or comma"),
+        (b"1,x,3\n4,5,6\n", "header=true or false"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut off"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-8] + bytes(8), "damaged gzip"),
+        (b"PAR1 and no more", "Parquet file that is cut off"),
+        (b"PK\x03\x04 and no more", "cut off or damaged"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "binary data"),
+        (b"<!DOCTYPE html>\n<p>Sign in</p>", "web page"),
+        (b'{"a": 1}\n{"a": ', "line 2 is not one whole JSON object"),
+        pytest.param(b"1," * 10_000 + b"1\n", "10,001 columns", id="too wide"),
+        pytest.param(b"a" * (13 << 20), "longer than the limit", id="too long"),
+    ],
+)
+def test_a_bad_file_gets_a_message_that_names_the_cause(content, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read_frame(saved(tmp_path, content))
+
+
+def test_the_keys_decide_what_reads_two_ways(tmp_path):
+    path = saved(tmp_path, "a;b\n1,234;\u0436\n".encode("cp1251"))
+    assert read_frame(path, decimal="comma", encoding="cp1251").to_dict("list") == {"a": [1.234], "b": ["\u0436"]}
+    assert read_frame(path, decimal="point").a.tolist() == [1234]
+
+
+def test_a_bad_cell_deep_in_a_file_is_named_by_its_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 1000)
+    content = "Title\nnote,x,y\n" + '"two\nlines",1,2\n\n' * 1000 + "a,1,oops\n"
+    with pytest.raises(InputError, match="line 3003, column y: 'oops'"):
+        read_frame(saved(tmp_path, content))
+
+
+def test_a_glob_lists_its_files_in_natural_order(tmp_path):
+    for name in ("day10.csv", "day2.csv", "odd[1].csv"):
+        (tmp_path / name).touch()
+    found = find_files([tmp_path / "day*.csv", tmp_path / "odd[1].csv"])
+    assert [path.name for path in found] == ["day2.csv", "day10.csv", "odd[1].csv"]
+
+
+@given(
+    st.lists(st.tuples(st.floats(allow_nan=False), st.text('ab,;"\n\té', max_size=6), st.integers(0, 9)), min_size=1),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.integers(120, 300),
+)
+def test_any_written_table_reads_back_whatever_the_block_size(tmp_path, rows, separator, encoding, block):
+    rows = [(number, f"x{words}x", count) for number, words, count in rows]
+    csv.writer(buffer := io.StringIO(), delimiter=separator).writerows([("number", "words", "count"), *rows])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "BLOCK_BYTES", block * (2 if encoding == "utf-16" else 1))
+        frame = read_frame(saved(tmp_path, buffer.getvalue().encode(encoding)), decimal="point")
+    assert list(frame.itertuples(index=False, name=None)) == rows
+
+
+@given(st.binary(max_size=60) | st.text('1.,;"\n\r\t a#-', max_size=40).map(str.encode))
+def test_any_bytes_give_rows_or_a_message(tmp_path, content):
+    try:
+        outcome = len(read_frame(saved(tmp_path, content)))
+    except InputError as error:
+        outcome = "table" in str(error)
+    assert outcome

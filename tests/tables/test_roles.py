@@ -1,0 +1,49 @@
+import uuid
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ocad.tables import Role, Table
+from ocad.tables.roles import find_roles
+
+RANDOM = np.random.default_rng(0).integers(0, 60_000, 60)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "role"),
+    [
+        ("a", ["10.0.0.1", "10.0.0.2"], Role.ADDRESS),
+        ("a", ["fe80::1", "2001:db8::ff00:42:8329"], Role.ADDRESS),
+        ("a", ["00:1b:44:11:3a:b7", "00:11:22:33:44:55"], Role.ADDRESS),
+        ("a", ["7/7/2017 3:30", "7/7/2017 3:31"], Role.TIME),
+        ("a", ["2024-01-31T10:00:00Z"], Role.TIME),
+        ("a", ["31.01.2024"], Role.TIME),
+        ("a", ["Jan 31 10:00:01"], Role.TIME),
+        ("a", ["10:00:01"], Role.TIME),
+        ("a", pd.date_range("2024", periods=3), Role.TIME),
+        ("a", 1.7e9 + RANDOM, Role.TIME),
+        ("a", 1.7e12 + RANDOM, Role.TIME),
+        ("a", [str(uuid.UUID(int=1))], Role.IDENTIFIER),
+        ("a", range(100, 160), Role.IDENTIFIER),
+        ("a", [f"C{number}x" for number in RANDOM], Role.IDENTIFIER),
+        ("Flow ID", ["x", "y"], Role.IDENTIFIER),
+        ("a", [f"user logged in {number} times" for number in RANDOM], Role.TEXT),
+        (" Destination Port", RANDOM, Role.PORT),
+        ("id.resp_p", RANDOM, Role.PORT),
+        ("L4_SRC_PORT", RANDOM, Role.PORT),
+        ("Protocol", [6, 17], Role.CATEGORY),
+        ("a", ["tcp", "udp"], Role.CATEGORY),
+        ("a", [None, None], Role.EMPTY),
+        ("bytes", RANDOM, Role.NUMBER),
+        ("stcpb", RANDOM * 70_000, Role.NUMBER),
+        ("ct_src_dport_ltm", RANDOM, Role.NUMBER),
+        ("support", RANDOM, Role.NUMBER),
+        ("response time", RANDOM, Role.NUMBER),
+        ("heat index", [30, 31], Role.NUMBER),
+    ],
+)
+def test_a_column_is_known_by_its_form(name, values, role):
+    values = list(values)
+    table = Table.of(pd.DataFrame({name: values * (60 // len(values))}))
+    assert list(find_roles(table.rows(), table.names).values()) == [role]

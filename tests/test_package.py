@@ -1,0 +1,17 @@
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [
+        ("import ocad", {"torch", "numpy", "pandas"}),
+        ("import ocad.cli.score; ocad.Detector.load(sys.argv[1])", {"lightning", "hydra", "wandb", "sklearn"}),
+    ],
+)
+def test_nothing_heavy_is_imported_before_it_is_needed(code, absent, detector_file):
+    program = f"import sys; {code}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program, detector_file], capture_output=True, text=True, check=True)
+    assert not absent.intersection(loaded.stdout.split())

@@ -1,0 +1,66 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from ocad.encoding import Column, Encoder
+from ocad.sampling import continuous, graded, support
+
+
+def encoder_of(kinds):
+    """A number stands for a categorical column with that many categories."""
+    columns = [
+        Column(str(index), kind)
+        if isinstance(kind, str)
+        else Column(str(index), "categorical", categories=("c",) * kind)
+        for index, kind in enumerate(kinds)
+    ]
+    return Encoder(tuple(columns), {})
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+encoders = st.lists(st.sampled_from(["numeric", "binary"]) | st.integers(1, 6), min_size=1, max_size=8).map(encoder_of)
+
+
+@given(encoders, st.integers(0, 40), st.integers(0, 2**31))
+def test_support_rows_are_valid_rows_and_follow_the_seed(encoder, count, seed):
+    rows = support(encoder, count, seeded(seed))
+    assert rows.shape == (count, encoder.width)
+    assert ((rows >= 0) & (rows <= 1)).all()
+    discrete = [encoder.columns[owner].kind != "numeric" for owner in encoder.owners]
+    assert set(rows[:, discrete].flatten().tolist()) <= {0, 1}
+    assert all((rows[:, block].sum(dim=1) == 1).all() for block in encoder.blocks.values())
+    assert torch.equal(rows, support(encoder, count, seeded(seed)))
+
+
+def test_support_is_uniform_in_each_kind_of_column():
+    rows = support(encoder_of(["numeric", "binary", 5]), 20_000, seeded())
+    assert stats.kstest(rows[:, 0], "uniform").pvalue > 0.001
+    assert rows[:, 1:].mean(dim=0).tolist() == pytest.approx([0.5] + [0.2] * 5, abs=0.012)
+
+
+def test_continuous_rows_fill_the_cube():
+    rows = continuous(encoder_of(["binary", 3]), 5000, seeded())
+    assert all(stats.kstest(column, "uniform").pvalue > 0.001 for column in rows.T)
+
+
+@given(encoders)
+def test_graded_rows_run_from_the_data_to_the_uniform_measure(encoder):
+    normal, uniform = support(encoder, 20, seeded(1)), support(encoder, 20, seeded(2))
+    assert torch.equal(graded(encoder, normal, uniform, torch.zeros(20)), normal)
+    assert torch.equal(graded(encoder, normal, uniform, torch.ones(20)), uniform)
+    halfway = graded(encoder, normal, uniform, torch.full((20,), 0.6))
+    assert all((halfway[:, block].sum(dim=1) == 1).all() for block in encoder.blocks.values())
+
+
+def test_graded_replaces_with_the_squared_level_and_adds_noise_of_the_level():
+    torch.manual_seed(0)
+    rows = graded(
+        encoder_of(["numeric"]), torch.zeros(20_000, 1), torch.full((20_000, 1), 9.0), torch.full((20_000,), 0.5)
+    )
+    assert (rows == 9).float().mean() == pytest.approx(0.25, abs=0.01)
+    assert rows[rows != 9].std() == pytest.approx(0.5, abs=0.01)
