@@ -143,7 +143,11 @@ class Encoder:
         return values
 
     def encode(self, values: np.ndarray) -> Encoded:
-        """An unseen category, or a gap where normal rows have none, lies one range outside the box."""
+        """An unseen category, or a gap where normal rows have none, lies one range outside the box.
+
+        The network sees it as an even mix of all categories, the synthetic rows' mean. No category at all would
+        be a point that it never trained near.
+        """
         rows = values.shape[1]
         features, outside = np.zeros((rows, self.width), np.float32), np.zeros(values.shape)
         scaled = np.empty((len(self.scalars), rows), np.float32)
@@ -152,7 +156,8 @@ class Encoder:
         features[:, : len(scaled)] = scaled.T
         for index, block in self.blocks.items():
             outside[index] = values[index] == UNSEEN
-            features[np.arange(rows), block.start + np.maximum(values[index], 0).astype(int)] = 1 - outside[index]
+            features[np.arange(rows), block.start + np.maximum(values[index], 0).astype(int)] = 1
+            features[values[index] == UNSEEN, block] = 1 / (block.stop - block.start)
         return Encoded(torch.from_numpy(features), outside)
 
     def to_json(self) -> dict[str, Any]:

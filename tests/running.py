@@ -75,7 +75,7 @@ def read_json(path):
 
 
 def read_scores(path):
-    return pd.read_csv(path, float_precision="round_trip")
+    return pd.read_csv(path)
 
 
 def logged_epochs(folder):

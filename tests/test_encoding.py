@@ -38,7 +38,7 @@ def test_large_values_with_a_small_range_keep_their_precision():
 
 
 def test_an_unseen_category_lies_one_range_outside():
-    assert encode(fitted(pd.DataFrame({"x": ["a", "b"]})), x=["c", " a "]) == ([[0, 0], [1, 0]], [[1], [0]])
+    assert encode(fitted(pd.DataFrame({"x": ["a", "b"]})), x=["c", " a "]) == ([[0.5, 0.5], [1, 0]], [[1], [0]])
 
 
 def test_a_gap_or_an_infinity_is_evidence_only_if_normal_rows_lack_it():
@@ -55,7 +55,7 @@ def test_any_spelling_of_a_gap_is_the_same_category():
 def test_rare_high_ports_share_their_range():
     encoder = fitted(pd.DataFrame({"port": [443] * 10 + [8080] * 10 + [22, 50001, 60002]}), port=Role.PORT)
     assert encoder.columns[0].categories == ("22", "443", "49152-65535", "8080")
-    assert encode(encoder, port=[443.0, 55555, 23]) == ([[0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 0]], [[0], [0], [1]])
+    assert encode(encoder, port=[443.0, 55555, 23]) == ([[0, 1, 0, 0], [0, 0, 1, 0], [0.25] * 4], [[0], [0], [1]])
 
 
 def test_too_many_categories_are_refused():

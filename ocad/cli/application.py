@@ -50,7 +50,9 @@ def _default(*, _node_: Any, _parent_: DictConfig, _root_: DictConfig) -> Any:
     recipe = getattr(find_class(model, "model"), "recipe", {}) if model else {}
     known = defaults(find_class(_parent_["_target_"], section))
     value = recipe.get(f"{section}.{key}", known.get(key))
-    return list(value) if isinstance(value, tuple) else value
+    if isinstance(value, tuple | list):
+        return OmegaConf.create(list(value))
+    return OmegaConf.create(value) if isinstance(value, dict) else value
 
 
 def register_resolvers() -> None:
@@ -78,6 +80,8 @@ def run_application(name: str, task: Callable[[DictConfig], Any]) -> None:
             import_from([folder.resolve()])
     if {"--cfg", "-c"}.intersection(sys.argv) and "--resolve" not in sys.argv:
         sys.argv.append("--resolve")
+    # Hydra takes only one unbroken run of overrides, and DDP adds more at the end.
+    sys.argv[1:] = sorted(sys.argv[1:], key=lambda argument: bool(re.match(r"[+~]|[\w./@]+=", argument)))
 
     def quietly(config: DictConfig) -> None:
         try:

@@ -16,11 +16,17 @@ def workspace(entity: str, project: str, keys: list[str]) -> Any:
         import wandb_workspaces.workspaces as views
     except ImportError:
         raise InputError("The dashboard needs an extra. In ocad's checkout, run: pip install '.[dashboard]'") from None
-    axes: list[Any] = [*map(panels.Config, keys), panels.SummaryMetric("aupr")]
+
+    class FlatKey(panels.ParallelCoordinatesPlotColumn):
+        """The library takes a dotted name for a path into nested dictionaries, and ours are flat."""
+
+        def _to_model(self) -> Any:
+            return super()._to_model().model_copy(update={"accessor": f"config:{self.display_name}.value"})
+
+    axes: list[Any] = [FlatKey(panels.Config(key), display_name=key) for key in keys]
+    axes.append(panels.ParallelCoordinatesPlotColumn(panels.SummaryMetric("aupr")))
     results: list[Any] = [
-        panels.ParallelCoordinatesPlot(
-            title="Settings", columns=[panels.ParallelCoordinatesPlotColumn(x) for x in axes]
-        ),
+        panels.ParallelCoordinatesPlot(title="Settings", columns=axes),
         *(panels.BarPlot(title=name, metrics=[name], groupby_rangefunc="stddev") for name in ("aupr", "auroc", "fpr")),
     ]
     curves: list[Any] = [panels.LinePlot(x="epoch", y=[name]) for name in ("train_loss", "val_loss", "val_aupr")]

@@ -102,7 +102,7 @@ class RunFolder:
 
     def clear(self) -> None:
         """Remove an earlier run's files, and nothing that a user put beside them."""
-        for name in ("status.json", *_RESULTS, *_PLOTS):
+        for name in ("status.json", "config.yaml", *_RESULTS, *_PLOTS):
             (self.path / name).unlink(missing_ok=True)
         shutil.rmtree(self.path / "wandb", ignore_errors=True)
 

@@ -27,7 +27,8 @@ def normal_values(labels: Iterable[str], given: Sequence[str] | None, column: st
     labels = set(labels)
     wanted = {_plain(value) for value in (_USUALLY_NORMAL if given is None else given)}
     found = {label for label in labels if _plain(label) in wanted}
-    if given is None and len({_plain(label) for label in found}) != 1 and (must_occur or labels != {"1"}):
+    spellings = len({_plain(label) for label in found})
+    if given is None and (spellings > 1 or (not spellings and must_occur)):
         raise InputError(
             f"Column {column} has the values {listing(map(quoted, sorted(labels)))}.\n"
             "Say which of them is normal, with data.normal=VALUE."
@@ -39,10 +40,12 @@ def normal_values(labels: Iterable[str], given: Sequence[str] | None, column: st
     return found
 
 
-def read_groups(rows: Rows, label: str, normal: Sequence[str] | None, group: str | None, train: bool) -> np.ndarray:
+def read_groups(
+    rows: Rows, label: str, normal: Sequence[str] | None, group: str | None, must_occur: bool
+) -> np.ndarray:
     """Without a group column, labels that are names serve as groups."""
     labels = rows.categories(label)
-    normals = normal_values((each for each in set(labels) if each), normal, label, must_occur=train)
+    normals = normal_values((each for each in set(labels) if each), normal, label, must_occur)
     for row in np.flatnonzero(np.isin(labels, [each for each in set(labels) - normals if is_gap(each)]))[:1]:
         raise InputError(f"{rows.table.source}, data row {row + 1}: column {label} is empty. Label or remove the row.")
     is_normal = np.isin(labels, list(normals))

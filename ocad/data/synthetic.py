@@ -28,7 +28,7 @@ class Synthetic(DataModule):
     def __init__(
         self,
         *,
-        density: str = "hill",
+        density: str = "checker",
         dimensions: Count = 2,
         normal_weight: Fraction | None = None,
         max_rows: Count = 4096,

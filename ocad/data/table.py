@@ -120,7 +120,8 @@ class UserTable(DataModule):
         if not self.label or self.label not in table.names:
             return Labelled(table.rows())
         group = self.group if self.group in table.names else None
-        return Labelled(table.rows(), read_groups(table.rows(), self.label, self.normal_labels, group, train=False))
+        unsettled = not self.train_files and self.normal_labels is None  # else all test rows may well be anomalies
+        return Labelled(table.rows(), read_groups(table.rows(), self.label, self.normal_labels, group, unsettled))
 
     def _as_in_training(self, chunk: Chunk) -> Chunk:
         """The features under their training names, and the label and group under the names that the user gave."""
@@ -175,7 +176,7 @@ class UserTable(DataModule):
         rows, given, groups = self._table.rows(), self._given, None
         if self.label:
             group = self._column(Role.GROUP) if self.group else None
-            groups = read_groups(rows, self._column(Role.LABEL), self.normal_labels, group, train=True)
+            groups = read_groups(rows, self._column(Role.LABEL), self.normal_labels, group, must_occur=True)
         labelled = Labelled(rows, groups)
         carried = {name for name, role in self._table.declared.items() if role.is_carried}
         refuse_hidden_labels(labelled, [name for name in self._table.names if name not in {*given, *carried}])

@@ -83,6 +83,7 @@ def find_header(rows: Sequence[Row], source: str, options: ReadOptions) -> tuple
     """The column names, whether the file gave them, and how many rows come before the data."""
     width = _usual_width(rows)[0]
     check_width(width, source)
+    rows = [row[1:] if row[0] == "#" and len(row) == width + 1 else row for row in rows]  # numpy's header, by spaces
     titles = next((index for index, row in enumerate(rows) if not _is_title(row, rows[index + 1 :], width)), 0)
     if titles:
         log.warning("%s: skipped %d title row(s), from %s.", source, titles, quoted(" ".join(rows[0]).strip()))

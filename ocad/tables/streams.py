@@ -53,11 +53,9 @@ class _Peeked(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if self._pending:
-            size = min(len(buffer), len(self._pending))
-            buffer[:size], self._pending = self._pending[:size], self._pending[size:]
-            return size
-        size = self._file.readinto1(buffer)
+        data = self._pending or self._file.read1(len(buffer))
+        size = min(len(buffer), len(data))
+        buffer[:size], self._pending = data[:size], data[size:]
         if self._progress is not None:
             self._progress.update(size)
         return size

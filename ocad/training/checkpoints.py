@@ -1,6 +1,6 @@
 """Checkpoints that a kill cannot damage, and from which a run goes on exactly as it would have."""
 
-import pickle
+import io
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,16 @@ from ocad.seeding import Stream, derive_seed
 
 class AtomicCheckpoints(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with replacing(Path(path)) as scratch, scratch.open("wb") as file:
-            torch.save(checkpoint, file)
+        # In memory first: torch's writer aborts the process if a signal or a full disk interrupts it.
+        torch.save(checkpoint, content := io.BytesIO())
+        with replacing(Path(path)) as scratch:
+            scratch.write_bytes(content.getbuffer())
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
         try:
             checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
-            raise InputError(f"{path} is damaged. Delete it, or pass overwrite=true, to start again.") from None
+        except Exception as error:  # unpickling damaged bytes can raise nearly anything
+            raise InputError(f"{path} is damaged. Delete it, or pass overwrite=true, to start again.") from error
         return checkpoint
 
 

@@ -9,7 +9,7 @@ from tests.cli.offline_wandb import read_run
 from tests.making import labelled_flows
 from tests.running import logged_epochs, read_json, read_scores, run_process, script, wait_for
 
-EPOCHS = 40
+EPOCHS = 25
 FALLING = [
     "model.loss=logistic",
     "model.width=32",

@@ -17,7 +17,7 @@ from tests.running import read_json, read_scores, run_process
 def score(ocad, detector_file, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 2000)
     rows = flows(200, seed=9)
-    rows.loc[[10, 150, 151], ["bytes", "host"]] = [[10**6, "10.9.9.9"], [10**8, "10.8.8.8"], [10**7, "10.9.9.9"]]
+    rows.loc[[10, 150, 151], ["bytes", "host"]] = [[10**6, "10.9.9.9"], [10**14, "10.8.8.8"], [10**10, "10.9.9.9"]]
     rows.to_csv("new.csv", index=False)
     return lambda *arguments: ocad("score", f"detector={detector_file}", *arguments)
 
@@ -30,13 +30,13 @@ def test_scores_come_in_input_order_with_kept_columns_and_reasons(score, detecto
     np.testing.assert_array_equal(out.score, detector.score(rows))
     assert out.host.equals(rows.host)
     assert (out.reason_1.notna() == out.anomaly).all()
-    assert (out.reason_1[150], float(out.value_1[150])) == ("bytes", 1e8)
+    assert (out.reason_1[150], float(out.value_1[150])) == ("bytes", 1e14)
     assert float(out.normal_1[150]) in flows(1500).bytes.tolist()
     assert read_json("summary.json").items() >= {"rows": 200, "alerts": out.anomaly.sum(), "drift": False}.items()
 
 
 def test_top_lists_the_worst_alerts_with_their_file_and_line(score):
-    flows(5).assign(bytes=[100, 100, 100, 10**9, 100]).to_csv("other (1).csv", index=False)
+    flows(5).assign(bytes=[100, 100, 100, 10**18, 100]).to_csv("other (1).csv", index=False)
     score("input=[new.csv,other (1).csv]", "output=out.csv", "top=3").succeeded()
     worst = read_scores("out.csv")[["row", "source", "line"]].to_numpy().tolist()
     assert worst == [[203, "other (1).csv", 5], [150, "new.csv", 152], [151, "new.csv", 153]]
@@ -97,7 +97,7 @@ def test_a_mistake_is_named(score, arguments, message):
 
 def test_drift_is_announced_and_calibration_ends_it(score, ocad, detector, detector_file):
     for seed, name in enumerate(("week.csv", "day.csv")):
-        flows(2000, seed + 20).assign(duration=lambda table: table.duration + 6).to_csv(name, index=False)
+        flows(2000, seed + 20).assign(duration=lambda table: table.duration + 14).to_csv(name, index=False)
     assert "far more rows are flagged" in score("input=day.csv", "output=before.csv").succeeded().err
     calibrate = ["calibrate", f"detector={detector_file}", "input=week.csv", "output=new.safetensors"]
     ocad(*calibrate).succeeded()

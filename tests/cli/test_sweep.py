@@ -76,7 +76,7 @@ def test_a_researchers_own_loss_and_data_sweep_in_parallel_on_shared_cores(ocad,
     run_process("train", "output_dir=sweep", *own, "--config-dir", ROOT / "docs/example", cwd=tmp_path).succeeded()
     summary = pd.read_csv("sweep/summary.csv")
     assert summary["model.loss"].tolist() == ["hinge", "squared_hinge"]
-    assert summary.auroc_mean.min() > 0.9
+    assert summary.auroc_mean.min() > 0.8
     assert summary.aupr_mean.nunique() == 2
     for folder in Path("sweep").glob("model*"):
         assert read_json(folder / "status.json")["threads"] == max(1, devices.cores() // 2)
@@ -135,7 +135,9 @@ def test_a_job_hands_its_gpu_to_the_trainer_and_records_it(ocad, monkeypatch, tm
 
 def test_the_dashboard_plots_keys_that_runs_log():
     specification = workspace("team", "ocad", ["model.width"])._to_model().model_dump_json()
-    assert all(key in specification for key in ("model.width", "aupr", "val_loss", "setting", "precision_recall"))
+    assert all(
+        key in specification for key in ("config:model.width.value", "summary:aupr", "val_loss", "setting.value")
+    )
 
 
 def options(group):

@@ -17,7 +17,7 @@ CASES = [
     ("geometric", {"margins": 5, "bump": "tanh", "learn_centres": True, "guard": False}, {}),
     ("geometric", {"loss": "published", "standardise": "all"}, {"seen": ["long"]}),
     ("graded", {"guard": False}, {}),
-    ("ocsvm", {"fit_on": "all", "max_rows": 200}, {}),
+    ("isolation_forest", {"fit_on": "all", "max_rows": 200}, {}),
 ]
 
 

@@ -25,11 +25,11 @@ def test_the_worked_example_of_the_definition(tmp_path):
 
 def test_all_published_rows_match(ocad, real):
     ocad("extract", f"input={real('packets/mirai_first_10000.pcap')}", "output=out.csv").succeeded()
-    published = pd.read_csv(real("packets/mirai_published_rows.csv.gz"), header=None, float_precision="round_trip")
-    rows = pd.read_csv("out.csv", float_precision="round_trip")
+    published = pd.read_csv(real("packets/mirai_published_rows.csv.gz"))
+    rows = pd.read_csv("out.csv")
     assert (rows.shape, list(rows)[0], list(rows)[-1]) == ((10_000, 115), "MI_dir_L5_weight", "HpHp_L0.01_pcc")
     assert len(published) == 981
-    assert matching(rows.to_numpy()[published[0]], published.to_numpy()[:, 1:]).all()
+    assert matching(rows.to_numpy()[published.packet_index], published.to_numpy()[:, 1:]).all()
 
 
 @given(st.lists(st.tuples(st.integers(-20, 200), st.integers(1, 3), st.integers(1, 3), st.integers(1, 2)), min_size=1))

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.DEFAULT_GOAL := help
+.PHONY: help install train test test-slurm lint data bench accuracy reproduce pins
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' Makefile
+
+install: $(INSTALLED) ## Create .venv with ocad, its extras and its tools, at the pinned versions
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))' \
+		|| { echo "ocad needs Python 3.11 to 3.13. Name one, as in: make install PYTHON=python3.12"; exit 2; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[packets,dashboard,benchmarks,dev]'
+	@touch $@
+
+train: $(INSTALLED) ## Train, as in ARGS="data=nsl_kdd model=graded"
+	@$(BIN)/python train.py $(ARGS)
+
+test: $(INSTALLED) ## Run the tests; those on real data need OCAD_DATA
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
+
+test-slurm: $(INSTALLED) ## Sweep through a real one-node Slurm; needs root, slurm-wlm, munge and iproute2
+	$(BIN)/pytest -m slurm tests/slurm
+
+lint: $(INSTALLED) ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+data: $(INSTALLED) ## Download NSL-KDD to $OCAD_DATA/nsl_kdd, or else to your cache folder
+	@$(BIN)/python -m ocad.cli.download $(ARGS)
+
+bench: $(INSTALLED) ## Measure speed and memory, as in ARGS="training scoring"
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+accuracy: $(INSTALLED) ## Compare models with their peers on every data set; it resumes
+	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+
+reproduce: $(INSTALLED) ## Rerun both papers and rewrite docs/reproduction.md; it resumes
+	$(BIN)/python -m benchmarks.reproduce $(ARGS)
+
+pins: ## Write the versions in .venv to constraints.txt
+	$(BIN)/pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools | sed 's/+.*//' > constraints.txt

@@ -1,0 +1,53 @@
+import argparse
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from benchmarks.reproduce import figures, tables
+from benchmarks.reproduce.published import SLOW, TABLES
+
+ROOT = Path(__file__).parents[2]
+STEPS = {  # each step's preset and folder
+    "zhou_table5": ("zhou_table5", "zhou"),
+    "zhou_table3": ("zhou_table3", "zhou"),
+    "zhou_figure1": ("zhou_figure1", "figure1"),
+    "lau": ("lau_table2", "lau"),
+    "margins": ("margins", "margins"),
+    "rates": ("rates", "rates"),
+    "open_space": None,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Rerun the papers. Stop at any time: the same command goes on.")
+    parser.add_argument("steps", nargs="*", metavar="STEP", help=f"of {', '.join(STEPS)} (default: all)")
+    parser.add_argument("--runs", type=Path, default=Path("outputs/reproduce"))
+    parser.add_argument("--slow", action="store_true", help=f"also run {', '.join(sorted(SLOW))}")
+    parser.add_argument("--no-training", action="store_true", help="write the page from the runs that are there")
+    parser.add_argument("--launcher", default="local", choices=["local", "slurm"])
+    arguments = parser.parse_args()
+    if unknown := set(arguments.steps) - set(STEPS):
+        parser.error(f"there is no step {unknown.pop()}")
+    runs, pictures = arguments.runs, ROOT / "docs/pictures"
+    writers: dict[str, Callable[[], str]] = {
+        name: partial(tables.comparison, table, runs) for name, table in TABLES.items()
+    }
+    drawings = {"zhou_figure1": figures.figure1, "rates": figures.rates, "open_space": figures.open_space}
+    writers |= {name: partial(draw, runs, pictures) for name, draw in drawings.items()}
+    writers["margins"] = partial(tables.margins, runs)
+    for step in arguments.steps or STEPS:
+        if (sweep := STEPS[step]) and not arguments.no_training:
+            keys = [f"experiment={sweep[0]}", f"hydra.sweep.dir='{runs / sweep[1]}'", f"launcher={arguments.launcher}"]
+            if step in TABLES:
+                keys.append(
+                    "variant=" + ",".join(row for row in TABLES[step].rows if arguments.slow or row not in SLOW)
+                )
+            if code := subprocess.run([sys.executable, ROOT / "train.py", *keys], check=False).returncode:
+                sys.exit(code)
+        tables.fill(ROOT / "docs/reproduction.md", step, writers[step]())
+    print("The figures are in docs/reproduction.md.")
+
+
+main()

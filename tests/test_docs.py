@@ -1,0 +1,48 @@
+"""The tutorials' commands run as written, and the pages link to what exists."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.running import ROOT, read_json, read_scores
+
+
+def follow(page, folder):
+    shutil.copytree(ROOT / "docs/example", folder / "docs/example")
+    commands = "".join(re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "docs" / page).read_text()))
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    done = subprocess.run(["bash", "-ec", commands], cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_table_tutorial_finds_the_leak(tmp_path):
+    follow("tutorial-table.md", tmp_path)
+    worst = read_scores(tmp_path / "alerts.csv").iloc[0]
+    assert (worst.src_ip, worst.reason_1) == ("10.0.0.17", "bytes")
+    assert read_scores(tmp_path / "hosts.csv").src_ip[0] == "10.0.0.17"
+    assert not read_json(tmp_path / "summary.json")["drift"]
+    assert (tmp_path / "recalibrated.safetensors").exists()
+
+
+def test_the_capture_tutorial_finds_the_scanner(tmp_path):
+    follow("tutorial-capture.md", tmp_path)
+    worst = read_scores(tmp_path / "hosts.csv").iloc[0]
+    assert worst.src == "10.0.0.7"
+    assert worst.alerts > 1000
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
