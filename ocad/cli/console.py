@@ -1,6 +1,7 @@
 """What every command shares: how it prints, and how it ends."""
 
 import errno
+import io
 import logging
 import os
 import signal
@@ -62,6 +63,8 @@ def command(main: Callable[[], Exit]) -> Callable[[], None]:
 
     @wraps(main)
     def run() -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may not have a column name's letters
+            sys.stdout.reconfigure(errors="backslashreplace")
         show_remarks()
         stop_on_signals()
         try:

@@ -1,5 +1,6 @@
 """Many runs as one table: a row for each setting, with mean, standard deviation and count over its seeds."""
 
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -128,7 +129,9 @@ def _telling_keys(runs: Sequence[Run], swept: Sequence[str]) -> list[str]:
 
 
 def _order(value: Any) -> tuple[int, float, str]:
-    return (0, value, "") if isinstance(value, int | float) else (1, 0, str(value))
+    if isinstance(value, int | float):
+        return 0, value, ""
+    return 1, 0, re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(value))
 
 
 def value_text(value: Any) -> str:

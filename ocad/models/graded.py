@@ -86,7 +86,7 @@ class GradedClassifier(NetworkModel):
 
     @torch.no_grad()
     def conclude(self, data: DataModule) -> None:
-        """Put the three pieces of evidence on one scale, by their spread over normal rows."""
+        """Put the pieces of evidence on one scale, by their spread over normal rows."""
         self.network.cpu().eval()
         prototypes = self.network.evidence(data.fitting[0][self.chosen], torch.arange(len(self.chosen)))
         evidence = torch.cat([prototypes, self.network.evidence(data.validation[0][:_SCALING_ROWS].clamp(0, 1))])

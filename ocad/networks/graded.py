@@ -8,6 +8,7 @@ from ocad.networks.perceptron import layers
 
 NEIGHBOURS = 8
 _SCORED_NEIGHBOURS = 5
+_WEIGHTS = (1.0, 1.0, 1.0, 0.5)  # of the pieces of evidence
 _LEAST_DEVIATION = 0.05  # of the range, so that a rare value does not outweigh everything else
 
 
@@ -90,10 +91,10 @@ class View(nn.Module):
 
 
 class Graded(Network, kind="graded"):
-    """Two views, plain and with tails compressed. The score adds three standardised pieces of evidence."""
+    """Two views, plain and with tails compressed. The score adds four standardised pieces of evidence."""
 
     spread: Tensor
-    """(2, 3): the mean and deviation of each piece on normal rows."""
+    """(2, 4): the mean and deviation of each piece on normal rows."""
 
     def __init__(self, inputs: int, prototypes: int, width: int, depth: int, levels: int, dropout: float) -> None:
         super().__init__(inputs=inputs, prototypes=prototypes, width=width, depth=depth, levels=levels, dropout=dropout)
@@ -101,12 +102,12 @@ class Graded(Network, kind="graded"):
         self.plain, self.compressed = (
             View(inputs, prototypes, hidden, levels, dropout, each) for each in (False, True)
         )
-        self.register_buffer("spread", torch.stack([torch.zeros(3), torch.ones(3)]))
+        self.register_buffer("spread", torch.stack([torch.zeros(4), torch.ones(4)]))
 
     def evidence(self, features: Tensor, own: Tensor | None = None) -> Tensor:
-        """(rows, 3): the root of each view's expected level, and the log distance to the nearest prototypes.
+        """(rows, 4): the root of each view's expected level, and log distances to the nearest prototypes and the mean.
 
-        A classifier is sure of anything far out, so the distance has to rank such rows.
+        A classifier is sure of anything far out, so the distances have to rank such rows.
         """
         pieces = []
         for view in (self.plain, self.compressed):
@@ -116,8 +117,9 @@ class Graded(Network, kind="graded"):
             levels = torch.linspace(0, 1, chances.shape[1], device=features.device)
             pieces.append(((chances * levels).sum(dim=1) + 1e-8).sqrt())
         pieces.append((distances[:, :_SCORED_NEIGHBOURS].mean(dim=1) + 1e-3).log())
+        pieces.append((scaled.square().mean(dim=1) + 1e-3).log())
         return torch.stack(pieces, dim=1)
 
     def anomaly_score(self, features: Tensor) -> Tensor:
         mean, deviation = self.spread
-        return ((self.evidence(features) - mean) / deviation).mean(dim=1)
+        return ((self.evidence(features) - mean) / deviation * features.new_tensor(_WEIGHTS)).sum(dim=1)

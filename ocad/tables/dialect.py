@@ -96,7 +96,10 @@ def find_header(rows: Sequence[Row], source: str, options: ReadOptions) -> tuple
     if not (_is_header(padded, body, source, options) if options.header is None else options.header):
         return numbered(len(first)), False, titles
     padded[0] = padded[0].removeprefix("# ")  # as numpy.savetxt writes it
-    return unique_names(padded), True, titles + 1
+    ruled = any(all(re.fullmatch(r"\s*[-=_]*\s*", cell) for cell in row) for row in rows[titles + 1 : titles + 2])
+    if ruled := ruled and width > 1:
+        log.warning("%s: skipped the row of dashes under the header.", source)
+    return unique_names(padded), True, titles + 1 + ruled
 
 
 def _is_title(row: Row, later: Sequence[Row], width: int) -> bool:

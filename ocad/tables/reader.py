@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from ocad.errors import InputError
+from ocad.errors import InputError, quoted
 from ocad.tables.binary import parquet_chunks, workbook_chunks, zipped_chunks
 from ocad.tables.captures import Captures, is_capture
 from ocad.tables.chunk import Chunk
@@ -17,6 +17,7 @@ from ocad.tables.options import ReadOptions
 from ocad.tables.streams import Stream, open_stream
 from ocad.tables.text import text_blocks
 
+_TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum(?:me|a)?:?|gesamt:?|totale?:?", re.I)
 _ARCHIVES = {b"BZh9": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "Zstandard", b"7z\xbc\xaf": "7-Zip"}
 
 
@@ -25,7 +26,19 @@ def read_chunks(paths: Sequence[Path], options: ReadOptions) -> Iterator[Chunk]:
     captures = Captures(options)
     for path in paths:
         with open_stream(path) as stream:
-            yield from filter(len, captures.chunks(stream) if is_capture(stream) else _chunks(stream, options))
+            last = None
+            for last in filter(len, captures.chunks(stream) if is_capture(stream) else _chunks(stream, options)):
+                yield last
+            if last:
+                _refuse_totals(last)
+
+
+def _refuse_totals(chunk: Chunk) -> None:
+    """A spreadsheet's last line would train or score as one huge row."""
+    for name in chunk.names[:3]:
+        *others, cell = chunk.text(name)[-1000:].to_pylist()
+        if cell and _TOTAL.fullmatch(cell.strip()) and others and cell not in others:
+            raise InputError(f"{chunk.place(len(chunk) - 1)} looks like a row of totals ({quoted(cell)}). Remove it.")
 
 
 def _chunks(stream: Stream, options: ReadOptions) -> Iterator[Chunk]:
