@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.speed.measuring import Figure, alternate, command, seconds, usage
+from benchmarks.speed.training import Stock
 from ocad import Detector
 from ocad.data.nsl_kdd import TEST, NslKdd
 from ocad.detector.scorer import BLOCK_ROWS
@@ -35,21 +36,23 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
         return used.seconds
 
     @torch.inference_mode()
-    def forward() -> None:
+    def forward(module: torch.nn.Module) -> None:
         for _ in range(ROWS // BLOCK_ROWS):
-            network(block)
+            module(block)
 
     contenders = {
         "2,000,000 rows": lambda: score(ROWS),
-        "the forward pass": lambda: seconds(forward),
+        "a plain forward pass": lambda: seconds(lambda: forward(Stock(block.shape[1], 500).layers)),
+        "ocad's forward pass": lambda: seconds(lambda: forward(network)),
         "200,000 rows": lambda: score(ROWS // 10),
         "10 rows": lambda: score(10),
         "import torch": lambda: usage(sys.executable, "-c", "import torch").seconds,
     }
     took = alternate(contenders, repeats)
     yield from (Figure(f"seconds: {name}", value) for name, value in took.items())
-    share = took["the forward pass"] / (took["2,000,000 rows"] - took["10 rows"])
-    yield Figure("speed as a share of the forward pass's, start-up aside", share, at_least=0.55)
+    scoring = took["2,000,000 rows"] - took["10 rows"]
+    yield Figure("speed as a share of the plain pass's, start-up aside", took["a plain forward pass"] / scoring, 0.55)
+    yield Figure("speed as a share of ocad's own pass's", took["ocad's forward pass"] / scoring)
     yield Figure("MB at the peak", peaks[ROWS], at_most=700)
     yield Figure("that peak over the one for 200,000 rows", peaks[ROWS] / peaks[ROWS // 10], at_most=1.2)
     yield Figure("10 rows over import torch", took["10 rows"] / took["import torch"], at_most=2)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn, relu
 
 from ocad.networks.base import Network
@@ -21,11 +22,22 @@ def hard_tanh(x: Tensor, tau: float) -> Tensor:
     return relu(x / tau) - relu(x / tau - 1) - relu(-x / tau) + relu(-x / tau - 1)
 
 
+class Linear(nn.Linear):
+    """Without gradients, large products go through oneDNN, which on AMD processors is twice as fast as torch's BLAS."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        large = rows.ndim == 2 and len(rows) >= 256 and self.weight.numel() >= 1 << 15
+        plain = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or rows.dtype != torch.float32
+        if plain or not large or not rows.is_cpu or not torch.backends.mkldnn.is_available():
+            return super().forward(rows)
+        return super().forward(rows.to_mkldnn()).to_dense()
+
+
 def layers(widths: list[int], activation: str, dropout: float = 0.0, bias: bool = True) -> nn.Sequential:
     """Linear layers between these widths, with an activation after all but the last."""
     stack: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
-        stack += [nn.Linear(inputs, outputs, bias), ACTIVATIONS[activation](), nn.Dropout(dropout)]
+        stack += [Linear(inputs, outputs, bias), ACTIVATIONS[activation](), nn.Dropout(dropout)]
     return nn.Sequential(*stack[:-2])
 
 

@@ -1,10 +1,10 @@
 """Frames in, feature rows out, in bounded memory."""
 
 import logging
+import struct
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from ocad.packets.statistics import BACKWARD, FORWARD, LOOP, PAIR_FIELDS, STREAM
 WARM_UP_SECONDS = 1 / min(RATES)
 """One half-life of the slowest statistics."""
 
+# Keys are flat bytes, since tuples cost a cache miss for each part once there are many. A length keeps the parts apart.
+_PORT, _LENGTHS = struct.Struct("i").pack, [bytes([length]) for length in range(21)]
+
 log = logging.getLogger(__name__)
 
 
@@ -25,9 +28,9 @@ class Slots:
 
     def __init__(self, capacity: int) -> None:
         self.capacity, self.evicted = capacity, 0
-        self._slots: OrderedDict[Hashable, int] = OrderedDict()
+        self._slots: OrderedDict[bytes, int] = OrderedDict()
 
-    def find(self, key: Hashable) -> int:
+    def find(self, key: bytes) -> int:
         """The key's slot, or its complement if the key is new."""
         slots = self._slots
         if (slot := slots.get(key)) is not None:
@@ -70,8 +73,9 @@ class Extractor:
             sender, receiver, source, destination, source_port, destination_port, is_arp, missing = ends
             channel, channel_way = _pair(source, destination)
             near, far = (sender, receiver) if is_arp else (source, destination)
-            socket, socket_way = _pair((near, source_port), (far, destination_port))
-            slots = sender_slot((sender, source)), host_slot(source), channel_slot(channel), socket_slot(socket)
+            socket, socket_way = _pair(_PORT(source_port) + near, _PORT(destination_port) + far)
+            mac = _LENGTHS[len(sender)] + sender
+            slots = sender_slot(mac + source), host_slot(source), channel_slot(channel), socket_slot(socket)
             numbers += (time, length + missing, *slots, channel_way, socket_way)
         if self.evicted and not evicted:
             log.warning(
@@ -91,8 +95,8 @@ class Extractor:
         return np.asarray(latest[1:] - starts[1:] < WARM_UP_SECONDS)
 
 
-def _pair(near: Any, far: Any) -> tuple[Hashable, int]:
+def _pair(near: bytes, far: bytes) -> tuple[bytes, int]:
     """One key for both directions, and the way that this packet goes."""
     if near < far:
-        return (near, far), FORWARD
-    return (far, near), LOOP if near == far else BACKWARD
+        return _LENGTHS[len(near)] + near + far, FORWARD
+    return _LENGTHS[len(far)] + far + near, LOOP if near == far else BACKWARD

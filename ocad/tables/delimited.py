@@ -12,6 +12,7 @@ from ocad.errors import InputError
 from ocad.tables.chunk import Chunk
 from ocad.tables.dialect import Dialect
 from ocad.tables.options import MAX_LINE_BYTES
+from ocad.tables.text import count_lines
 
 
 def delimited_chunks(blocks: Iterable[bytes], dialect: Dialect, source: str) -> Iterator[Chunk]:
@@ -26,7 +27,7 @@ def delimited_chunks(blocks: Iterable[bytes], dialect: Dialect, source: str) -> 
         data, rest = data[:end], data[end:]
         if data:
             chunk = _parse(data, line, dialect, source)
-            line += data.count(b"\n")
+            line += count_lines(data)
             if len(chunk):
                 yield chunk
         if len(rest) > MAX_LINE_BYTES:
@@ -96,7 +97,7 @@ def _parse(data: bytes, first_line: int, dialect: Dialect, source: str) -> Chunk
         )
     records = np.delete(np.arange(batch.num_rows + len(spaces)), [row.number - 1 for row in spaces])
     lines = first_line + records
-    if len(records) + len(spaces) < data.count(b"\n"):
+    if len(records) + len(spaces) < count_lines(data):
         breaks = sum(pc.count_substring(column, "\n").fill_null(0).to_numpy() for column in batch.columns)
         lines += np.cumsum(breaks) - breaks
     chunk = Chunk(batch, source, lines, "line", dialect.has_header, dialect.decimal, dialect.declared)

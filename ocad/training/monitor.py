@@ -80,7 +80,7 @@ class Monitor(Callback):
         if settling or epoch.val_loss == 0 or epoch.val_loss < self.best_loss - self.loop.min_delta:
             self.best_epoch, self.best_loss = epoch.epoch, math.inf if settling else epoch.val_loss
             self.best_weights = {name: value.to("cpu", copy=True) for name, value in module.state_dict().items()}
-        if not math.isfinite(epoch.train_loss) or not self.best_weights:
+        if not math.isfinite(epoch.train_loss) or math.isnan(epoch.val_loss) or not self.best_weights:
             raise InputError(f"The loss stopped being finite in epoch {epoch.epoch}. Lower model.learning_rate.")
         trainer.should_stop = trainer.strategy.broadcast(self.is_done or trainer.should_stop)
         self._tell(trainer, epoch)

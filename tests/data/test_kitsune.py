@@ -2,11 +2,11 @@ import gzip
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from ocad.data.kitsune import Kitsune
 from ocad.models.theory import TheoryClassifier
 from ocad.training import fit
-from sklearn.metrics import roc_auc_score
 from tests.making import QUICK
 
 LABELS = np.array([0] * 10 + [1] + [0] * 29 + [1, 0, 1, 1, 0] * 4)

@@ -104,4 +104,7 @@ def test_unsw_keeps_the_rate_at_random_and_drifts_in_file_order(ocad, real):
     assert 0.005 <= strict <= 0.013
     assert 0.025 <= loose <= 0.056
     keys = [f"data.{key}={value}" for key, value in table.items()]
-    assert "Drift" in ocad("train", "data=table", *keys, "data.split=ordered", "logger=none").succeeded().err
+    assert (
+        "Drift"
+        in ocad("train", "data=table", *keys, "data.split=ordered", "data.holdout=0.6", "logger=none").succeeded().err
+    )
