@@ -7,6 +7,7 @@ import argparse
 import json
 import logging
 import os
+import re
 import time
 import warnings
 from itertools import product
@@ -34,7 +35,7 @@ KINDS: dict[str, type[Model]] = MODELS | {"ecod": Ecod, "lunar": Lunar}
 
 def measure(data_set: DataSet, model: str, seed: int, hidden: float | None) -> dict[str, Any]:
     """`model` is a name, with any settings after it: `graded,model.width=128,trainer.max_epochs=4`."""
-    name, *changes = model.split(",")
+    name, *changes = re.split(r",(?=\w+\.\w+=)", model)
     settings = {section: KINDS[name].recipe_for(section) for section in ("data", "model", "trainer")}
     for change in changes:
         key, value = change.split("=")

@@ -1,4 +1,4 @@
-"""A generated capture in Kitsune's official format, with 1,000,000 training and 500,000 test rows. It needs 7 GB of disk."""
+"""A generated Kitsune capture with 1,000,000 training and 500,000 test rows. It needs 7 GB of disk."""
 
 import io
 import os

@@ -4,6 +4,7 @@ width: ${default:}
 depth: ${default:}
 levels: ${default:}
 prototypes: ${default:}
+weights: ${default:}
 dropout: ${default:}
 learning_rate: ${default:}
 weight_decay: ${default:}

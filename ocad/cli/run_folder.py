@@ -77,9 +77,10 @@ class RunFolder:
                 raise InputError(f"{self.path} holds a config.yaml that is not a run's. Choose another output_dir.")
             return
         ours, theirs = identity(config), identity(self.config())
-        # A key that the stored run lacks came with a later ocad, whose default keeps the old behaviour.
         changes = [f"{key}={theirs[key]}, not {ours.get(key)}" for key in theirs if theirs[key] != ours.get(key)]
-        changes += [f"no {key}" for key in ours.keys() - theirs.keys() if key.startswith(("trainer.", "data.relabel"))]
+        # A key that an earlier ocad did not store is new, and its default keeps the old behaviour.
+        if self.config().get("versions", {}).get("ocad") == __version__:
+            changes += [f"no {key}" for key in ours.keys() - theirs.keys()]
         if changes or not theirs:
             holds = f"a run with a different config ({listing(changes, most=2)})" if theirs else "other results"
             raise InputError(

@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 def job_name(swept: Sequence[str], overrides: Sequence[str]) -> str:
     """Such as `model.width-119_seed-0`: free of what Hydra or a shell would want quoted."""
     given = {key.lstrip("+"): value for key, _, value in (override.partition("=") for override in overrides)}
+    given = {key: value.lower() if value in ("True", "False") else value for key, value in given.items()}
     name = "_".join(f"{key}-{given.get(key, 0)}" for key in dict.fromkeys([*(k for k in swept if k != "seed"), "seed"]))
     safe = re.sub(r"[^A-Za-z0-9_.+-]+", "+", name)
     if safe == name and len(name) <= _LONGEST_NAME:

@@ -23,6 +23,7 @@ class GradedClassifier(NetworkModel):
     Args:
         levels: The steps from the data to the uniform measure, both included.
         prototypes: The most fitting rows that the network keeps to measure distances to.
+        weights: Of the plain classifier, the compressed one, the neighbours and the distance from the mean.
     """
 
     recipe: ClassVar[Mapping[str, Any]] = {"data.epoch_steps": 100, "trainer.max_epochs": 8}
@@ -36,6 +37,7 @@ class GradedClassifier(NetworkModel):
         depth: Count = 3,
         levels: Count = 8,
         prototypes: Count = 2048,
+        weights: tuple[NonNegative, NonNegative, NonNegative, NonNegative] = (1.0, 1.0, 1.0, 0.5),
         dropout: FractionOrZero = 0.0,
         learning_rate: Positive = 2e-3,
         weight_decay: NonNegative = 1e-2,
@@ -45,7 +47,7 @@ class GradedClassifier(NetworkModel):
         if levels < 2:
             raise SettingError("levels", f"={levels}: it takes at least 2, the data and the uniform measure.")
         self.width, self.depth, self.levels, self.prototypes, self.dropout = width, depth, levels, prototypes, dropout
-        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+        self.weights, self.learning_rate, self.weight_decay = list(weights), learning_rate, weight_decay
 
     def prepare(self, data: DataModule) -> None:
         if not data.anomaly_ratio:
@@ -53,7 +55,9 @@ class GradedClassifier(NetworkModel):
         normal, self.encoder = data.fitting[0], data.encoder
         order = torch.randperm(len(normal))
         self.chosen = order[: self.prototypes]
-        self.network = Graded(normal.shape[1], len(self.chosen), self.width, self.depth, self.levels, self.dropout)
+        self.network = Graded(
+            normal.shape[1], len(self.chosen), self.width, self.depth, self.levels, self.dropout, self.weights
+        )
         for view in (self.network.plain, self.network.compressed):
             view.fit(normal[order[:_SCALING_ROWS]], normal[self.chosen])
         # A corrupted row must not find the prototype that it came from, as no new row would.

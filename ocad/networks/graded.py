@@ -8,7 +8,6 @@ from ocad.networks.perceptron import layers
 
 NEIGHBOURS = 8
 _SCORED_NEIGHBOURS = 5
-_WEIGHTS = (1.0, 1.0, 1.0, 0.5)  # of the pieces of evidence
 _LEAST_DEVIATION = 0.05  # of the range, so that a rare value does not outweigh everything else
 
 
@@ -96,8 +95,11 @@ class Graded(Network, kind="graded"):
     spread: Tensor
     """(2, 4): the mean and deviation of each piece on normal rows."""
 
-    def __init__(self, inputs: int, prototypes: int, width: int, depth: int, levels: int, dropout: float) -> None:
-        super().__init__(inputs=inputs, prototypes=prototypes, width=width, depth=depth, levels=levels, dropout=dropout)
+    def __init__(
+        self, inputs: int, prototypes: int, width: int, depth: int, levels: int, dropout: float, weights: list[float]
+    ) -> None:
+        size = {"inputs": inputs, "prototypes": prototypes, "width": width, "depth": depth, "levels": levels}
+        super().__init__(**size, dropout=dropout, weights=weights)
         hidden = [width] * (depth - 1)
         self.plain, self.compressed = (
             View(inputs, prototypes, hidden, levels, dropout, each) for each in (False, True)
@@ -122,4 +124,4 @@ class Graded(Network, kind="graded"):
 
     def anomaly_score(self, features: Tensor) -> Tensor:
         mean, deviation = self.spread
-        return ((self.evidence(features) - mean) / deviation * features.new_tensor(_WEIGHTS)).sum(dim=1)
+        return ((self.evidence(features) - mean) / deviation * features.new_tensor(self.settings["weights"])).sum(dim=1)

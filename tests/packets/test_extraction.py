@@ -27,7 +27,7 @@ def test_all_published_rows_match(ocad, real):
     ocad("extract", f"input={real('packets/mirai_first_10000.pcap')}", "output=out.csv").succeeded()
     published = pd.read_csv(real("packets/mirai_published_rows.csv.gz"))
     rows = pd.read_csv("out.csv")
-    assert (rows.shape, list(rows)[0], list(rows)[-1]) == ((10_000, 115), "MI_dir_L5_weight", "HpHp_L0.01_pcc")
+    assert (rows.shape, rows.columns[0], rows.columns[-1]) == ((10_000, 115), "MI_dir_L5_weight", "HpHp_L0.01_pcc")
     assert len(published) == 981
     assert matching(rows.to_numpy()[published.packet_index], published.to_numpy()[:, 1:]).all()
 

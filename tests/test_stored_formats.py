@@ -1,0 +1,38 @@
+"""What an earlier ocad stored still opens. The fixtures are never regenerated."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ocad import Detector
+from ocad.detector.storage import FORMAT_VERSION
+from tests.running import read_json, read_scores
+
+FORMATS = [Path(__file__).parent / f"fixtures/format{version}" for version in range(1, FORMAT_VERSION + 1)]
+RUN = ["data.max_rows=10", "model.width=4", "trainer.max_epochs=2", "logger=none", "output_dir=run"]
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("model", ["theory", "geometric", "halfspace", "equality", "graded", "deep_svdd"])
+def test_a_stored_detector_gives_the_scores_that_it_gave(folder, model):
+    detector, rows = Detector.load(folder / f"{model}.safetensors"), pd.read_csv(folder / "rows.csv")
+    expected = read_scores(folder / "scores.csv")
+    np.testing.assert_allclose(detector.score(rows), expected[model], rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(detector.p_values(rows), expected[f"{model}_p"])
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_a_stored_run_is_reported_evaluated_skipped_and_resumed(folder, ocad):
+    shutil.copytree(folder / "run", "run")
+    aupr = pytest.approx(read_json("run/metrics.json")["aupr"], abs=1e-4)
+    ocad("report", "runs=run").succeeded()
+    assert pd.read_csv("run/summary.csv").aupr_mean[0] == aupr
+    ocad("evaluate", "detector=run", "output_dir=again").succeeded()
+    assert read_json("again/metrics.json")["aupr"] == aupr
+    assert "Skipped" in ocad("train", *RUN).succeeded().out
+    Path("run/status.json").write_text('{"status": "running"}')
+    assert "Resuming" in ocad("train", *RUN).succeeded().out
+    assert read_json("run/metrics.json")["aupr"] == aupr
