@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,11 +15,14 @@ PARTIAL = ".*.partial"
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path beside `path`, which takes its place only if the block succeeds."""
-    scratch = path.with_name(PARTIAL.replace("*", f"{path.name}.{token_hex(4)}"))
+    path = path.resolve()  # a link stays a link
+    scratch = path.with_name(PARTIAL.replace("*", f"{path.name[:50]}.{token_hex(4)}"))
     try:
         yield scratch
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """ocad's models as a scikit-learn outlier detector."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, Self
 
@@ -12,17 +13,19 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ocad.data.splits import FEWEST_ROWS
 from ocad.data.table import UserTable
 from ocad.detector.calibration import DEFAULT_FPR, Calibration
-from ocad.errors import InputError
+from ocad.errors import InputError, listing
 from ocad.models.catalogue import MODELS
 from ocad.settings import choose
 from ocad.tables import Table
 from ocad.tables.names import numbered
 from ocad.training import Loop, fit
 
+log = logging.getLogger(__name__)
+
 
 class _InMemory(UserTable):
     def __init__(self, rows: Any, **settings: Any) -> None:
-        super().__init__(holdout=0.0, **settings)
+        super().__init__(**settings)
         self._rows = rows
 
     def load(self) -> Table:
@@ -78,14 +81,15 @@ class AnomalyClassifier(OutlierMixin, BaseEstimator):
         if loop.is_distributed:
             raise InputError("AnomalyClassifier trains on one device. For several, use ocad-train.")
         rows = self._checked(X, reset=True)
-        # A matrix holds quantities by contract, so nothing is guessed about its columns.
-        numeric: Sequence[str] = (
-            numbered(rows.shape[1]) if isinstance(rows, np.ndarray) and not self.data_params else ()
-        )
         seed = self.random_state
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
-        settings = {"numeric": numeric, "seed": seed} | kind.recipe_for("data") | dict(self.data_params or {})
+        settings: dict[str, Any] = {"seed": seed, "holdout": 0.0} | kind.recipe_for("data") | dict(self.data_params or {})
+        if isinstance(rows, np.ndarray):  # a matrix holds quantities by contract, so nothing is guessed
+            named = {*settings.get("drop", ()), *settings.get("categorical", ())}
+            settings["numeric"] = [name for name in numbered(rows.shape[1]) if name not in named]
         self.detector_ = fit(model, _InMemory(rows, **settings), loop, fpr=self.fpr).detector
+        if left_out := [f"{name} ({role})" for name, role in self.detector_.encoder.roles.items() if role.is_carried]:
+            log.warning("Left out %s. In data_params, numeric or categorical keeps a column.", listing(left_out))
         self.offset_ = -self.detector_.threshold
         return self
 

@@ -37,3 +37,22 @@ def test_a_matrix_column_that_counts_up_is_still_a_quantity():
 def test_a_bad_setting_is_named(settings, message):
     with pytest.raises(InputError, match=message):
         AnomalyClassifier(**settings).fit(flows(50))
+
+
+def test_columns_that_are_left_out_are_named(caplog):
+    AnomalyClassifier("knn").fit(flows(50))
+    assert "Left out host (address)" in caplog.text
+
+
+def test_durations_are_the_same_in_any_unit():
+    rows = flows(100)[["packets"]].astype("timedelta64[s]")
+    estimator = AnomalyClassifier("knn").fit(rows)
+    np.testing.assert_array_equal(
+        estimator.score_samples(rows.astype("timedelta64[ns]")), estimator.score_samples(rows)
+    )
+
+
+def test_generic_names_still_match_by_name():
+    rows = flows(100)[["duration", "bytes"]].set_axis(["f1", "f2"], axis=1)
+    with pytest.raises(InputError, match="lacks 1 of the 2 columns needed: f2"):
+        AnomalyClassifier("knn").fit(rows).detector_.score(rows.set_axis(["hour", "f1"], axis=1))

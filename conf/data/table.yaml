@@ -13,4 +13,5 @@ decimal: ${default:}
 header: ${default:}
 encoding: ${default:}
 sheet: ${default:}
+quotes: ${default:}
 jitter: ${default:}

@@ -49,6 +49,8 @@ def keyword_command(run: Callable[..., Exit]) -> Callable[[], None]:
 
 def refuse_overwriting(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
     for position, output in enumerate(outputs):
+        if output.name in ("scores.csv", "metrics.json", "status.json") and (output.parent / "status.json").exists():
+            raise InputError(f"{output} is a training run's own file, and would be lost. Choose another name.")
         others = [*inputs, *outputs[:position]]
         if str(output) != "-" and any(output.resolve() == other.resolve() for other in others):
             raise InputError(f"{output} is also an input or another output, and would be lost. Choose another name.")

@@ -26,6 +26,7 @@ def run(
     header: bool | None = None,
     encoding: TextEncoding | None = None,
     sheet: str | None = None,
+    quotes: bool = True,
 ) -> Exit:
     """Reset a detector's threshold on newer normal rows, without training it again.
 
@@ -35,7 +36,7 @@ def run(
       output=FILE        the new detector
       fpr=RATE           its false-alarm rate (default: the old one's)
       overwrite=true     replace an output that exists
-      separator= decimal= header= encoding= sheet=    for a file that reads in two ways
+      separator= decimal= header= encoding= sheet= quotes=    for a file that reads in two ways
 
     Example:
       ocad-calibrate detector=my-run input=last-week.csv output=this-week.safetensors
@@ -49,7 +50,7 @@ def run(
 
     old = Detector.load(detector).with_fpr(fpr)
     new = old.calibrated_on(
-        read_chunks(paths, ReadOptions(separator, decimal, header, encoding, sheet, old.origin.jitter))
+        read_chunks(paths, ReadOptions(separator, decimal, header, encoding, sheet, quotes, old.origin.jitter))
     )
     new.save(output)
     for caveat in new.calibration.caveats():

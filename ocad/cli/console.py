@@ -14,6 +14,8 @@ from typing import Any
 
 from ocad.errors import InputError
 
+_NOT_OUR_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG)
+
 
 class Exit(IntEnum):
     DONE = 0
@@ -78,7 +80,7 @@ def command(main: Callable[[], Exit]) -> Callable[[], None]:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             code = Exit.FAILURE
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS):
+            if error.errno not in _NOT_OUR_FAULT:
                 raise
             code = complain(f"{error.filename or 'The output'} cannot be written or read: {error.strerror}.")
         sys.exit(int(code))

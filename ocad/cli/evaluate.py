@@ -18,6 +18,8 @@ from ocad.errors import InputError
 if TYPE_CHECKING:
     from ocad.detector import Detector
 
+_MARK = ".evaluation"
+
 
 @command
 def main() -> Exit:
@@ -69,11 +71,23 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
     folder = RunFolder(Path(hydra.sweep.dir))
     if folder.status():
         raise InputError(f"{folder.path} holds a training run, whose results would be lost. Choose another output_dir.")
+    folder.check_is_ours(_MARK)
     data = settings.build("data", DataModule, seed=origin.seed)
     data.encoder, data.jitter = detector.encoder, origin.jitter
+    as_trained = not any(each.lstrip("+").startswith("data.") for each in hydra.overrides.task)
+    if (
+        as_trained
+        and settings.config["choices"]["data"] == origin.data
+        and origin.test_rows not in (None, data.test.fingerprint())
+    ):
+        raise InputError(
+            f"{data.test.rows.table.source} has changed since training, so the held-out rows cannot be found again.\n"
+            "Name rows that training never saw, with data=table data.test=FILE."
+        )
     results = Results.of(detector, data.test, tuple(origin.settings.get("seen") or ()))
     metrics = results.metrics | data.measure(detector) | {"epochs": origin.epochs, "fit_seconds": origin.fit_seconds}
     with folder.locked():
+        (folder.path / _MARK).touch()
         save_results(results, metrics, folder.path, data)
     show_metrics(metrics)
     say(f"\nResults are in {shlex.quote(str(folder.path))}")

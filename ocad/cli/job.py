@@ -45,18 +45,21 @@ class Job:
         """Train, resume or skip, and return whether there was work to do."""
         config = self.settings.config | {"swept": list(self.swept)}
         plan = None if self.sweep else self._plan()
-        if plan and (config["overwrite"] or not self.folder.path.exists()):
+        if plan:
+            if not config["overwrite"]:
+                self.folder.check_holds(config)
             plan.data.check()  # a mistake must neither cost the earlier run nor leave a folder behind
         with self.folder.locked(), _logging_to(self.folder.log):
-            if config["overwrite"] and not _is_requeued(self.folder):
+            if plan and config["overwrite"]:  # a sweep clears its folders before the launch, so a requeued job resumes
                 self.folder.clear()
             self.folder.check_holds(config)
+            if plan:
+                self.folder.check_rows(plan.data.train.fingerprint())
             if self.folder.is_finished:
                 return False
             self.folder.start(config)
             tracker = Tracker()
             with self._recording_failure(tracker):
-                self.folder.set_status("running", slurm_job=os.environ.get("SLURM_JOB_ID"))
                 tracker.start(config, self.folder.path, self.sweep)
                 self._train(plan or self._plan(), tracker)
             tracker.finish(0)
@@ -99,6 +102,8 @@ class Job:
         gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
         folder.set_status("running", device=device, visible_gpus=gpus, threads=torch.get_num_threads())
         data.check()
+        folder.check_rows(rows := data.train.fingerprint())
+        folder.set_status("running", train_rows=rows)
         for line in describe_data(data):
             self._tell(line)
         for remark in (remarks := data.remarks()):
@@ -115,13 +120,13 @@ class Job:
         self._tell(f"Trained {epochs}in {fitted.seconds:.1f} s on {device}.")
         for remark in plan.model.remarks():
             log.warning(remark)
-        self._save(fitted)
+        self._save(fitted, test_rows := data.test.fingerprint())
         results = Results.of(fitted.detector, data.test, data.seen)
         metrics = results.metrics | data.measure(fitted.detector) | found
         metrics |= {"epochs": fitted.detector.origin.epochs, "fit_seconds": fitted.seconds}
         plots = save_results(results, metrics, folder.path, data)
         tracker.results(metrics, plots)
-        folder.set_status("finished", test_rows=results.fingerprint(), remarks=[*remarks, *plan.model.remarks()])
+        folder.set_status("finished", test_rows=test_rows, remarks=[*remarks, *plan.model.remarks()])
 
     def _model(self, **changes: Any) -> Model:
         model: Model = self.settings.build("model", Model, **changes)
@@ -141,14 +146,16 @@ class Job:
             progress=not self.sweep,
         )
 
-    def _save(self, fitted: Fitted) -> None:
+    def _save(self, fitted: Fitted, test_rows: str) -> None:
         if fitted.history:
             with table_writer(self.folder.path / "history.csv") as write:
                 write(pa.RecordBatch.from_pylist([asdict(epoch) for epoch in fitted.history]))
         if fitted.detector.scorer.network.kind is not None:
             config = self.settings.config
             settings = {key: _absolute(key, value) for key, value in config["data"].items() if key != "_target_"}
-            origin = replace(fitted.detector.origin, data=config["choices"]["data"], settings=settings)
+            origin = replace(
+                fitted.detector.origin, data=config["choices"]["data"], settings=settings, test_rows=test_rows
+            )
             replace(fitted.detector, origin=origin).save(self.folder.path / FILE_NAME)
 
     @contextmanager
@@ -171,12 +178,6 @@ class Job:
 
 def _is_network(model: Model) -> bool:
     return isinstance(model, NetworkModel)
-
-
-def _is_requeued(folder: RunFolder) -> bool:
-    """A job that Slurm started again must go on from its checkpoint, even if the sweep asked to overwrite."""
-    job = os.environ.get("SLURM_JOB_ID")
-    return "SLURM_RESTART_COUNT" in os.environ and folder.status().get("slurm_job") == job
 
 
 def _absolute(key: str, value: Any) -> Any:

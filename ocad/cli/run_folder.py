@@ -20,7 +20,7 @@ from ocad.settings import flatten
 
 FORMAT_VERSION = 1
 _RESULTS = ("detector.safetensors", "metrics.json", "scores.csv", "history.csv", "last.ckpt")
-_PLOTS = ("precision_recall.png", "score_histogram.png", "score_timeline.png", "level_set.png")
+_PLOTS = ("precision_recall.png", "score_histogram.png", "score_timeline.png")
 _CIRCUMSTANCES = (
     *("output_dir", "overwrite", "logger", "launcher", "versions", "swept", "choices", "format_version"),
     *("trainer.accelerator", "trainer.devices", "trainer.strategy", "data.download", "data.url", "data.root"),
@@ -70,11 +70,28 @@ class RunFolder:
             raise InputError(f"{path} is damaged. Restore it, or train again with overwrite=true.")
         return content
 
+    def check_is_ours(self, mark: str = "status.json") -> None:
+        """Without the mark that ocad leaves, files with our names are the user's, and no key overwrites them."""
+        if not (self.path / mark).exists():
+            for name in ("config.yaml", *_RESULTS, *_PLOTS):
+                if (self.path / name).exists():
+                    raise InputError(
+                        f"{self.path} already holds a {name}, which would be lost. Choose another output_dir."
+                    )
+
+    def check_rows(self, fingerprint: str) -> None:
+        """Refuse to skip or resume a run whose training rows have changed since."""
+        has_work = self.is_finished or self.checkpoint.exists()
+        if has_work and self.status().get("train_rows", fingerprint) != fingerprint:
+            raise InputError(
+                f"{self.path} holds a run with this config, but its training rows have changed since.\n"
+                "Choose another folder, or pass overwrite=true to train again."
+            )
+
     def check_holds(self, config: Mapping[str, Any]) -> None:
         """Refuse a folder with another run's work in it. One that failed before training has none."""
+        self.check_is_ours()
         if not any((self.path / name).exists() for name in _RESULTS) and not self.is_finished:
-            if self.config() and not self.status():
-                raise InputError(f"{self.path} holds a config.yaml that is not a run's. Choose another output_dir.")
             return
         ours, theirs = identity(config), identity(self.config())
         changes = [f"{key}={theirs[key]}, not {ours.get(key)}" for key in theirs if theirs[key] != ours.get(key)]
@@ -103,9 +120,15 @@ class RunFolder:
 
     def clear(self) -> None:
         """Remove an earlier run's files, and nothing that a user put beside them."""
-        for name in ("status.json", "config.yaml", *_RESULTS, *_PLOTS):
+        self.check_is_ours()
+        self.forget_offline_runs()
+        for name in ("config.yaml", *_RESULTS, *_PLOTS, "wandb/run-id", "status.json"):
             (self.path / name).unlink(missing_ok=True)
-        shutil.rmtree(self.path / "wandb", ignore_errors=True)
+
+    def forget_offline_runs(self) -> None:
+        if (run_id := self.path / "wandb/run-id").exists():
+            for earlier in run_id.parent.glob(f"offline-run-*-{run_id.read_text()}"):
+                shutil.rmtree(earlier)
 
     def start(self, config: Mapping[str, Any]) -> None:
         versions = {name: version(name) for name in ("torch", "lightning", "numpy", "scikit-learn")}

@@ -38,6 +38,7 @@ def run(
     header: bool | None = None,
     encoding: TextEncoding | None = None,
     sheet: str | None = None,
+    quotes: bool = True,
 ) -> Exit:
     """Score tables or packet captures of any size with a saved detector.
 
@@ -52,7 +53,7 @@ def run(
       by=[COLUMN,...]      one row for each group: its worst alert, and how many it has
       summary=FILE.json    the closing counts, for a script
       fail_on_alert=true   exit with 3 if any row is flagged
-      separator= decimal= header= encoding= sheet=    for a file that reads in two ways
+      separator= decimal= header= encoding= sheet= quotes=    for a file that reads in two ways
 
     Examples:
       ocad-score detector=my-run input=today.csv output=scores.csv
@@ -64,8 +65,11 @@ def run(
     paths = find_files(input)
     outputs = [output, summary] if summary else [output]
     refuse_overwriting(outputs, [*paths, detector, detector / "detector.safetensors"])
-    for path in outputs:
-        check_writable(path)
+    check_writable(output)
+    if summary == STANDARD_OUTPUT:
+        raise InputError("summary=- names no file. The same counts always go to standard error.")
+    if summary:
+        check_writable(summary, table=False)
     from ocad.detector import Detector
     from ocad.scoring.alerts import Scored, score_stream, with_reasons
     from ocad.scoring.shortlist import shortlist
@@ -75,7 +79,8 @@ def run(
     if explain > len(loaded.encoder.columns):
         raise InputError(f"explain={explain}: the detector has only {len(loaded.encoder.columns)} columns.")
     tally, listed = Tally(loaded), bool(top or by)
-    chunks = read_chunks(paths, ReadOptions(separator, decimal, header, encoding, sheet, loaded.origin.jitter))
+    options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, loaded.origin.jitter)
+    chunks = read_chunks(paths, options, on_header_only=loaded.encoder.match)
     kept = list(dict.fromkeys([*(by or ()), *(keep or ())]))
     stream: Iterable[Scored] = score_stream(loaded, chunks, tally, kept, located=listed)
     with table_writer(output) as write:

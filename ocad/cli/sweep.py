@@ -112,11 +112,21 @@ def _prepare(config: DictConfig) -> Sweep:
         if (job := RunFolder(folder / composed.hydra.sweep.subdir)) in jobs:
             raise InputError(f"The sweep holds the job {job.path.name} twice. List each value once.")
         jobs[job] = Settings.of(composed, composed.hydra.runtime)
+    replaced = [job for job, settings in jobs.items() if settings.config["overwrite"] and job.path.exists()]
     for job, settings in jobs.items():
-        if not settings.config["overwrite"]:
+        if job in replaced:
+            job.check_is_ours()
+        else:
             job.check_holds(settings.config)
-    pending = [each for job, each in jobs.items() if each.config["overwrite"] or not job.is_finished]
-    _check(pending, anyway=len(pending) < len(jobs))
+    pending = [settings for job, settings in jobs.items() if job in replaced or not job.is_finished]
+    errors = _check(pending)
+    if errors and (replaced or len(errors) == len(jobs)):  # no job could run, or a mistake would cost earlier results
+        raise errors[0]
+    if errors:
+        log.warning("%d job(s) will fail, the first with: %s", len(errors), errors[0])
+    for job in replaced:
+        with job.locked():
+            job.clear()
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -125,8 +135,8 @@ def _prepare(config: DictConfig) -> Sweep:
     return Sweep(folder, list(jobs))
 
 
-def _check(jobs: Sequence["Settings"], anyway: bool) -> None:
-    """Read or download each data set once. Unless told to go on anyway, refuse a sweep in which no job can run."""
+def _check(jobs: Sequence["Settings"]) -> list[InputError]:
+    """Read or download each data set once, and return the error of each job that is bound to fail."""
     from ocad.cli.plan import Plan
     from ocad.data import DataModule
 
@@ -151,7 +161,4 @@ def _check(jobs: Sequence["Settings"], anyway: bool) -> None:
                 checked[source] = error
         if failure := checked[source]:
             errors.append(failure)
-    if errors and len(errors) == len(jobs) and not anyway:
-        raise errors[0]
-    if errors:
-        log.warning("%d job(s) will fail, the first with: %s", len(errors), errors[0])
+    return errors

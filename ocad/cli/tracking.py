@@ -3,7 +3,6 @@
 import logging
 import os
 import shlex
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -12,7 +11,7 @@ from secrets import token_hex
 from typing import Any
 
 from ocad.atomic import write_text
-from ocad.cli.run_folder import identity
+from ocad.cli.run_folder import RunFolder, identity
 from ocad.evaluation.metrics import Metrics
 from ocad.settings import flatten
 from ocad.training.monitor import Epoch
@@ -40,7 +39,7 @@ class Tracker:
                 id=_run_id(folder),
                 resume="allow" if online else None,
                 mode=settings["mode"],
-                dir=folder,
+                dir=folder.resolve(),
                 name=folder.resolve().name,
                 project=settings["project"],
                 entity=settings["entity"],
@@ -92,8 +91,7 @@ def _run_id(folder: Path) -> str:
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
         write_text(path, token_hex(6))
-    for earlier in path.parent.glob("offline-run-*"):
-        shutil.rmtree(earlier)
+    RunFolder(folder).forget_offline_runs()
     return path.read_text()
 
 

@@ -1,5 +1,6 @@
 """Rows of a table with what is known about each."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -33,3 +34,15 @@ class Labelled:
     @cached_property
     def is_anomaly(self) -> np.ndarray:
         return np.zeros(len(self), bool) if self.groups is None else self.groups != NORMAL
+
+    def fingerprint(self) -> str:
+        """The same for the same rows and labels. It takes in a sample of them, and all their numbers' sums."""
+        digest, table = hashlib.sha256(self.is_anomaly.tobytes()), self.rows.table
+        if len(self):
+            names = list(filter(table.is_numeric, table.names))
+            with np.errstate(over="ignore", invalid="ignore"):
+                sums = sum(np.array([np.nansum(chunk.numbers(name)) for name in names]) for chunk in self.rows.chunks())
+            digest.update(repr([f"{total:.9g}" for total in np.atleast_1d(sums)]).encode())
+            for column in self.rows.spread(200).whole().batch.columns:
+                digest.update(repr(column.to_pylist()).encode())
+        return digest.hexdigest()[:16]

@@ -55,7 +55,7 @@ def read_groups(
         raise InputError(
             f"Column {group or label} has {len(distinct):,} kinds of anomaly; the limit is {_MOST_GROUPS}."
         )
-    coded = not group and len(distinct) == 1 and all(map(looks_numeric, distinct))
+    coded = not group and len(distinct) == 1 and len(normals) <= 1 and all(map(looks_numeric, distinct))
     renamed = {name: ANOMALY if coded or name == NORMAL or is_gap(name) else name for name in distinct}
     return np.array([NORMAL if fine else renamed[name] for fine, name in zip(is_normal, names, strict=True)], object)
 

@@ -57,6 +57,7 @@ class UserTable(DataModule):
         header: bool | None = None,
         encoding: TextEncoding | None = None,
         sheet: str | None = None,
+        quotes: bool = True,
         jitter: Jitter | None = None,
         **shared: Any,
     ) -> None:
@@ -67,7 +68,9 @@ class UserTable(DataModule):
         self.train_files, self.test_files, self.holdout, self._jitter = train, test, holdout, jitter
         self.label, self.group = label, group
         self.normal_labels = [str(normal)] if isinstance(normal, str | bool) else normal
-        self.options = ReadOptions(separator, decimal, header, encoding, sheet, jitter or "relative", section="data.")
+        self.options = ReadOptions(
+            separator, decimal, header, encoding, sheet, quotes, jitter or "relative", section="data."
+        )
         self.named = {
             "categorical": (Role.CATEGORY, categorical),
             "numeric": (Role.NUMBER, numeric),
@@ -137,6 +140,10 @@ class UserTable(DataModule):
             remarks.append(f"Rows with {self.label} = {value} count as normal (data.normal decides).")
         if self.label and self.test.groups is None:
             remarks.append(f"{self.test.rows.table.source} has no column {self.label}, so its rows are unlabelled.")
+        if len(self.test) and self.test_files and self.test.is_anomaly.all():
+            remarks.append(
+                f"No row of {self.test.rows.table.source} is labelled normal. Does data.normal need another value?"
+            )
         if unused := int(self.train.is_anomaly.sum()) - sum(map(len, self.anomalies)):
             remarks.append(
                 f"{unused:,} labelled anomalies in the training file are not used (data.seen trains on them)."

@@ -30,6 +30,7 @@ class Origin:
     data: str = ""
     settings: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0
+    test_rows: str | None = None
     jitter: Jitter = "published"
     epochs: int | None = None
     fit_seconds: float | None = None

@@ -27,6 +27,7 @@ def write(path: Path, description: dict[str, Any], tensors: dict[str, torch.Tens
         "description": text,
         "sha256": _checksum(text, tensors),
     }
+    path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as scratch:
         scratch.write_bytes(save(tensors, header))
 

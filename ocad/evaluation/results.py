@@ -1,6 +1,5 @@
 """A detector's scores on test rows, and the metrics and the file that come from them."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,14 +55,6 @@ class Results:
         }
         overall = detection_metrics(self.scores, self.is_anomaly, self.calibration)
         return overall | {"rows": len(self.scores), "groups": groups}
-
-    def fingerprint(self) -> str:
-        """The same for runs that were tested on the same rows with the same labels."""
-        digest = hashlib.sha256(self.is_anomaly.tobytes())
-        if len(self.test):
-            for column in self.test.rows.spread(1000).whole().batch.columns:
-                digest.update(repr(column.to_pylist()).encode())
-        return digest.hexdigest()[:16]
 
     def write_scores(self, path: Path) -> None:
         columns = {

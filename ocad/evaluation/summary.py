@@ -93,7 +93,12 @@ class Summary:
         """What keeps this setting's figures from being compared with the others'."""
         marks = []
         tests = list(dict.fromkeys(run.test_rows for run in self.runs))
-        if len(tests) > 1:
+        # Each seed may hold out its own rows, as long as every setting has the same ones for it.
+        by_seed = _by(self.runs, ["seed"]).values()
+        shared = len({frozenset(run.test_rows for run in each.runs) for each in self.settings}) == 1
+        if not shared and (
+            any(len({run.test_rows for run in runs}) > 1 for runs in by_seed) or len(by_seed) == len(self.runs)
+        ):
             own = sorted({tests.index(run.test_rows) + 1 for run in setting.runs})
             marks.append(f"test rows differ (set {', '.join(map(str, own))})")
         if len({run.seen for run in self.runs}) > 1 or setting.runs[0].seen:

@@ -1,5 +1,6 @@
 """Tables that are not text: Parquet files, Excel workbooks, NumPy archives, and arrays or frames in memory."""
 
+import logging
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from ocad.tables.delimited import without_blank_rows
 from ocad.tables.dialect import find_decimal, find_header
 from ocad.tables.names import check_width, numbered, unique_names
 from ocad.tables.options import CHUNK_CELLS, ReadOptions
+
+log = logging.getLogger(__name__)
 
 
 def in_chunks(whole: Chunk, size: int | None = None) -> Iterator[Chunk]:
@@ -66,6 +69,8 @@ def _numpy_archive(file: BinaryIO, source: str) -> Chunk:
     first = arrays.pop(matrices[0]) if matrices else None
     length = len(first) if first is not None else max(array.size for array in arrays.values())
     vectors = {name: _arrow(array) for name, array in arrays.items() if array.shape == (length,)}
+    for name in [name for name, array in arrays.items() if name not in vectors and array.size > 1]:
+        log.warning("%s: left out %s, which has %d values for %d rows.", source, name, arrays[name].size, length)
     if first is None:
         return Chunk(pa.record_batch(vectors), source, 1 + np.arange(length), "row")
     chunk = from_memory(first, source)

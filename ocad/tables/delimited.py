@@ -11,6 +11,7 @@ from pyarrow import csv
 from ocad.errors import InputError
 from ocad.tables.chunk import Chunk
 from ocad.tables.dialect import Dialect
+from ocad.tables.names import unique_names
 from ocad.tables.options import MAX_LINE_BYTES
 from ocad.tables.text import count_lines
 
@@ -18,10 +19,12 @@ from ocad.tables.text import count_lines
 def delimited_chunks(blocks: Iterable[bytes], dialect: Dialect, source: str) -> Iterator[Chunk]:
     """Every cell stays text here, so that no type is guessed from one block alone."""
     line, skip, rest = dialect.skip + 1, dialect.skip, b""
+    is_empty = True
     for block in blocks:
         if skip:
             *skipped, block = block.split(b"\n", skip)
             skip -= len(skipped)
+        _check_repeated_headers(block, dialect, source)
         data = _tidy(rest + block, dialect)
         end = _end_of_whole_rows(data, dialect)
         data, rest = data[:end], data[end:]
@@ -29,11 +32,27 @@ def delimited_chunks(blocks: Iterable[bytes], dialect: Dialect, source: str) -> 
             chunk = _parse(data, line, dialect, source)
             line += count_lines(data)
             if len(chunk):
+                is_empty = False
                 yield chunk
         if len(rest) > MAX_LINE_BYTES:
             break
     if rest:
-        raise InputError(f"{source}, line {line} opens a quote that is never closed. Is the file cut off?")
+        raise InputError(
+            f"{source}, line {line} opens a quote that is never closed. Is the file cut off?\n"
+            f"If quotes in this file are only characters, pass {dialect.section}quotes=false."
+        )
+    if is_empty:
+        yield Chunk(
+            pa.record_batch({name: pa.array([], pa.string()) for name in dialect.names}), source, np.empty(0, int)
+        )
+
+
+def _check_repeated_headers(block: bytes, dialect: Dialect, source: str) -> None:
+    """Zeek logs that were joined each bring their own."""
+    if dialect.comment == "#" and b"#fields" in block:
+        for fields in re.findall(rb"(?m)^#fields.(.*)", block):
+            if unique_names(fields.decode().split(dialect.separator)) != dialect.names:
+                raise InputError(f"{source} joins Zeek logs with different #fields. Give them as separate files.")
 
 
 def _tidy(data: bytes, dialect: Dialect) -> bytes:
@@ -56,7 +75,9 @@ def _end_of_whole_rows(data: bytes, dialect: Dialect) -> int:
     if not dialect.quote or dialect.escape or (quote := dialect.quote.encode()) not in data:
         return len(data)
     inside_cell = rb"[^%s\n]" % re.escape(dialect.separator.encode())
-    quoted = rb'(?<!%s)"(?:[^"]++|"")*+"|(?<=%s)"' % (inside_cell, inside_cell)
+    # A cell may span lines only if it ends where its quote closes. Else two stray quotes would swallow rows.
+    opened = rb'"(?:[^"\n]++|"")*+"|"(?:[^"]++|"")*+"(?= *+(?!%s))' % inside_cell
+    quoted = rb'(?<!%s)(?:%s)|(?<=%s)"' % (inside_cell, opened, inside_cell)
     rows = re.match((rb'(?:[^"\n]*+(?:(?:%s)[^"\n]*+)*+\n)*+' % quoted).replace(b'"', quote), data)
     return rows.end() if rows else 0
 

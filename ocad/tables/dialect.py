@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, zip_longest
 
 from ocad.errors import InputError, quoted
 from ocad.tables.cells import decimal_evidence, is_gap, looks_numeric
@@ -15,7 +15,7 @@ from ocad.tables.chunk import Role
 from ocad.tables.names import check_width, numbered, unique_names
 from ocad.tables.options import MAX_LINE_BYTES, DecimalMark, ReadOptions
 
-_SEPARATORS = "\t;|,"  # in order of preference, since commas also stand in numbers and text
+_SEPARATORS = "\t;|,"
 _SAMPLE_ROWS = 200
 
 log = logging.getLogger(__name__)
@@ -35,12 +35,15 @@ class Dialect:
     gaps: tuple[str, ...] = ("",)
     comment: str | None = None
     declared: Mapping[str, Role] = field(default_factory=dict)
+    section: str = ""
 
 
 def sniff(head: str, source: str, options: ReadOptions) -> Dialect:
-    hint = re.match(r'"?sep=(.)"?.*\n', head)  # Excel's first line
+    hint = re.match(r'"?sep=([,;|:\t ])"?.*\n', head)  # Excel's first line
     if hint:
         head = "\n" + head[hint.end() :]
+    if not options.quotes:
+        head = head.replace('"', "'")
     separator = options.separator or (hint[1] if hint else _find_separator(head))
     ends, rows = _split(head, separator)
     if not rows:
@@ -48,7 +51,9 @@ def sniff(head: str, source: str, options: ReadOptions) -> Dialect:
     names, has_header, start = find_header(rows, source, options)
     skip = ends[start - 1] if start else 0
     decimal = options.decimal or find_decimal(rows[start:], separator, source, options)
-    return Dialect(names, has_header, skip, separator, decimal=decimal)
+    return Dialect(
+        names, has_header, skip, separator, '"' if options.quotes else None, decimal=decimal, section=options.section
+    )
 
 
 def _split(head: str, separator: str) -> tuple[list[int], list[list[str]]]:
@@ -66,6 +71,7 @@ def _usual_width(rows: Sequence[Row]) -> tuple[int, int]:
 
 
 def _find_separator(head: str) -> str:
+    """The one on whose count most rows agree. Tabs and semicolons win a tie, since commas also stand in numbers."""
     for candidates in (_SEPARATORS, " "):
         agreement = {}
         for separator in filter(head.__contains__, candidates):
@@ -73,7 +79,7 @@ def _find_separator(head: str) -> str:
             width, count = _usual_width(rows)
             lone_decimal_comma = width == 2 and len(rows[0]) == 1 and all(looks_numeric(",".join(r)) for r in rows[1:])
             if width > 1 and not lone_decimal_comma and (separator != " " or any(map(looks_numeric, rows[-1]))):
-                agreement[separator] = count
+                agreement[separator] = count / len(rows), separator in "\t;", width
         if agreement:
             return max(agreement, key=agreement.__getitem__)
     return "\t"
@@ -89,8 +95,13 @@ def find_header(rows: Sequence[Row], source: str, options: ReadOptions) -> tuple
         log.warning("%s: skipped %d title row(s), from %s.", source, titles, quoted(" ".join(rows[0]).strip()))
     first, body = list(rows[titles]), [row for row in rows[titles + 1 :] if len(row) == width]
     padded = first
-    if len(first) == width - 1:  # a separator after each row's last cell, or R's row names
-        padded = [*first, ""] if not any(row[-1].strip() for row in body) else ["", *first]
+    if len(first) == width - 1 and not any(row[-1].strip() for row in body):  # a separator after each last cell
+        padded = [*first, ""]
+    elif len(first) == width - 1 and len({row[0] for row in body}) == len(body) > 1:
+        log.warning(
+            "%s has one name fewer than columns, so the first is taken for row names, as R writes them.", source
+        )
+        padded = ["", *first]
     elif len(first) == width + 1 and not first[-1].strip():
         padded = first[:-1]
     if not (_is_header(padded, body, source, options) if options.header is None else options.header):
@@ -141,8 +152,12 @@ def _is_header(first: Row, body: Sequence[Row], source: str, options: ReadOption
 
 
 def find_decimal(rows: Sequence[Row], separator: str, source: str, options: ReadOptions) -> DecimalMark | None:
-    decimal, either_way = decimal_evidence(cell for row in rows for cell in row)
+    columns = ([cell for cell in column if not is_gap(cell)] for column in zip_longest(*rows, fillvalue=""))
+    numeric = (column for column in columns if 2 * sum(map(looks_numeric, column)) > len(column))
+    decimal, either_way = decimal_evidence(cell for column in numeric for cell in column)
     doubtful = [cell for cell in either_way if "," in cell or separator == ";"]
+    if decimal == "comma" and separator == "," and (pointed := [cell for cell in either_way if "." in cell]):
+        decimal, doubtful = None, pointed  # the commas may be in lists, such as of ports
     if decimal is None and doubtful:
         raise InputError(
             f"{source}: {quoted(doubtful[0])} reads as a fraction or as thousands.\n"

@@ -84,7 +84,7 @@ def match_columns(chunk: Chunk, needed: Sequence[str], layout: Sequence[str]) ->
     if chunk.sparse and 2 * len(missing) < len(needed):
         log.warning("%s does not start with %s; an absent key counts as a gap.", chunk.source, listing(missing))
         return found | {name: name for name in missing}
-    unnamed = not chunk.has_header or are_generic(chunk.names) != are_generic(needed)
+    unnamed = not chunk.has_header or (not found and are_generic(chunk.names) != are_generic(needed))
     if not unnamed:
         raise InputError(
             f"{chunk.source} lacks {len(missing)} of the {len(needed)} columns needed: {listing(missing)}.\n"
@@ -94,6 +94,8 @@ def match_columns(chunk: Chunk, needed: Sequence[str], layout: Sequence[str]) ->
     if width == len(needed):
         return dict(zip(needed, chunk.names, strict=True))
     if reach <= width <= len(layout):
+        if width < len(layout) and reach > len(needed):  # the columns that are no features could be missing instead
+            log.warning("%s has no names, so its columns are taken to be %s.", chunk.source, listing(layout[:width]))
         return dict(zip(layout, chunk.names, strict=False))
     widths = " or ".join(map(str, sorted({len(needed), len(layout)})))
     raise InputError(

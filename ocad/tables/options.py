@@ -45,6 +45,8 @@ class ReadOptions:
     header: bool | None = None
     encoding: str | None = None
     sheet: str | None = None
+    quotes: bool = True
+    """Whether a double quote at the start of a cell quotes it, or is only a character."""
     jitter: Jitter = "relative"
     max_streams: int = MAX_STREAMS
     section: str = ""

@@ -1,7 +1,7 @@
 """The one table reader. It knows a format by the file's content, whatever its name."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -21,14 +21,19 @@ _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum(?:me|a)?:?|gesamt:?|totale?:?
 _ARCHIVES = {b"BZh9": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "Zstandard", b"7z\xbc\xaf": "7-Zip"}
 
 
-def read_chunks(paths: Sequence[Path], options: ReadOptions) -> Iterator[Chunk]:
-    """The rows of each file in turn. No chunk is empty, so a file with only a header gives none."""
+def read_chunks(
+    paths: Sequence[Path], options: ReadOptions, on_header_only: Callable[[Chunk], object] | None = None
+) -> Iterator[Chunk]:
+    """The rows of each file in turn. No chunk is empty: a text file with no rows goes to `on_header_only` instead."""
     captures = Captures(options)
     for path in paths:
         with open_stream(path) as stream:
             last = None
-            for last in filter(len, captures.chunks(stream) if is_capture(stream) else _chunks(stream, options)):
-                yield last
+            for chunk in captures.chunks(stream) if is_capture(stream) else _chunks(stream, options):
+                if len(chunk):
+                    yield (last := chunk)
+                elif on_header_only:
+                    on_header_only(chunk)
             if last:
                 _refuse_totals(last)
 
@@ -37,7 +42,7 @@ def _refuse_totals(chunk: Chunk) -> None:
     """A spreadsheet's last line would train or score as one huge row."""
     for name in chunk.names[:3]:
         *others, cell = chunk.text(name)[-1000:].to_pylist()
-        if cell and _TOTAL.fullmatch(cell.strip()) and others and cell not in others:
+        if cell and _TOTAL.fullmatch(cell.strip()) and not cell.islower() and others and cell not in others:
             raise InputError(f"{chunk.place(len(chunk) - 1)} looks like a row of totals ({quoted(cell)}). Remove it.")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ocad.tables.cells import is_gap, parse_numbers
 from ocad.tables.chunk import Chunk, Role
-from ocad.tables.table import Rows
+from ocad.tables.table import Rows, Table
 
 SAMPLE_ROWS = 20_000
 _MANY_CATEGORIES = 1_000
@@ -42,10 +42,10 @@ def words(name: str) -> list[str]:
 
 def find_roles(rows: Rows, names: Sequence[str]) -> dict[str, Role]:
     sample = rows.spread(SAMPLE_ROWS).whole()
-    return {name: _role(sample, name, rows.table.is_numeric(name)) for name in names}
+    return {name: _role(sample, name, rows.table) for name in names}
 
 
-def _role(sample: Chunk, name: str, numeric: bool) -> Role:
+def _role(sample: Chunk, name: str, table: Table) -> Role:
     declared = sample.declared.get(name)
     if declared is not None:
         return declared
@@ -53,8 +53,8 @@ def _role(sample: Chunk, name: str, numeric: bool) -> Role:
     if not len(bad) and np.isnan(numbers).all():
         return Role.EMPTY
     named = _role_by_name(name)
-    if numeric or not len(bad):
-        return _role_of_numbers(numbers[np.isfinite(numbers)], name, named)
+    if table.is_numeric(name) or not len(bad):
+        return _role_of_numbers(numbers[np.isfinite(numbers)], name, named, len(table))
     codes, values = sample.categories(name)
     return _role_of_text(values, np.bincount(codes), named)
 
@@ -74,7 +74,7 @@ def _role_by_name(name: str) -> Role | None:
     return next((role for role, last in _LAST_WORDS.items() if parts[-1] in last), None)
 
 
-def _role_of_numbers(numbers: np.ndarray, name: str, named: Role | None) -> Role:
+def _role_of_numbers(numbers: np.ndarray, name: str, named: Role | None, table_rows: int) -> Role:
     if not len(numbers):
         return Role.NUMBER
     low, high, whole = numbers.min(), numbers.max(), bool((numbers % 1 == 0).all())
@@ -91,7 +91,8 @@ def _role_of_numbers(numbers: np.ndarray, name: str, named: Role | None) -> Role
     if named is Role.CATEGORY:
         return Role.CATEGORY
     distinct = len(np.unique(numbers)) == len(numbers) >= 20
-    counts_up = distinct and (bool((np.diff(numbers) > 0).all()) or high - low + 1 == len(numbers))
+    dense = high - low < 2 * table_rows
+    counts_up = distinct and dense and (bool((np.diff(numbers) > 0).all()) or high - low < table_rows)
     if named is Role.IDENTIFIER and (distinct or words(name)[-1:] != ["index"] or len(words(name)) == 1):
         return Role.IDENTIFIER
     if named is Role.ADDRESS and high > 1 << 24:

@@ -30,7 +30,7 @@ def find_files(patterns: str | Path | Iterable[str | Path]) -> list[Path]:
     """The files that names or globs stand for. A glob's files come in natural order: `day2` before `day10`."""
     files = []
     for pattern in [patterns] if isinstance(patterns, str | Path) else patterns:
-        path = Path(pattern).expanduser()
+        path = Path(os.path.expanduser(pattern))  # noqa: PTH111 - Path raises for an unknown user
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name a file in it, or several with a glob such as '{path}/*.csv'.")
         if path == STANDARD_INPUT or path.exists():
@@ -39,6 +39,8 @@ def find_files(patterns: str | Path | Iterable[str | Path]) -> list[Path]:
             files += sorted(matches, key=lambda each: re.sub(r"\d+", lambda run: run[0].zfill(20), str(each)))
         else:
             raise InputError(f"There is no file {path}. Relative names start from {Path.cwd()}.")
+    if not files:
+        raise InputError("The list of files is empty.")
     return files
 
 

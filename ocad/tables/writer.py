@@ -46,11 +46,12 @@ def table_writer(path: Path) -> Iterator[Callable[[pa.RecordBatch], None]]:
     with ExitStack() as stack:
         file: Any = sys.stdout.buffer
         if path != STANDARD_OUTPUT:
-            in_place = path.exists() and not path.is_file()  # a pipe or a device cannot be replaced
+            # A pipe, a device or an open descriptor cannot be replaced.
+            in_place = (path.exists() and not path.is_file()) or str(path).startswith(("/dev/fd/", "/dev/std"))
             file = stack.enter_context((path if in_place else stack.enter_context(replacing(path))).open("wb"))
-        if path.suffix == ".gz":
+        if path.suffix.lower() == ".gz":
             file = stack.enter_context(gzip.GzipFile(path.stem, "wb", 6, file))
-        separator = "\t" if ".tsv" in path.suffixes else ","
+        separator = "\t" if path.name.lower().endswith((".tsv", ".tsv.gz")) else ","
         started: list[Any] = []
 
         def write_text(batch: pa.RecordBatch) -> None:
@@ -70,10 +71,10 @@ def table_writer(path: Path) -> Iterator[Callable[[pa.RecordBatch], None]]:
         yield write_parquet if path.suffix.lower() in (".parquet", ".pq") else write_text
 
 
-def check_writable(path: Path) -> None:
+def check_writable(path: Path, table: bool = True) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
-    if path.suffix.lower() in (".xlsx", ".xls", ".jsonl", ".npz"):
+    if table and path.name.lower().endswith((".xlsx", ".xls", ".json", ".jsonl", ".npz", ".parquet.gz")):
         raise InputError(f"{path}: ocad writes .csv, .tsv, either of them as .gz, and .parquet.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

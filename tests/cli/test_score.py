@@ -66,6 +66,8 @@ def test_standard_input_scores_to_standard_output(score, detector_file, tmp_path
 
 def test_alerts_change_the_exit_code_only_when_asked_and_no_rows_give_a_header(score):
     assert score("input=new.csv", "fail_on_alert=true").code == 3
+    Path("denied.csv").write_text("Access denied\n")
+    score("input=denied.csv").refused("lacks 5 of the 5 columns")
     flows(0).to_csv("none.csv", index=False)
     assert score("input=none.csv", "fail_on_alert=true").succeeded().out == "row,score,p_value,anomaly\n"
     assert score("input=none.csv", "by=[host]").succeeded().out.endswith("host,alerts\n")

@@ -38,10 +38,10 @@ def test_a_failing_job_is_recorded_everywhere_and_the_others_finish(ocad, tmp_pa
 def test_a_fault_keeps_its_traceback_in_the_log_and_a_rerun_does_only_what_is_left(ocad, monkeypatch, fault):
     save = Job._save
 
-    def faulty(job, fitted):
+    def faulty(job, *arguments):
         if job.settings.config["seed"] == 0:
             raise fault
-        save(job, fitted)
+        save(job, *arguments)
 
     with monkeypatch.context() as patch:
         patch.setattr(Job, "_save", faulty)
@@ -51,6 +51,7 @@ def test_a_fault_keeps_its_traceback_in_the_log_and_a_rerun_does_only_what_is_le
     assert "seed-0: finished" in printed
     assert "seed-1: skipped" in printed
     assert pd.read_csv("sweep/summary.csv").runs.tolist() == [2]
+    ocad("train", *SWEEP, "seed=0,1", "overwrite=true", "model.depth=0").refused("model.depth=0")
     ocad("train", *SWEEP, "seed=0,1", "model.depth=2").refused("seed-0 holds a run with a different config")
 
 
@@ -153,7 +154,7 @@ def test_the_first_and_last_job_of_each_preset_have_valid_settings(ocad, monkeyp
     assert set(lists.get("variant", ())) <= set(options("variant"))
     planned = []
 
-    def stop(jobs, anyway):
+    def stop(jobs):
         planned.extend(map(Plan.of, jobs))
         raise SystemExit(0)
 

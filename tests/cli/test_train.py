@@ -138,3 +138,25 @@ def test_a_folder_in_use_or_a_file_in_its_place_is_refused(ocad):
 def test_evaluation_names_a_missing_detector(ocad):
     ocad("evaluate").refused("detector=")
     ocad("evaluate", "detector=nowhere").refused("There is no detector nowhere")
+
+
+def test_a_users_own_files_are_never_taken_for_a_runs(ocad):
+    Path("mine/wandb/offline-run-1-theirs").mkdir(parents=True)
+    ocad("train", *QUICK[:2], "output_dir=mine").succeeded()
+    ocad("train", *QUICK[:2], "output_dir=mine", "overwrite=true").succeeded()
+    assert len(list(Path("mine/wandb").glob("offline-run-*"))) == 2
+    assert Path("mine/wandb/offline-run-1-theirs").exists()
+    Path("scores.csv").write_text("mine")
+    ocad("train", *QUICK, "output_dir=.", "overwrite=true").refused("already holds a scores.csv")
+    ocad("evaluate", "detector=mine", "output_dir=.").refused("already holds a scores.csv")
+    ocad("score", "detector=mine", "input=scores.csv", "output=mine/scores.csv").refused("run's own file")
+    assert Path("scores.csv").read_text() == "mine"
+
+
+def test_changed_rows_are_neither_skipped_nor_taken_for_the_held_out_ones(ocad):
+    table = ["data=table", "data.train=a.csv", "data.label=kind", *QUICK, "output_dir=run"]
+    labelled_flows().to_csv("a.csv", index=False)
+    ocad("train", *table).succeeded()
+    labelled_flows()[50:].to_csv("a.csv", index=False)
+    ocad("train", *table).refused("training rows have changed")
+    ocad("evaluate", "detector=run").refused("a.csv has changed since training")

@@ -94,6 +94,9 @@ def test_a_numpy_archive_gives_its_matrix_and_vectors(tmp_path):
         ("1,a\n2,b\n", {"column_1": [1, 2], "column_2": ["a", "b"]}),
         (" x, x,\n1,2,3\n", {"x": [1], "x.1": [2], "Unnamed: 2": [3]}),
         ('"x","y"\n"1",5,6\n"2",7,8\n', {"Unnamed: 0": [1, 2], "x": [5, 7], "y": [6, 8]}),
+        ('x,y\n6.096,"80,8080"\n7.123,a\n8.5,b\n', {"x": [6.096, 7.123, 8.5], "y": ["80,8080", "a", "b"]}),
+        ("1,a|b,2\n3,c|d,4\n", {"column_1": [1, 3], "column_2": ["a|b", "c|d"], "column_3": [2, 4]}),
+        ("op,x\nmean,1\nsum,2\n", {"op": ["mean", "sum"], "x": [1, 2]}),
         ("0,1,2\n5,6,7\n", {"0": [5], "1": [6], "2": [7]}),
         ("# x y\n1 2\n3 4\n", {"x": [1, 3], "y": [2, 4]}),
         ("# x,y\n1,2\n3,4\n", {"x": [1, 3], "y": [2, 4]}),
@@ -124,6 +127,10 @@ def test_zeek_declares_its_roles(tmp_path):
         (b"a,b\n1,2\n3,4\nfive,6\n", "line 4, column a: 'five' is not a number"),
         (b"a;b\n1,234;2\n3;4\n", "decimal=point or comma"),
         (b"a,b\nx,1\ny,2\nTotal,3\n", "line 4 looks like a row of totals"),
+        (b'a\tb\n1\t"x\n2\ty\n3\t"z\n4\tw\n', "(?s)line 2 opens a quote.*quotes=false"),
+        (b'a,b\n6.096,"80,8080"\n', "decimal=point or comma"),
+        (b"a,b\n1,2,300\n", "line 2 has 3 columns where 2"),
+        (b"#fields\ta\tb\n1\t2\n#fields\tb\ta\n2\t1\n", "different #fields"),
         (b"1,x,3\n4,5,6\n", "header=true or false"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut off"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-8] + bytes(8), "damaged gzip"),
@@ -145,6 +152,7 @@ def test_the_keys_decide_what_reads_two_ways(tmp_path):
     path = saved(tmp_path, "a;b\n1,234;\u0436\n".encode("cp1251"))
     assert read_frame(path, decimal="comma", encoding="cp1251").to_dict("list") == {"a": [1.234], "b": ["\u0436"]}
     assert read_frame(path, decimal="point").a.tolist() == [1234]
+    assert read_frame(saved(tmp_path, 'a\tb\n1\t"x\n2\ty\n'), quotes=False).b.tolist() == ['"x', "y"]
 
 
 def test_a_bad_cell_deep_in_a_file_is_named_by_its_line(tmp_path, monkeypatch):

@@ -36,6 +36,7 @@ RANDOM = np.random.default_rng(0).integers(0, 60_000, 60)
         ("a", ["tcp", "udp"], Role.CATEGORY),
         ("a", [None, None], Role.EMPTY),
         ("bytes", RANDOM, Role.NUMBER),
+        ("sorted bytes", np.unique(RANDOM), Role.NUMBER),
         ("stcpb", RANDOM * 70_000, Role.NUMBER),
         ("ct_src_dport_ltm", RANDOM, Role.NUMBER),
         ("support", RANDOM, Role.NUMBER),

@@ -15,3 +15,12 @@ def test_numbers_read_back_exactly_and_text_stays_text(name, tmp_path):
             )
     frame = pd.read_csv(tmp_path / name, sep="\t" if "tsv" in name else ",")
     assert frame.to_dict("list") == {"x": numbers, "'=y": ['a,"b"\t\nc', "'=1+1", "-5", "'@x", "-"]}
+
+
+def test_an_output_keeps_its_link_and_its_permissions(tmp_path):
+    (tmp_path / "real.csv").touch(0o600)
+    (tmp_path / "link.csv").symlink_to("real.csv")
+    with table_writer(tmp_path / "link.csv") as write:
+        write(pa.record_batch({"x": [1]}))
+    assert (tmp_path / "real.csv").read_text() == "x\n1\n"
+    assert (tmp_path / "real.csv").stat().st_mode & 0o777 == 0o600
