@@ -83,7 +83,9 @@ class AnomalyClassifier(OutlierMixin, BaseEstimator):
         rows = self._checked(X, reset=True)
         seed = self.random_state
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
-        settings: dict[str, Any] = {"seed": seed, "holdout": 0.0} | kind.recipe_for("data") | dict(self.data_params or {})
+        settings: dict[str, Any] = (
+            {"seed": seed, "holdout": 0.0} | kind.recipe_for("data") | dict(self.data_params or {})
+        )
         if isinstance(rows, np.ndarray):  # a matrix holds quantities by contract, so nothing is guessed
             named = {*settings.get("drop", ()), *settings.get("categorical", ())}
             settings["numeric"] = [name for name in numbered(rows.shape[1]) if name not in named]

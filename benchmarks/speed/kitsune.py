@@ -16,7 +16,7 @@ from benchmarks.speed.measuring import Figure, alternate, command, usage
 ROWS, _BLOCK = 1_500_000, 10_000
 _TIMED = "import sys, time; {}; start = time.perf_counter(); {}; print(time.perf_counter() - start)"
 _LOAD = _TIMED.format(
-    "from ocad.data.kitsune import Kitsune",
+    "import pandas; from ocad.data.kitsune import Kitsune",
     "data = Kitsune(root=sys.argv[1], attack='fuzzing', train_rows=int(sys.argv[2])); data.train, data.test",
 )
 _PANDAS = _TIMED.format("import pandas", "pandas.read_csv(sys.argv[1], header=None)")

@@ -28,7 +28,7 @@ PREFIXES = {
     "ssl_renegotiation": "SSL_Renegotiation",
     "video_injection": "Video_Injection",
 }
-_OPTIONS = ReadOptions(separator=",", section="data.")
+_OPTIONS = ReadOptions(separator=",", numbers_only=True, section="data.")
 
 
 class Kitsune(DataModule):

@@ -60,6 +60,8 @@ def decimal_evidence(cells: Iterable[str]) -> tuple[DecimalMark | None, list[str
 
 def parse_numbers(column: pa.Array, decimal: DecimalMark | None) -> tuple[np.ndarray, np.ndarray]:
     """The column as float64 with NaN for gaps, and the positions of the cells that are neither."""
+    if pa.types.is_float64(column.type):
+        return column.to_numpy(zero_copy_only=False), np.empty(0, int)
     if pa.types.is_duration(column.type):
         return column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"), np.empty(0, int)
     if decimal != "comma" or not pa.types.is_string(column.type):

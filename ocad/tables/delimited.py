@@ -1,7 +1,10 @@
 """Parse delimited text block by block, keeping every row's line number."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +18,35 @@ from ocad.tables.names import unique_names
 from ocad.tables.options import MAX_LINE_BYTES
 from ocad.tables.text import count_lines
 
+_MOST_THREADS = 4
 
-def delimited_chunks(blocks: Iterable[bytes], dialect: Dialect, source: str) -> Iterator[Chunk]:
-    """Every cell stays text here, so that no type is guessed from one block alone."""
-    line, skip, rest = dialect.skip + 1, dialect.skip, b""
+
+def delimited_chunks(blocks: Iterable[bytes], dialect: Dialect, source: str, numbers_only: bool) -> Iterator[Chunk]:
+    """Every cell stays text here, so that no type is guessed from one block alone, unless all are `numbers_only`."""
     is_empty = True
+    for chunk in filter(len, _parsed(_whole_rows(blocks, dialect, source), dialect, source, numbers_only)):
+        is_empty = False
+        yield chunk
+    if is_empty:
+        nothing = pa.record_batch({name: pa.array([], pa.string()) for name in dialect.names})
+        yield Chunk(nothing, source, np.empty(0, int))
+
+
+def _parsed(parts: Iterable[tuple[bytes, range]], dialect: Dialect, source: str, numbers_only: bool) -> Iterator[Chunk]:
+    """A few blocks at a time in other threads, in order."""
+    threads = min(pa.cpu_count(), _MOST_THREADS)
+    pending: deque[Future[Chunk]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for data, lines in parts:
+            pending.append(pool.submit(_parse_numbers if numbers_only else _parse, data, lines, dialect, source))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        yield from (each.result() for each in pending)
+
+
+def _whole_rows(blocks: Iterable[bytes], dialect: Dialect, source: str) -> Iterator[tuple[bytes, range]]:
+    """Blocks that end where a row does, each with its line numbers."""
+    line, skip, rest = dialect.skip + 1, dialect.skip, b""
     for block in blocks:
         if skip:
             *skipped, block = block.split(b"\n", skip)
@@ -29,21 +56,13 @@ def delimited_chunks(blocks: Iterable[bytes], dialect: Dialect, source: str) -> 
         end = _end_of_whole_rows(data, dialect)
         data, rest = data[:end], data[end:]
         if data:
-            chunk = _parse(data, line, dialect, source)
-            line += count_lines(data)
-            if len(chunk):
-                is_empty = False
-                yield chunk
+            yield data, range(line, line := line + count_lines(data))
         if len(rest) > MAX_LINE_BYTES:
             break
     if rest:
         raise InputError(
             f"{source}, line {line} opens a quote that is never closed. Is the file cut off?\n"
             f"If quotes in this file are only characters, pass {dialect.section}quotes=false."
-        )
-    if is_empty:
-        yield Chunk(
-            pa.record_batch({name: pa.array([], pa.string()) for name in dialect.names}), source, np.empty(0, int)
         )
 
 
@@ -82,7 +101,15 @@ def _end_of_whole_rows(data: bytes, dialect: Dialect) -> int:
     return rows.end() if rows else 0
 
 
-def _parse(data: bytes, first_line: int, dialect: Dialect, source: str) -> Chunk:
+def _parse_numbers(data: bytes, lines: range, dialect: Dialect, source: str) -> Chunk:
+    """Straight to float64, in half the time. A block with anything odd in it is read as text after all."""
+    if dialect.decimal != "comma":
+        with suppress(pa.ArrowInvalid):
+            return _parse(data, lines, dialect, source, pa.float64())
+    return _parse(data, lines, dialect, source)
+
+
+def _parse(data: bytes, span: range, dialect: Dialect, source: str, kind: pa.DataType | None = None) -> Chunk:
     spaces: list[csv.InvalidRow] = []
     wrong: list[csv.InvalidRow] = []
 
@@ -102,23 +129,26 @@ def _parse(data: bytes, first_line: int, dialect: Dialect, source: str) -> Chunk
             invalid_row_handler=note,
         ),
         csv.ConvertOptions(
-            column_types=dict.fromkeys(dialect.names, pa.string()),
+            column_types=dict.fromkeys(dialect.names, kind or pa.string()),
             null_values=list(dialect.gaps),
             strings_can_be_null=True,
             check_utf8=False,
         ),
     )
-    batch = pa.record_batch([column.combine_chunks() for column in table.columns], names=dialect.names)
+    batch = pa.record_batch(
+        [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns],
+        names=dialect.names,
+    )
     if wrong:
-        line = first_line + data.count(b"\n", 0, (b"\n" + data).find(b"\n%s\n" % wrong[0].text.encode()))
+        line = span.start + data.count(b"\n", 0, (b"\n" + data).find(b"\n%s\n" % wrong[0].text.encode()))
         short = wrong[0].actual_columns < len(dialect.names)
         raise InputError(
             f"{source}, line {line} has {wrong[0].actual_columns} columns where {len(dialect.names)} are expected.\n"
             + ("Is the file cut off, or is that line a note?" if short else "Put quotes around cells with separators.")
         )
     records = np.delete(np.arange(batch.num_rows + len(spaces)), [row.number - 1 for row in spaces])
-    lines = first_line + records
-    if len(records) + len(spaces) < count_lines(data):
+    lines = span.start + records
+    if len(records) + len(spaces) < len(span):
         breaks = sum(pc.count_substring(column, "\n").fill_null(0).to_numpy() for column in batch.columns)
         lines += np.cumsum(breaks) - breaks
     chunk = Chunk(batch, source, lines, "line", dialect.has_header, dialect.decimal, dialect.declared)

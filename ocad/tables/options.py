@@ -49,5 +49,7 @@ class ReadOptions:
     """Whether a double quote at the start of a cell quotes it, or is only a character."""
     jitter: Jitter = "relative"
     max_streams: int = MAX_STREAMS
+    numbers_only: bool = False
+    """A promise that no cell is needed as text, which makes parsing faster."""
     section: str = ""
     """What stands before these keys on the command line, for messages: `data.` or nothing."""

@@ -71,4 +71,4 @@ def _text_chunks(stream: Stream, options: ReadOptions) -> Iterator[Chunk]:
     if re.match(r"\s*<(?:!doctype|html|\?xml)", head, re.I):
         raise InputError(f"{stream.name} is a web page or XML, not a table. Did its download fail?")
     dialect = declared_dialect(head, stream.name) or sniff(head, stream.name, options)
-    return delimited_chunks(blocks, dialect, stream.name)
+    return delimited_chunks(blocks, dialect, stream.name, options.numbers_only)

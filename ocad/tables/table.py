@@ -158,11 +158,18 @@ def _typed(
                 log.warning("%s: left out %s, which the first rows do not have.", chunk.source, listing(extra))
                 ignored.update(extra)
             chunk = chunk.renamed({name: found[name] for name in names})
-        columns = [chunk.numbers(name, advice[name]) if name in advice else chunk.text(name) for name in names]
+        columns = [_numbers(chunk, name, advice[name]) if name in advice else chunk.text(name) for name in names]
         facts["sizes"].append(len(chunk))
         yield pa.record_batch(columns, names=names)
     if not names:
         raise InputError(f"{source} holds no rows.")
+
+
+def _numbers(chunk: Chunk, name: str, advice: str) -> pa.Array:
+    column = chunk.batch[name]
+    return (
+        column if pa.types.is_float64(column.type) and not column.null_count else pa.array(chunk.numbers(name, advice))
+    )
 
 
 def _holds_numbers(chunk: Chunk, name: str) -> bool:
