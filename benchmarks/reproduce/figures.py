@@ -38,7 +38,7 @@ def figure1(runs: Path, pictures: Path) -> str:
     found = settings_by(runs / "figure1", "data.max_rows")
     values = np.array([[_accuracies(run) for run in setting.runs] for setting in found.values()])  # (n, seed, panel)
     titles = ["Normal against uniform, f > 0", "Normal against DoS, calibrated"]
-    with picture(pictures / "zhou-figure1.png", (9, 3.4)) as drawing:
+    with picture(pictures / "zhou-figure1.png", (9, 3.4), math=True) as drawing:
         for axes, title, panel in zip(drawing.subplots(1, 2), titles, values.transpose(2, 0, 1), strict=True):
             axes.errorbar(list(found), panel.mean(axis=1), panel.std(axis=1, ddof=1), fmt="o-", capsize=3)
             axes.set(xscale="log", xlabel="n", ylabel="Accuracy", title=title)
@@ -61,7 +61,7 @@ def _region(axes: Axes, detector: Detector, threshold: float, low: float, high: 
 def rates(runs: Path, pictures: Path) -> str:
     found = settings_by(runs / "rates", "data.max_rows")
     sizes, rows = np.array(list(found), float), []
-    with picture(pictures / "rates.png", (9, 7)) as drawing:
+    with picture(pictures / "rates.png", (9, 7), math=True) as drawing:
         panels = drawing.subplots(2, 2)
         exponents = {"excess_risk": excess_risk_exponent, "level_set_error": level_set_exponent}
         for axes, (metric, exponent) in zip(panels[0], exponents.items(), strict=True):

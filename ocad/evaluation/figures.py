@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 from ocad.atomic import replacing
 
 _STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # a user's group may be called $x$
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlelocation": "left",
@@ -23,15 +22,16 @@ _STYLE: dict[Any, Any] = {
 
 
 @contextmanager
-def figure(size: tuple[float, float] = (8, 4.5)) -> Iterator[Figure]:
-    with matplotlib.rc_context(_STYLE):
+def figure(size: tuple[float, float] = (8, 4.5), math: bool = False) -> Iterator[Figure]:
+    """Log axes need `math` for their ticks. A figure with a user's text must not have it: a group may be called $x$."""
+    with matplotlib.rc_context(_STYLE | {"text.parse_math": math}):
         yield Figure(size, dpi=110, layout="constrained")
 
 
 @contextmanager
-def picture(path: Path, size: tuple[float, float] = (8, 4.5)) -> Iterator[Figure]:
+def picture(path: Path, size: tuple[float, float] = (8, 4.5), math: bool = False) -> Iterator[Figure]:
     """A figure that is saved as PNG when the block ends."""
-    with figure(size) as drawing:
+    with figure(size, math) as drawing:
         yield drawing
         with replacing(path) as scratch:
             drawing.savefig(scratch, format="png")
