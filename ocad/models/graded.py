@@ -23,7 +23,8 @@ class GradedClassifier(NetworkModel):
     Args:
         levels: The steps from the data to the uniform measure, both included.
         prototypes: The most fitting rows that the network keeps to measure distances to.
-        weights: Of the plain classifier, the compressed one, the neighbours and the distance from the mean.
+        weights: Of the plain classifier, the compressed one, the neighbours and the distance from the mean. The first
+            two count in full from four fitting rows for each prototype, and down to a third with fewer.
     """
 
     recipe: ClassVar[Mapping[str, Any]] = {"data.epoch_steps": 100, "trainer.max_epochs": 8}
@@ -37,7 +38,7 @@ class GradedClassifier(NetworkModel):
         depth: Count = 3,
         levels: Count = 8,
         prototypes: Count = 2048,
-        weights: tuple[NonNegative, NonNegative, NonNegative, NonNegative] = (1.0, 1.0, 1.0, 0.5),
+        weights: tuple[NonNegative, NonNegative, NonNegative, NonNegative] = (1.0, 1.0, 2.0, 0.25),
         dropout: FractionOrZero = 0.0,
         learning_rate: Positive = 2e-3,
         weight_decay: NonNegative = 1e-2,
@@ -55,11 +56,13 @@ class GradedClassifier(NetworkModel):
         normal, self.encoder = data.fitting[0], data.encoder
         order = torch.randperm(len(normal))
         self.chosen = order[: self.prototypes]
+        # The classifiers learn a small table by heart, hidden anomalies too, and the prototypes hold most of it anyway.
+        trust = min(max(len(normal) / (4 * self.prototypes), 1 / 3), 1)
+        weights = [trust * weight for weight in self.weights[:2]] + self.weights[2:]
         self.network = Graded(
-            normal.shape[1], len(self.chosen), self.width, self.depth, self.levels, self.dropout, self.weights
+            normal.shape[1], len(self.chosen), self.width, self.depth, self.levels, self.dropout, weights
         )
-        for view in (self.network.plain, self.network.compressed):
-            view.fit(normal[order[:_SCALING_ROWS]], normal[self.chosen])
+        self.network.fit(normal[order[:_SCALING_ROWS]], normal[self.chosen])
         # A corrupted row must not find the prototype that it came from, as no new row would.
         own = torch.full((len(normal),), -1).index_put((self.chosen,), torch.arange(len(self.chosen)))
         self.register_buffer("own", own, persistent=False)
@@ -84,7 +87,7 @@ class GradedClassifier(NetworkModel):
         levels = torch.randint(self.levels, (len(sources),), device=self.device)
         rows = torch.cat([graded(self.encoder, scaled[sources], uniform[partners], levels / (self.levels - 1)), seen])
         own = self.get_buffer("own")[origins[sources]] if self.training else None
-        logits = view(rows, view.distances(rows, own))
+        logits = view(rows, view.nearest(rows, own)[0])
         targets = torch.cat([levels, levels.new_full((len(seen),), self.levels - 1)])
         return torch.nn.functional.cross_entropy(logits, targets, reduction="sum") / max(len(rows), 1)
 

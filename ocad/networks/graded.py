@@ -8,6 +8,8 @@ from ocad.networks.perceptron import layers
 
 NEIGHBOURS = 8
 _SCORED_NEIGHBOURS = 5
+_NEIGHBOURHOOD = 0.1  # of the prototypes: more than hidden anomalies are likely to be
+_ISOLATED = 0.2  # of the prototypes
 _LEAST_DEVIATION = 0.05  # of the range, so that a rare value does not outweigh everything else
 
 
@@ -65,13 +67,16 @@ class View(nn.Module):
     def fit(self, features: Tensor, prototypes: Tensor) -> None:
         self.scale.fit(features)
         self.prototypes = self.scale(prototypes)
-        distances = self.distances(self.prototypes, torch.arange(len(prototypes)))
+        distances, _ = self.nearest(self.prototypes, torch.arange(len(prototypes)))
         offset = 0.1 * distances.mean() + 1e-3
         deviation, mean = torch.std_mean((distances + offset).log(), correction=0)
         self.near = torch.stack([offset, mean, deviation.clamp_min(0.05)])
 
-    def distances(self, scaled: Tensor, own: Tensor | None = None) -> Tensor:
-        """To the nearest prototypes, ascending. `own` names for each of the first rows one to leave out, or -1."""
+    def nearest(self, scaled: Tensor, own: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The distances to the nearest prototypes, ascending, and their positions.
+
+        `own` names for each of the first rows a prototype to leave out, or -1.
+        """
         with torch.no_grad(), torch.autocast(scaled.device.type, enabled=False):
             ranking = torch.addmm(self.prototypes.square().sum(dim=1), scaled, self.prototypes.T, alpha=-2)
             if own is not None and len(self.prototypes) > 1:
@@ -79,9 +84,8 @@ class View(nn.Module):
                 ranking[rows, own[rows]] = torch.inf
             nearest = ranking.topk(self.neighbours, largest=False).indices
         # Measured again directly: the expanded square above loses small distances to rounding.
-        return torch.linalg.vector_norm(
-            self.prototypes.index_select(0, nearest.flatten()).unflatten(0, nearest.shape).sub_(scaled[:, None]), dim=2
-        )
+        offsets = self.prototypes.index_select(0, nearest.flatten()).unflatten(0, nearest.shape).sub_(scaled[:, None])
+        return torch.linalg.vector_norm(offsets, dim=2), nearest
 
     def forward(self, scaled: Tensor, distances: Tensor) -> Tensor:
         """The logits of the levels."""
@@ -94,6 +98,8 @@ class Graded(Network, kind="graded"):
 
     spread: Tensor
     """(2, 4): the mean and deviation of each piece on normal rows."""
+    isolation: Tensor
+    """What each prototype adds to the distances to it, so that an anomaly among the fitting rows vouches for none."""
 
     def __init__(
         self, inputs: int, prototypes: int, width: int, depth: int, levels: int, dropout: float, weights: list[float]
@@ -105,6 +111,17 @@ class Graded(Network, kind="graded"):
             View(inputs, prototypes, hidden, levels, dropout, each) for each in (False, True)
         )
         self.register_buffer("spread", torch.stack([torch.zeros(4), torch.ones(4)]))
+        self.register_buffer("isolation", torch.zeros(prototypes))
+
+    def fit(self, features: Tensor, prototypes: Tensor) -> None:
+        """Set everything that gradient descent does not."""
+        for view in (self.plain, self.compressed):
+            view.fit(features, prototypes)
+        points = self.compressed.prototypes
+        count = min(len(points), 1 + max(_SCORED_NEIGHBOURS, int(_NEIGHBOURHOOD * len(points))))  # itself included
+        sums = [torch.cdist(block, points).topk(count, largest=False).values.sum(dim=1) for block in points.split(1024)]
+        radius = torch.cat(sums) / max(count - 1, 1)
+        self.isolation = (radius - radius.quantile(1 - _ISOLATED)).clamp_min(0)
 
     def evidence(self, features: Tensor, own: Tensor | None = None) -> Tensor:
         """(rows, 4): the root of each view's expected level, and log distances to the nearest prototypes and the mean.
@@ -114,11 +131,11 @@ class Graded(Network, kind="graded"):
         pieces = []
         for view in (self.plain, self.compressed):
             scaled = view.scale(features)
-            distances = view.distances(scaled, own)
+            distances, nearest = view.nearest(scaled, own)
             chances = view(scaled, distances).softmax(dim=1)
             levels = torch.linspace(0, 1, chances.shape[1], device=features.device)
             pieces.append(((chances * levels).sum(dim=1) + 1e-8).sqrt())
-        pieces.append((distances[:, :_SCORED_NEIGHBOURS].mean(dim=1) + 1e-3).log())
+        pieces.append(((distances + self.isolation[nearest])[:, :_SCORED_NEIGHBOURS].mean(dim=1) + 1e-3).log())
         pieces.append((scaled.square().mean(dim=1) + 1e-3).log())
         return torch.stack(pieces, dim=1)
 

@@ -1,9 +1,10 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
 from ocad import InputError
@@ -107,3 +108,15 @@ def test_graded_finds_a_broken_relation_and_keeps_a_bounded_number_of_rows():
     scores = np.r_[detector.score(flows(200, 1)), detector.score(broken)]
     assert average_precision_score([0] * 200 + [1] * 200, scores) > 0.7  # chance is 0.5
     assert detector.scorer.network.plain.prototypes.shape == (300, 7)
+
+
+def test_graded_finds_an_attack_that_also_hides_among_its_training_rows():
+    def attack(count, seed):
+        return flows(count, seed).assign(duration=40.0, packets=200, bytes=30_000, secure=0, service="mail")
+
+    data = Frames(pd.concat([flows(970), attack(30, 1)]), epoch_steps=30, batch_size=256)
+    detector = fit(GradedClassifier(width=32), data, Loop(max_epochs=2)).detector
+    rows, is_attack = pd.concat([flows(200, 2), attack(20, 3)]), [0] * 200 + [1] * 20
+    assert roc_auc_score(is_attack, detector.score(rows)) > 0.8
+    detector.scorer.network.isolation.zero_()
+    assert roc_auc_score(is_attack, detector.score(rows)) < 0.5
