@@ -76,5 +76,5 @@ TABLES = {
         },
     ),
 }
-SLOW = {"ns_nn3", "ns_nn4"}
+SLOW = {"depth_27", "ns_nn3", "ns_nn4"}
 """The rows that take over 20 minutes on two cores."""
