@@ -78,7 +78,10 @@ class View(nn.Module):
         `own` names for each of the first rows a prototype to leave out, or -1.
         """
         with torch.no_grad(), torch.autocast(scaled.device.type, enabled=False):
-            ranking = torch.addmm(self.prototypes.square().sum(dim=1), scaled, self.prototypes.T, alpha=-2)
+            # A feature on which all prototypes agree, as for a rare category, cannot change their order.
+            varying = (self.prototypes.amin(dim=0) < self.prototypes.amax(dim=0)).nonzero().squeeze(1)
+            points = self.prototypes.index_select(1, varying)
+            ranking = torch.addmm(points.square().sum(dim=1), scaled.index_select(1, varying), points.T, alpha=-2)
             if own is not None and len(self.prototypes) > 1:
                 rows = (own >= 0).nonzero().squeeze(1)
                 ranking[rows, own[rows]] = torch.inf
