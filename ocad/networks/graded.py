@@ -117,7 +117,7 @@ class Graded(Network, kind="graded"):
         self.register_buffer("isolation", torch.zeros(prototypes))
 
     def fit(self, features: Tensor, prototypes: Tensor) -> None:
-        """Set everything that gradient descent does not."""
+        """Before training, set each view's scale and prototypes, and the prototypes' isolation."""
         for view in (self.plain, self.compressed):
             view.fit(features, prototypes)
         points = self.compressed.prototypes
