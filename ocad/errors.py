@@ -1,6 +1,7 @@
 """The one exception for a user's mistake, and the phrases that its messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -24,3 +25,11 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
 def quoted(text: str, most: int = 40) -> str:
     """Text from a user's file, shortened and with its control characters spelt out."""
     return repr(text if len(text) <= most else text[:most] + "...")
+
+
+@contextmanager
+def needing_extra(extra: str, subject: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f"{subject} needs {error.name}.\nIn ocad's checkout, run: pip install '.[{extra}]'") from None

@@ -49,9 +49,8 @@ def run(
     from ocad.detector import Detector
 
     old = Detector.load(detector).with_fpr(fpr)
-    new = old.calibrated_on(
-        read_chunks(paths, ReadOptions(separator, decimal, header, encoding, sheet, quotes, old.origin.jitter))
-    )
+    options = ReadOptions(separator, decimal, header, encoding, sheet, quotes)
+    new = old.calibrated_on(old.stage(read_chunks(paths, options)))
     new.save(output)
     for caveat in new.calibration.caveats():
         log.warning(caveat)

@@ -4,18 +4,16 @@ from typing import Any
 
 from ocad.cli.arguments import Items, keyword_command
 from ocad.cli.console import Exit, say
-from ocad.errors import InputError
+from ocad.errors import InputError, needing_extra
 
 _KEYS = ("model.width", "model.depth", "model.loss", "data.anomaly_ratio")
 
 
 def workspace(entity: str, project: str, keys: list[str]) -> Any:
     """Built here, and sent nowhere until it is saved."""
-    try:
+    with needing_extra("dashboard", "The dashboard"):
         import wandb_workspaces.reports.v2 as panels
         import wandb_workspaces.workspaces as views
-    except ImportError:
-        raise InputError("The dashboard needs an extra. In ocad's checkout, run: pip install '.[dashboard]'") from None
 
     class FlatKey(panels.ParallelCoordinatesPlotColumn):
         """The library takes a dotted name for a path into nested dictionaries, and ours are flat."""

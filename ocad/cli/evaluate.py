@@ -73,7 +73,7 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
         raise InputError(f"{folder.path} holds a training run, whose results would be lost. Choose another output_dir.")
     folder.check_is_ours(_MARK)
     data = settings.build("data", DataModule, seed=origin.seed)
-    data.encoder, data.jitter = detector.encoder, origin.jitter
+    data.encoder, data.stage = detector.encoder, detector.stage
     as_trained = not any(each.lstrip("+").startswith("data.") for each in hydra.overrides.task)
     if (
         as_trained

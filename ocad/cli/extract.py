@@ -1,6 +1,7 @@
 """`ocad-extract`."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -8,11 +9,11 @@ import pyarrow as pa
 from ocad.cli.arguments import Items, keyword_command, refuse_overwriting
 from ocad.cli.console import Exit
 from ocad.errors import InputError
+from ocad.features.packets import CONTEXT, Jitter, PacketFeatures
 from ocad.packets.columns import FEATURES, MAX_STREAMS
 from ocad.settings import Count
-from ocad.tables import ReadOptions, find_files
-from ocad.tables.captures import CONTEXT, Captures, is_capture
-from ocad.tables.options import Jitter
+from ocad.tables import Chunk, find_files
+from ocad.tables.captures import frame_chunks, is_capture
 from ocad.tables.streams import open_stream
 from ocad.tables.writer import table_writer
 
@@ -33,23 +34,26 @@ def run(
       ocad-extract input=traffic.pcap output=features.csv
       ocad-extract input='ring/*.pcapng.gz' output=features.parquet jitter=relative
     """
-    paths, packets = find_files(input), 0
+    paths = find_files(input)
     refuse_overwriting([output], paths)
-    captures, names = Captures(ReadOptions(jitter=jitter, max_streams=max_streams)), FEATURES + list(CONTEXT) * context
+    names = [*FEATURES, *CONTEXT] if context else FEATURES
+    packets = 0
     with table_writer(output) as write:
-        for path in paths:
-            with open_stream(path) as stream:
-                if not is_capture(stream):
-                    raise InputError(
-                        f"{stream.name} is not a pcap or pcapng capture. Wireshark can save others as one."
-                    )
-                for chunk in captures.chunks(stream):
-                    write(chunk.batch.select(names))
-                    packets += len(chunk)
+        for chunk in PacketFeatures(jitter, max_streams)(_frames(paths)):
+            write(chunk.batch.select(names))
+            packets += len(chunk)
         if not packets:
             write(pa.record_batch({name: pa.array([], pa.float64()) for name in names}))
     print(f"Extracted {packets:,} packets.", file=sys.stderr)
     return Exit.DONE
+
+
+def _frames(paths: list[Path]) -> Iterator[Chunk]:
+    for path in paths:
+        with open_stream(path) as stream:
+            if not is_capture(stream):
+                raise InputError(f"{stream.name} is not a pcap or pcapng capture. Wireshark can save others as one.")
+            yield from frame_chunks(stream)
 
 
 main = keyword_command(run)

@@ -18,13 +18,13 @@ from ocad.data.splits import Parts, Split, hold_out, split_normal
 from ocad.detector import Detector
 from ocad.encoding import Encoder
 from ocad.errors import InputError, suggestion
+from ocad.features import PacketFeatures
 from ocad.sampling import SAMPLERS, Sampler
 from ocad.seeding import Stream, derive_seed
 from ocad.settings import Count, Natural, NonNegative, checked, choose
 from ocad.tables import Role, Rows
 from ocad.tables.binary import in_chunks
 from ocad.tables.cache import cache_folder
-from ocad.tables.options import Jitter
 
 _IN_MEMORY_BYTES = 1 << 30
 _FEWEST_VALIDATION_ANOMALIES = 1024  # they cost nothing, and a handful would stop a small table at random
@@ -115,9 +115,9 @@ class DataModule(LightningDataModule):
         return self._split or self.default_split()
 
     @cached_property
-    def jitter(self) -> Jitter:
+    def stage(self) -> PacketFeatures:
         """How a detector trained on these rows must extract a capture."""
-        return "published"
+        return PacketFeatures()
 
     @property
     def test_seed(self) -> int:

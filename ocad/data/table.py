@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,12 @@ from ocad.data.labelled import Labelled
 from ocad.data.labels import read_groups, refuse_hidden_labels
 from ocad.data.splits import Split, hold_out
 from ocad.errors import InputError, listing
+from ocad.features import Jitter, PacketFeatures
 from ocad.packets.columns import FEATURES
 from ocad.settings import FractionOrZero, SettingError, checked
 from ocad.tables import Chunk, ReadOptions, Role, Rows, Table, find_files, load_table
 from ocad.tables.names import find_columns, match_names
-from ocad.tables.options import DecimalMark, Jitter, Separator, TextEncoding
+from ocad.tables.options import DecimalMark, Separator, TextEncoding
 from ocad.tables.roles import find_roles
 
 Files = str | Sequence[str]
@@ -68,9 +69,7 @@ class UserTable(DataModule):
         self.train_files, self.test_files, self.holdout, self._jitter = train, test, holdout, jitter
         self.label, self.group = label, group
         self.normal_labels = [str(normal)] if isinstance(normal, str | bool) else normal
-        self.options = ReadOptions(
-            separator, decimal, header, encoding, sheet, quotes, jitter or "relative", section="data."
-        )
+        self.options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, section="data.")
         self.named = {
             "categorical": (Role.CATEGORY, categorical),
             "numeric": (Role.NUMBER, numeric),
@@ -83,8 +82,8 @@ class UserTable(DataModule):
         """The whole training table. A subclass may take it from elsewhere than files."""
         if not self.train_files:
             raise InputError("data=table needs a file. Name it with data.train=FILE.")
-        numeric = self.named["numeric"][1]
-        return load_table(find_files(self.train_files), self.options, text=self.text_columns, numeric=numeric)
+        paths, stage = find_files(self.train_files), PacketFeatures(self._jitter or "relative")
+        return load_table(paths, self.options, text=self.text_columns, numeric=self.named["numeric"][1], stage=stage)
 
     @property
     def text_columns(self) -> list[str]:
@@ -95,16 +94,13 @@ class UserTable(DataModule):
         return "ordered" if several or self._table.unit == "packet" else "random"
 
     @cached_property
-    def jitter(self) -> Jitter:
+    def stage(self) -> PacketFeatures:
         if self._jitter or self._table.unit == "packet":
-            return self.options.jitter
-        names = self.encoder.names
-        if (
-            len(names) == len(FEATURES)
-            and (column := self.encoder.columns[FEATURES.index("HH_jit_L0.01_mean")]).is_scalar
-        ):
-            return "published" if column.high > 1e6 else "relative"  # a first gap of decades lifts the mean for long
-        return "published"
+            return PacketFeatures(self._jitter or "relative")
+        columns = self.encoder.columns
+        if len(columns) == len(FEATURES) and columns[FEATURES.index("HH_jit_L0.01_mean")].high <= 1e6:
+            return PacketFeatures("relative")  # a first gap of decades would lift the mean for long
+        return PacketFeatures()
 
     def roles(self) -> dict[str, Role]:
         return self._roles
@@ -115,11 +111,10 @@ class UserTable(DataModule):
     def read_test(self) -> Labelled:
         if not self.test_files:
             return self._labelled[self._held_out]
-        options, features = replace(self.options, jitter=self.jitter), self.encoder.columns
-        numeric = [column.name for column in features if column.is_scalar]
+        numeric = [column.name for column in self.encoder.columns if column.is_scalar]
         text = [name for name in (*self.encoder.roles, self.label, self.group) if name and name not in numeric]
-        paths, variant = find_files(self.test_files), repr(list(self.encoder.roles))
-        table = load_table(paths, options, text=text, numeric=numeric, prepare=self._as_in_training, variant=variant)
+        load = partial(load_table, find_files(self.test_files), self.options, text=text, numeric=numeric)
+        table = load(stage=self.stage, prepare=self._as_in_training, variant=repr(list(self.encoder.roles)))
         if not self.label or self.label not in table.names:
             return Labelled(table.rows())
         group = self.group if self.group in table.names else None

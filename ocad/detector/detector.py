@@ -15,23 +15,22 @@ from ocad.detector.explanation import REFERENCE_ROWS, Blame, blame
 from ocad.detector.scorer import Scorer
 from ocad.encoding import Encoder
 from ocad.errors import InputError
+from ocad.features import PacketFeatures
 from ocad.networks import Network
 from ocad.tables import Chunk, Rows
 from ocad.tables.binary import from_memory, in_chunks
-from ocad.tables.options import Jitter
 
 _ENCODED_CELLS = 1 << 22
 
 
 @dataclass(frozen=True)
 class Origin:
-    """How a detector was trained, so that its test rows can be found again and captures read as they were."""
+    """How a detector was trained, so that its test rows can be found again."""
 
     data: str = ""
     settings: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0
     test_rows: str | None = None
-    jitter: Jitter = "published"
     epochs: int | None = None
     fit_seconds: float | None = None
 
@@ -48,6 +47,7 @@ class Detector:
     calibration: Calibration
     references: np.ndarray
     """(columns, rows): the normal training rows that explanations compare with."""
+    stage: PacketFeatures = field(default_factory=PacketFeatures)
     origin: Origin = Origin()
 
     @classmethod
@@ -78,6 +78,7 @@ class Detector:
             Scorer(network.eval(), description["guard"], description["ceiling"]),
             Calibration(scores, description["fpr"]),
             references,
+            PacketFeatures(**description["features"]["packets"]),
             Origin(**description["origin"]),
         )
 
@@ -91,6 +92,7 @@ class Detector:
             "guard": self.scorer.guard,
             "ceiling": self.scorer.ceiling,
             "fpr": self.calibration.target_fpr,
+            "features": {"packets": asdict(self.stage)},
             "origin": asdict(self.origin),
         }
         tensors = {f"network.{name}": tensor for name, tensor in network.state_dict().items()}

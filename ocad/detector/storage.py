@@ -14,7 +14,7 @@ from ocad.atomic import replacing
 from ocad.errors import InputError
 
 FILE_NAME = "detector.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write(path: Path, description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
@@ -59,7 +59,10 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
         )
     if header.get("sha256") != _checksum(header.get("description", ""), tensors):
         raise damaged
-    return json.loads(header["description"]), tensors
+    description = json.loads(header["description"])
+    if int(version) == 1:
+        description["features"] = {"packets": {"jitter": description["origin"].pop("jitter")}}
+    return description, tensors
 
 
 def _checksum(text: str, tensors: dict[str, torch.Tensor]) -> str:

@@ -6,8 +6,6 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from ocad.packets.columns import MAX_STREAMS
-
 MAX_COLUMNS = 10_000
 MAX_LINE_BYTES = 8 << 20
 CHUNK_CELLS = 1 << 20
@@ -33,7 +31,6 @@ def _encoding(value: str) -> str:
 Separator = Annotated[str, AfterValidator(_separator)]
 TextEncoding = Annotated[str, AfterValidator(_encoding)]
 DecimalMark = Literal["point", "comma"]
-Jitter = Literal["published", "relative"]
 
 
 @dataclass(frozen=True)
@@ -47,8 +44,6 @@ class ReadOptions:
     sheet: str | None = None
     quotes: bool = True
     """Whether a double quote at the start of a cell quotes it, or is only a character."""
-    jitter: Jitter = "relative"
-    max_streams: int = MAX_STREAMS
     numbers_only: bool = False
     """A promise that no cell is needed as text, which makes parsing faster."""
     section: str = ""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ocad.errors import InputError, quoted
 from ocad.tables.binary import parquet_chunks, workbook_chunks, zipped_chunks
-from ocad.tables.captures import Captures, is_capture
+from ocad.tables.captures import frame_chunks, is_capture
 from ocad.tables.chunk import Chunk
 from ocad.tables.declared import declared_dialect
 from ocad.tables.delimited import delimited_chunks
@@ -25,13 +25,13 @@ def read_chunks(
     paths: Sequence[Path], options: ReadOptions, on_header_only: Callable[[Chunk], object] | None = None
 ) -> Iterator[Chunk]:
     """The rows of each file in turn. No chunk is empty: a text file with no rows goes to `on_header_only` instead."""
-    captures = Captures(options)
     for path in paths:
         with open_stream(path) as stream:
             last = None
-            for chunk in captures.chunks(stream) if is_capture(stream) else _chunks(stream, options):
+            for chunk in frame_chunks(stream) if is_capture(stream) else _chunks(stream, options):
                 if len(chunk):
-                    yield (last := chunk)
+                    last = chunk
+                    yield chunk
                 elif on_header_only:
                     on_header_only(chunk)
             if last:

@@ -107,24 +107,25 @@ def load_table(
     *,
     text: Collection[str] = (),
     numeric: Collection[str] = (),
+    stage: Callable[[Iterable[Chunk]], Iterator[Chunk]] | None = None,
     prepare: Callable[[Chunk], Chunk] | None = None,
     variant: str = "",
     always_cache: bool = False,
 ) -> Table:
     """Read files as one table, through the cache if they are large.
 
-    Columns outside `text` and `numeric` get their type from the first rows. `prepare` checks or renames each chunk
-    first, and `variant` stands for it in the cache's key.
+    Columns outside `text` and `numeric` get their type from the first rows. `stage` turns raw records into rows.
+    `prepare` then checks or renames each chunk, and `variant` stands for it in the cache's key.
     """
     source = listing(paths, most=2)
 
     def parse(facts: dict[str, Any]) -> Iterator[pa.RecordBatch]:
-        chunks = read_chunks(paths, options)
+        chunks = stage(read_chunks(paths, options)) if stage else read_chunks(paths, options)
         return _typed(map(prepare, chunks) if prepare else chunks, source, facts, text, numeric, options.section)
 
     regular = all(path != STANDARD_INPUT and path.is_file() for path in paths)
     if regular and (always_cache or sum(path.stat().st_size for path in paths) >= CACHE_FROM_BYTES):
-        mapped, facts = cached(paths, repr((options, sorted(text), sorted(numeric), variant)), parse)
+        mapped, facts = cached(paths, repr((options, stage, sorted(text), sorted(numeric), variant)), parse)
         return Table.from_facts(mapped, source, facts)
     facts = {}
     return Table.from_facts(list(parse(facts)), source, facts)

@@ -69,8 +69,10 @@ def fit(
     scorer = Scorer(model.network, model.guard)
     detector = Detector.build(data.encoder, scorer, data.normal.calibration, data.normal.fit, fpr)
     seconds = time.perf_counter() - start
-    origin = Origin(seed=data.seed, jitter=data.jitter, epochs=len(monitor.history) or None, fit_seconds=seconds)
-    return Fitted(replace(detector, origin=origin), monitor.history, monitor.best_epoch or None, seconds)
+    origin = Origin(seed=data.seed, epochs=len(monitor.history) or None, fit_seconds=seconds)
+    return Fitted(
+        replace(detector, stage=data.stage, origin=origin), monitor.history, monitor.best_epoch or None, seconds
+    )
 
 
 @contextmanager

@@ -65,7 +65,7 @@ def test_a_damaged_file_is_refused(detector_file, tmp_path, damage):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"format_version": "2"}, "newer format version 2"), ({"format": "pt"}, "not an ocad")]
+    ("change", "message"), [({"format_version": "99"}, "newer format version 99"), ({"format": "pt"}, "not an ocad")]
 )
 def test_a_newer_or_foreign_file_is_refused(detector_file, tmp_path, change, message):
     with safe_open(detector_file, "pt") as file:

@@ -5,6 +5,7 @@ import struct
 import dpkt
 import numpy as np
 
+from ocad.features import PacketFeatures
 from ocad.packets.columns import FEATURES
 from ocad.tables import ReadOptions, read_chunks
 
@@ -74,7 +75,7 @@ def features(folder, *captures, **options):
     paths = [folder / f"capture{index}" for index in range(len(captures))]
     for path, content in zip(paths, captures, strict=True):
         path.write_bytes(content)
-    chunks = read_chunks(paths, ReadOptions(**{"jitter": "published"} | options))
+    chunks = PacketFeatures(**options)(read_chunks(paths, ReadOptions()))
     return np.vstack(
         [np.empty((0, 115)), *(np.column_stack([chunk.numbers(name) for name in FEATURES]) for chunk in chunks)]
     )

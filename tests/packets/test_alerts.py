@@ -21,7 +21,7 @@ def trained(ocad):
 
 @pytest.mark.usefixtures("trained")
 def test_scores_of_a_capture_say_who_when_and_whether_it_is_warm(ocad):
-    assert Detector.load("run").origin.jitter == "relative"
+    assert Detector.load("run").stage.jitter == "relative"
     ocad("score", "detector=run", "input=normal.pcap", "output=out.csv").succeeded()
     out, times = read_scores("out.csv"), [time for time, _ in traffic(600)]
     assert list(out)[4:] == ["time", "src", "dst", "src_port", "dst_port", "warming_up"]
@@ -59,7 +59,7 @@ def test_a_kitsune_detector_scores_a_capture(ocad, real):
     ocad(
         "score", "detector=run", f"input={real('packets/mirai_attack_10000.pcap')}", "output=out.csv", "by=[src]"
     ).succeeded()
-    assert Detector.load("run").origin.jitter == "published"
+    assert Detector.load("run").stage.jitter == "published"
     assert read_scores("out.csv").src[0].startswith("192.168.")
 
 
