@@ -20,11 +20,11 @@ import torch
 import yaml
 
 from benchmarks.datasets import CONFIRMATION, DEVELOPMENT, DataSet, find_data_sets
+from benchmarks.markdown import markdown_table
 from benchmarks.peers import Ecod, Lunar
 from ocad.atomic import write_json, write_text
 from ocad.evaluation.figures import legend, picture
 from ocad.evaluation.metrics import ranking_metrics
-from ocad.evaluation.report import markdown_table
 from ocad.models import Model
 from ocad.models.catalogue import MODELS
 from ocad.training import Loop, fit
@@ -36,7 +36,7 @@ KINDS: dict[str, type[Model]] = MODELS | {"ecod": Ecod, "lunar": Lunar}
 def measure(data_set: DataSet, model: str, seed: int, hidden: float | None) -> dict[str, Any]:
     """`model` is a name, with any settings after it: `graded,model.width=128,trainer.max_epochs=4`."""
     name, *changes = re.split(r",(?=\w+\.\w+=)", model)
-    settings = {section: KINDS[name].recipe_for(section) for section in ("data", "model", "trainer")}
+    settings: dict[str, dict[str, Any]] = {"data": {}, "model": {}, "trainer": {}}
     for change in changes:
         key, value = change.split("=")
         settings[key.split(".")[0]][key.split(".")[1]] = yaml.safe_load(value)
@@ -47,7 +47,10 @@ def measure(data_set: DataSet, model: str, seed: int, hidden: float | None) -> d
     encoded, start = encoder.encode(encoder.read(data.test.rows.whole())), time.perf_counter()
     scores = scorer.network.anomaly_score(encoded.features).numpy() if name == "ecod" else scorer(encoded)
     speed, is_anomaly = len(scores) / (time.perf_counter() - start), data.test.is_anomaly
-    result = ranking_metrics(scores, is_anomaly) | {"fit_seconds": fitted.seconds, "rows_per_second": speed}
+    result = ranking_metrics(scores, is_anomaly) | {
+        "fit_seconds": fitted.detector.origin.fit_seconds,
+        "rows_per_second": speed,
+    }
     for group in set(np.asarray(data.test.groups)[is_anomaly]):
         rows = (data.test.groups == group) | ~is_anomaly
         result[f"aupr_{group}"] = ranking_metrics(scores[rows], is_anomaly[rows])["aupr"]

@@ -1,5 +1,5 @@
-# What training and evaluation share. ${default:} is the default in the signature of the section's _target_,
-# unless the model's recipe changes it. `--cfg job` shows the values.
+# What training and evaluation share. ${recipe:KEY,VALUE} is VALUE, unless the model's recipe or the data set's class
+# has another. `--cfg job` shows the outcome.
 defaults:
   - override /hydra/job_logging: none
   - override /hydra/hydra_logging: none
@@ -8,14 +8,14 @@ defaults:
 output_dir: null # a new folder under outputs/
 
 data:
-  anomaly_ratio: ${default:}
-  sampler: ${default:}
-  resample: ${default:}
-  batch_size: ${default:}
-  epoch_steps: ${default:}
-  split: ${default:}
-  max_rows: ${default:}
-  seen: ${default:}
+  anomaly_ratio: ${recipe:data.anomaly_ratio,1.0}
+  sampler: ${recipe:data.sampler,support}
+  resample: ${recipe:data.resample,true}
+  batch_size: ${recipe:data.batch_size,1024}
+  epoch_steps: ${recipe:data.epoch_steps,null}
+  split: ${recipe:data.split,null}
+  max_rows: ${recipe:data.max_rows,null}
+  seen: ${recipe:data.seen,[]}
 
 hydra:
   output_subdir: null

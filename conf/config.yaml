@@ -16,21 +16,21 @@ search_widths: null
 
 trainer:
   _target_: ocad.training.Loop
-  max_epochs: ${default:}
-  patience: ${default:}
-  min_delta: ${default:}
-  warmup_steps: ${default:}
-  accelerator: ${default:}
-  devices: ${default:}
-  strategy: ${default:}
-  precision: ${default:}
+  max_epochs: ${recipe:trainer.max_epochs,200}
+  patience: ${recipe:trainer.patience,7}
+  min_delta: ${recipe:trainer.min_delta,0.0}
+  warmup_steps: ${recipe:trainer.warmup_steps,100}
+  accelerator: auto
+  devices: 1
+  strategy: auto
+  precision: 32-true
 
 hydra:
   job:
     name: train
   callbacks:
     preflight:
-      _target_: ocad.cli.sweep.Preflight
+      _target_: ocad.cli.train.Preflight
   help:
     template: |
       Train an anomaly detector, calibrate its threshold and test it.

@@ -5,7 +5,7 @@ each categorical column.
 """
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -15,11 +15,13 @@ import torch
 
 from ocad.errors import InputError, quoted
 from ocad.tables import Chunk, Role, Rows
+from ocad.tables.binary import in_chunks
 from ocad.tables.cells import is_gap, looks_numeric, number_text
 from ocad.tables.names import match_columns
 
 MAX_CATEGORIES = 5_000
 UNSEEN = -1
+_ENCODED_CELLS = 1 << 22
 _MEDIAN_ROWS = 20_000
 _FEATURE_LIMIT = 1e12  # keeps float32 layers finite when the guard is off
 _DISTANCE_LIMIT = 1e300  # keeps a sum over all columns finite
@@ -101,7 +103,8 @@ class Encoder:
         blocks, start = {}, len(self.scalars)
         for index, column in enumerate(self.columns):
             if not column.is_scalar:
-                blocks[index] = slice(start, start := start + len(column.categories))
+                blocks[index] = slice(start, start + len(column.categories))
+                start = blocks[index].stop
         return blocks
 
     @cached_property
@@ -130,6 +133,11 @@ class Encoder:
                 "\nIf the categories were encoded as integers, that cannot be undone: use the file with the names."
             )
         return found
+
+    def pieces(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """The chunks, cut to a size that encodes in little memory."""
+        for chunk in chunks:
+            yield from in_chunks(chunk, max(1, _ENCODED_CELLS // self.width))
 
     def read(self, chunk: Chunk) -> np.ndarray:
         """(columns, rows) in float64: numbers as they are, and categories as their codes."""

@@ -1,8 +1,11 @@
-"""The one exception for a user's mistake, and the phrases that its messages share."""
+"""The exceptions for a user's mistake and for a signal, and the phrases that messages share."""
 
+import signal
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import Any
 
 
 class InputError(ValueError):
@@ -33,3 +36,20 @@ def needing_extra(extra: str, subject: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise InputError(f"{subject} needs {error.name}.\nIn ocad's checkout, run: pip install '.[{extra}]'") from None
+
+
+class Interrupted(SystemExit):
+    """A signal asked us to stop. The code is the shell's: 128 and the signal's number."""
+
+    @property
+    def reason(self) -> str:
+        return f"Stopped by {signal.Signals(int(self.code or 0) - 128).name}."
+
+
+def stop_on_signals() -> None:
+    def stop(number: int, frame: Any) -> None:
+        raise Interrupted(128 + number)
+
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, stop)
+        signal.signal(signal.SIGTERM, stop)

@@ -74,18 +74,15 @@ class AnomalyClassifier(OutlierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:  # noqa: N803
         """`y` is ignored."""
-        kind = choose("model", self.model, MODELS)
         Calibration(np.zeros(1), self.fpr)  # refuses an impossible rate before the work
-        model = kind(**self.model_params or {})
-        loop = Loop(**kind.recipe_for("trainer") | dict(self.trainer_params or {}))
+        model = choose("model", self.model, MODELS)(**self.model_params or {})
+        loop = Loop(**self.trainer_params or {})
         if loop.is_distributed:
             raise InputError("AnomalyClassifier trains on one device. For several, use ocad-train.")
         rows = self._checked(X, reset=True)
         seed = self.random_state
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
-        settings: dict[str, Any] = (
-            {"seed": seed, "holdout": 0.0} | kind.recipe_for("data") | dict(self.data_params or {})
-        )
+        settings: dict[str, Any] = {"seed": seed, "holdout": 0.0, **(self.data_params or {})}
         if isinstance(rows, np.ndarray):  # a matrix holds quantities by contract, so nothing is guessed
             named = {*settings.get("drop", ()), *settings.get("categorical", ())}
             settings["numeric"] = [name for name in numbered(rows.shape[1]) if name not in named]

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from functools import wraps
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Annotated, Any, ParamSpec, Self, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, validate_call
 
@@ -70,17 +70,35 @@ def choose(key: str, choice: str | T, options: Mapping[str, T]) -> T:
     return options[choice]
 
 
-def defaults(cls: type) -> dict[str, Any]:
-    """The default of each keyword that `cls` takes, those that it hands on to a base class included."""
+def defaults(cls: type, changed_only: bool = False) -> dict[str, Any]:
+    """The default of each keyword that `cls` takes or hands on, or of those in which it differs from its base class."""
     found: dict[str, Any] = {}
-    for base in cls.__mro__:
-        if "__init__" not in vars(base):
-            continue
+    for base in (each for each in cls.__mro__ if "__init__" in vars(each)):
         parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
-        found = {each.name: each.default for each in parameters if each.default is not each.empty} | found
+        own = {each.name: each.default for each in parameters if each.default is not each.empty}
+        found = own | found
         if all(each.kind is not each.VAR_KEYWORD for each in parameters):
             break
-    return found
+    return {key: found[key] for key in own if found[key] != own[key]} if changed_only else found
+
+
+class FollowsRecipe:
+    """The one merge of a model's recipe and a caller's keys: the recipe decides what the caller left out."""
+
+    _chosen: frozenset[str]
+    _followed: frozenset[str] = frozenset()
+
+    def __new__(cls, *_: Any, **keys: Any) -> Self:
+        instance = super().__new__(cls)
+        instance._chosen = frozenset(keys)
+        return instance
+
+    def follow(self, recipe: Mapping[str, Any], section: str) -> None:
+        """What an earlier recipe changed, and this one does not, goes back to its default."""
+        own = {key.partition(".")[2]: value for key, value in recipe.items() if key.startswith(f"{section}.")}
+        for key in self._followed.union(own) - self._chosen:
+            setattr(self, key, own.get(key, defaults(type(self))[key]))
+        self._followed = frozenset(own)
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -7,18 +7,18 @@ import pandas as pd
 import torch
 from matplotlib.axes import Axes
 
+from benchmarks.markdown import markdown_table
+from benchmarks.reproduce.open_space import accepted_shares
 from benchmarks.reproduce.tables import settings_by
 from ocad import Detector
 from ocad.data import NORMAL, DataModule, Labelled
 from ocad.evaluation.figures import picture
-from ocad.evaluation.report import markdown_table
 from ocad.evaluation.summary import Run
 from ocad.models.catalogue import MODELS
 from ocad.sampling import support
 from ocad.theory.bounds import excess_risk_exponent, level_set_exponent
 from ocad.theory.densities import Density, checker, hill
-from ocad.theory.open_space import accepted_shares
-from ocad.training import Loop, fit
+from ocad.training import fit
 
 SIDES = (1, 4, 16, 64, 256)
 UNGUARDED = {"guard": False}
@@ -98,8 +98,8 @@ def open_space(runs: Path, pictures: Path, seeds: int = 3) -> str:
         for axes, name in zip(drawing.subplots(1, 3), ("halfspace", "equality", "geometric"), strict=True):
             kind, shares = MODELS[name], []
             for seed in reversed(range(seeds)):
-                data = _OneSided(seen=["right"], seed=seed, **kind.recipe_for("data"))
-                detector = fit(kind(**UNGUARDED), data, Loop(**kind.recipe_for("trainer"))).detector
+                data = _OneSided(seen=["right"], seed=seed)
+                detector = fit(kind(**UNGUARDED), data).detector
                 shares.append(accepted_shares(detector.scorer.network, 2, detector.threshold, SIDES, 400_000))
             rows.append([name, *(f"{share:.2g}" for share in np.mean(shares, axis=0))])
             _region(axes, detector, detector.threshold, -3, 4)

@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
+from benchmarks.markdown import markdown_table
 from benchmarks.reproduce.published import Published
 from ocad.atomic import write_text
-from ocad.cli.report import read_runs
-from ocad.evaluation.report import markdown_table
 from ocad.evaluation.summary import Setting, Summary
+from ocad.runs.folder import read_runs
 
 
 def settings_by(folder: Path, key: str) -> dict[object, Setting]:

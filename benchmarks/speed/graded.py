@@ -16,12 +16,11 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
     detectors: dict[str, Detector] = {}
 
     def fit_seconds(label: str, name: str, max_rows: int | None = None) -> float:
-        kind = MODELS[name]
-        data = NslKdd(max_rows=max_rows, **kind.recipe_for("data"))
+        data = NslKdd(max_rows=max_rows)
         _ = data.train
-        fitted = fit(kind(), data, Loop(accelerator="cpu", **kind.recipe_for("trainer")))
+        fitted = fit(MODELS[name](), data, Loop(accelerator="cpu"))
         detectors[label] = fitted.detector
-        return fitted.seconds
+        return fitted.detector.origin.fit_seconds or 0
 
     data = NslKdd()
     took = alternate(

@@ -1,4 +1,4 @@
 _target_: ocad.data.kitsune.Kitsune
-root: ${default:}
-attack: ${default:}
-train_rows: ${default:}
+root: null
+attack: mirai
+train_rows: null

@@ -1,4 +1,5 @@
 _target_: ocad.data.synthetic.Synthetic
-density: ${default:}
-dimensions: ${default:}
+density: checker
+dimensions: 2
 normal_weight: ${oc.select:model.normal_weight,null}
+max_rows: 4096

@@ -1,10 +1,11 @@
+# Its recipe: data.anomaly_ratio=null data.batch_size=256 trainer.patience=10 trainer.min_delta=0.001
 _target_: ocad.models.separators.EqualitySeparator
-guard: ${default:}
-width: ${default:}
-depth: ${default:}
-normal_weight: ${default:}
-standardise: ${default:}
-score: ${default:}
-learning_rate: ${default:}
-loss: ${default:}
-sigma: ${default:}
+guard: true
+width: null
+depth: 3
+normal_weight: null
+standardise: normal
+score: distance
+learning_rate: 0.005
+loss: stable
+sigma: 0.5

@@ -1,6 +1,7 @@
+# Its recipe: data.anomaly_ratio=0.0
 _target_: ocad.models.shallow.IsolationForest
-fit_on: ${default:}
-standardise: ${default:}
-max_rows: ${default:}
-guard: ${default:}
-trees: ${default:}
+fit_on: normal
+standardise: false
+max_rows: null
+guard: false
+trees: 100

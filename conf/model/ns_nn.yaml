@@ -1,11 +1,12 @@
+# Its recipe: data.anomaly_ratio=30.0 data.sampler=continuous trainer.min_delta=0.0001
 _target_: ocad.models.ns_nn.NegativeSampling
-guard: ${default:}
-width: ${default:}
-depth: ${default:}
-activation: ${default:}
-dropout: ${default:}
-loss: ${default:}
-normal_weight: ${default:}
-tau: ${default:}
-learning_rate: ${default:}
-weight_decay: ${default:}
+guard: true
+width: null
+depth: 2
+activation: relu
+dropout: null
+loss: logistic
+normal_weight: 0.5
+tau: null
+learning_rate: 0.001
+weight_decay: 0.0

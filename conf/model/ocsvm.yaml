@@ -1,6 +1,7 @@
+# Its recipe: data.anomaly_ratio=0.0
 _target_: ocad.models.shallow.OneClassSvm
-fit_on: ${default:}
-standardise: ${default:}
-max_rows: ${default:}
-guard: ${default:}
-nu: ${default:}
+fit_on: normal
+standardise: false
+max_rows: 20000
+guard: false
+nu: 0.05

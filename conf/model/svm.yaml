@@ -1,5 +1,6 @@
+# Its recipe: data.anomaly_ratio=null
 _target_: ocad.models.shallow.Svm
-standardise: ${default:}
-max_rows: ${default:}
-guard: ${default:}
-c: ${default:}
+standardise: false
+max_rows: 20000
+guard: false
+c: 1.0

@@ -4,15 +4,14 @@ import errno
 import io
 import logging
 import os
-import signal
 import sys
-import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from functools import wraps
 from typing import Any
 
-from ocad.errors import InputError
+from ocad.errors import InputError, Interrupted, stop_on_signals
 
 _NOT_OUR_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG)
 
@@ -22,23 +21,6 @@ class Exit(IntEnum):
     FAILURE = 1
     BAD_INPUT = 2
     ALERTS = 3
-
-
-class Interrupted(SystemExit):
-    """A signal asked us to stop. The code is the shell's: 128 and the signal's number."""
-
-    @property
-    def reason(self) -> str:
-        return f"Stopped by {signal.Signals(int(self.code or 0) - 128).name}."
-
-
-def stop_on_signals() -> None:
-    def stop(number: int, frame: Any) -> None:
-        raise Interrupted(128 + number)
-
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGINT, stop)
-        signal.signal(signal.SIGTERM, stop)
 
 
 class _Remarks(logging.Handler):
@@ -88,6 +70,15 @@ def command(main: Callable[[], Exit]) -> Callable[[], None]:
     return run
 
 
+@contextmanager
+def exiting_on_mistakes() -> Iterator[None]:
+    """For code that Hydra calls. It would print all the overrides above an exception, or only warn and go on."""
+    try:
+        yield
+    except InputError as error:
+        raise SystemExit(complain(str(error), Exit.BAD_INPUT)) from None
+
+
 def complain(message: str, code: Exit = Exit.FAILURE) -> Exit:
     print(printable(f"Error: {message}"), file=sys.stderr)
     return code
@@ -114,3 +105,24 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int 
     for row in rows:
         table.add_row(*map(printable, row))
     Console(markup=False, highlight=False, emoji=False, width=1000).print(table)
+
+
+def show_metrics(metrics: dict[str, Any]) -> None:
+    def figure(value: float | None) -> str:
+        return "-" if value is None else f"{value:.3f}"
+
+    if metrics["anomalies"]:
+        groups = [(name + " (seen)" * group["seen"], group) for name, group in metrics["groups"].items()]
+        rows = [
+            [
+                name,
+                f"{group['anomalies']:,}",
+                *(figure(group[key]) for key in ("aupr", "prevalence", "auroc", "recall")),
+            ]
+            for name, group in [*groups, *[("all", metrics)] * (len(groups) > 1)]
+        ]
+        print_table(["group", "rows", "AUPR", "chance", "AUROC", "recall"], rows)
+    else:
+        say("No test row is a labelled anomaly, so there is no AUPR, AUROC or recall.")
+    got = "not measured" if metrics["fpr"] is None else f"{metrics['fpr']:.2%}"
+    say(f"False-alarm rate: asked {metrics['target_fpr']:.2%}, got {got}. Threshold: {metrics['threshold']:.4g}.")

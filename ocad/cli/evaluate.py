@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import OverrideParseException
 from omegaconf import DictConfig
 
-from ocad.cli.application import explain, run_application
-from ocad.cli.console import Exit, command, say
-from ocad.cli.run_folder import RunFolder
+from ocad.cli.application import run_application
+from ocad.cli.console import Exit, command, say, show_metrics
 from ocad.errors import InputError
+from ocad.runs.config import explaining
+from ocad.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from ocad.detector import Detector
@@ -40,20 +40,18 @@ def _named_detector() -> "Detector | None":
         return None
     from ocad.detector import Detector
 
-    try:
+    with explaining():
         path = OverridesParser.create().parse_override(named[-1]).value()
-    except OverrideParseException as error:
-        raise InputError(explain(error)) from None
     return Detector.load(str(path))
 
 
 def evaluate(detector: "Detector | None", config: DictConfig) -> None:
     if detector is None:
         raise InputError("Name the detector, as detector=RUN_FOLDER or detector=FILE.safetensors.")
-    from ocad.cli.plan import Settings
-    from ocad.cli.presentation import save_results, show_metrics
     from ocad.data import DataModule
     from ocad.evaluation.results import Results
+    from ocad.runs.plan import Settings
+    from ocad.runs.results import save_results
 
     hydra = HydraConfig.get()
     if not hydra.runtime.choices.get("data"):
@@ -62,24 +60,20 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
     if type(fpr := settings.config["fpr"]) not in (float, int, type(None)):
         raise InputError(f"fpr={fpr} is not a number. For 5% of normal rows, pass 0.05.")
     detector, origin = detector.with_fpr(fpr), detector.origin
-    if settings.config["choices"]["data"] == origin.data:
-        given = {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
-        own = {"sampler", "download", "_target_"}
-        settings.config["data"] |= {
-            k: v for k, v in origin.settings.items() if f"data.{k}" not in given and k not in own
-        }
+    same_data = settings.config["choices"]["data"] == origin.data
+    given = {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
+    if same_data:
+        for key in origin.settings.keys() - {"sampler", "download"}:
+            if f"data.{key}" not in given:
+                settings.config["data"][key] = origin.settings[key]
     folder = RunFolder(Path(hydra.sweep.dir))
     if folder.status():
         raise InputError(f"{folder.path} holds a training run, whose results would be lost. Choose another output_dir.")
     folder.check_is_ours(_MARK)
     data = settings.build("data", DataModule, seed=origin.seed)
     data.encoder, data.stage = detector.encoder, detector.stage
-    as_trained = not any(each.lstrip("+").startswith("data.") for each in hydra.overrides.task)
-    if (
-        as_trained
-        and settings.config["choices"]["data"] == origin.data
-        and origin.test_rows not in (None, data.test.fingerprint())
-    ):
+    as_trained = same_data and not any(key.startswith("data.") for key in given)
+    if as_trained and origin.test_rows not in (None, data.test.fingerprint()):
         raise InputError(
             f"{data.test.rows.table.source} has changed since training, so the held-out rows cannot be found again.\n"
             "Name rows that training never saw, with data=table data.test=FILE."

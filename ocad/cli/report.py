@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ocad.cli.arguments import Items, keyword_command
 from ocad.cli.console import Exit, print_table, say
-from ocad.cli.run_folder import RunFolder, identity
 from ocad.errors import InputError, listing
 from ocad.evaluation.report import failure_lines, readable_table, write_report
-from ocad.evaluation.summary import Run, Summary
+from ocad.evaluation.summary import Summary
+from ocad.runs.folder import read_runs
 
 
 def run(*, runs: Items, output_dir: Path | None = None) -> Exit:
@@ -37,25 +37,6 @@ def run(*, runs: Items, output_dir: Path | None = None) -> Exit:
 
 
 main = keyword_command(run)
-
-
-def read_runs(folders: Sequence[Path]) -> list[Run]:
-    found = {path.parent.resolve(): path.parent for folder in folders for path in sorted(folder.rglob("status.json"))}
-    return [_read(RunFolder(path)) for path in found.values()]
-
-
-def _read(folder: RunFolder) -> Run:
-    name = str(folder.path)
-    try:
-        config, status, metrics = folder.config(), folder.status(), folder.metrics()
-    except InputError as error:
-        return Run(name, {}, (), None, str(error))
-    settings = {key: value for key, value in identity(config).items() if not key.endswith("_target_")}
-    settings, swept = config.get("choices", {}) | settings, config.get("swept", ())
-    if status.get("status") == "finished" and metrics:
-        return Run(name, settings, swept, metrics, None, status.get("test_rows"), status.get("remarks", ()))
-    state = "Still running, or killed." if status.get("status") == "running" else "Its metrics.json is missing."
-    return Run(name, settings, swept, None, status.get("error") or state)
 
 
 def report(folders: Sequence[Path], output: Path, list_failures: bool = True) -> None:

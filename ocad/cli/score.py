@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ocad.atomic import write_json
 from ocad.cli.arguments import Items, keyword_command, refuse_overwriting
-from ocad.cli.console import Exit, printable
+from ocad.cli.console import Exit
 from ocad.errors import InputError
 from ocad.settings import Count, Fraction, Natural
 from ocad.tables import ReadOptions, find_files, read_chunks
@@ -95,10 +95,7 @@ def run(
 def _conclude(tally: "Tally") -> None:
     fpr, share = tally.calibration.fpr, tally.alerts / max(tally.rows, 1)
     counts = f"Scored {tally.rows:,} rows and flagged {tally.alerts:,} ({share:.2%})."
-    print(
-        printable(f"{counts} If all were normal, fpr={fpr:.3g} would flag about {fpr * tally.rows:,.0f}."),
-        file=sys.stderr,
-    )
+    print(f"{counts} If all were normal, fpr={fpr:.3g} would flag about {fpr * tally.rows:,.0f}.", file=sys.stderr)
     for remark in [*tally.calibration.caveats(), *tally.remarks()]:
         log.warning(remark)
     if tally.drifts:

@@ -1,22 +1,22 @@
 """`ocad-train`. Lightning is imported late, so that help and a mistyped key come at once."""
 
 import gc
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+import shlex
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
 
 from ocad.cli.application import run_application
-from ocad.cli.console import Exit, Interrupted, command, say, show_remarks, stop_on_signals
-from ocad.cli.devices import share_cores, visible_gpus, worker_gpu
-from ocad.cli.run_folder import RunFolder
-from ocad.cli.sweep import Preflight
-from ocad.errors import InputError
+from ocad.cli.console import Exit, command, complain, exiting_on_mistakes, say, show_metrics, show_remarks
+from ocad.errors import InputError, Interrupted, stop_on_signals
+from ocad.runs.config import explaining
+from ocad.runs.folder import sync_command
 
 if TYPE_CHECKING:
-    from ocad.cli.plan import Settings
+    from ocad.runs.job import Job
+    from ocad.runs.sweep import Sweep
 
 
 @command
@@ -26,56 +26,88 @@ def main() -> Exit:
         run_application("config", train)
     except Interrupted as stop:
         if Preflight.sweep:
-            Preflight.sweep.conclude(stop.reason)
+            _conclude(Preflight.sweep, stop.reason)
         raise
     except Exception as error:
         if Preflight.sweep is None:
             raise
         # Jobs keep their own failures, so this is the launcher's: a worker was killed, or Slurm refused.
         reason = " ".join(str(error).split())[:300]
-        return Preflight.sweep.conclude(f"The launcher stopped ({type(error).__name__}): {reason}")
-    return Preflight.sweep.conclude() if Preflight.sweep else Exit.DONE
+        return _conclude(Preflight.sweep, f"The launcher stopped ({type(error).__name__}): {reason}")
+    return _conclude(Preflight.sweep) if Preflight.sweep else Exit.DONE
+
+
+class Preflight(Callback):
+    sweep: ClassVar["Sweep | None"] = None
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        from ocad.runs.sweep import prepare
+
+        try:
+            with exiting_on_mistakes(), explaining():
+                Preflight.sweep = sweep = prepare(config)
+        except Exception as error:  # Hydra would turn it into a warning, and launch anyway
+            raise SystemExit(complain(f"The sweep could not be prepared: {error!r}")) from error
+        say(f"Sweep of {len(sweep.jobs)} job(s) in {sweep.folder}, {sweep.skipped} of them already finished.")
 
 
 def train(config: DictConfig) -> None:
-    from ocad.cli.job import Job
-    from ocad.cli.plan import Settings
+    from ocad.runs.job import Job
     from ocad.training.fitting import is_first_process
 
-    hydra = HydraConfig.get()
-    settings = Settings.of(config, hydra.runtime)
-    if hydra.mode is RunMode.MULTIRUN:
-        _train_in_sweep(settings, hydra)
-        return
-    job = Job(settings, RunFolder(Path(hydra.sweep.dir)))
-    if is_first_process():
-        job.conclude(job.run())
+    job = Job.of(config, HydraConfig.get(), say)
+    if job.sweep:
+        _train_in_sweep(job)
+    elif is_first_process():
+        _train_alone(job)
     else:
         job.help_train()
 
 
-def _train_in_sweep(settings: "Settings", hydra: Any) -> None:
-    """A failure stays in the job's folder, where the launching process finds it, and the next job starts."""
-    from ocad.cli.job import Job
+def _train_alone(job: "Job") -> None:
+    path = shlex.quote(str(job.folder.path))
+    if not job.run():
+        say(f"Skipped: {path} already holds this run, finished. Pass overwrite=true to train it again.")
+    show_metrics(job.folder.metrics())
+    say(f"\nResults are in {path}")
+    if job.folder.detector.exists():
+        say(f"  Evaluate it:     ocad-evaluate detector={path} fpr=0.01")
+        say(f"  Score new rows:  ocad-score detector={path} input=new.csv output=scores.csv explain=3")
+    if sync := sync_command(job.folder.path):
+        say(f"  Upload to wandb: {sync}")
 
-    sweep, gpu = Path(hydra.sweep.dir), None
+
+def _train_in_sweep(job: "Job") -> None:
+    """A failure stays in the job's folder, where the launching process finds it, and the next job starts."""
     show_remarks(on_terminal=False)
     stop_on_signals()
-    if "n_jobs" in hydra.launcher:
-        share_cores(hydra.launcher.n_jobs)
-        if gpus := visible_gpus(settings.config["trainer"]["accelerator"]):
-            gpu, _ = worker_gpu(sweep / ".gpus", gpus)
-    folder = RunFolder(sweep / hydra.sweep.subdir)
-    swept = tuple(OmegaConf.create({"keys": "${swept:}"})["keys"])
     try:
-        outcome = "finished" if Job(settings, folder, sweep.resolve().name, swept, gpu).run() else "skipped"
-        aupr = folder.metrics()["aupr"]
-        outcome += "" if aupr is None else f", AUPR {aupr:.3f}"
+        outcome = "finished" if job.run() else "skipped"
+        if (aupr := job.folder.metrics()["aupr"]) is not None:
+            outcome += f", AUPR {aupr:.3f}"
     except InputError as error:
         outcome = f"failed: {str(error).splitlines()[0]}"
     except (Exception, SystemExit) as error:
-        if isinstance(error, Interrupted) or (isinstance(error, SystemExit) and "submitit" in hydra.launcher._target_):
-            raise  # a signal, or submitit leaving after it has requeued the job
-        outcome = f"failed, see {folder.log}"
-    say(f"  {folder.path.name}: {outcome}")
+        requeued = isinstance(error, SystemExit) and "submitit" in HydraConfig.get().launcher["_target_"]
+        if isinstance(error, Interrupted) or requeued:
+            raise
+        outcome = f"failed, see {job.folder.log}"
+    say(f"  {job.folder.path.name}: {outcome}")
     gc.collect()  # a Trainer holds its model and data in cycles
+
+
+def _conclude(sweep: "Sweep", stopped: str | None = None) -> Exit:
+    """Report on what finished, and list what did not."""
+    from ocad.cli.report import report
+
+    unfinished = sweep.unfinished(stopped)
+    if len(unfinished) < len(sweep.jobs):
+        report([sweep.folder], sweep.folder, list_failures=False)
+    if sync := sync_command(sweep.folder, "*/"):
+        say(f"Upload to wandb: {sync}")
+    if not unfinished:
+        return Exit.DONE
+    lines = [f"{len(unfinished)} of {len(sweep.jobs)} jobs did not finish:"]
+    lines += [f"  {job.path.name}: {(job.status()['error'] or 'Still running.').splitlines()[0]}" for job in unfinished]
+    lines += [f"To resume, run the same command with hydra.sweep.dir={shlex.quote(str(sweep.folder))}"]
+    return complain("\n".join(lines))

@@ -22,12 +22,6 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Seeds:
-    shuffle: int | None
-    synthetic: int
-
-
-@dataclass(frozen=True)
 class Batches:
     """Deals each kind of row evenly over the steps, so that every batch has them in proportion.
 
@@ -39,8 +33,8 @@ class Batches:
     synthetic: int
     draw: Callable[[int, torch.Generator], Tensor]
     size: int
-    seeds: Callable[[], Seeds]
-    """Called at the start of each pass."""
+    seeds: Callable[[], tuple[int | None, int]]
+    """For the order of the real rows, and for the synthetic ones. Called at the start of each pass."""
     device: torch.device
     rank: int = 0
     ranks: int = 1
@@ -54,18 +48,16 @@ class Batches:
         return math.ceil(sum(self._counts()) / (self.size * self.ranks))
 
     def __iter__(self) -> Iterator[Batch]:
-        seeds, slots = self.seeds(), len(self) * self.ranks
-        generator = torch.Generator(self.device).manual_seed(seeds.synthetic)
+        (order_seed, synthetic_seed), slots = self.seeds(), len(self) * self.ranks
+        generator = torch.Generator(self.device).manual_seed(synthetic_seed)
         normal_count, seen_count, synthetic_count = self._counts()
-        normal_order = _order(self.normal, normal_count, seeds.shuffle)
-        seen_order = _order(self.seen, seen_count, seeds.shuffle)
+        normal_order = _order(self.normal, normal_count, order_seed)
+        seen_order = _order(self.seen, seen_count, order_seed)
         for slot in range(self.rank, slots, self.ranks):
             normal, seen = normal_order[_part(normal_count, slot, slots)], seen_order[_part(seen_count, slot, slots)]
             drawn = _part(synthetic_count, slot, slots)
-            real = [self.normal.index_select(0, normal), self.seen.index_select(0, seen)]
-            features = torch.cat(
-                [*(rows.to(self.device) for rows in real), self.draw(drawn.stop - drawn.start, generator)]
-            )
+            real = self.normal.index_select(0, normal).to(self.device), self.seen.index_select(0, seen).to(self.device)
+            features = torch.cat([*real, self.draw(drawn.stop - drawn.start, generator)])
             origins = torch.full((len(features),), SYNTHETIC, device=self.device)
             origins[: len(normal)], origins[len(normal) : len(normal) + len(seen)] = normal, SEEN
             shares = torch.where(origins >= 0, slots / normal_count, slots / max(seen_count + synthetic_count, 1))

@@ -10,7 +10,6 @@ import numpy as np
 from ocad.data.base import DataModule
 from ocad.data.folders import data_folder
 from ocad.data.labelled import NORMAL, Labelled
-from ocad.data.splits import Split
 from ocad.errors import InputError, listing
 from ocad.packets.columns import FEATURES
 from ocad.settings import Count, checked, choose
@@ -48,9 +47,6 @@ class Kitsune(DataModule):
         super().__init__(**shared)
         self.root, self.attack, self.prefix = data_folder(root, "kitsune"), attack, choose("attack", attack, PREFIXES)
         self.train_rows = train_rows or (55_000 if attack == "mirai" else 1_000_000)
-
-    def default_split(self) -> Split:
-        return "ordered"
 
     def read_train(self) -> Labelled:
         return self._capture[: self.train_rows]

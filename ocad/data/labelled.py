@@ -1,6 +1,7 @@
 """Rows of a table with what is known about each."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -34,6 +35,13 @@ class Labelled:
     @cached_property
     def is_anomaly(self) -> np.ndarray:
         return np.zeros(len(self), bool) if self.groups is None else self.groups != NORMAL
+
+    @cached_property
+    def anomaly_groups(self) -> list[str]:
+        return [] if self.groups is None else sorted(set(self.groups) - {NORMAL})
+
+    def is_in(self, groups: Sequence[str]) -> np.ndarray:
+        return np.zeros(len(self), bool) if self.groups is None else np.isin(self.groups, groups)
 
     def fingerprint(self) -> str:
         """The same for the same rows and labels. It takes in a sample of them, and all their numbers' sums."""

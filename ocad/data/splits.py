@@ -1,11 +1,13 @@
 """How the normal training rows divide between fitting, early stopping and calibration."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from ocad.errors import InputError
+from ocad.data.labelled import Labelled
+from ocad.errors import InputError, suggestion
 from ocad.tables import Rows
 
 Split = Literal["random", "ordered"]
@@ -42,3 +44,15 @@ def hold_out(count: int, share: float, split: Split, seed: int) -> tuple[np.ndar
     """The positions that stay, and the `share` of them that is held out: the last ones, if ordered."""
     kept, held = np.split(arrange(count, split, seed), [count - round(count * share)])
     return kept, held
+
+
+def split_seen(train: Labelled, seen: Sequence[str], split: Split, seed: int) -> tuple[Rows, Rows]:
+    """The seen anomalies for fitting, and a ninth as many for early stopping."""
+    for group in seen:
+        if group not in train.anomaly_groups:
+            known = train.anomaly_groups
+            advice = suggestion(group, known) if known else "They have no labelled anomalies."
+            raise InputError(f"data.seen: the training rows have no group {group}. {advice}")
+    rows = train.rows[train.is_in(seen)]
+    kept, held = hold_out(len(rows), 0.1, split, seed)
+    return rows[kept], rows[held]

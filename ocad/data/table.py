@@ -13,7 +13,7 @@ from ocad.data.labelled import Labelled
 from ocad.data.labels import read_groups, refuse_hidden_labels
 from ocad.data.splits import Split, hold_out
 from ocad.errors import InputError, listing
-from ocad.features import Jitter, PacketFeatures
+from ocad.features.packets import Jitter, PacketFeatures
 from ocad.packets.columns import FEATURES
 from ocad.settings import FractionOrZero, SettingError, checked
 from ocad.tables import Chunk, ReadOptions, Role, Rows, Table, find_files, load_table
@@ -205,9 +205,9 @@ class UserTable(DataModule):
         normal = np.flatnonzero(~held)
         held[normal[hold_out(len(normal), self.holdout, self.split, self.test_seed)[1]]] = True
         for group in self.seen:
-            members = np.flatnonzero(labelled.groups == group)
+            members = np.flatnonzero(labelled.is_in([group]))
             if not len(members):
-                known = sorted(set(np.asarray(labelled.groups)[labelled.is_anomaly]))
-                raise InputError(f"data.seen: there is no group {group}. The groups are {listing(known) or 'none'}.")
+                known = listing(labelled.anomaly_groups) or "none"
+                raise InputError(f"data.seen: there is no group {group}. The groups are {known}.")
             held[members[hold_out(len(members), 0.5, self.split, self.test_seed)[0]]] = False
         return held

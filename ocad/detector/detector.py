@@ -15,12 +15,10 @@ from ocad.detector.explanation import REFERENCE_ROWS, Blame, blame
 from ocad.detector.scorer import Scorer
 from ocad.encoding import Encoder
 from ocad.errors import InputError
-from ocad.features import PacketFeatures
+from ocad.features.packets import PacketFeatures
 from ocad.networks import Network
 from ocad.tables import Chunk, Rows
 from ocad.tables.binary import from_memory, in_chunks
-
-_ENCODED_CELLS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ class Detector:
         scorer.network.cpu().eval()
         blank = cls(encoder, scorer, Calibration(np.zeros(1), fpr), np.empty((len(encoder.columns), 0)))
         detector = blank.calibrated_on(calibration.chunks())
-        if scorer.network.kind is None:
+        if not scorer.network.is_differentiable:
             return detector
         values = encoder.read(fitted.spread(REFERENCE_ROWS).whole())
         scores = detector.score_values(values)
@@ -84,7 +82,7 @@ class Detector:
 
     def save(self, path: str | PathLike[str]) -> None:
         network = self.scorer.network
-        if network.kind is None:
+        if not network.can_be_saved:
             raise InputError("A shallow baseline cannot be saved as a detector file. Train a network model.")
         description = {
             "encoder": self.encoder.to_json(),
@@ -111,7 +109,8 @@ class Detector:
         return self.calibration.fpr
 
     def score(self, rows: Any) -> np.ndarray:
-        return self.score_chunks(in_chunks(from_memory(rows)))
+        scores = [self.score_values(values) for _, values in self.read(in_chunks(from_memory(rows)))]
+        return np.concatenate([np.empty(0), *scores])
 
     def p_values(self, rows: Any) -> np.ndarray:
         """About the share of normal rows that score at least as high."""
@@ -142,14 +141,11 @@ class Detector:
         for chunk in chunks:
             if header != (chunk.source, chunk.names):
                 header, names = (chunk.source, chunk.names), self.encoder.match(chunk)
-            for piece in in_chunks(chunk, max(1, _ENCODED_CELLS // self.encoder.width)):
+            for piece in self.encoder.pieces([chunk]):
                 yield piece, self.encoder.read(piece.renamed(names))
 
     def score_values(self, values: np.ndarray) -> np.ndarray:
         return self.scorer(self.encoder.encode(values))
-
-    def score_chunks(self, chunks: Iterable[Chunk]) -> np.ndarray:
-        return np.concatenate([np.empty(0), *(self.score_values(values) for _, values in self.read(chunks))])
 
     def blame(self, values: np.ndarray) -> Blame:
         return blame(values, self.references, self.encoder, self.scorer)

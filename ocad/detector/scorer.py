@@ -48,7 +48,8 @@ class Scorer:
 
     def measure(self, encoded: Encoded) -> tuple[np.ndarray, np.ndarray]:
         """Each row's network score, and the distance to the box that the guard counts."""
-        return self._network_scores(self.inputs(encoded)), encoded.outside.sum(axis=0) * self.guard
+        distance = encoded.outside.sum(axis=0) if self.guard else np.zeros(len(encoded.features))
+        return self._network_scores(self.inputs(encoded)), distance
 
     def _guard(self, scores: np.ndarray, distance: np.ndarray) -> np.ndarray:
         return np.log1p(distance) + np.where(distance >= FAR, np.maximum(self.ceiling - scores, 0), 0)
@@ -60,7 +61,7 @@ class Scorer:
         for start in range(0, len(features), BLOCK_ROWS):
             block = features[start : start + BLOCK_ROWS]
             rows = len(block)
-            if rows < BLOCK_ROWS and self.network.kind is not None:
+            if rows < BLOCK_ROWS and self.network.needs_padding:
                 block = torch.nn.functional.pad(block, (0, 0, 0, BLOCK_ROWS - rows))
             scores[start : start + rows] = self.network.anomaly_score(block)[:rows].numpy()
         return np.nan_to_num(scores, nan=_LIMIT, posinf=_LIMIT, neginf=-_LIMIT)

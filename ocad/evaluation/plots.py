@@ -44,7 +44,7 @@ def _precision_recall(axes: Axes, results: Results) -> None:
     curves = [(_label(name, results), rows, results.metrics["groups"][name], None) for name, rows in groups]
     overall: list[Any] = [("all", slice(None), results.metrics, "black")] if len(groups) > 1 else []
     for label, rows, metrics, colour in [*curves, *overall]:
-        precision, recall = precision_recall(results.scores[rows], results.is_anomaly[rows])
+        precision, recall = precision_recall(results.scores[rows], results.test.is_anomaly[rows])
         shown = np.unique(np.linspace(0, len(recall) - 1, _MOST_POINTS).astype(int))
         text = f"{label}: AUPR {metrics['aupr']:.3f}"
         (line,) = axes.step(recall[shown], precision[shown], where="post", label=text, color=colour)
@@ -53,9 +53,8 @@ def _precision_recall(axes: Axes, results: Results) -> None:
             axes.plot(metrics["recall"], metrics["precision"], "o", color=line.get_color())
     axes.plot([], [], "o", color="grey", label="at the threshold")
     axes.plot([], [], ":", color="grey", label="chance")
-    axes.set(
-        xlabel="Recall", ylabel="Precision", xlim=(0, 1.01), ylim=(0, 1.02), title="Each group against normal rows"
-    )
+    axes.set(title="Each group against normal rows", xlabel="Recall", ylabel="Precision")
+    axes.set(xlim=(0, 1.01), ylim=(0, 1.02))
 
 
 def _limits(results: Results) -> tuple[float, float]:
@@ -79,22 +78,22 @@ def _histogram(axes: Axes, results: Results) -> None:
     def shares(rows: np.ndarray) -> np.ndarray:
         return np.histogram(scores[rows], edges)[0] / max(1, np.count_nonzero(rows))
 
-    unlabelled = results.test.groups is None
-    axes.stairs(shares(~results.is_anomaly), edges, fill=True, color="0.78", label="rows" if unlabelled else "normal")
+    label = "rows" if results.test.groups is None else "normal"
+    axes.stairs(shares(~results.test.is_anomaly), edges, fill=True, color="0.78", label=label)
     for name, rows in _largest_groups(results):
-        axes.stairs(shares(rows & results.is_anomaly), edges, linewidth=1.4, label=_label(name, results))
+        axes.stairs(shares(rows & results.test.is_anomaly), edges, linewidth=1.4, label=_label(name, results))
     axes.axvline(results.calibration.threshold, color="black", linestyle="--", label=_threshold_label(results))
     axes.set(xlabel="Score (the end bins hold all beyond them)", ylabel="Share of the group", title="Test scores")
 
 
 def _timeline(axes: Axes, results: Results) -> None:
-    numbers, scores = results.test.rows.index, results.scores.clip(*_limits(results))
-    for rows, colour, label in ((~results.is_anomaly, "0.55", "normal"), (results.is_anomaly, "C3", "attack")):
+    numbers, attacks, scores = results.test.rows.index, results.test.is_anomaly, results.scores.clip(*_limits(results))
+    for rows, colour, label in ((~attacks, "0.55", "normal"), (attacks, "C3", "attack")):
         if rows.any():
             shown = np.flatnonzero(rows)[:: -(-np.count_nonzero(rows) // _MOST_POINTS)]
             axes.plot(numbers[shown], scores[shown], ".", markersize=2.5, color=colour, label=label, alpha=0.6)
-    if results.is_anomaly.any():
-        first, last = numbers[results.is_anomaly][[0, -1]]
+    if attacks.any():
+        first, last = numbers[attacks][[0, -1]]
         axes.axvspan(first, last, color="C3", alpha=0.07, linewidth=0, label="first to last attack")
     axes.axhline(results.calibration.threshold, color="black", linestyle="--", label=_threshold_label(results))
     axes.set(xlabel="Packet number", ylabel="Score (clipped to the plot)", title="Scores over time")

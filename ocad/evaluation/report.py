@@ -4,11 +4,10 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from html import escape
 from pathlib import Path
-from string import Template
 from typing import Any
 
+import jinja2
 import pyarrow as pa
 from matplotlib.axes import Axes
 
@@ -22,6 +21,15 @@ _MOST_LINES = 10
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "\n": " "}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("ocad.evaluation"),
+    autoescape=jinja2.select_autoescape(),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+TEMPLATES.filters["latex"] = lambda text: text.translate(str.maketrans(_LATEX))
+TEMPLATES.filters["markdown"] = lambda text: re.sub(r"[\\|`*<>\[\]&]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
 
 
 def readable_table(summary: Summary) -> tuple[list[str], list[list[str]]]:
@@ -52,9 +60,14 @@ def failure_lines(summary: Summary) -> list[str]:
 def write_report(summary: Summary, folder: Path) -> None:
     with table_writer(folder / "summary.csv") as write:
         write(pa.RecordBatch.from_pylist([_record(summary, setting) for setting in summary.settings]))
-    write_text(folder / "summary.md", _markdown(summary))
-    write_text(folder / "summary.tex", _latex(summary))
-    write_text(folder / "report.html", _page(summary, folder.resolve().name))
+    header, rows = readable_table(summary)
+    notes = {"Failures": failure_lines(summary), "Remarks": summary.remarks()}
+    has_aupr = any(setting.spread("aupr") for setting in summary.settings)
+    plots = {key: _plot(summary, key) for key in summary.keys} if has_aupr else {}
+    content = {"summary": summary, "title": folder.resolve().name, "caption": CAPTION, "header": header, "rows": rows}
+    for name in ("summary.md", "summary.tex", "report.html"):
+        text = TEMPLATES.get_template(name).render(content, notes=notes, best=_best_aupr(summary), plots=plots)
+        write_text(folder / name, text)
 
 
 def _record(summary: Summary, setting: Setting) -> dict[str, Any]:
@@ -67,108 +80,47 @@ def _record(summary: Summary, setting: Setting) -> dict[str, Any]:
     return record | {"notes": summary.marks(setting)}
 
 
-def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [" | ".join(map(_plain, row)) for row in (header, ["---"] * len(header), *rows)]
-    return "".join(f"| {line} |\n" for line in lines)
-
-
-def _plain(text: str) -> str:
-    return re.sub(r"[\\|`*<>\[\]&]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
-
-
-def _markdown(summary: Summary) -> str:
-    text = f"{CAPTION}\n\n{markdown_table(*readable_table(summary))}"
-    for title, lines in (("Failures", failure_lines(summary)), ("Remarks", summary.remarks())):
-        text += f"\n## {title}\n\n" * bool(lines) + "".join(f"- {_plain(line)}\n" for line in lines)
-    return text
-
-
-def _latex(summary: Summary) -> str:
-    header, rows = readable_table(summary)
-    lines = [" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in (header, *rows)]
-    columns = "l" * len(summary.keys) + "r" * (len(header) - len(summary.keys))
-    notes = [f"% {' '.join(line.split())}" for line in (CAPTION, *failure_lines(summary), *summary.remarks())]
-    table = [
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\hline",
-        lines[0],
-        r"\hline",
-        *lines[1:],
-        r"\hline",
-        r"\end{tabular}",
-    ]
-    return "\n".join([*notes, *table, ""])
-
-
-def _page(summary: Summary, title: str) -> str:
-    header, rows = readable_table(summary)
-    means = [spread.mean if (spread := setting.spread("aupr")) else -1 for setting in summary.settings]
-    comparable = len(rows) > 1 and len({summary.marks(setting) for setting in summary.settings}) == 1
-
-    def cells(tag: str, row: Sequence[str]) -> str:
-        return "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row)
-
-    def section(name: str, lines: Sequence[str]) -> str:
-        return f"<h2>{name}</h2><ul>{cells('li', lines)}</ul>" if lines else ""
-
-    best = [' class="best"' * (comparable and mean == max(means) > 0) for mean in means]
-    plotted = [key for key in summary.keys if max(means) >= 0]
-    return Template((Path(__file__).parent / "report.html").read_text(encoding="utf-8")).substitute(
-        title=escape(title),
-        counts=f"{len(summary.runs)} finished run(s) in {len(rows)} setting(s), {len(summary.failures)} failed.",
-        caption=CAPTION + " The highest AUPR is marked." * any(best),
-        header=cells("th", header),
-        rows="\n".join(f"<tr{mark}>{cells('td', row)}</tr>" for mark, row in zip(best, rows, strict=True)),
-        sections=section("Failures", failure_lines(summary)) + section("Remarks", summary.remarks()),
-        plots="\n".join(f"<h2>AUPR against {escape(key)}</h2>{_plot(summary, key)}" for key in plotted),
-    )
+def _best_aupr(summary: Summary) -> list[bool]:
+    """Which setting to mark, if all can be compared."""
+    means = [spread.mean if (spread := setting.spread("aupr")) else 0 for setting in summary.settings]
+    comparable = len(means) > 1 and len({summary.marks(setting) for setting in summary.settings}) == 1
+    return [comparable and mean == max(means) > 0 for mean in means]
 
 
 def _plot(summary: Summary, key: str) -> str:
     """One panel overall and one for each group, with a line for each value of the other keys."""
     groups: list[str | None] = [None, *summary.groups[:9]] if len(summary.groups) > 1 else [None]
-    ticks = list(dict.fromkeys(value_text(value) for value in _sorted_values(summary, key)))
+    values = [setting.values[key] for setting in summary.settings]
+    is_numeric = all(isinstance(value, int | float) for value in values)
+    ticks = list(dict.fromkeys(map(value_text, sorted(values) if is_numeric else values)))
     lines = defaultdict(list)
     for setting in summary.settings:
         lines[", ".join(f"{k}={value_text(v)}" for k, v in setting.values.items() if k != key)].append(setting)
     named = 1 < len(lines) <= _MOST_LINES
+    colour = "0.4" if len(lines) > _MOST_LINES else None
     across = min(len(groups), 2 if len(ticks) > 8 else 5)
     down = -(-len(groups) // across)
     with figure((11 if len(groups) > 1 else 7, 3.1 * down + 0.2 * len(lines) * named)) as drawing:
         for position, group in enumerate(groups):
             axes = drawing.add_subplot(down, across, position + 1)
             for label, settings in lines.items():
-                _line(axes, settings, key, group, ticks, label if named else None, len(lines) > _MOST_LINES)
+                _line(axes, settings, key, group, ticks, label=label, color=colour)
             slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if len("".join(ticks)) > 100 / across else {}
             axes.set_xticks(range(len(ticks)), [tick[-24:] for tick in ticks], **slant)
             axes.set(title=group or "all", xlabel=key, ylabel="AUPR" * (position % across == 0))
             axes.set_xlim(-0.4, len(ticks) - 0.6)
         if named:
             drawing.legend(*drawing.axes[0].get_legend_handles_labels(), loc="outside lower left")
-        drawing.savefig(
-            svg := io.StringIO(), format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
+        svg = io.StringIO()
+        drawing.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return svg.getvalue()[svg.getvalue().index("<svg") :]
 
 
-def _sorted_values(summary: Summary, key: str) -> list[Any]:
-    values = [setting.values[key] for setting in summary.settings]
-    return sorted(values) if all(isinstance(value, int | float) for value in values) else values
-
-
-def _line(
-    axes: Axes,
-    settings: Sequence[Setting],
-    key: str,
-    group: str | None,
-    ticks: list[str],
-    label: str | None,
-    grey: bool,
-) -> None:
+def _line(axes: Axes, settings: Sequence[Setting], key: str, group: str | None, ticks: list[str], **style: Any) -> None:
     """Points are joined only along a numeric key."""
     spreads = ((ticks.index(value_text(each.values[key])), each.spread("aupr", group)) for each in settings)
     points = sorted((tick, spread.mean, spread.std or 0) for tick, spread in spreads if spread)
     joined = all(isinstance(each.values[key], int | float) for each in settings)
     if points:
         x, y, error = zip(*points, strict=True)
-        axes.errorbar(x, y, error, fmt="o-" if joined else "o", capsize=3, label=label, color="0.4" if grey else None)
+        axes.errorbar(x, y, error, fmt="o-" if joined else "o", capsize=3, **style)

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from ocad.data import Labelled
+from ocad.data.labelled import NORMAL, Labelled
 from ocad.detector import Calibration, Detector
 from ocad.evaluation.metrics import Metrics, detection_metrics
 from ocad.progress import progress_bar
@@ -35,25 +35,20 @@ class Results:
                 bar.update(len(chunk))
         return cls(np.concatenate(scores), test, detector.calibration, tally, seen)
 
-    @cached_property
-    def is_anomaly(self) -> np.ndarray:
-        return self.test.is_anomaly
-
     def groups(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each group of anomalies, with a mask of its rows and the normal ones."""
-        if self.test.groups is not None:
-            for name in sorted(set(self.test.groups[self.is_anomaly])):
-                yield name, (self.test.groups == name) | ~self.is_anomaly
+        for name in self.test.anomaly_groups:
+            yield name, self.test.is_in([name, NORMAL])
 
     @cached_property
     def metrics(self) -> Metrics:
         """Rows that nobody labelled count as normal."""
         groups = {
-            name: detection_metrics(self.scores[rows], self.is_anomaly[rows], self.calibration)
+            name: detection_metrics(self.scores[rows], self.test.is_anomaly[rows], self.calibration)
             | {"seen": name in self.seen}
             for name, rows in self.groups()
         }
-        overall = detection_metrics(self.scores, self.is_anomaly, self.calibration)
+        overall = detection_metrics(self.scores, self.test.is_anomaly, self.calibration)
         return overall | {"rows": len(self.scores), "groups": groups}
 
     def write_scores(self, path: Path) -> None:
@@ -64,6 +59,6 @@ class Results:
             "anomaly": self.calibration.flags(self.scores).astype(np.int8),
         }
         if self.test.groups is not None:
-            columns |= {"label": self.is_anomaly.astype(np.int8), "group": pa.array(self.test.groups, pa.string())}
+            columns |= {"label": self.test.is_anomaly.astype(np.int8), "group": pa.array(self.test.groups, pa.string())}
         with table_writer(path) as write:
             write(pa.record_batch(columns))

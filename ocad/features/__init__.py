@@ -1,5 +1,1 @@
 """Stages from raw records to rows. Each is a small record, which a detector stores to treat new input alike."""
-
-from ocad.features.packets import Jitter, PacketFeatures
-
-__all__ = ["Jitter", "PacketFeatures"]

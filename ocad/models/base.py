@@ -1,6 +1,6 @@
 """What `fit` needs of a model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -20,19 +20,12 @@ class Model:
     """The `data.*` and `trainer.*` defaults that the method changes."""
     guard = False
     network: Network
-
-    @classmethod
-    def recipe_for(cls, section: str) -> dict[str, Any]:
-        """The recipe's keyword arguments for the DataModule (`data`) or the Loop (`trainer`)."""
-        return {key.partition(".")[2]: value for key, value in cls.recipe.items() if key.startswith(f"{section}.")}
+    remarks: Sequence[str] = ()
+    """What a report on this model must say."""
 
     def prepare(self, data: DataModule) -> None:
         """Make `network` for this data. A model that needs no training loop is done after this."""
         raise NotImplementedError
-
-    def remarks(self) -> list[str]:
-        """What a report on this model must say."""
-        return []
 
 
 class NetworkModel(Model, LightningModule):
@@ -66,7 +59,7 @@ class NetworkModel(Model, LightningModule):
 
 
 def require_anomalies(data: DataModule) -> None:
-    if not data.anomaly_ratio and not data.seen:
+    if not data.synthetic_ratio and not data.seen:
         raise InputError("A classifier needs anomalies. Raise data.anomaly_ratio above 0, or name some in data.seen.")
 
 

@@ -51,17 +51,15 @@ class GradedClassifier(NetworkModel):
         self.weights, self.learning_rate, self.weight_decay = list(weights), learning_rate, weight_decay
 
     def prepare(self, data: DataModule) -> None:
-        if not data.anomaly_ratio:
+        if not data.synthetic_ratio:
             raise InputError("model=graded needs synthetic rows. Raise data.anomaly_ratio above 0.")
-        normal, self.encoder = data.fitting[0], data.encoder
+        normal, inputs, self.encoder = data.fitting[0], data.encoder.width, data.encoder
         order = torch.randperm(len(normal))
         self.chosen = order[: self.prototypes]
         # The classifiers learn a small table by heart, hidden anomalies too, and the prototypes hold most of it anyway.
         trust = min(max(len(normal) / (4 * self.prototypes), 1 / 3), 1)
         weights = [trust * weight for weight in self.weights[:2]] + self.weights[2:]
-        self.network = Graded(
-            normal.shape[1], len(self.chosen), self.width, self.depth, self.levels, self.dropout, weights
-        )
+        self.network = Graded(inputs, len(self.chosen), self.width, self.depth, self.levels, self.dropout, weights)
         self.network.fit(normal[order[:_SCALING_ROWS]], normal[self.chosen])
         # A corrupted row must not find the prototype that it came from, as no new row would.
         own = torch.full((len(normal),), -1).index_put((self.chosen,), torch.arange(len(self.chosen)))
@@ -82,7 +80,7 @@ class GradedClassifier(NetworkModel):
     def _risk(self, view: View, batch: Batch) -> Tensor:
         scaled, origins = view.scale(batch.features), batch.origins
         uniform, seen = scaled[origins == SYNTHETIC], scaled[origins == SEEN]
-        sources = (origins >= 0).nonzero().squeeze(1)[: None if len(uniform) else 0]
+        sources = (origins >= 0).nonzero().squeeze(1) if len(uniform) else origins[:0]
         partners = torch.arange(len(sources), device=self.device) % max(len(uniform), 1)
         levels = torch.randint(self.levels, (len(sources),), device=self.device)
         rows = torch.cat([graded(self.encoder, scaled[sources], uniform[partners], levels / (self.levels - 1)), seen])

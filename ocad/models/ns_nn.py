@@ -38,18 +38,14 @@ class NegativeSampling(TheoryClassifier):
         if depth not in SIZES and (width is None or dropout is None):
             raise SettingError("depth", f"={depth}: NS-NN's sizes are 2, 3 and 4. For another, give width and dropout.")
         dropout = SIZES[depth][1] if dropout is None else dropout
-        super().__init__(
-            depth=depth, dropout=dropout, activation=activation, loss=loss, weight_decay=weight_decay, **shared
-        )
+        shared |= {"activation": activation, "loss": loss, "weight_decay": weight_decay}
+        super().__init__(depth=depth, dropout=dropout, **shared)
         self.given_width = width
 
     def prepare(self, data: DataModule) -> None:
         self.width = self.given_width or round(SIZES[self.depth][0] * data.encoder.width)
         super().prepare(data)
-
-    def remarks(self) -> list[str]:
-        """NS-NN claims no theorem."""
-        return []
+        self.remarks = []  # NS-NN claims no theorem
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         """With the constants of Keras, in which Sipple's code is written."""

@@ -61,9 +61,8 @@ class SeparatorModel(NetworkModel):
         width = self.width or max(inputs, _LEAST_WIDTH)
         self.network = self.build(inputs=inputs, width=width, depth=self.depth, score_output=self.score == "output")
         self.network.standardise.fit(torch.cat([normal, seen]) if self.standardise == "all" and len(seen) else normal)
-        self.class_weight = self.normal_weight or len(normal) / (
-            len(normal) + len(seen) + data.synthetic_count(len(normal))
-        )
+        anomalies = len(seen) + data.synthetic_count(len(normal))
+        self.class_weight = self.normal_weight or len(normal) / (len(normal) + anomalies)
 
     def configure_optimizers(self) -> Any:
         optimiser = adam(self.network, self.learning_rate, weight_decay=0.0, eps=1e-7)

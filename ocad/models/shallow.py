@@ -1,6 +1,7 @@
 """The baselines from scikit-learn, on the same rows, calibration and scoring path as the networks."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -9,16 +10,20 @@ from sklearn import ensemble, neighbors, svm
 from torch import Tensor
 
 from ocad.data import DataModule
+from ocad.data.dataset import encode_rows
 from ocad.models.base import Model, require_anomalies
 from ocad.networks.base import Network, Standardise
 from ocad.seeding import Stream, derive_seed
 from ocad.settings import Count, Fraction, Positive, checked
 
-Score = Callable[[np.ndarray], np.ndarray]
+Score = Callable[[np.ndarray], np.ndarray]  # never a lambda, which would keep `AnomalyClassifier` from being pickled
 
 
 class Wrapped(Network):
     """A fitted estimator. It has no kind, so it cannot be saved: scikit-learn stores only pickles."""
+
+    is_differentiable = False
+    needs_padding = False
 
     def __init__(self, standardise: Standardise, score: Score) -> None:
         super().__init__()
@@ -49,27 +54,25 @@ class Shallow(Model):
         guard: bool = False,
     ) -> None:
         self.fit_on, self.standardise, self.max_rows, self.guard = fit_on, standardise, max_rows, guard
-        self._remarks: list[str] = []
 
     def estimate(self, rows: np.ndarray, is_anomaly: np.ndarray, seed: int) -> Score:
         raise NotImplementedError
 
     def anomalies(self, data: DataModule) -> tuple[Tensor, int]:
         """The real anomalies to fit on, and how many synthetic ones."""
-        if self.fit_on == "all" and not data.seen:
-            return data.features(data.train.rows[data.train.is_anomaly]), 0
-        return data.fitting[1][: None if self.fit_on == "all" else 0], 0
+        if self.fit_on == "normal":
+            return torch.empty(0, data.encoder.width), 0
+        return data.fitting[1] if data.seen else encode_rows(data.encoder, data.train.rows[data.train.is_anomaly]), 0
 
     def prepare(self, data: DataModule) -> None:
         normal, (real, synthetic) = data.fitting[0], self.anomalies(data)
         total = len(normal) + len(real) + synthetic
         if self.max_rows and total > self.max_rows:
             share = self.max_rows / total
-            normal, real = (
-                rows[torch.randperm(len(rows))[: max(1, round(share * len(rows)))]] for rows in (normal, real)
-            )
+            normal = normal[torch.randperm(len(normal))[: max(1, round(share * len(normal)))]]
+            real = real[torch.randperm(len(real))[: max(1, round(share * len(real)))]]
             synthetic = max(1, round(share * synthetic)) if synthetic else 0
-            self._remarks = [f"{type(self).__name__} was fitted on a subsample of {self.max_rows:,} of {total:,} rows."]
+            self.remarks = [f"{type(self).__name__} was fitted on a subsample of {self.max_rows:,} of {total:,} rows."]
         generator = torch.Generator().manual_seed(derive_seed(data.seed, Stream.SYNTHETIC))
         rows = torch.cat([normal, real, data.draw(synthetic, generator)])
         standardise = Standardise(rows.shape[1])
@@ -78,18 +81,9 @@ class Shallow(Model):
         is_anomaly, seed = np.arange(len(rows)) >= len(normal), derive_seed(data.seed, Stream.WEIGHTS)
         self.network = Wrapped(standardise, self.estimate(standardise(rows).numpy(), is_anomaly, seed))
 
-    def remarks(self) -> list[str]:
-        return self._remarks
 
-
-class _Negated:
-    """A class, since a lambda would keep `AnomalyClassifier` from being pickled."""
-
-    def __init__(self, normality: Score) -> None:
-        self.normality = normality
-
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return -self.normality(rows)
+def _negated(normality: Score, rows: np.ndarray) -> np.ndarray:
+    return -normality(rows)
 
 
 class Svm(Shallow):
@@ -118,7 +112,7 @@ class OneClassSvm(Shallow):
         self.nu = nu
 
     def estimate(self, rows: np.ndarray, is_anomaly: np.ndarray, seed: int) -> Score:
-        return _Negated(svm.OneClassSVM(nu=self.nu).fit(rows).score_samples)
+        return partial(_negated, svm.OneClassSVM(nu=self.nu).fit(rows).score_samples)
 
 
 class IsolationForest(Shallow):
@@ -128,7 +122,8 @@ class IsolationForest(Shallow):
         self.trees = trees
 
     def estimate(self, rows: np.ndarray, is_anomaly: np.ndarray, seed: int) -> Score:
-        return _Negated(ensemble.IsolationForest(n_estimators=self.trees, random_state=seed).fit(rows).score_samples)
+        forest = ensemble.IsolationForest(n_estimators=self.trees, random_state=seed)
+        return partial(_negated, forest.fit(rows).score_samples)
 
 
 class LocalOutlierFactor(Shallow):
@@ -140,7 +135,7 @@ class LocalOutlierFactor(Shallow):
     def estimate(self, rows: np.ndarray, is_anomaly: np.ndarray, seed: int) -> Score:
         rows = rows if len(rows) > 1 else rows.repeat(2, axis=0)
         factor = neighbors.LocalOutlierFactor(min(self.neighbours, len(rows) - 1), novelty=True)
-        return _Negated(factor.fit(rows).score_samples)
+        return partial(_negated, factor.fit(rows).score_samples)
 
 
 class NearestNeighbours(Shallow):
@@ -154,12 +149,9 @@ class NearestNeighbours(Shallow):
         self.neighbours = neighbours
 
     def estimate(self, rows: np.ndarray, is_anomaly: np.ndarray, seed: int) -> Score:
-        return _MeanDistance(neighbors.NearestNeighbors(n_neighbors=min(self.neighbours, len(rows))).fit(rows))
+        index = neighbors.NearestNeighbors(n_neighbors=min(self.neighbours, len(rows)))
+        return partial(_mean_distance, index.fit(rows))
 
 
-class _MeanDistance:
-    def __init__(self, index: neighbors.NearestNeighbors) -> None:
-        self.index = index
-
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return np.asarray(self.index.kneighbors(rows)[0].mean(axis=1))
+def _mean_distance(index: neighbors.NearestNeighbors, rows: np.ndarray) -> np.ndarray:
+    return np.asarray(index.kneighbors(rows)[0].mean(axis=1))

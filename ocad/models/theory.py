@@ -48,10 +48,7 @@ class TheoryClassifier(NetworkModel):
         require_anomalies(data)
         self.network = Perceptron(data.encoder.width, self.width, self.depth, self.activation, self.dropout, self.tau)
         rows = len(data.normal.fit)
-        self._remarks = outside_theorem(rows, data.synthetic_count(rows), self.normal_weight) if not data.seen else []
-
-    def remarks(self) -> list[str]:
-        return self._remarks
+        self.remarks = outside_theorem(rows, data.synthetic_count(rows), self.normal_weight) if not data.seen else []
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return adam(self.network, self.learning_rate, self.weight_decay)

@@ -15,6 +15,10 @@ class Network(nn.Module):
 
     kinds: ClassVar[dict[str, type["Network"]]] = {}
     kind: ClassVar[str | None] = None
+    is_differentiable: ClassVar[bool] = True
+    """Whether there are gradients from which to give reasons."""
+    needs_padding: ClassVar[bool] = True
+    """Whether its rounding depends on the number of rows, as a matrix product's does."""
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         cls.kind = kind
@@ -24,6 +28,10 @@ class Network(nn.Module):
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         self.settings = settings
+
+    @property
+    def can_be_saved(self) -> bool:
+        return self.kind is not None
 
     def anomaly_score(self, features: Tensor) -> Tensor:
         """(rows, width) to (rows,). Higher is more anomalous, and no row depends on another."""

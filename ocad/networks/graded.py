@@ -30,9 +30,8 @@ class Scale(nn.Module):
     def fit(self, features: Tensor) -> None:
         self.median = features.median(dim=0).values
         distance = (features - self.median).abs()
-        self.unit = (
-            distance.masked_fill(distance == 0, torch.nan).nanmedian(dim=0).values.nan_to_num(1).clamp_min(1e-20)
-        )
+        typical = distance.masked_fill(distance == 0, torch.nan).nanmedian(dim=0).values
+        self.unit = typical.nan_to_num(1).clamp_min(1e-20)
         bent, (low, high) = self._bend(features), self._bend(torch.tensor([[0.0], [1.0]]))
         self.mean = bent.mean(dim=0)
         self.deviation = torch.maximum(bent.std(dim=0, correction=0), _LEAST_DEVIATION * (high - low))
@@ -110,9 +109,8 @@ class Graded(Network, kind="graded"):
         size = {"inputs": inputs, "prototypes": prototypes, "width": width, "depth": depth, "levels": levels}
         super().__init__(**size, dropout=dropout, weights=weights)
         hidden = [width] * (depth - 1)
-        self.plain, self.compressed = (
-            View(inputs, prototypes, hidden, levels, dropout, each) for each in (False, True)
-        )
+        self.plain = View(inputs, prototypes, hidden, levels, dropout, compress=False)
+        self.compressed = View(inputs, prototypes, hidden, levels, dropout, compress=True)
         self.register_buffer("spread", torch.stack([torch.zeros(4), torch.ones(4)]))
         self.register_buffer("isolation", torch.zeros(prototypes))
 

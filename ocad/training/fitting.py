@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 from lightning.fabric.utilities.warnings import PossibleUserWarning
-from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import Callback
 
 from ocad.data import DataModule
 from ocad.detector import Detector, Origin
@@ -21,7 +21,7 @@ from ocad.models import Model, NetworkModel
 from ocad.seeding import Stream, derive_seed
 from ocad.training.checkpoints import EveryEpoch, SeedEpochs
 from ocad.training.loop import Loop
-from ocad.training.monitor import Epoch, Monitor, ProgressBar
+from ocad.training.monitor import Epoch, Monitor
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,6 @@ class Fitted:
     detector: Detector
     history: list[Epoch]
     best_epoch: int | None
-    seconds: float
 
 
 def is_first_process() -> bool:
@@ -44,15 +43,16 @@ def fit(
     *,
     fpr: float = DEFAULT_FPR,
     checkpoint: Path | None = None,
-    on_epoch: Callable[[Epoch], None] | None = None,
+    on_epoch: Callable[[Epoch], None] = lambda epoch: None,
     callbacks: Sequence[Callback] = (),
-    progress: bool = False,
 ) -> Fitted:
     """Train, restore the best epoch and calibrate. The test rows are not touched, nor is torch's global generator.
 
     Training goes on from `checkpoint` if that exists, and `on_epoch` then hears of the earlier epochs first.
     """
     loop, start = loop or Loop(), time.perf_counter()
+    data.follow(model.recipe, "data")
+    loop.follow(model.recipe, "trainer")
     monitor = Monitor(loop, on_epoch)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(derive_seed(data.seed, Stream.WEIGHTS))
@@ -60,7 +60,6 @@ def fit(
         if isinstance(model, NetworkModel):
             own: list[Callback] = [SeedEpochs(data.seed), monitor]
             own += [EveryEpoch(checkpoint)] if checkpoint else []
-            own += [ProgressBar(monitor)] if progress and is_first_process() else []
             with _quiet_lightning():
                 resume = checkpoint if checkpoint and checkpoint.exists() else None
                 loop.trainer([*own, *callbacks]).fit(model, datamodule=data, ckpt_path=resume)
@@ -68,11 +67,8 @@ def fit(
             model.conclude(data)
     scorer = Scorer(model.network, model.guard)
     detector = Detector.build(data.encoder, scorer, data.normal.calibration, data.normal.fit, fpr)
-    seconds = time.perf_counter() - start
-    origin = Origin(seed=data.seed, epochs=len(monitor.history) or None, fit_seconds=seconds)
-    return Fitted(
-        replace(detector, stage=data.stage, origin=origin), monitor.history, monitor.best_epoch or None, seconds
-    )
+    origin = Origin(seed=data.seed, epochs=len(monitor.history) or None, fit_seconds=time.perf_counter() - start)
+    return Fitted(replace(detector, stage=data.stage, origin=origin), monitor.history, monitor.best_epoch or None)
 
 
 @contextmanager

@@ -6,23 +6,23 @@ from typing import Any, Literal
 
 import torch
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from ocad.errors import InputError, suggestion
-from ocad.settings import Count, Natural, NonNegative, SettingError, checked, defaults
+from ocad.settings import Count, FollowsRecipe, Natural, NonNegative, SettingError, checked, defaults
 from ocad.training.checkpoints import AtomicCheckpoints
 
 _OURS = {
     "logger": False,
     "enable_checkpointing": False,
     "enable_model_summary": False,
-    "enable_progress_bar": False,
     "num_sanity_val_steps": 0,
     "use_distributed_sampler": False,
 }
 
 
-class Loop:
+class Loop(FollowsRecipe):
     """The `trainer.*` keys.
 
     Args:
@@ -48,7 +48,7 @@ class Loop:
         precision: Literal["32-true", 32, "bf16-mixed", "16-mixed"] = "32-true",
         **extra: Any,
     ) -> None:
-        known = set(inspect.signature(Trainer).parameters) - {*_OURS, "callbacks", "plugins"}
+        known = set(inspect.signature(Trainer).parameters) - {*_OURS, "callbacks", "plugins", "enable_progress_bar"}
         for key in extra.keys() - known:
             raise SettingError(key, f" is not a known setting. {suggestion(key, [*defaults(Loop), *sorted(known)])}")
         self.max_epochs, self.patience, self.accelerator, self.devices = max_epochs, patience, accelerator, devices
@@ -56,12 +56,9 @@ class Loop:
         self.strategy, self.precision, self.extra = strategy, precision, extra
 
     @property
-    def processes(self) -> int:
-        return self.devices if isinstance(self.devices, int) else len(self.devices)
-
-    @property
     def is_distributed(self) -> bool:
-        return self.processes > 1 or self.strategy == "ddp"
+        processes = self.devices if isinstance(self.devices, int) else len(self.devices)
+        return processes > 1 or self.strategy == "ddp"
 
     @property
     def device_type(self) -> str:
@@ -99,6 +96,7 @@ class Loop:
             strategy="ddp" if self.is_distributed else "auto",
             precision=self.precision,
             callbacks=list(callbacks),
+            enable_progress_bar=any(isinstance(each, ProgressBar) for each in callbacks),
             # Left to itself, Lightning takes a Slurm job for its own: it requeues it and resumes from stray files.
             plugins=[LightningEnvironment(), AtomicCheckpoints()],
             **settings,

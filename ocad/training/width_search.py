@@ -17,14 +17,14 @@ CONVERGED_LOSS = 1e-3
 log = logging.getLogger(__name__)
 
 
-def search_width(widths: Sequence[int], build: Callable[[int], Model], data: DataModule, loop: Loop) -> int:
+def search_width(widths: Sequence[int], build: Callable[..., Model], data: DataModule, loop: Loop) -> int:
     """The smallest width at which each of three runs converges within seven epochs, or else the largest."""
     short = copy(loop)
     short.max_epochs = EPOCHS
 
     def converges(width: int, run: int) -> bool:
-        history = fit(build(width), data.with_seed(run), short).history
-        return min(epoch.val_loss for epoch in history) <= CONVERGED_LOSS
+        history = fit(build(width=width), data.with_seed(run), short).history
+        return min(epoch["val_loss"] for epoch in history) <= CONVERGED_LOSS
 
     for width in sorted(widths):
         if all(converges(width, run) for run in range(RUNS)):

@@ -123,7 +123,7 @@ def test_drift_is_announced_and_calibration_ends_it(score, ocad, detector, detec
 )
 def test_the_column_that_was_pushed_is_the_first_reason(real, table, model):
     kind = MODELS[model]
-    data = UserTable(**table | {"train": str(real(f"tables/{table['train']}"))}, **kind.recipe_for("data"))
+    data = UserTable(**table | {"train": str(real(f"tables/{table['train']}"))})
     detector = fit(kind(), data, Loop(max_epochs=3)).detector
     values = detector.encoder.read(data.test.rows[~data.test.is_anomaly].spread(400).whole())
     values = values[:, ~detector.calibration.flags(detector.score_values(values))]

@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 import yaml
 
-from ocad.cli import devices
-from ocad.cli.application import CONFIG_FOLDER
 from ocad.cli.dashboard import workspace
-from ocad.cli.job import Job
-from ocad.cli.plan import Plan
-from ocad.cli.sweep import job_name
+from ocad.runs import devices
+from ocad.runs.config import CONFIG_FOLDER
+from ocad.runs.job import Job
+from ocad.runs.plan import Plan
+from ocad.runs.sweep import job_name
 from tests.cli.offline_wandb import read_run
 from tests.making import QUICK, flows
 from tests.running import ROOT, read_json, run_process
@@ -80,7 +80,7 @@ def test_a_researchers_own_loss_and_data_sweep_in_parallel_on_shared_cores(ocad,
     assert summary.auroc_mean.min() > 0.8
     assert summary.aupr_mean.nunique() == 2
     for folder in Path("sweep").glob("model*"):
-        assert read_json(folder / "status.json")["threads"] == max(1, devices.cores() // 2)
+        assert read_json(folder / "status.json")["threads"] == max(1, devices.cpu_count() // 2)
         assert read_run(folder).config["setting"] in ("model.loss=hinge", "model.loss=squared_hinge")
 
 
@@ -115,7 +115,7 @@ def test_jobs_spread_over_the_gpus_and_take_a_freed_one(tmp_path):
 )
 def test_the_number_of_parallel_jobs_follows_the_visible_gpus(monkeypatch, jobs, each, accelerator, expected):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 3)
-    monkeypatch.setattr(devices, "cores", lambda: 7)
+    monkeypatch.setattr(devices, "cpu_count", lambda: 7)
     assert devices.parallel_jobs(jobs, each, accelerator) == expected
 
 
@@ -125,7 +125,7 @@ def test_a_job_hands_its_gpu_to_the_trainer_and_records_it(ocad, monkeypatch, tm
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     monkeypatch.setattr("torch.cuda.device_count", lambda: len(os.environ["CUDA_VISIBLE_DEVICES"].split(",")))
-    monkeypatch.setattr("ocad.cli.train.share_cores", lambda workers: None)
+    monkeypatch.setattr("ocad.runs.job.share_cores", lambda workers: None)
     monkeypatch.setattr(Job, "_fit", no_training)
     _, lock = devices.claim_gpu(tmp_path / "sweep/.gpus", 2)
     with lock:
@@ -141,6 +141,9 @@ def test_the_dashboard_plots_keys_that_runs_log():
     )
 
 
+VARIANTS = list(yaml.safe_load((CONFIG_FOLDER / "variants.yaml").read_text()))
+
+
 def options(group):
     return sorted(path.stem for path in (CONFIG_FOLDER / group).glob("*.yaml"))
 
@@ -151,14 +154,14 @@ def test_the_first_and_last_job_of_each_preset_have_valid_settings(ocad, monkeyp
     lists = {
         key: str(values).split(",") for key, values in swept.get("params", {}).items() if "glob" not in str(values)
     }
-    assert set(lists.get("variant", ())) <= set(options("variant"))
+    assert set(lists.get("variant", ())) <= set(VARIANTS)
     planned = []
 
     def stop(jobs):
         planned.extend(map(Plan.of, jobs))
         raise SystemExit(0)
 
-    monkeypatch.setattr("ocad.cli.sweep._check", stop)
+    monkeypatch.setattr("ocad.runs.sweep._check", stop)
     for end in (0, -1):
         ocad(
             "train", "-m", f"experiment={name}", *(f"{key}={values[end]}" for key, values in lists.items())
@@ -166,7 +169,7 @@ def test_the_first_and_last_job_of_each_preset_have_valid_settings(ocad, monkeyp
     assert len(planned) >= 2
 
 
-@pytest.mark.parametrize("name", options("variant"))
+@pytest.mark.parametrize("name", VARIANTS)
 def test_each_row_of_the_papers_tables_trains(ocad, name):
     small = ["data.max_rows=10", "trainer.max_epochs=1", "logger=none"] + ["search_widths=[4]"] * (name == "tc_search")
     ocad("train", f"variant={name}", *small, "output_dir=run").succeeded()

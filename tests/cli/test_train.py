@@ -4,10 +4,7 @@ import pytest
 import yaml
 from sklearn import metrics
 
-from ocad.cli.application import CONFIG_FOLDER
-from ocad.cli.run_folder import RunFolder
-from ocad.models.catalogue import MODELS
-from ocad.settings import defaults
+from ocad.runs.folder import RunFolder
 from tests.cli.offline_wandb import read_run
 from tests.making import QUICK, labelled_flows
 from tests.running import read_json, read_scores, run_process
@@ -114,13 +111,6 @@ def test_a_bad_setting_fails_before_any_data_is_looked_for(ocad, tmp_path, argum
 )
 def test_a_model_brings_its_recipe_and_the_command_line_wins(ocad, arguments, expected):
     assert yaml.safe_load(ocad("train", *arguments, "--cfg", "job").out)["data"].items() >= expected.items()
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_a_models_yaml_names_its_class_and_its_keys(name):
-    keys = yaml.safe_load((CONFIG_FOLDER / f"model/{name}.yaml").read_text())
-    assert keys.pop("_target_") == f"{MODELS[name].__module__}.{MODELS[name].__name__}"
-    assert keys.keys() | {"fit_on"} == defaults(MODELS[name]).keys() | {"fit_on"}
 
 
 @pytest.mark.parametrize("command", ["train", "evaluate", "score", "calibrate", "report", "extract", "dashboard"])

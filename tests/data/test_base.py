@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ocad import InputError
-from ocad.data import base
-from ocad.data.batches import SEEN, SYNTHETIC, Batches, Seeds
+from ocad.data import dataset
+from ocad.data.batches import SEEN, SYNTHETIC, Batches
 from tests.making import Frames, flows, labelled_flows
 
 
@@ -36,7 +36,7 @@ def test_ranks_together_get_each_row_once_in_batches_of_bounded_size(normal, see
     def draw(count, generator):
         return torch.full((count, 1), -1.0)
 
-    arguments = rows[:normal], rows[normal:], synthetic, draw, size, lambda: Seeds(1, 2), torch.device("cpu")
+    arguments = rows[:normal], rows[normal:], synthetic, draw, size, lambda: (1, 2), torch.device("cpu")
     loaders = [list(Batches(*arguments, rank, ranks)) for rank in range(ranks)]
     assert len({len(loader) for loader in loaders}) == 1
     batches = [batch for loader in loaders for batch in loader]
@@ -74,5 +74,5 @@ def test_epoch_steps_repeats_a_small_table():
 
 def test_features_too_large_for_memory_are_mapped_from_a_file(monkeypatch):
     expected = Frames(flows(300)).fitting[0]
-    monkeypatch.setattr(base, "_IN_MEMORY_BYTES", 100)
+    monkeypatch.setattr(dataset, "IN_MEMORY_BYTES", 100)
     assert torch.equal(Frames(flows(300)).fitting[0], expected)

@@ -80,5 +80,5 @@ def test_the_os_scan_sample_has_its_attacks(real):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_theory_classifier_finds_mirai(real, seed):
     data = Kitsune(root=str(real("kitsune_sample")), attack="mirai", train_rows=1391, seed=seed)
-    scores = fit(TheoryClassifier(), data).detector.score_chunks(data.test.rows.chunks())
+    scores = fit(TheoryClassifier(), data).detector.score(data.test.rows.whole().batch.to_pandas())
     assert roc_auc_score(data.test.is_anomaly, scores) >= 0.92

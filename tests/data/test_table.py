@@ -98,7 +98,7 @@ def test_unsw_keeps_the_rate_at_random_and_drifts_in_file_order(ocad, real):
     for seed in range(5):
         data = UserTable(**table, seed=seed)
         detector = fit(TheoryClassifier(width=32), data, Loop(max_epochs=2)).detector
-        scores = detector.score_chunks(data.test.rows[~data.test.is_anomaly].chunks())
+        scores = detector.score(data.test.rows[~data.test.is_anomaly].whole().batch.to_pandas())
         rates.append([detector.with_fpr(fpr).calibration.flags(scores).mean() for fpr in (0.01, 0.05)])
     strict, loose = np.mean(rates, axis=0)
     assert 0.005 <= strict <= 0.013

@@ -24,7 +24,7 @@ CASES = [
 def fitted(name, settings, data, rows):
     kind = MODELS[name]
     small = {"width": 24} if issubclass(kind, NetworkModel) else {}
-    data = Frames(rows, **kind.recipe_for("data") | {"batch_size": 128, "epoch_steps": 25} | data)
+    data = Frames(rows, **{"batch_size": 128, "epoch_steps": 25} | data)
     return fit(kind(**small | settings), data, Loop(max_epochs=4)).detector
 
 

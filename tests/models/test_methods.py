@@ -98,7 +98,7 @@ def test_knn_is_the_mean_distance_to_five_standardised_rows():
 
 def test_a_kernel_method_says_when_it_subsamples():
     fit(model := OneClassSvm(max_rows=100), Frames(flows(1000)))
-    assert model.remarks() == ["OneClassSvm was fitted on a subsample of 100 of 800 rows."]
+    assert model.remarks == ["OneClassSvm was fitted on a subsample of 100 of 800 rows."]
 
 
 def test_graded_finds_a_broken_relation_and_keeps_a_bounded_number_of_rows():

@@ -5,7 +5,7 @@ import struct
 import dpkt
 import numpy as np
 
-from ocad.features import PacketFeatures
+from ocad.features.packets import PacketFeatures
 from ocad.packets.columns import FEATURES
 from ocad.tables import ReadOptions, read_chunks
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.reproduce.open_space import accepted_shares
 from ocad.data.synthetic import Synthetic
 from ocad.models.theory import TheoryClassifier
 from ocad.networks import Network
 from ocad.theory import bounds
 from ocad.theory.densities import SHAPES, Density, checker, ramp
-from ocad.theory.open_space import accepted_shares
 from ocad.training import Loop, fit
 
 

@@ -41,7 +41,7 @@ def test_each_epoch_sees_new_synthetic_rows_but_the_same_validation_rows(resampl
 def test_early_stopping_restores_the_best_epoch():
     model, watch = TheoryClassifier(width=16, learning_rate=0.1, loss="logistic"), Watch()
     fitted = fit(model, Frames(flows(200)), Loop(patience=3, warmup_steps=0), callbacks=[watch])
-    losses = [epoch.val_loss for epoch in fitted.history]
+    losses = [epoch["val_loss"] for epoch in fitted.history]
     assert fitted.best_epoch == losses.index(min(losses)) + 1 == len(losses) - 3
     assert torch.equal(vector(model), watch.weights[fitted.best_epoch - 1])
 
@@ -49,7 +49,7 @@ def test_early_stopping_restores_the_best_epoch():
 def test_a_validation_loss_of_zero_ends_training():
     rows = flows(2000).assign(**{f"constant_{name}": 5 for name in range(60)})
     history = fit(TheoryClassifier(width=32, learning_rate=0.01), Frames(rows, batch_size=32)).history
-    assert [epoch.val_loss for epoch in history].index(0) == len(history) - 1
+    assert [epoch["val_loss"] for epoch in history].index(0) == len(history) - 1
 
 
 @pytest.mark.parametrize("name", ["ns_nn", "geometric", "graded", "deep_svdd"])

@@ -1,3 +1,0 @@
-# @package _global_
-model:
-  weight_decay: 0.0

@@ -1,5 +1,0 @@
-# @package _global_
-defaults:
-- override /model: ns_nn
-model:
-  depth: 3

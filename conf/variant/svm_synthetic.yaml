@@ -1,5 +1,0 @@
-# @package _global_
-defaults:
-- override /model: svm
-model:
-  c: 0.1

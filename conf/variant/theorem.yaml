@@ -1,5 +1,0 @@
-# @package _global_
-model:
-  depth: 27
-  width: 678
-  activation: relu

@@ -1,0 +1,128 @@
+"""A data set's rows, and the values that follow from them: its parts, its encoder and their tensors."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ocad.data.labelled import Labelled
+from ocad.data.splits import Parts, Split, split_normal, split_seen
+from ocad.detector import Detector
+from ocad.encoding import Encoder
+from ocad.features.packets import PacketFeatures
+from ocad.seeding import Stream, derive_seed
+from ocad.tables import Role, Rows
+from ocad.tables.cache import cache_folder
+
+IN_MEMORY_BYTES = 1 << 30
+
+
+class DataSet:
+    """Each value is worked out when it is first asked for."""
+
+    categories: ClassVar[Mapping[str, Sequence[str]]] = {}
+    """The categories of the columns for which the data set declares them."""
+    infers_roles = False
+    """Whether the columns' roles are guessed, and so must be shown."""
+    is_stream = False
+    """Whether the test rows are in time order, so that a plot over them means something."""
+
+    seen: tuple[str, ...]
+    seed: int
+    max_rows: int | None
+    _split: Split | None
+
+    def read_train(self) -> Labelled:
+        """The training rows. Labelled anomalies among them are used only if their group is `seen`."""
+        raise NotImplementedError
+
+    def read_test(self) -> Labelled:
+        raise NotImplementedError
+
+    def default_split(self) -> Split:
+        return "ordered" if self.is_stream else "random"
+
+    def roles(self) -> dict[str, Role]:
+        """What each column of the training table is."""
+        table = self.train.rows.table
+        return {name: Role.NUMBER if table.is_numeric(name) else Role.CATEGORY for name in table.names}
+
+    def remarks(self) -> list[str]:
+        """What a user should know about these rows before trusting a result."""
+        return []
+
+    def measure(self, detector: Detector) -> dict[str, float]:
+        """Metrics that only this data set can give."""
+        return {}
+
+    def check(self) -> None:
+        """Read everything now, so that a bad file is named before training and not after it."""
+        for chunk in islice(self.test.rows.chunks(), 1):
+            self.encoder.match(chunk)
+        _ = self.encoder, self.anomalies
+
+    @property
+    def split(self) -> Split:
+        return self._split or self.default_split()
+
+    @cached_property
+    def stage(self) -> PacketFeatures:
+        """How a detector trained on these rows must extract a capture."""
+        return PacketFeatures()
+
+    @property
+    def test_seed(self) -> int:
+        """For a data set that has to hold out its own test rows."""
+        return derive_seed(self.seed, Stream.TEST)
+
+    @cached_property
+    def train(self) -> Labelled:
+        return self.read_train()
+
+    @cached_property
+    def test(self) -> Labelled:
+        return self.read_test()
+
+    @cached_property
+    def normal(self) -> Parts:
+        seed = derive_seed(self.seed, Stream.SPLIT)
+        return split_normal(self.train.rows[~self.train.is_anomaly], self.split, seed, self.max_rows)
+
+    @cached_property
+    def anomalies(self) -> tuple[Rows, Rows]:
+        return split_seen(self.train, self.seen, self.split, derive_seed(self.seed, Stream.SPLIT, 1))
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        parts = self.normal
+        return Encoder.fit(parts.fit, self.roles(), self.categories, held_out=(parts.validation, parts.calibration))
+
+    @cached_property
+    def fitting(self) -> tuple[Tensor, Tensor]:
+        """The features of the normal rows and of the seen anomalies."""
+        return encode_rows(self.encoder, self.normal.fit), encode_rows(self.encoder, self.anomalies[0])
+
+    @cached_property
+    def validation(self) -> tuple[Tensor, Tensor]:
+        return encode_rows(self.encoder, self.normal.validation), encode_rows(self.encoder, self.anomalies[1])
+
+
+def encode_rows(encoder: Encoder, rows: Rows) -> Tensor:
+    """In memory, or mapped from a nameless file if the rows are many."""
+    shape = (len(rows), encoder.width)
+    if 4 * len(rows) * encoder.width <= IN_MEMORY_BYTES:
+        features = torch.empty(shape)
+    else:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=cache_folder()) as file:
+            features = torch.from_numpy(np.memmap(file, np.float32, "w+", shape=shape))
+    start = 0
+    for piece in encoder.pieces(rows.chunks()):
+        features[start : start + len(piece)] = encoder.encode(encoder.read(piece)).features
+        start += len(piece)
+    return features

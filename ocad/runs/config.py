@@ -1,0 +1,124 @@
+"""Composing ocad's configs: what Hydra needs for it, and its errors in a user's terms."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from secrets import token_hex
+from typing import Any
+
+import hydra
+import yaml
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+import ocad
+from ocad.errors import InputError, suggestion
+from ocad.runs.devices import parallel_jobs
+from ocad.settings import defaults, flatten
+
+_PACKAGE = Path(ocad.__file__).parent
+CONFIG_FOLDER = next(folder for folder in (_PACKAGE / "conf", _PACKAGE.parent / "conf") if folder.is_dir())
+INHERITED_FOLDER = "_OCAD_RUN_FOLDER"
+"""How the processes that DDP starts learn the folder that the first one chose."""
+DEFAULT = "(the class's default)"
+"""What `${default:}` in a user's YAML stands for, until the key's name is known."""
+
+
+def register() -> None:
+    # The random end keeps two launches in one second apart.
+    folder = os.environ.get(INHERITED_FOLDER) or f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{token_hex(2)}"
+    resolvers: dict[str, Any] = {
+        "recipe": lambda key, usual, *, _root_: OmegaConf.create([tailored(_root_, key, usual)])[0],
+        "default": lambda: DEFAULT,
+        "or_new_folder": lambda given: str(Path(str(given or folder)).expanduser()),
+        "parallel_jobs": parallel_jobs,
+        "gpu_resource": lambda gpus: f"gpu:{gpus}" if gpus else None,
+        "job_name": lambda overrides: "job",
+    }
+    for name, resolver in resolvers.items():
+        OmegaConf.register_new_resolver(name, resolver, replace=True)
+    for name, row in yaml.safe_load((CONFIG_FOLDER / "variants.yaml").read_text()).items():
+        ConfigStore.instance().store(name, row, group="variant", package="_global_")
+
+
+def tailored(config: DictConfig, key: str, usual: Any) -> Any:
+    """The value for `key` in the model's recipe, or else a default that a subclass has changed, or else `usual`."""
+    section, name = key.split(".")
+    classes = {each: OmegaConf.select(config, f"{each}._target_") for each in ("model", section)}
+    recipe = getattr(locate(classes["model"], "model"), "recipe", {}) if classes["model"] else {}
+    changed = defaults(locate(classes[section], section), changed_only=True) if classes[section] else {}
+    value = recipe.get(key, changed.get(name, usual))
+    return list(value) if isinstance(value, tuple | ListConfig) else value
+
+
+def locate(target: str, key: str) -> Any:
+    try:
+        return hydra.utils.get_object(target)
+    except (ImportError, ValueError) as error:
+        cause = error.__cause__ or error
+        raise InputError(
+            f"{key}._target_: {target} cannot be imported ({str(cause).splitlines()[0]}).\n"
+            "Put its module in the --config-dir folder or on PYTHONPATH."
+        ) from None
+
+
+def import_from(folder: str) -> Path:
+    """Let `_target_`s name modules that lie beside a user's own configs."""
+    path = Path(folder.removeprefix("file://")).resolve()
+    if not path.is_dir():
+        raise InputError(f"--config-dir: there is no folder {folder}.")
+    if str(path) not in sys.path:
+        sys.path.append(str(path))
+    return path
+
+
+@contextmanager
+def explaining() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise InputError(_explain(error)) from None
+
+
+def _explain(error: Exception) -> str:
+    first = str(error).strip().splitlines()[0]
+    if isinstance(error, OverrideParseException):
+        key, equals, value = error.override.partition("=")
+        if not equals:
+            return f"{key} is not of the form key=value. See --help."
+        return f"{error.override} has characters that Hydra reads as syntax. Quote it twice:\n\"{key}='{value}'\""
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, choice = error.missing_cfg_file.rpartition("/")
+        return f"{group}={choice} is unknown. {suggestion(choice, error.options)}"
+    if unknown := re.match(r"Could not override '(.+?)'", first):
+        return f"{unknown[1]} is not a setting of this data set and model. {_nearest_key(unknown[1])}"
+    if ambiguous := re.match(r"Ambiguous value for argument '(.+?)=(.*)'", first):
+        key, value = ambiguous.groups()
+        return f"{key}={value} has a comma. Add -m to sweep, write [{value}] for a list, or quote: \"{key}='{value}'\""
+    if isinstance(error, yaml.YAMLError):
+        return "A config file is not valid YAML: " + " ".join(str(error).split())
+    return re.sub(r"^InputError raised while resolving interpolation: ", "", first)
+
+
+def _nearest_key(key: str) -> str:
+    """Look in every shipped config, since the key may belong to another data set or model."""
+    owners: dict[str, list[str]] = {}
+    for path in (CONFIG_FOLDER / name for name in ("common.yaml", "config.yaml", "evaluate.yaml")):
+        owners |= {name: [] for name, _ in flatten(yaml.safe_load(path.read_text()))}
+    for group in ("data", "model", "logger", "launcher"):
+        owners[group] = []
+        for path in sorted((CONFIG_FOLDER / group).glob("*.yaml")):
+            content: Any = yaml.safe_load(path.read_text()) or {}
+            for name, _ in flatten(content.get(group, content), f"{group}."):
+                owners.setdefault(name, []).append(f"{group}={path.stem}")
+    if owners.get(key):
+        return f"It belongs to {' or '.join(owners[key][:4])}."
+    known = [name for name in owners if name != key and not re.search(r"_target_|^hydra\.|defaults$", name)]
+    near = suggestion(key, known)
+    return near if near.startswith("Did") else "--cfg job lists the settings."

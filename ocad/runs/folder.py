@@ -1,0 +1,169 @@
+"""A run's folder: who may write to it, and what it says about the run."""
+
+import json
+import platform
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from ocad import __version__
+from ocad.atomic import PARTIAL, write_json, write_text
+from ocad.errors import InputError, listing
+from ocad.evaluation.summary import Run
+from ocad.settings import flatten
+
+FORMAT_VERSION = 1
+_RESULTS = ("detector.safetensors", "metrics.json", "scores.csv", "history.csv", "last.ckpt")
+_PLOTS = ("precision_recall.png", "score_histogram.png", "score_timeline.png")
+_CIRCUMSTANCES = (
+    *("output_dir", "overwrite", "logger", "launcher", "versions", "swept", "choices", "format_version"),
+    *("trainer.accelerator", "trainer.devices", "trainer.strategy", "data.download", "data.url", "data.root"),
+)
+
+
+def identity(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that decide a result, without those that only say where and how it is computed."""
+    prefixes = tuple(f"{key}." for key in _CIRCUMSTANCES)
+    return {key: value for key, value in flatten(config) if not f"{key}.".startswith(prefixes)}
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "last.ckpt"
+
+    @property
+    def detector(self) -> Path:
+        return self.path / "detector.safetensors"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "train.log"
+
+    def config(self) -> dict[str, Any]:
+        return self._read("config.yaml")
+
+    def status(self) -> dict[str, Any]:
+        return self._read("status.json")
+
+    def metrics(self) -> dict[str, Any]:
+        return self._read("metrics.json")
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status().get("status") == "finished"
+
+    def _read(self, name: str) -> dict[str, Any]:
+        path = self.path / name
+        try:
+            content = (json.loads if name.endswith(".json") else yaml.safe_load)(path.read_text(encoding="utf-8"))
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except (ValueError, yaml.YAMLError):
+            content = None
+        if not isinstance(content, dict):
+            raise InputError(f"{path} is damaged. Restore it, or train again with overwrite=true.")
+        return content
+
+    def check_is_ours(self, mark: str = "status.json") -> None:
+        """Without the mark that ocad leaves, files with our names are the user's, and no key overwrites them."""
+        for name in ("config.yaml", *_RESULTS, *_PLOTS):
+            if (self.path / name).exists() and not (self.path / mark).exists():
+                raise InputError(f"{self.path} already holds a {name}, which would be lost. Choose another output_dir.")
+
+    def check_rows(self, fingerprint: str) -> None:
+        """Refuse to skip or resume a run whose training rows have changed since."""
+        has_work = self.is_finished or self.checkpoint.exists()
+        if has_work and self.status().get("train_rows", fingerprint) != fingerprint:
+            raise InputError(
+                f"{self.path} holds a run with this config, but its training rows have changed since.\n"
+                "Choose another folder, or pass overwrite=true to train again."
+            )
+
+    def check_holds(self, config: Mapping[str, Any]) -> None:
+        """Refuse a folder with another run's work in it. One that failed before training has none."""
+        self.check_is_ours()
+        if not any((self.path / name).exists() for name in _RESULTS) and not self.is_finished:
+            return
+        ours, theirs = identity(config), identity(self.config())
+        changes = [f"{key}={theirs[key]}, not {ours.get(key)}" for key in theirs if theirs[key] != ours.get(key)]
+        # A key that an earlier ocad did not store is new, and its default keeps the old behaviour.
+        if self.config().get("versions", {}).get("ocad") == __version__:
+            changes += [f"no {key}" for key in ours.keys() - theirs.keys()]
+        if changes or not theirs:
+            holds = f"a run with a different config ({listing(changes, most=2)})" if theirs else "other results"
+            raise InputError(
+                f"{self.path} holds {holds}.\nChoose another folder, or pass overwrite=true to replace it."
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"Another run is writing to {self.path}. Wait for it, or choose another folder.") from None
+        except OSError as error:
+            raise InputError(f"The folder {self.path} cannot be written: {error.strerror}.") from None
+        with lock:
+            for left_by_a_kill in self.path.glob(PARTIAL):
+                left_by_a_kill.unlink()
+            yield
+
+    def clear(self) -> None:
+        """Remove an earlier run's files, and nothing that a user put beside them."""
+        self.check_is_ours()
+        self.forget_offline_runs()
+        for name in ("config.yaml", *_RESULTS, *_PLOTS, "wandb/run-id", "status.json"):
+            (self.path / name).unlink(missing_ok=True)
+
+    def forget_offline_runs(self) -> None:
+        if (run_id := self.path / "wandb/run-id").exists():
+            for earlier in run_id.parent.glob(f"offline-run-*-{run_id.read_text()}"):
+                shutil.rmtree(earlier)
+
+    def start(self, config: Mapping[str, Any]) -> None:
+        versions = {name: version(name) for name in ("torch", "lightning", "numpy", "scikit-learn")}
+        versions |= {"ocad": __version__, "python": platform.python_version()}
+        self.set_status("running", device=None)
+        record = {**config, "output_dir": str(self.path), "format_version": FORMAT_VERSION, "versions": versions}
+        write_text(self.path / "config.yaml", yaml.safe_dump(record, sort_keys=False, allow_unicode=True))
+
+    def set_status(self, status: str, error: str | None = None, **facts: Any) -> None:
+        write_json(self.path / "status.json", self.status() | {"status": status, "error": error} | facts)
+
+
+def read_runs(folders: Sequence[Path]) -> list[Run]:
+    found = {path.parent.resolve(): path.parent for folder in folders for path in sorted(folder.rglob("status.json"))}
+    return [_read(RunFolder(path)) for path in found.values()]
+
+
+def _read(folder: RunFolder) -> Run:
+    name = str(folder.path)
+    try:
+        config, status, metrics = folder.config(), folder.status(), folder.metrics()
+    except InputError as error:
+        return Run(name, {}, (), None, str(error))
+    settings = {key: value for key, value in identity(config).items() if not key.endswith("_target_")}
+    settings, swept = config.get("choices", {}) | settings, config.get("swept", ())
+    if status.get("status") == "finished" and metrics:
+        return Run(name, settings, swept, metrics, None, status.get("test_rows"), status.get("remarks", ()))
+    state = "Still running, or killed." if status.get("status") == "running" else "Its metrics.json is missing."
+    return Run(name, settings, swept, None, status.get("error") or state)
+
+
+def sync_command(folder: Path, runs: str = "") -> str | None:
+    """The one command that uploads the offline runs in `folder`, or in its subfolders with `runs="*/"`."""
+    pattern = f"{runs}wandb/offline-run-*"
+    return f"wandb sync {shlex.quote(str(folder))}/{pattern}" if any(folder.glob(pattern)) else None

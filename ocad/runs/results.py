@@ -1,0 +1,57 @@
+"""What a run says about its data, and the results that it writes."""
+
+import logging
+from collections import defaultdict
+from pathlib import Path
+from textwrap import fill
+
+from ocad.atomic import write_json
+from ocad.data import DataModule
+from ocad.evaluation.metrics import Metrics
+from ocad.evaluation.plots import draw_results
+from ocad.evaluation.results import Results
+from ocad.scoring.tally import exceeds
+
+log = logging.getLogger(__name__)
+
+
+def describe_data(data: DataModule) -> list[str]:
+    parts, encoder = data.normal, data.encoder
+    seen = f", with {len(data.anomalies[0]):,} seen anomalies" if data.seen else ""
+    lines = [
+        f"Normal rows ({data.split} split): {len(parts.fit):,} to fit{seen}, {len(parts.validation):,} for early "
+        f"stopping, {len(parts.calibration):,} to calibrate. Test rows: {len(data.test):,}.",
+        f"{len(encoder.columns)} columns make {encoder.width} features.",
+    ]
+    return lines + (_describe_columns(data) if data.infers_roles else [])
+
+
+def _describe_columns(data: DataModule) -> list[str]:
+    kinds: dict[str, list[str]] = defaultdict(list)
+    for column in data.encoder.columns:
+        kinds[column.kind].append(column.name + ("" if column.is_scalar else f" ({len(column.categories)})"))
+        if column.has_gaps or column.has_infinities:
+            kinds["gaps or infinities are normal in"].append(column.name)
+    for name, role in data.encoder.roles.items():
+        if not role.is_feature:
+            kinds[f"{role}, left out" + " and shown in alerts" * role.is_carried].append(name)
+    lines = (f"{kind}: {', '.join(names)}" for kind, names in kinds.items())
+    return [fill(line, 116, initial_indent="  ", subsequent_indent="    ", break_long_words=False) for line in lines]
+
+
+def save_results(results: Results, metrics: Metrics, folder: Path, data: DataModule) -> list[Path]:
+    """Write the scores, the metrics and the plots, say what is odd about them, and return the plots."""
+    for remark in [*results.calibration.caveats(), *results.tally.remarks()]:
+        log.warning(remark)
+    normal = metrics["rows"] - metrics["anomalies"]
+    calibration = results.calibration
+    if normal and exceeds(round(metrics["fpr"] * normal), normal, calibration.fpr, len(calibration.scores)):
+        log.warning(
+            f"Drift: {metrics['fpr']:.1%} of the {'unlabelled' if results.test.groups is None else 'normal'} test rows "
+            f"are flagged, far more than fpr={calibration.fpr:g} predicts. They differ from the calibration rows; "
+            "ocad-calibrate resets the threshold on newer normal rows."
+        )
+    results.write_scores(folder / "scores.csv")
+    plots = draw_results(results, folder, data.is_stream)
+    write_json(folder / "metrics.json", metrics)
+    return plots
