@@ -14,7 +14,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))' \
 		|| { echo "ocad needs Python 3.11 to 3.13. Name one, as in: make install PYTHON=python3.12"; exit 2; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[packets,dashboard,benchmarks,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[packets,tensorboard,dashboard,benchmarks,dev]'
 	@touch $@
 
 train: $(INSTALLED) ## Train, as in ARGS="data=nsl_kdd model=graded"

@@ -19,8 +19,11 @@ data:
 
 hydra:
   output_subdir: null
+  callbacks:
+    new_folders:
+      _target_: ocad.cli.application.NewFolders
   run:
-    dir: .
+    dir: ${hydra.sweep.dir}
   sweep:
     dir: ${or_new_folder:${output_dir}}
     subdir: ${job_name:${hydra.overrides.task}}

@@ -4,14 +4,20 @@ defaults:
   - data: wdbc
   - model: theory
   - optional pairing: ${model}_${data}
+  - optimizer: default
+  - scheduler: default
+  - callbacks: none
   - logger: wandb
   - launcher: null
   - experiment: null
   - variant: null
+  - debug: null
 
 seed: 0
 fpr: 0.05
 overwrite: false
+start_from: null # a checkpoint or a run folder, whose weights a new run starts with
+dry_run: false # train and test, but keep no result
 search_widths: null
 
 trainer:
@@ -43,9 +49,10 @@ hydra:
 
       Keys:
         seed=0  fpr=0.05  output_dir=DIR  overwrite=false  logger.mode=offline
+        start_from=RUN_OR_CHECKPOINT  dry_run=false
         data.*, model.* and trainer.*: add --cfg job to a command to see them all
         -m sweeps over lists of values, into hydra.sweep.dir=DIR
-        --config-dir DIR adds your own data sets, models, losses and samplers
+        --config-dir DIR adds your own options to any group below, and losses and samplers
 
       Options:
       $APP_CONFIG_GROUPS

@@ -23,5 +23,6 @@ hydra:
         output_dir=DIR    where metrics.json, scores.csv and the plots go
         fpr=RATE          another false-alarm rate
         data=NAME data.*  other test rows
+        --config-dir DIR  the folder with your own model or data set, if the run had one
 
       Exit codes: 0 done, 2 bad input, 1 any other failure.

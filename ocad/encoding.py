@@ -117,6 +117,10 @@ class Encoder:
         return len(self.owners)
 
     @property
+    def rows_at_once(self) -> int:
+        return max(1, _ENCODED_CELLS // self.width)
+
+    @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
@@ -134,10 +138,18 @@ class Encoder:
             )
         return found
 
-    def pieces(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-        """The chunks, cut to a size that encodes in little memory."""
+    def values(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, np.ndarray]]:
+        """Each chunk, cut to a size that encodes in little memory, with its values in these columns."""
+        header, names = None, {}
         for chunk in chunks:
-            yield from in_chunks(chunk, max(1, _ENCODED_CELLS // self.width))
+            if header != (chunk.source, chunk.names):
+                header, names = (chunk.source, chunk.names), self.match(chunk)
+            for piece in in_chunks(chunk, self.rows_at_once):
+                yield piece, self.read(piece.renamed(names))
+
+    def encode_rows(self, rows: Rows) -> Encoded:
+        """All at once, for a batch or a sample."""
+        return self.encode(np.hstack([values for _, values in self.values(rows.chunks())]))
 
     def read(self, chunk: Chunk) -> np.ndarray:
         """(columns, rows) in float64: numbers as they are, and categories as their codes."""

@@ -77,6 +77,7 @@ class AnomalyClassifier(OutlierMixin, BaseEstimator):
         Calibration(np.zeros(1), self.fpr)  # refuses an impossible rate before the work
         model = choose("model", self.model, MODELS)(**self.model_params or {})
         loop = Loop(**self.trainer_params or {})
+        loop.take_one_device()
         if loop.is_distributed:
             raise InputError("AnomalyClassifier trains on one device. For several, use ocad-train.")
         rows = self._checked(X, reset=True)

@@ -16,7 +16,7 @@ def support(encoder: Encoder, count: int, generator: torch.Generator) -> Tensor:
     rows = torch.zeros(count, encoder.width, device=device)
     uniform = torch.rand(count, scalars, generator=generator, device=device)
     binary = torch.tensor([encoder.columns[index].kind == "binary" for index in encoder.scalars], dtype=torch.bool)
-    rows[:, :scalars] = torch.where(binary.to(device), uniform.round(), uniform)
+    rows[:, :scalars] = torch.where(binary.to(device, non_blocking=True), uniform.round(), uniform)
     for block in encoder.blocks.values():
         rows.scatter_(1, torch.randint(block.start, block.stop, (count, 1), generator=generator, device=device), 1.0)
     return rows
@@ -38,7 +38,12 @@ def graded(encoder: Encoder, normal: Tensor, uniform: Tensor, levels: Tensor) ->
     """
     device, levels = normal.device, levels[:, None]
     numeric = [position for position, index in enumerate(encoder.scalars) if encoder.columns[index].kind == "numeric"]
-    noisy = normal.clone()
-    noisy[:, numeric] += levels * torch.randn(len(normal), len(numeric), device=device)
+    noise = levels * torch.randn(len(normal), len(numeric), device=device)
+    noisy = normal.index_add(1, _positions(numeric, device), noise.to(normal.dtype))
     replaced = torch.rand(len(normal), len(encoder.columns), device=device) < levels.square()
-    return torch.where(replaced.index_select(1, torch.tensor(encoder.owners, device=device)), uniform, noisy)
+    return torch.where(replaced.index_select(1, _positions(encoder.owners, device)), uniform, noisy)
+
+
+def _positions(positions: list[int], device: torch.device) -> Tensor:
+    """Indexing with the list itself would make the host wait for the device."""
+    return torch.tensor(positions, dtype=torch.long).to(device, non_blocking=True)

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from functools import wraps
+from os import PathLike, fspath
 from typing import Annotated, Any, ParamSpec, Self, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, validate_call
@@ -28,6 +29,7 @@ Positive = Annotated[_Number, Field(gt=0)]
 NonNegative = Annotated[_Number, Field(ge=0)]
 Fraction = Annotated[_Number, Field(gt=0, lt=1)]
 FractionOrZero = Annotated[_Number, Field(ge=0, lt=1)]
+PathName = Annotated[str, BeforeValidator(lambda value: fspath(value) if isinstance(value, PathLike) else value)]
 
 
 class SettingError(InputError):

@@ -34,10 +34,18 @@ def labelled_flows(count=400, seed=0):
     return table
 
 
-def train_detector(rows, model="theory", **model_params):
+def pairs(count, seed=0, shift=0.0):
+    """`follower` stays close to `leader`, or with `shift` that far around from it. Both are uniform on their own."""
+    generator = np.random.default_rng(seed)
+    leader, other = generator.random((2, count))
+    follower = (leader + shift) % 1 + generator.normal(0, 0.02, count)
+    return pd.DataFrame({"leader": leader, "follower": follower.clip(0, 1), "other": other})
+
+
+def train_detector(rows, model="theory", epoch_steps=None, **model_params):
     settings = {"width": 48, "learning_rate": 5e-3} | model_params
-    loop = {"max_epochs": 20}
-    estimator = AnomalyClassifier(model, model_params=settings, data_params={"batch_size": 256}, trainer_params=loop)
+    data, loop = {"batch_size": 256, "epoch_steps": epoch_steps}, {"max_epochs": 20}
+    estimator = AnomalyClassifier(model, model_params=settings, data_params=data, trainer_params=loop)
     return estimator.fit(rows).detector_
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.running import ROOT, read_json, read_scores
+from tests.cli.offline_wandb import read_run
+from tests.running import ROOT, read_json, read_scores, run_process
 
 
 def follow(page, folder):
@@ -34,6 +35,27 @@ def test_the_capture_tutorial_finds_the_scanner(tmp_path):
     worst = read_scores(tmp_path / "hosts.csv").iloc[0]
     assert worst.src == "10.0.0.7"
     assert worst.alerts > 1000
+
+
+def test_the_lightning_pages_python_runs(tmp_path):
+    program = "\n".join(re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/lightning.md").read_text()))
+    program += "\nassert len(scores) == 301 and figures['test_auroc'] > 0.85 and metrics['auroc'] > 0.85"
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "detector.safetensors").exists()
+
+
+def test_a_users_own_model_is_trained_evaluated_scored_and_calibrated(tmp_path):
+    follow("lightning.md", tmp_path)
+    (evaluation,) = (tmp_path / "outputs").iterdir()
+    assert read_json(evaluation / "metrics.json") == read_json(tmp_path / "mine/metrics.json")
+    worst = read_scores(tmp_path / "alerts.csv").sort_values("score").iloc[-1]
+    assert (worst.src_ip, worst.reason_1) == ("10.0.0.17", "bytes")
+    assert (tmp_path / "newer.safetensors").exists()
+    accuracy = read_scores(tmp_path / "mine/history.csv").train_accuracy
+    assert accuracy.iloc[0] < 0.8 < accuracy.iloc[-1]
+    assert [row["train_accuracy"] for row in read_run(tmp_path / "mine").history[:-1]] == pytest.approx(list(accuracy))
+    run_process("score", "detector=mine", "input=today.csv", cwd=tmp_path).refused("'residual'", "--config-dir")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 from ocad import Detector
 from ocad.detector.storage import FORMAT_VERSION
-from tests.running import read_json, read_scores
+from tests.running import logged_epochs, read_json, read_scores
 
 FORMATS = [Path(__file__).parent / f"fixtures/format{version}" for version in range(1, FORMAT_VERSION + 1)]
 RUN = ["data.max_rows=10", "model.width=4", "trainer.max_epochs=2", "logger=none", "output_dir=run"]
@@ -36,3 +36,15 @@ def test_a_stored_run_is_reported_evaluated_skipped_and_resumed(folder, ocad):
     Path("run/status.json").write_text('{"status": "running"}')
     assert "Resuming" in ocad("train", *RUN).succeeded().out
     assert read_json("run/metrics.json")["aupr"] == aupr
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_a_stored_run_trains_further_and_starts_a_new_one(folder, ocad):
+    shutil.copytree(folder / "run", "run")
+    ocad("train", *RUN, "optimizer=sgd").refused("different config")
+    ocad("train", *RUN, "start_from=run", "model.learning_rate=1e-30", "output_dir=new").succeeded()
+    np.testing.assert_allclose(*(read_scores(f"{run}/scores.csv").score for run in ("run", "new")), rtol=1e-4)
+    for run in ("run", "whole"):
+        ocad("train", *RUN, "trainer.max_epochs=4", f"output_dir={run}").succeeded()
+    assert logged_epochs("run") == [3, 4]
+    pd.testing.assert_frame_equal(*(pd.read_csv(f"{run}/history.csv") for run in ("run", "whole")), rtol=1e-4)

@@ -4,20 +4,23 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ClassVar
 
 import hydra
+from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
+from ocad.cli.arguments import split_config_dir
 from ocad.cli.console import exiting_on_mistakes
-from ocad.runs.config import CONFIG_FOLDER, explaining, import_from, register
+from ocad.runs.config import CONFIG_FOLDER, explaining, register
+from ocad.runs.folder import make_folder
 
 
 def run_application(name: str, task: Callable[[DictConfig], Any]) -> None:
     register()
-    for flag, value in zip(sys.argv, [*sys.argv[1:], ""], strict=True):
-        if given := re.fullmatch(r"(?:--config-dir|-cd)(?:=(.*))?", flag):
-            import_from(given[1] or value)
+    split_config_dir(sys.argv)
     if {"--cfg", "-c"}.intersection(sys.argv) and "--resolve" not in sys.argv:
         sys.argv.append("--resolve")
     # Hydra takes only one unbroken run of overrides, and DDP adds more at the end.
@@ -29,5 +32,26 @@ def run_application(name: str, task: Callable[[DictConfig], Any]) -> None:
         with exiting_on_mistakes():
             task(config)
 
-    with explaining():
-        application()
+    try:
+        with explaining():
+            application()
+    finally:
+        NewFolders.remove_empty()
+
+
+class NewFolders(Callback):
+    """Hydra makes a run's folder before anything is checked, and a mistake must not leave it behind."""
+
+    made: ClassVar[list[Path]] = []
+
+    def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
+        with exiting_on_mistakes(), explaining():
+            folder = Path(config.hydra.run.dir).absolute()
+            self.made.extend(each for each in (folder, *folder.parents) if not os.path.lexists(each))
+            make_folder(Path(config.hydra.run.dir))
+
+    @classmethod
+    def remove_empty(cls) -> None:
+        while cls.made:
+            with suppress(OSError):
+                cls.made.pop(0).rmdir()

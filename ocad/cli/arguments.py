@@ -4,13 +4,17 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import BeforeValidator
 
 from ocad.cli.console import Exit, command
 from ocad.errors import InputError, suggestion
+from ocad.extensions import import_from, import_models
 from ocad.settings import checked
+
+if TYPE_CHECKING:
+    from ocad.detector import Detector
 
 
 def _items(value: str) -> list[str]:
@@ -23,6 +27,32 @@ def _items(value: str) -> list[str]:
 Items = Annotated[list[str], BeforeValidator(_items)]
 
 
+def split_config_dir(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
+    """The folder after Hydra's flag for a user's own configs, and all other arguments."""
+    folder, others, remaining = None, [], iter(arguments)
+    for argument in remaining:
+        flag, _, value = argument.partition("=")
+        if flag not in ("--config-dir", "-cd"):
+            others.append(argument)
+        elif folder := value or next(remaining, None):
+            import_from(folder)
+        else:
+            raise InputError("--config-dir needs a folder after it.")
+    return folder, others
+
+
+def load_detector(path: str | Path, config_dir: str | None) -> "Detector":
+    from ocad.detector.detector import Detector, UnknownNetworkError
+
+    try:
+        return Detector.load(path)
+    except UnknownNetworkError:
+        if config_dir is None:
+            raise
+    import_models(config_dir)
+    return Detector.load(path)
+
+
 def keyword_command(run: Callable[..., Exit]) -> Callable[[], None]:
     """The function's keywords are the command's keys, and its docstring is the help."""
 
@@ -31,7 +61,8 @@ def keyword_command(run: Callable[..., Exit]) -> Callable[[], None]:
         if {"-h", "--help"}.intersection(sys.argv):
             print(inspect.getdoc(run))
             return Exit.DONE
-        for argument in sys.argv[1:]:
+        folder, arguments = split_config_dir(sys.argv[1:])
+        for argument in [*arguments, f"config_dir={folder}"] if folder else arguments:
             key, equals, value = argument.partition("=")
             if not equals or not value:
                 raise InputError(f"{argument} is not of the form key=value. See --help.")

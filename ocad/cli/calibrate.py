@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from ocad.cli.arguments import Items, keyword_command, refuse_overwriting
+from ocad.cli.arguments import Items, keyword_command, load_detector, refuse_overwriting
 from ocad.cli.console import Exit, say
 from ocad.errors import InputError
 from ocad.settings import Fraction
@@ -27,6 +27,7 @@ def run(
     encoding: TextEncoding | None = None,
     sheet: str | None = None,
     quotes: bool = True,
+    config_dir: str | None = None,
 ) -> Exit:
     """Reset a detector's threshold on newer normal rows, without training it again.
 
@@ -36,6 +37,7 @@ def run(
       output=FILE        the new detector
       fpr=RATE           its false-alarm rate (default: the old one's)
       overwrite=true     replace an output that exists
+      --config-dir DIR   the folder with your own model, if the detector has one
       separator= decimal= header= encoding= sheet= quotes=    for a file that reads in two ways
 
     Example:
@@ -46,9 +48,8 @@ def run(
     check_writable(output)
     if output.exists() and not overwrite:
         raise InputError(f"{output} exists. Choose another name, or pass overwrite=true to replace it.")
-    from ocad.detector import Detector
 
-    old = Detector.load(detector).with_fpr(fpr)
+    old = load_detector(detector, config_dir).with_fpr(fpr)
     options = ReadOptions(separator, decimal, header, encoding, sheet, quotes)
     new = old.calibrated_on(old.stage(read_chunks(paths, options)))
     new.save(output)

@@ -27,7 +27,8 @@ def workspace(entity: str, project: str, keys: list[str]) -> Any:
         panels.ParallelCoordinatesPlot(title="Settings", columns=axes),
         *(panels.BarPlot(title=name, metrics=[name], groupby_rangefunc="stddev") for name in ("aupr", "auroc", "fpr")),
     ]
-    curves: list[Any] = [panels.LinePlot(x="epoch", y=[name]) for name in ("train_loss", "val_loss", "val_aupr")]
+    logged = ("dev_aupr", "train_loss", "val_loss", "val_aupr")
+    curves: list[Any] = [panels.LinePlot(x="epoch", y=[name]) for name in logged]
     pictures: list[Any] = [panels.MediaBrowser(media_keys=[name]) for name in ("precision_recall", "score_histogram")]
     sections = {"Results": results, "Training": curves, "Scores": pictures}
     return views.Workspace(

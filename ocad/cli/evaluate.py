@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hydra.core.hydra_config import HydraConfig
@@ -10,9 +9,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig
 
 from ocad.cli.application import run_application
+from ocad.cli.arguments import load_detector, split_config_dir
 from ocad.cli.console import Exit, command, say, show_metrics
 from ocad.errors import InputError
-from ocad.runs.config import explaining
+from ocad.runs.config import explaining, output_folder
 from ocad.runs.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -38,11 +38,9 @@ def _named_detector() -> "Detector | None":
     named = [argument for argument in sys.argv if argument.startswith("detector=")]
     if not named:
         return None
-    from ocad.detector import Detector
-
     with explaining():
         path = OverridesParser.create().parse_override(named[-1]).value()
-    return Detector.load(str(path))
+    return load_detector(str(path), split_config_dir(sys.argv)[0])
 
 
 def evaluate(detector: "Detector | None", config: DictConfig) -> None:
@@ -50,13 +48,14 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
         raise InputError("Name the detector, as detector=RUN_FOLDER or detector=FILE.safetensors.")
     from ocad.data import DataModule
     from ocad.evaluation.results import Results
-    from ocad.runs.plan import Settings
-    from ocad.runs.results import save_results
+    from ocad.runs.plan import build
+    from ocad.runs.results import all_metrics, save_results
+    from ocad.runs.settings import Settings
 
     hydra = HydraConfig.get()
     if not hydra.runtime.choices.get("data"):
         raise InputError("This detector does not say what it was trained on. Name the test rows with data=.")
-    settings = Settings.of(config, hydra.runtime)
+    settings = Settings.of(config, hydra)
     if type(fpr := settings.config["fpr"]) not in (float, int, type(None)):
         raise InputError(f"fpr={fpr} is not a number. For 5% of normal rows, pass 0.05.")
     detector, origin = detector.with_fpr(fpr), detector.origin
@@ -66,12 +65,12 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
         for key in origin.settings.keys() - {"sampler", "download"}:
             if f"data.{key}" not in given:
                 settings.config["data"][key] = origin.settings[key]
-    folder = RunFolder(Path(hydra.sweep.dir))
+    folder = RunFolder(output_folder(config, hydra))
     if folder.status():
         raise InputError(f"{folder.path} holds a training run, whose results would be lost. Choose another output_dir.")
     folder.check_is_ours(_MARK)
-    data = settings.build("data", DataModule, seed=origin.seed)
-    data.encoder, data.stage = detector.encoder, detector.stage
+    data = build(settings, "data", DataModule, seed=origin.seed)
+    data.borrow(detector.encoder, detector.stage)
     as_trained = same_data and not any(key.startswith("data.") for key in given)
     if as_trained and origin.test_rows not in (None, data.test.fingerprint()):
         raise InputError(
@@ -79,7 +78,7 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
             "Name rows that training never saw, with data=table data.test=FILE."
         )
     results = Results.of(detector, data.test, tuple(origin.settings.get("seen") or ()))
-    metrics = results.metrics | data.measure(detector) | {"epochs": origin.epochs, "fit_seconds": origin.fit_seconds}
+    metrics = all_metrics(results, detector, data)
     with folder.locked():
         (folder.path / _MARK).touch()
         save_results(results, metrics, folder.path, data)

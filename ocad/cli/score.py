@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ocad.atomic import write_json
-from ocad.cli.arguments import Items, keyword_command, refuse_overwriting
+from ocad.cli.arguments import Items, keyword_command, load_detector, refuse_overwriting
 from ocad.cli.console import Exit
 from ocad.errors import InputError
 from ocad.settings import Count, Fraction, Natural
@@ -39,6 +39,8 @@ def run(
     encoding: TextEncoding | None = None,
     sheet: str | None = None,
     quotes: bool = True,
+    device: str = "cpu",
+    config_dir: str | None = None,
 ) -> Exit:
     """Score tables or packet captures of any size with a saved detector.
 
@@ -53,6 +55,8 @@ def run(
       by=[COLUMN,...]      one row for each group: its worst alert, and how many it has
       summary=FILE.json    the closing counts, for a script
       fail_on_alert=true   exit with 3 if any row is flagged
+      device=cuda          score on a GPU, such as cuda or cuda:1 (default: cpu)
+      --config-dir DIR     the folder with your own model, if the detector has one
       separator= decimal= header= encoding= sheet= quotes=    for a file that reads in two ways
 
     Examples:
@@ -70,12 +74,11 @@ def run(
         raise InputError("summary=- names no file. The same counts always go to standard error.")
     if summary:
         check_writable(summary, table=False)
-    from ocad.detector import Detector
     from ocad.scoring.alerts import Scored, score_stream, with_reasons
     from ocad.scoring.shortlist import shortlist
     from ocad.scoring.tally import Tally
 
-    loaded = Detector.load(detector).with_fpr(fpr)
+    loaded = load_detector(detector, config_dir).with_fpr(fpr).to(device)
     if explain > len(loaded.encoder.columns):
         raise InputError(f"explain={explain}: the detector has only {len(loaded.encoder.columns)} columns.")
     tally, listed = Tally(loaded), bool(top or by)

@@ -66,9 +66,13 @@ def train(config: DictConfig) -> None:
 
 def _train_alone(job: "Job") -> None:
     path = shlex.quote(str(job.folder.path))
-    if not job.run():
+    outcome = job.run()
+    if outcome.status == "skipped":
         say(f"Skipped: {path} already holds this run, finished. Pass overwrite=true to train it again.")
-    show_metrics(job.folder.metrics())
+    show_metrics(outcome.metrics)
+    if outcome.status == "dry run":
+        say(f"\nThis was a dry run, so no detector or metrics are kept. Its log is in {path}")
+        return
     say(f"\nResults are in {path}")
     if job.folder.detector.exists():
         say(f"  Evaluate it:     ocad-evaluate detector={path} fpr=0.01")
@@ -82,9 +86,8 @@ def _train_in_sweep(job: "Job") -> None:
     show_remarks(on_terminal=False)
     stop_on_signals()
     try:
-        outcome = "finished" if job.run() else "skipped"
-        if (aupr := job.folder.metrics()["aupr"]) is not None:
-            outcome += f", AUPR {aupr:.3f}"
+        done = job.run()
+        outcome = done.status if done.metrics["aupr"] is None else f"{done.status}, AUPR {done.metrics['aupr']:.3f}"
     except InputError as error:
         outcome = f"failed: {str(error).splitlines()[0]}"
     except (Exception, SystemExit) as error:
@@ -101,7 +104,7 @@ def _conclude(sweep: "Sweep", stopped: str | None = None) -> Exit:
     from ocad.cli.report import report
 
     unfinished = sweep.unfinished(stopped)
-    if len(unfinished) < len(sweep.jobs):
+    if any(job.is_finished for job in sweep.jobs):
         report([sweep.folder], sweep.folder, list_failures=False)
     if sync := sync_command(sweep.folder, "*/"):
         say(f"Upload to wandb: {sync}")

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from copy import copy
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
-from ocad.data.batches import Batches
+from ocad.data.batches import Batch, Batches, ScoringBatches
 from ocad.data.dataset import IN_MEMORY_BYTES, DataSet
 from ocad.data.splits import Split
 from ocad.sampling import SAMPLERS, Sampler
@@ -22,6 +22,8 @@ _MOST_PASSES = 200
 
 class DataModule(DataSet, FollowsRecipe, LightningDataModule):
     """Subclasses give `read_train` and `read_test`. The constructor checks settings and reads nothing.
+
+    A key that the caller leaves out follows the recipe of the model in training.
 
     Args:
         anomaly_ratio: n'/n, the synthetic rows for each normal one. None is 1, or 0 once any anomalies are seen.
@@ -93,10 +95,25 @@ class DataModule(DataSet, FollowsRecipe, LightningDataModule):
         seeds = None, derive_seed(self.seed, Stream.VALIDATION)
         return Batches(normal, seen, synthetic, self.draw, max(self.batch_size, 2048), lambda: seeds, self._device())
 
+    def test_dataloader(self) -> ScoringBatches:
+        return ScoringBatches(self.test, self.encoder)
+
+    def predict_dataloader(self) -> ScoringBatches:
+        return self.test_dataloader()
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        """A `Batch` is made on the device, but for its `origins`."""
+        module = self.trainer and self.trainer.lightning_module
+        if isinstance(batch, Batch) and getattr(module, "wants_origins_on_cpu", False):
+            return batch
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
+
     def _device(self) -> torch.device:
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
 
     def _epoch_seeds(self, rank: int) -> tuple[int, int]:
-        epoch = self.trainer.current_epoch if self.trainer else 0
+        # To overfit, the Trainer takes the first batches of each epoch, so those must be the same ones.
+        overfits = getattr(self.trainer, "overfit_batches", 0)
+        epoch = self.trainer.current_epoch if self.trainer and not overfits else 0
         synthetic = derive_seed(self.seed, Stream.SYNTHETIC, epoch if self.resample else 0, rank)
         return derive_seed(self.seed, Stream.SHUFFLE, epoch), synthetic

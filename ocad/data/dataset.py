@@ -13,13 +13,14 @@ from torch import Tensor
 from ocad.data.labelled import Labelled
 from ocad.data.splits import Parts, Split, split_normal, split_seen
 from ocad.detector import Detector
-from ocad.encoding import Encoder
+from ocad.encoding import Encoded, Encoder
 from ocad.features.packets import PacketFeatures
 from ocad.seeding import Stream, derive_seed
 from ocad.tables import Role, Rows
 from ocad.tables.cache import cache_folder
 
 IN_MEMORY_BYTES = 1 << 30
+_DEVELOPMENT_ROWS = 10_000  # of each class, since they are scored in every epoch
 
 
 class DataSet:
@@ -36,6 +37,7 @@ class DataSet:
     seed: int
     max_rows: int | None
     _split: Split | None
+    _is_borrowing = False
 
     def read_train(self) -> Labelled:
         """The training rows. Labelled anomalies among them are used only if their group is `seen`."""
@@ -66,6 +68,21 @@ class DataSet:
             self.encoder.match(chunk)
         _ = self.encoder, self.anomalies
 
+    def borrow(self, encoder: Encoder, stage: PacketFeatures) -> None:
+        """Encode as a trained network expects, whatever these rows' own ranges and categories are."""
+        if (vars(self).get("encoder"), vars(self).get("stage")) != (encoder, stage):
+            self._forget_encoding()
+            self.encoder, self.stage, self._is_borrowing = encoder, stage, True
+
+    def stop_borrowing(self) -> None:
+        if self._is_borrowing:
+            self._forget_encoding()
+            self._is_borrowing = False
+
+    def _forget_encoding(self) -> None:
+        for name in ("encoder", "stage", "fitting", "validation", "development", "test"):
+            vars(self).pop(name, None)
+
     @property
     def split(self) -> Split:
         return self._split or self.default_split()
@@ -73,7 +90,7 @@ class DataSet:
     @cached_property
     def stage(self) -> PacketFeatures:
         """How a detector trained on these rows must extract a capture."""
-        return PacketFeatures()
+        return PacketFeatures.behind(self.train.rows, self.encoder.names)
 
     @property
     def test_seed(self) -> int:
@@ -111,6 +128,16 @@ class DataSet:
     def validation(self) -> tuple[Tensor, Tensor]:
         return encode_rows(self.encoder, self.normal.validation), encode_rows(self.encoder, self.anomalies[1])
 
+    @cached_property
+    def development(self) -> tuple[Encoded, Encoded] | None:
+        """Normal rows of the validation part, and the training file's anomalies that are not seen, if it has any."""
+        anomalies = self.train.rows[self.train.is_anomaly & ~self.train.is_in(self.seen)]
+        if not len(anomalies):
+            return None
+        most = min(_DEVELOPMENT_ROWS, 4 * self.encoder.rows_at_once)
+        normal = self.normal.validation
+        return self.encoder.encode_rows(normal.spread(most)), self.encoder.encode_rows(anomalies.spread(most))
+
 
 def encode_rows(encoder: Encoder, rows: Rows) -> Tensor:
     """In memory, or mapped from a nameless file if the rows are many."""
@@ -122,7 +149,7 @@ def encode_rows(encoder: Encoder, rows: Rows) -> Tensor:
         with tempfile.TemporaryFile(dir=cache_folder()) as file:
             features = torch.from_numpy(np.memmap(file, np.float32, "w+", shape=shape))
     start = 0
-    for piece in encoder.pieces(rows.chunks()):
-        features[start : start + len(piece)] = encoder.encode(encoder.read(piece)).features
+    for piece, values in encoder.values(rows.chunks()):
+        features[start : start + len(piece)] = encoder.encode(values).features
         start += len(piece)
     return features

@@ -11,8 +11,9 @@ from ocad.data.base import DataModule
 from ocad.data.folders import data_folder
 from ocad.data.labelled import NORMAL, Labelled
 from ocad.errors import InputError, listing
+from ocad.features.packets import PacketFeatures
 from ocad.packets.columns import FEATURES
-from ocad.settings import Count, checked, choose
+from ocad.settings import Count, PathName, checked, choose
 from ocad.tables import Chunk, ReadOptions, load_table
 from ocad.tables.names import loosely
 
@@ -42,11 +43,15 @@ class Kitsune(DataModule):
 
     @checked
     def __init__(
-        self, *, root: str | None = None, attack: str = "mirai", train_rows: Count | None = None, **shared: Any
+        self, *, root: PathName | None = None, attack: str = "mirai", train_rows: Count | None = None, **shared: Any
     ) -> None:
         super().__init__(**shared)
         self.root, self.attack, self.prefix = data_folder(root, "kitsune"), attack, choose("attack", attack, PREFIXES)
         self.train_rows = train_rows or (55_000 if attack == "mirai" else 1_000_000)
+
+    @cached_property
+    def stage(self) -> PacketFeatures:
+        return PacketFeatures("published")
 
     def read_train(self) -> Labelled:
         return self._capture[: self.train_rows]

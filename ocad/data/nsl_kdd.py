@@ -11,7 +11,7 @@ from ocad.data.base import DataModule
 from ocad.data.folders import data_folder, download
 from ocad.data.labelled import NORMAL, Labelled
 from ocad.errors import InputError, listing, quoted, suggestion
-from ocad.settings import SettingError, checked
+from ocad.settings import PathName, SettingError, checked
 from ocad.tables import Chunk, ReadOptions, Role, load_table
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class NslKdd(DataModule):
     def __init__(
         self,
         *,
-        root: str | None = None,
+        root: PathName | None = None,
         download: bool = False,
         url: str = URL,
         attacks: Mapping[str, Sequence[str]] = ATTACKS,

@@ -14,14 +14,13 @@ from ocad.data.labels import read_groups, refuse_hidden_labels
 from ocad.data.splits import Split, hold_out
 from ocad.errors import InputError, listing
 from ocad.features.packets import Jitter, PacketFeatures
-from ocad.packets.columns import FEATURES
-from ocad.settings import FractionOrZero, SettingError, checked
+from ocad.settings import FractionOrZero, PathName, SettingError, checked
 from ocad.tables import Chunk, ReadOptions, Role, Rows, Table, find_files, load_table
 from ocad.tables.names import find_columns, match_names
 from ocad.tables.options import DecimalMark, Separator, TextEncoding
 from ocad.tables.roles import find_roles
 
-Files = str | Sequence[str]
+Files = PathName | Sequence[PathName]
 _LABELS = {Role.LABEL, Role.GROUP}
 
 
@@ -35,7 +34,7 @@ class UserTable(DataModule):
         group: The column that names each anomaly's kind.
         categorical: Columns to use as categories, whatever they look like.
         numeric: Columns to use as quantities, whatever they look like.
-        jitter: By default `relative` for a capture. Rows extracted earlier show by their values which they have.
+        jitter: By default `relative` for a capture. Rows extracted earlier show which they have.
     """
 
     infers_roles = True
@@ -97,10 +96,7 @@ class UserTable(DataModule):
     def stage(self) -> PacketFeatures:
         if self._jitter or self._table.unit == "packet":
             return PacketFeatures(self._jitter or "relative")
-        columns = self.encoder.columns
-        if len(columns) == len(FEATURES) and columns[FEATURES.index("HH_jit_L0.01_mean")].high <= 1e6:
-            return PacketFeatures("relative")  # a first gap of decades would lift the mean for long
-        return PacketFeatures()
+        return super().stage
 
     def roles(self) -> dict[str, Role]:
         return self._roles
@@ -141,7 +137,7 @@ class UserTable(DataModule):
             )
         if unused := int(self.train.is_anomaly.sum()) - sum(map(len, self.anomalies)):
             remarks.append(
-                f"{unused:,} labelled anomalies in the training file are not used (data.seen trains on them)."
+                f"{unused:,} labelled anomalies in the training file only measure dev_aupr (data.seen trains on them)."
             )
         if shared := int(np.isin(self._hashes(self.test.rows), self._hashes(self.train.rows)).sum()):
             remarks.append(f"{shared:,} of the {len(self.test):,} test rows are duplicates of training rows.")

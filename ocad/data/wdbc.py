@@ -1,7 +1,6 @@
 """The Wisconsin diagnostic breast cancer table of Wolberg, Street and Mangasarian, which ships in scikit-learn."""
 
 import numpy as np
-from sklearn.datasets import load_breast_cancer
 
 from ocad.data.base import DataModule
 from ocad.data.labelled import NORMAL, Labelled
@@ -18,6 +17,8 @@ class Wdbc(DataModule):
         return self._read(trains=False)
 
     def _read(self, trains: bool) -> Labelled:
+        from sklearn.datasets import load_breast_cancer  # a second that other data sets need not pay
+
         rows, benign = load_breast_cancer(return_X_y=True, as_frame=True)
         kept, _ = hold_out(benign.sum(), 0.25, "random", self.test_seed)
         is_training = rows.index.isin(np.flatnonzero(benign)[kept])

@@ -1,6 +1,7 @@
 """`Detector`: raw rows in; scores, p-values, alerts and reasons out."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -14,11 +15,15 @@ from ocad.detector.calibration import Calibration
 from ocad.detector.explanation import REFERENCE_ROWS, Blame, blame
 from ocad.detector.scorer import Scorer
 from ocad.encoding import Encoder
-from ocad.errors import InputError
+from ocad.errors import InputError, quoted
 from ocad.features.packets import PacketFeatures
 from ocad.networks import Network
 from ocad.tables import Chunk, Rows
 from ocad.tables.binary import from_memory, in_chunks
+
+
+class UnknownNetworkError(InputError):
+    """A detector file names a network whose module has not been imported."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Origin:
     test_rows: str | None = None
     epochs: int | None = None
     fit_seconds: float | None = None
+    dev_aupr: float | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,9 +72,11 @@ class Detector:
         description, tensors = storage.read(Path(path))
         kind = description["network"]["kind"]
         if kind not in Network.kinds:
-            raise InputError(f"{path} needs the network {kind}. Import the module that defines it, or upgrade ocad.")
-        with torch.random.fork_rng(devices=[]):
-            network = Network.kinds[kind](**description["network"]["settings"])
+            raise UnknownNetworkError(
+                f"{path} needs the network {quoted(kind)}, which this ocad does not have.\n"
+                "If it is your own, give a command its --config-dir, or import its module in Python. Else upgrade ocad."
+            )
+        network = Network.rebuild(kind, description["network"]["settings"])
         scores, references = tensors.pop("calibration").numpy(), tensors.pop("references").numpy()
         network.load_state_dict({name.removeprefix("network."): tensor for name, tensor in tensors.items()})
         return cls(
@@ -83,7 +91,7 @@ class Detector:
     def save(self, path: str | PathLike[str]) -> None:
         network = self.scorer.network
         if not network.can_be_saved:
-            raise InputError("A shallow baseline cannot be saved as a detector file. Train a network model.")
+            raise InputError("A shallow baseline, or a network without a kind, cannot be saved as a detector file.")
         description = {
             "encoder": self.encoder.to_json(),
             "network": {"kind": network.kind, "settings": network.settings},
@@ -109,7 +117,7 @@ class Detector:
         return self.calibration.fpr
 
     def score(self, rows: Any) -> np.ndarray:
-        scores = [self.score_values(values) for _, values in self.read(in_chunks(from_memory(rows)))]
+        scores = [self.score_values(values) for _, values in self.encoder.values(in_chunks(from_memory(rows)))]
         return np.concatenate([np.empty(0), *scores])
 
     def p_values(self, rows: Any) -> np.ndarray:
@@ -124,25 +132,26 @@ class Detector:
         """The same detector at another false-alarm rate."""
         return self if fpr is None else replace(self, calibration=Calibration(self.calibration.scores, fpr))
 
+    def to(self, device: str | torch.device) -> Self:
+        """The same detector, scoring on this device."""
+        try:
+            placed = torch.zeros(1, device=device)
+        except (RuntimeError, AssertionError, ImportError) as error:  # the last two from a build of torch without it
+            raise InputError(f"device={device} cannot be used: {str(error).splitlines()[0]}") from None
+        if placed.device == self.scorer.device:
+            return self
+        return replace(self, scorer=replace(self.scorer, network=deepcopy(self.scorer.network).to(device)))
+
     def calibrate(self, rows: Any) -> Self:
         """A detector with its threshold from these normal rows, which training must not have seen."""
         return self.calibrated_on(in_chunks(from_memory(rows)))
 
     def calibrated_on(self, chunks: Iterable[Chunk]) -> Self:
-        measured = [self.scorer.measure(self.encoder.encode(values)) for _, values in self.read(chunks)]
+        measured = [self.scorer.measure(self.encoder.encode(values)) for _, values in self.encoder.values(chunks)]
         if not measured:
             raise InputError("There are no rows to calibrate on.")
         scorer, scores = self.scorer.calibrated(measured)
         return replace(self, scorer=scorer, calibration=Calibration(np.sort(scores), self.calibration.target_fpr))
-
-    def read(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, np.ndarray]]:
-        """Each chunk, cut to a size that encodes in little memory, with its values in the encoder's columns."""
-        header, names = None, {}
-        for chunk in chunks:
-            if header != (chunk.source, chunk.names):
-                header, names = (chunk.source, chunk.names), self.encoder.match(chunk)
-            for piece in self.encoder.pieces([chunk]):
-                yield piece, self.encoder.read(piece.renamed(names))
 
     def score_values(self, values: np.ndarray) -> np.ndarray:
         return self.scorer(self.encoder.encode(values))

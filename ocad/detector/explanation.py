@@ -30,7 +30,7 @@ def blame(values: np.ndarray, references: np.ndarray, encoder: Encoder, scorer: 
     for start in range(0, len(features), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
         near = torch.cdist(features[rows] / unit, normal / unit, p=1).argmin(dim=1)
-        gradients = integrated_gradients(scorer, normal[near], features[rows])
+        gradients = integrated_gradients(scorer, scorer.placed(normal[near]), scorer.placed(features[rows])).cpu()
         raised[rows] = torch.zeros(raised[rows].shape).index_add_(1, owners, gradients).nan_to_num().numpy()
         nearest[rows] = near.numpy()
     distance = encoded.outside.sum(axis=0)
@@ -44,7 +44,7 @@ def blame(values: np.ndarray, references: np.ndarray, encoder: Encoder, scorer: 
 def integrated_gradients(scorer: Scorer, start: torch.Tensor, end: torch.Tensor) -> torch.Tensor:
     """(end - start) times the mean gradient along the line between them, which sums to the change in score."""
     # Steps crowd toward the normal end, where a score that saturates does all its rising.
-    edges = torch.linspace(0, 1, _STEPS + 1) ** 3
+    edges = torch.linspace(0, 1, _STEPS + 1, device=start.device) ** 3
     path = (start + ((edges[1:] + edges[:-1]) / 2)[:, None, None] * (end - start)).requires_grad_()
     (gradients,) = torch.autograd.grad(scorer.network.anomaly_score(path.flatten(0, 1)).sum(), path)
     return (end - start) * (gradients * edges.diff()[:, None, None]).sum(dim=0)

@@ -27,6 +27,15 @@ class Scorer:
     ceiling: float = -_LIMIT
     """The highest score that a calibration row has, or would have if it were no further out than `FAR`."""
 
+    @property
+    def device(self) -> torch.device:
+        return self.placed(torch.empty(0)).device
+
+    def placed(self, features: torch.Tensor) -> torch.Tensor:
+        """On the device of the network's weights, and in their precision."""
+        weight = next(self.network.parameters(), None)
+        return features if weight is None else features.to(weight)
+
     def inputs(self, encoded: Encoded) -> torch.Tensor:
         return encoded.features.clamp(0, 1) if self.guard else encoded.features
 
@@ -57,11 +66,12 @@ class Scorer:
     @torch.inference_mode()
     def _network_scores(self, features: torch.Tensor) -> np.ndarray:
         """Blocks are padded to one size, since a matrix product rounds differently for each shape."""
-        scores = np.empty(len(features))
-        for start in range(0, len(features), BLOCK_ROWS):
-            block = features[start : start + BLOCK_ROWS]
-            rows = len(block)
-            if rows < BLOCK_ROWS and self.network.needs_padding:
-                block = torch.nn.functional.pad(block, (0, 0, 0, BLOCK_ROWS - rows))
-            scores[start : start + rows] = self.network.anomaly_score(block)[:rows].numpy()
-        return np.nan_to_num(scores, nan=_LIMIT, posinf=_LIMIT, neginf=-_LIMIT)
+        scores = torch.empty(len(features), dtype=torch.float64)
+        with torch.autocast(self.device.type, enabled=False):
+            for start in range(0, len(features), BLOCK_ROWS):
+                block = self.placed(features[start : start + BLOCK_ROWS])
+                rows = len(block)
+                if rows < BLOCK_ROWS and self.network.needs_padding:
+                    block = torch.nn.functional.pad(block, (0, 0, 0, BLOCK_ROWS - rows))
+                scores[start : start + rows] = self.network.anomaly_score(block)[:rows]
+        return np.nan_to_num(scores.numpy(), nan=_LIMIT, posinf=_LIMIT, neginf=-_LIMIT)

@@ -1,17 +1,22 @@
 """The one metric path. The anomaly is the positive class, and what is undefined is None."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from torch import Tensor
+from torchmetrics import Metric
 from torchmetrics.functional.classification import (
     binary_auroc,
     binary_average_precision,
     binary_precision_recall_curve,
     binary_stat_scores,
 )
+from torchmetrics.utilities import dim_zero_cat
 
 from ocad.detector import Calibration
+from ocad.detector.scorer import Scorer
+from ocad.encoding import Encoded
 
 Metrics = dict[str, Any]
 
@@ -39,6 +44,36 @@ def ranking_metrics(scores: np.ndarray, is_anomaly: np.ndarray) -> Metrics:
         "auroc": float(binary_auroc(ranks, labels)),
         "aupr_trapezoid": float(-np.diff(recall) @ (precision[1:] + precision[:-1]) / 2),
     }
+
+
+class Ranking(Metric):
+    """One of `ranking_metrics` over a whole epoch, for `self.log`. It is NaN where the metric is undefined."""
+
+    higher_is_better, full_state_update = True, False
+    scores: list[Tensor]
+    is_anomaly: list[Tensor]
+
+    def __init__(self, name: Literal["aupr", "auroc"]) -> None:
+        super().__init__(sync_on_compute=False)  # every rank is given all the rows
+        self.name = name
+        self.add_state("scores", [], dist_reduce_fx="cat")
+        self.add_state("is_anomaly", [], dist_reduce_fx="cat")
+
+    def update(self, scores: Tensor, is_anomaly: Tensor) -> None:
+        self.scores.append(scores.detach())
+        self.is_anomaly.append(is_anomaly)
+
+    def compute(self) -> Tensor:
+        scores, is_anomaly = dim_zero_cat(self.scores).cpu(), dim_zero_cat(self.is_anomaly).cpu()
+        value = ranking_metrics(scores.double().numpy(), is_anomaly.numpy())[self.name]
+        return torch.tensor(torch.nan if value is None else value, device=self.device)
+
+
+def development_aupr(scorer: Scorer, normal: Encoded, anomalies: Encoded) -> float:
+    """These normal rows stand in for the calibration rows under the guard, so that no search sees those."""
+    scorer, normal_scores = Scorer(scorer.network, scorer.guard).calibrated([scorer.measure(normal)])
+    scores = np.concatenate([normal_scores, scorer(anomalies)])
+    return float(ranking_metrics(scores, np.arange(len(scores)) >= len(normal_scores))["aupr"])
 
 
 def detection_metrics(scores: np.ndarray, is_anomaly: np.ndarray, calibration: Calibration) -> Metrics:

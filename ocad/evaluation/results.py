@@ -29,7 +29,7 @@ class Results:
     def of(cls, detector: Detector, test: Labelled, seen: tuple[str, ...] = ()) -> Self:
         scores, tally = [np.empty(0)], Tally(detector)
         with progress_bar("Scoring", len(test), " rows") as bar:
-            for chunk, values in detector.read(test.rows.chunks()):
+            for chunk, values in detector.encoder.values(test.rows.chunks()):
                 scores.append(detector.score_values(values))
                 tally.add(values, scores[-1])
                 bar.update(len(chunk))

@@ -1,8 +1,9 @@
 """From a capture's frames to Kitsune's features, and for each row who sent it to whom and when."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,8 @@ import pyarrow as pa
 from ocad.errors import needing_extra
 from ocad.packets.columns import FEATURES, MAX_STREAMS
 from ocad.packets.headers import address_text, port_text
-from ocad.tables import Chunk, Role
+from ocad.tables import Chunk, Role, Rows, Table
+from ocad.tables.names import match_names
 
 if TYPE_CHECKING:
     from ocad.packets.extractor import Packets
@@ -20,6 +22,10 @@ CONTEXT = {"time": Role.TIME, "src": Role.ADDRESS, "dst": Role.ADDRESS}
 CONTEXT |= dict.fromkeys(("src_port", "dst_port", "warming_up"), Role.CONTEXT)
 _ROLES = dict.fromkeys(FEATURES, Role.NUMBER) | CONTEXT
 _LAST_SECOND = 253_402_300_799  # of the year 9999
+_LONGEST_GAP = 1e7  # seconds: four months, where a date is decades
+_FORGETTING_GAP = 3_000  # seconds: only a longer silence leaves a weight that rounds to 1
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,17 @@ class PacketFeatures:
     jitter: Jitter = "published"
     """Whether a channel's first gap is the Unix time, as in the public data set, or 0."""
     max_streams: int = MAX_STREAMS
+
+    @classmethod
+    def behind(cls, rows: Rows, features: Sequence[str]) -> Self:
+        """The stage that made rows which were extracted earlier. A CSV has no room for the record, but they show it."""
+        columns = _jitter_columns(rows.table, features)
+        if not columns:
+            return cls()
+        jitter = _jitter_of(chunk.renamed(columns) for chunk in rows.chunks())
+        if not set(columns).isdisjoint(columns.values()):  # any table may have 115 columns
+            log.warning("These packet rows show jitter=%s, and captures will follow (data.jitter decides).", jitter)
+        return cls(jitter)
 
     def __call__(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         """Frames become rows, with the statistics carried from file to file. Any other chunk is rows already."""
@@ -42,6 +59,31 @@ class PacketFeatures:
             packets = extractor(list(zip(*chunk.batch.to_pydict().values(), strict=True)))
             columns = [*np.ascontiguousarray(packets.features.T), *_context(packets)]
             yield replace(chunk, batch=pa.record_batch(columns, names=list(_ROLES)), declared=_ROLES)
+
+
+def _jitter_columns(table: Table, features: Sequence[str]) -> dict[str, str]:
+    """`{Kitsune's name: column}`. Without names, the columns in use must be the 115."""
+    numeric = list(filter(table.is_numeric, table.names))
+    found = match_names(FEATURES, numeric)
+    if not found and len(features) == len(FEATURES) and set(features) <= set(numeric):
+        found = dict(zip(FEATURES, features, strict=True))
+    return {name: column for name, column in found.items() if name.startswith("HH_jit")}
+
+
+def _jitter_of(chunks: Iterable[Chunk]) -> Jitter:
+    """`published` if channels start with a gap that is the time on the capture's clock, and not 0."""
+    limits = {"mean": _LONGEST_GAP, "variance": _LONGEST_GAP**2, "weight": np.inf}
+    weight, mean = "HH_jit_L0.01_weight", "HH_jit_L0.01_mean"
+    first_gaps = [np.empty(0)]
+    for chunk in chunks:
+        if any((chunk.numbers(name) > limits[name.rpartition("_")[2]]).any() for name in chunk.names):
+            return "published"
+        if weight in chunk.names and mean in chunk.names:
+            first_gaps.append(chunk.numbers(mean)[chunk.numbers(weight) == 1])
+    # No gap is a date, but the clock may have been reset. A weight of 1 marks a first packet, or a long silence.
+    gaps = np.concatenate(first_gaps)
+    starts = np.count_nonzero((gaps > 0) & (gaps < _FORGETTING_GAP))
+    return "published" if starts > np.count_nonzero(gaps == 0) else "relative"
 
 
 def _context(packets: "Packets") -> list[pa.Array]:

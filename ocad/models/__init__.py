@@ -1,5 +1,19 @@
 """One LightningModule for each method, and the baselines."""
 
-from ocad.models.base import Model, NetworkModel
+from ocad.models.base import Model
+from ocad.models.graded import GradedClassifier
+from ocad.models.module import NetworkModel
+from ocad.models.ns_nn import NegativeSampling
+from ocad.models.optimising import Schedule
+from ocad.models.separators import GeometricSeparator
+from ocad.models.theory import TheoryClassifier
 
-__all__ = ["Model", "NetworkModel"]
+__all__ = [
+    "GeometricSeparator",
+    "GradedClassifier",
+    "Model",
+    "NegativeSampling",
+    "NetworkModel",
+    "Schedule",
+    "TheoryClassifier",
+]

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from ocad.data import Batch, DataModule
-from ocad.models.base import NetworkModel
+from ocad.data.base import DataModule
+from ocad.data.batches import Batch
+from ocad.models.module import NetworkModel
 from ocad.networks.hypersphere import Hypersphere
 from ocad.networks.perceptron import layers
 from ocad.settings import Count, FractionOrZero, NonNegative, Positive, checked
@@ -39,6 +40,7 @@ class DeepSvdd(NetworkModel):
         **shared: Any,
     ) -> None:
         super().__init__(**shared)
+        self.save_hyperparameters()
         self.hidden = [max(latent, width >> layer) for layer in range(depth - 1)] + [latent]
         self.pretrain, self.learning_rate, self.weight_decay = pretrain, learning_rate, weight_decay
 
@@ -47,22 +49,24 @@ class DeepSvdd(NetworkModel):
         self.network, self.decode = Hypersphere(widths), layers(widths[::-1], "leaky_relu", bias=False)
         self.sample = normal[:: -(-len(normal) // _CENTRING_ROWS)]
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.parameters(), self.learning_rate, weight_decay=self.weight_decay, fused=True)
+    def default_optimizer(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(
+            self.parameters(), self.learning_rate, weight_decay=self.weight_decay, fused=self.can_fuse_adam
+        )
 
     @property
     def _pretraining_epochs(self) -> int:
-        return int(self.pretrain * (self.trainer.max_epochs or 0))
+        return int(self.pretrain * max(self.trainer.max_epochs or 0, 0))
 
     def is_settling(self) -> bool:
-        return self.current_epoch < self._pretraining_epochs
+        return self.trainer.state.fn == "fit" and self.current_epoch < self._pretraining_epochs
 
     def on_train_epoch_start(self) -> None:
         if self.current_epoch == self._pretraining_epochs:
-            self.network.centre_on(self.sample.to(self.device))
+            self.network.centre_on(self.sample.to(self.device, self.network.centre.dtype))
 
     def risk(self, batch: Batch) -> Tensor:
-        normal, shares = batch.features[batch.labels > 0], batch.shares[batch.labels > 0]
+        normal, shares = batch.features, torch.where(batch.labels > 0, batch.shares, 0)  # any anomalies do not count
         if self.is_settling():
             return shares @ (self.decode(self.network.encode(normal)) - normal).square().sum(dim=1)
         idle = 0 * sum(weight.sum() for weight in self.decode.parameters())  # DDP wants a gradient for every weight

@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from ocad.data import Batch, DataModule
-from ocad.data.batches import SEEN, SYNTHETIC
+from ocad.data.base import DataModule
+from ocad.data.batches import SEEN, SYNTHETIC, Batch
 from ocad.errors import InputError
-from ocad.models.base import NetworkModel, adam
+from ocad.models.module import NetworkModel
+from ocad.models.optimising import Cosine, Schedule
 from ocad.networks.graded import Graded, View
 from ocad.sampling import graded
 from ocad.settings import Count, FractionOrZero, NonNegative, Positive, SettingError, checked
@@ -28,7 +29,9 @@ class GradedClassifier(NetworkModel):
     """
 
     recipe: ClassVar[Mapping[str, Any]] = {"data.epoch_steps": 100, "trainer.max_epochs": 8}
+    wants_origins_on_cpu = True
     network: Graded
+    order: Tensor
 
     @checked
     def __init__(
@@ -45,6 +48,7 @@ class GradedClassifier(NetworkModel):
         **shared: Any,
     ) -> None:
         super().__init__(**shared)
+        self.save_hyperparameters()
         if levels < 2:
             raise SettingError("levels", f"={levels}: it takes at least 2, the data and the uniform measure.")
         self.width, self.depth, self.levels, self.prototypes, self.dropout = width, depth, levels, prototypes, dropout
@@ -53,22 +57,26 @@ class GradedClassifier(NetworkModel):
     def prepare(self, data: DataModule) -> None:
         if not data.synthetic_ratio:
             raise InputError("model=graded needs synthetic rows. Raise data.anomaly_ratio above 0.")
-        normal, inputs, self.encoder = data.fitting[0], data.encoder.width, data.encoder
-        order = torch.randperm(len(normal))
-        self.chosen = order[: self.prototypes]
+        rows, inputs, self.encoder = len(data.fitting[0]), data.encoder.width, data.encoder
+        # The first rows in this order become the prototypes. As a buffer, it is the same on all ranks.
+        self.register_buffer("order", torch.randperm(rows), persistent=False)
         # The classifiers learn a small table by heart, hidden anomalies too, and the prototypes hold most of it anyway.
-        trust = min(max(len(normal) / (4 * self.prototypes), 1 / 3), 1)
+        trust = min(max(rows / (4 * self.prototypes), 1 / 3), 1)
         weights = [trust * weight for weight in self.weights[:2]] + self.weights[2:]
-        self.network = Graded(inputs, len(self.chosen), self.width, self.depth, self.levels, self.dropout, weights)
-        self.network.fit(normal[order[:_SCALING_ROWS]], normal[self.chosen])
-        # A corrupted row must not find the prototype that it came from, as no new row would.
-        own = torch.full((len(normal),), -1).index_put((self.chosen,), torch.arange(len(self.chosen)))
-        self.register_buffer("own", own, persistent=False)
+        prototypes = min(rows, self.prototypes)
+        self.network = Graded(inputs, prototypes, self.width, self.depth, self.levels, self.dropout, weights)
 
-    def configure_optimizers(self) -> Any:
-        optimiser = adam(self.network, self.learning_rate, self.weight_decay)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, int(self.trainer.estimated_stepping_batches))
-        return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+    def on_fit_start(self) -> None:
+        """The prototypes are always rows of the data in training, even if the weights came from a checkpoint."""
+        normal, order = self._datamodule().fitting[0], self.order.cpu()
+        chosen = order[: self.prototypes]
+        self.prototype_rows = normal[chosen]
+        self.network.fit(self._placed(normal[order[:_SCALING_ROWS]]), self._placed(self.prototype_rows))
+        # A corrupted row must not find the prototype that it came from, as no new row would.
+        self.own = torch.full((len(normal),), -1).index_put((chosen,), torch.arange(len(chosen)))
+
+    def default_schedule(self) -> Schedule:
+        return Schedule(Cosine)
 
     def is_settling(self) -> bool:
         """The schedule runs to its end."""
@@ -78,13 +86,15 @@ class GradedClassifier(NetworkModel):
         return (self._risk(self.network.plain, batch) + self._risk(self.network.compressed, batch)) / 2
 
     def _risk(self, view: View, batch: Batch) -> Tensor:
-        scaled, origins = view.scale(batch.features), batch.origins
-        uniform, seen = scaled[origins == SYNTHETIC], scaled[origins == SEEN]
-        sources = (origins >= 0).nonzero().squeeze(1) if len(uniform) else origins[:0]
-        partners = torch.arange(len(sources), device=self.device) % max(len(uniform), 1)
-        levels = torch.randint(self.levels, (len(sources),), device=self.device)
-        rows = torch.cat([graded(self.encoder, scaled[sources], uniform[partners], levels / (self.levels - 1)), seen])
-        own = self.get_buffer("own")[origins[sources]] if self.training else None
+        origins = batch.origins.cpu()
+        counts = [int(kind.sum()) for kind in (origins >= 0, origins == SEEN, origins == SYNTHETIC)]
+        normal, seen, uniform = view.scale(batch.features).split(counts)
+        if not len(uniform):  # nothing to move the normal rows toward
+            normal = normal[:0]
+        partners = torch.arange(len(normal), device=self.device) % max(len(uniform), 1)
+        levels = torch.randint(self.levels, (len(normal),), device=self.device)
+        rows = torch.cat([graded(self.encoder, normal, uniform[partners], levels / (self.levels - 1)), seen])
+        own = self.own[origins[: len(normal)]].to(self.device, non_blocking=True) if self.training else None
         logits = view(rows, view.nearest(rows, own)[0])
         targets = torch.cat([levels, levels.new_full((len(seen),), self.levels - 1)])
         return torch.nn.functional.cross_entropy(logits, targets, reduction="sum") / max(len(rows), 1)
@@ -92,7 +102,14 @@ class GradedClassifier(NetworkModel):
     @torch.no_grad()
     def conclude(self, data: DataModule) -> None:
         """Put the pieces of evidence on one scale, by their spread over normal rows."""
-        self.network.cpu().eval()
-        prototypes = self.network.evidence(data.fitting[0][self.chosen], torch.arange(len(self.chosen)))
-        evidence = torch.cat([prototypes, self.network.evidence(data.validation[0][:_SCALING_ROWS].clamp(0, 1))])
-        self.network.spread = torch.stack([evidence.mean(dim=0), evidence.std(dim=0).clamp_min(0.01)])
+        was_training = self.network.training
+        self.network.eval()
+        themselves = torch.arange(len(self.prototype_rows), device=self.device)
+        prototypes = self.network.evidence(self._placed(self.prototype_rows), themselves)
+        held_out = self.network.evidence(self._placed(data.validation[0][:_SCALING_ROWS].clamp(0, 1)))
+        evidence = torch.cat([prototypes, held_out])
+        self.network.spread.copy_(torch.stack([evidence.mean(dim=0), evidence.std(dim=0).clamp_min(0.01)]))
+        self.network.train(was_training)
+
+    def _placed(self, rows: Tensor) -> Tensor:
+        return rows.to(self.network.spread)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from ocad.data import DataModule
+from ocad.data.base import DataModule
 from ocad.models.theory import TheoryClassifier
 from ocad.networks.losses import MarginLoss
 from ocad.settings import Count, FractionOrZero, NonNegative, SettingError, checked
@@ -37,9 +37,9 @@ class NegativeSampling(TheoryClassifier):
     ) -> None:
         if depth not in SIZES and (width is None or dropout is None):
             raise SettingError("depth", f"={depth}: NS-NN's sizes are 2, 3 and 4. For another, give width and dropout.")
-        dropout = SIZES[depth][1] if dropout is None else dropout
-        shared |= {"activation": activation, "loss": loss, "weight_decay": weight_decay}
-        super().__init__(depth=depth, dropout=dropout, **shared)
+        super().__init__(depth=depth, activation=activation, loss=loss, weight_decay=weight_decay, **shared)
+        self.save_hyperparameters()
+        self.dropout = SIZES[depth][1] if dropout is None else dropout
         self.given_width = width
 
     def prepare(self, data: DataModule) -> None:
@@ -47,7 +47,7 @@ class NegativeSampling(TheoryClassifier):
         super().prepare(data)
         self.remarks = []  # NS-NN claims no theorem
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
+    def default_optimizer(self) -> torch.optim.Optimizer:
         """With the constants of Keras, in which Sipple's code is written."""
         parameters = self.network.parameters()
         return torch.optim.RMSprop(parameters, self.learning_rate, alpha=0.9, eps=1e-7, weight_decay=self.weight_decay)

@@ -1,14 +1,18 @@
 """The geometric separator of Lau et al., and the halfspace and equality separators that they compare it with."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from ocad.data import Batch, DataModule
-from ocad.models.base import NetworkModel, adam, require_anomalies
+from ocad.data.base import DataModule
+from ocad.data.batches import Batch
+from ocad.models.base import require_anomalies
+from ocad.models.module import NetworkModel
+from ocad.models.optimising import Schedule
 from ocad.networks.losses import LOSSES, MarginLoss, empirical_risk, risk_weights
 from ocad.networks.separators import Equality, Geometric, Halfspace, Separator, published_loss, stable_loss
 from ocad.settings import Count, Fraction, Positive, checked, choose
@@ -49,6 +53,7 @@ class SeparatorModel(NetworkModel):
         **shared: Any,
     ) -> None:
         super().__init__(**shared)
+        self.save_hyperparameters()
         self.width, self.depth, self.normal_weight, self.standardise = width, depth, normal_weight, standardise
         self.score, self.learning_rate = score, learning_rate
 
@@ -64,10 +69,13 @@ class SeparatorModel(NetworkModel):
         anomalies = len(seen) + data.synthetic_count(len(normal))
         self.class_weight = self.normal_weight or len(normal) / (len(normal) + anomalies)
 
-    def configure_optimizers(self) -> Any:
-        optimiser = adam(self.network, self.learning_rate, weight_decay=0.0, eps=1e-7)
-        schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, 0.96 ** (1 / 100_000))
-        return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+    def default_optimizer(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(
+            self.parameters(), self.learning_rate, eps=1e-7, weight_decay=0.0, fused=self.can_fuse_adam
+        )
+
+    def default_schedule(self) -> Schedule:
+        return Schedule(partial(torch.optim.lr_scheduler.ExponentialLR, gamma=0.96 ** (1 / 100_000)), "step")
 
     def risk(self, batch: Batch) -> Tensor:
         weights = risk_weights(batch.labels, batch.shares, self.class_weight)
@@ -78,6 +86,7 @@ class HalfspaceSeparator(SeparatorModel):
     @checked
     def __init__(self, *, loss: str | MarginLoss = "logistic", **shared: Any) -> None:
         super().__init__(**shared)
+        self.save_hyperparameters()
         self.loss = choose("loss", loss, LOSSES)
 
     def build(self, **size: Any) -> Separator:
@@ -94,6 +103,7 @@ class EqualitySeparator(SeparatorModel):
         self, *, loss: Literal["stable", "published"] = "stable", sigma: Positive = 0.5, **shared: Any
     ) -> None:
         super().__init__(**shared)
+        self.save_hyperparameters()
         self.loss, self.sigma = _SURPRISE_LOSSES[loss], sigma
 
     def build(self, **size: Any) -> Separator:
@@ -120,6 +130,7 @@ class GeometricSeparator(EqualitySeparator):
         **shared: Any,
     ) -> None:
         super().__init__(**shared)
+        self.save_hyperparameters()
         self.margins, self.bump, self.learn_centres, self.start = margins, bump, learn_centres, start
 
     def build(self, **size: Any) -> Separator:

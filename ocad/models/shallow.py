@@ -9,7 +9,7 @@ import torch
 from sklearn import ensemble, neighbors, svm
 from torch import Tensor
 
-from ocad.data import DataModule
+from ocad.data.base import DataModule
 from ocad.data.dataset import encode_rows
 from ocad.models.base import Model, require_anomalies
 from ocad.networks.base import Network, Standardise
@@ -62,7 +62,10 @@ class Shallow(Model):
         """The real anomalies to fit on, and how many synthetic ones."""
         if self.fit_on == "normal":
             return torch.empty(0, data.encoder.width), 0
-        return data.fitting[1] if data.seen else encode_rows(data.encoder, data.train.rows[data.train.is_anomaly]), 0
+        if data.seen:
+            return data.fitting[1], 0
+        self.trains_on_all_anomalies = True
+        return encode_rows(data.encoder, data.train.rows[data.train.is_anomaly]), 0
 
     def prepare(self, data: DataModule) -> None:
         normal, (real, synthetic) = data.fitting[0], self.anomalies(data)

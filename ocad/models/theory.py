@@ -5,8 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ocad.data import Batch, DataModule
-from ocad.models.base import NetworkModel, adam, require_anomalies
+from ocad.data.base import DataModule
+from ocad.data.batches import Batch
+from ocad.models.base import require_anomalies
+from ocad.models.module import NetworkModel
 from ocad.networks.losses import LOSSES, MarginLoss, empirical_risk, hinge, risk_weights
 from ocad.networks.perceptron import ACTIVATIONS, Perceptron
 from ocad.settings import Count, Fraction, FractionOrZero, NonNegative, Positive, checked, choose
@@ -39,6 +41,7 @@ class TheoryClassifier(NetworkModel):
         **shared: Any,
     ) -> None:
         super().__init__(**shared)
+        self.save_hyperparameters()
         choose("activation", activation, ACTIVATIONS)
         self.width, self.depth, self.activation, self.dropout, self.tau = width, depth, activation, dropout, tau
         self.loss, self.normal_weight = choose("loss", loss, LOSSES), normal_weight
@@ -50,14 +53,11 @@ class TheoryClassifier(NetworkModel):
         rows = len(data.normal.fit)
         self.remarks = outside_theorem(rows, data.synthetic_count(rows), self.normal_weight) if not data.seen else []
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return adam(self.network, self.learning_rate, self.weight_decay)
-
     def risk(self, batch: Batch) -> Tensor:
         weights = risk_weights(batch.labels, batch.shares, self.normal_weight)
         return empirical_risk(self.network(batch.features), batch.labels, weights, self.loss)
 
-    def training_step(self, batch: Batch) -> Tensor:
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         batch = self.clipped(batch)
         if self.loss is hinge and not self.dropout and self.device.type == "cpu" and self.trainer.world_size == 1:
             batch = self.inside_margin(batch)

@@ -1,5 +1,6 @@
 """What a detector needs of a network."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -28,6 +29,12 @@ class Network(nn.Module):
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         self.settings = settings
+
+    @staticmethod
+    def rebuild(kind: str, settings: Mapping[str, Any]) -> "Network":
+        """With random weights, to be replaced. torch's global generator is left as it was."""
+        with torch.random.fork_rng(devices=[]):
+            return Network.kinds[kind](**settings)
 
     @property
     def can_be_saved(self) -> bool:

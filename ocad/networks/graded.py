@@ -32,7 +32,7 @@ class Scale(nn.Module):
         distance = (features - self.median).abs()
         typical = distance.masked_fill(distance == 0, torch.nan).nanmedian(dim=0).values
         self.unit = typical.nan_to_num(1).clamp_min(1e-20)
-        bent, (low, high) = self._bend(features), self._bend(torch.tensor([[0.0], [1.0]]))
+        bent, (low, high) = self._bend(features), self._bend(features.new_tensor([[0.0], [1.0]]))
         self.mean = bent.mean(dim=0)
         self.deviation = torch.maximum(bent.std(dim=0, correction=0), _LEAST_DEVIATION * (high - low))
 
@@ -53,6 +53,8 @@ class View(nn.Module):
     prototypes: Tensor
     near: Tensor
     """The offset, mean and deviation that standardise log distances."""
+    varying: Tensor
+    """The features on which the prototypes differ. Any other, such as a rare category, cannot change their order."""
 
     def __init__(
         self, inputs: int, prototypes: int, hidden: list[int], levels: int, dropout: float, compress: bool
@@ -62,14 +64,20 @@ class View(nn.Module):
         self.classify = layers([inputs + self.neighbours, *hidden, levels], "silu", dropout)
         self.register_buffer("prototypes", torch.zeros(prototypes, inputs))
         self.register_buffer("near", torch.ones(3))
+        self.register_buffer("varying", torch.arange(inputs), persistent=False)
+        self.register_load_state_dict_post_hook(View._find_varying)
 
     def fit(self, features: Tensor, prototypes: Tensor) -> None:
         self.scale.fit(features)
         self.prototypes = self.scale(prototypes)
-        distances, _ = self.nearest(self.prototypes, torch.arange(len(prototypes)))
+        self._find_varying()
+        distances, _ = self.nearest(self.prototypes, torch.arange(len(prototypes), device=prototypes.device))
         offset = 0.1 * distances.mean() + 1e-3
         deviation, mean = torch.std_mean((distances + offset).log(), correction=0)
         self.near = torch.stack([offset, mean, deviation.clamp_min(0.05)])
+
+    def _find_varying(self, *_: object) -> None:
+        self.varying = (self.prototypes.amin(dim=0) < self.prototypes.amax(dim=0)).nonzero().squeeze(1)
 
     def nearest(self, scaled: Tensor, own: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The distances to the nearest prototypes, ascending, and their positions.
@@ -77,13 +85,11 @@ class View(nn.Module):
         `own` names for each of the first rows a prototype to leave out, or -1.
         """
         with torch.no_grad(), torch.autocast(scaled.device.type, enabled=False):
-            # A feature on which all prototypes agree, as for a rare category, cannot change their order.
-            varying = (self.prototypes.amin(dim=0) < self.prototypes.amax(dim=0)).nonzero().squeeze(1)
-            points = self.prototypes.index_select(1, varying)
-            ranking = torch.addmm(points.square().sum(dim=1), scaled.index_select(1, varying), points.T, alpha=-2)
+            points = self.prototypes.index_select(1, self.varying)
+            ranking = torch.addmm(points.square().sum(dim=1), scaled.index_select(1, self.varying), points.T, alpha=-2)
             if own is not None and len(self.prototypes) > 1:
-                rows = (own >= 0).nonzero().squeeze(1)
-                ranking[rows, own[rows]] = torch.inf
+                penalty = torch.where(own >= 0, torch.inf, 0).to(ranking.dtype)
+                ranking[: len(own)].scatter_add_(1, own.clamp_min(0)[:, None], penalty[:, None])
             nearest = ranking.topk(self.neighbours, largest=False).indices
         # Measured again directly: the expanded square above loses small distances to rounding.
         offsets = self.prototypes.index_select(0, nearest.flatten()).unflatten(0, nearest.shape).sub_(scaled[:, None])
@@ -134,7 +140,7 @@ class Graded(Network, kind="graded"):
             scaled = view.scale(features)
             distances, nearest = view.nearest(scaled, own)
             chances = view(scaled, distances).softmax(dim=1)
-            levels = torch.linspace(0, 1, chances.shape[1], device=features.device)
+            levels = torch.linspace(0, 1, chances.shape[1], device=features.device, dtype=features.dtype)
             pieces.append(((chances * levels).sum(dim=1) + 1e-8).sqrt())
         pieces.append(((distances + self.isolation[nearest])[:, :_SCORED_NEIGHBOURS].mean(dim=1) + 1e-3).log())
         pieces.append((scaled.square().mean(dim=1) + 1e-3).log())

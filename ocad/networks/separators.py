@@ -133,5 +133,8 @@ def stable_loss(surprise: Tensor, is_normal: Tensor) -> Tensor:
     Stretching the region to reach every normal row lets unseen attacks in. The published clip prevents that by
     accident, and stalls when it catches all rows.
     """
-    limit = surprise[is_normal].detach().median().nan_to_num().clamp_min(_GIVE_UP)
+    # The normal rows' median, found without a mask or an index that would make the host wait for the device.
+    ascending = torch.where(is_normal, surprise.detach(), torch.inf).sort().values
+    middle = (is_normal.sum(dim=0, keepdim=True) - 1).clamp_min(0) // 2
+    limit = ascending.gather(0, middle).clamp_min(_GIVE_UP)
     return torch.where(is_normal, surprise.clamp_max(limit), -torch.log(-torch.expm1(-surprise - _CLIP)))

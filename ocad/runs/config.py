@@ -1,8 +1,6 @@
 """Composing ocad's configs: what Hydra needs for it, and its errors in a user's terms."""
 
-import os
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -24,15 +22,13 @@ from ocad.settings import defaults, flatten
 
 _PACKAGE = Path(ocad.__file__).parent
 CONFIG_FOLDER = next(folder for folder in (_PACKAGE / "conf", _PACKAGE.parent / "conf") if folder.is_dir())
-INHERITED_FOLDER = "_OCAD_RUN_FOLDER"
-"""How the processes that DDP starts learn the folder that the first one chose."""
 DEFAULT = "(the class's default)"
 """What `${default:}` in a user's YAML stands for, until the key's name is known."""
 
 
 def register() -> None:
     # The random end keeps two launches in one second apart.
-    folder = os.environ.get(INHERITED_FOLDER) or f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{token_hex(2)}"
+    folder = f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{token_hex(2)}"
     resolvers: dict[str, Any] = {
         "recipe": lambda key, usual, *, _root_: OmegaConf.create([tailored(_root_, key, usual)])[0],
         "default": lambda: DEFAULT,
@@ -45,6 +41,12 @@ def register() -> None:
         OmegaConf.register_new_resolver(name, resolver, replace=True)
     for name, row in yaml.safe_load((CONFIG_FOLDER / "variants.yaml").read_text()).items():
         ConfigStore.instance().store(name, row, group="variant", package="_global_")
+
+
+def output_folder(config: DictConfig, hydra: Any) -> Path:
+    """Of a run that is no part of a sweep. `output_dir` wins over `hydra.run.dir`."""
+    folder = Path(hydra.sweep.dir if config.output_dir else hydra.run.dir)
+    return hydra.runtime.cwd / folder if hydra.job.chdir else folder
 
 
 def tailored(config: DictConfig, key: str, usual: Any) -> Any:
@@ -66,16 +68,6 @@ def locate(target: str, key: str) -> Any:
             f"{key}._target_: {target} cannot be imported ({str(cause).splitlines()[0]}).\n"
             "Put its module in the --config-dir folder or on PYTHONPATH."
         ) from None
-
-
-def import_from(folder: str) -> Path:
-    """Let `_target_`s name modules that lie beside a user's own configs."""
-    path = Path(folder.removeprefix("file://")).resolve()
-    if not path.is_dir():
-        raise InputError(f"--config-dir: there is no folder {folder}.")
-    if str(path) not in sys.path:
-        sys.path.append(str(path))
-    return path
 
 
 @contextmanager
@@ -111,7 +103,7 @@ def _nearest_key(key: str) -> str:
     owners: dict[str, list[str]] = {}
     for path in (CONFIG_FOLDER / name for name in ("common.yaml", "config.yaml", "evaluate.yaml")):
         owners |= {name: [] for name, _ in flatten(yaml.safe_load(path.read_text()))}
-    for group in ("data", "model", "logger", "launcher"):
+    for group in ("data", "model", "optimizer", "scheduler", "callbacks", "logger", "launcher"):
         owners[group] = []
         for path in sorted((CONFIG_FOLDER / group).glob("*.yaml")):
             content: Any = yaml.safe_load(path.read_text()) or {}

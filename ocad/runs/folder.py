@@ -20,19 +20,29 @@ from ocad.errors import InputError, listing
 from ocad.evaluation.summary import Run
 from ocad.settings import flatten
 
-FORMAT_VERSION = 1
-_RESULTS = ("detector.safetensors", "metrics.json", "scores.csv", "history.csv", "last.ckpt")
+FORMAT_VERSION = 2
+DRY_RUN = "dry run"
+_RESULTS = ("detector.safetensors", "metrics.json", "scores.csv", "history.csv", "last.ckpt", "best.ckpt")
 _PLOTS = ("precision_recall.png", "score_histogram.png", "score_timeline.png")
 _CIRCUMSTANCES = (
-    *("output_dir", "overwrite", "logger", "launcher", "versions", "swept", "choices", "format_version"),
+    *("output_dir", "overwrite", "dry_run", "logger", "launcher", "versions", "swept", "choices", "format_version"),
     *("trainer.accelerator", "trainer.devices", "trainer.strategy", "data.download", "data.url", "data.root"),
+    *("trainer.profiler", "trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.log_every_n_steps"),
 )
+_MAY_RISE = ("trainer.max_epochs", "trainer.patience")
 
 
 def identity(config: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that decide a result, without those that only say where and how it is computed."""
     prefixes = tuple(f"{key}." for key in _CIRCUMSTANCES)
-    return {key: value for key, value in flatten(config) if not f"{key}.".startswith(prefixes)}
+    return {key: value for key, value in flatten(config) if not f"{key}.".startswith(prefixes) and value != {}}
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"The folder {path} cannot be written: {error.strerror}.") from None
 
 
 @dataclass(frozen=True)
@@ -64,6 +74,16 @@ class RunFolder:
     def is_finished(self) -> bool:
         return self.status().get("status") == "finished"
 
+    @property
+    def is_dry_run(self) -> bool:
+        return self.status().get("status") == DRY_RUN
+
+    @property
+    def has_work(self) -> bool:
+        """A run that failed before training has left none, and a dry run leaves none."""
+        kept = (name for name in _RESULTS if name != "history.csv")
+        return self.is_finished or any((self.path / name).exists() for name in kept)
+
     def _read(self, name: str) -> dict[str, Any]:
         path = self.path / name
         try:
@@ -84,33 +104,40 @@ class RunFolder:
 
     def check_rows(self, fingerprint: str) -> None:
         """Refuse to skip or resume a run whose training rows have changed since."""
-        has_work = self.is_finished or self.checkpoint.exists()
-        if has_work and self.status().get("train_rows", fingerprint) != fingerprint:
+        if self.has_work and self.status().get("train_rows", fingerprint) != fingerprint:
             raise InputError(
                 f"{self.path} holds a run with this config, but its training rows have changed since.\n"
                 "Choose another folder, or pass overwrite=true to train again."
             )
 
     def check_holds(self, config: Mapping[str, Any]) -> None:
-        """Refuse a folder with another run's work in it. One that failed before training has none."""
+        """Refuse a folder with another run's work in it. The same run with leave to train longer is no other."""
         self.check_is_ours()
-        if not any((self.path / name).exists() for name in _RESULTS) and not self.is_finished:
+        if not self.has_work:
             return
-        ours, theirs = identity(config), identity(self.config())
-        changes = [f"{key}={theirs[key]}, not {ours.get(key)}" for key in theirs if theirs[key] != ours.get(key)]
-        # A key that an earlier ocad did not store is new, and its default keeps the old behaviour.
-        if self.config().get("versions", {}).get("ocad") == __version__:
-            changes += [f"no {key}" for key in ours.keys() - theirs.keys()]
-        if changes or not theirs:
-            holds = f"a run with a different config ({listing(changes, most=2)})" if theirs else "other results"
+        changes = [
+            f"{key}={theirs}, not {ours}"
+            for key, (theirs, ours) in self._changes(config).items()
+            if not (key in _MAY_RISE and isinstance(theirs, int) and isinstance(ours, int) and ours > theirs)
+        ]
+        if changes:
+            holds = f"a run with a different config ({listing(changes, most=2)})" if self.config() else "other results"
             raise InputError(
                 f"{self.path} holds {holds}.\nChoose another folder, or pass overwrite=true to replace it."
             )
 
+    def has_finished(self, config: Mapping[str, Any]) -> bool:
+        return self.is_finished and not self._changes(config)
+
+    def _changes(self, config: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+        """The stored value and the new one. A key that is missing on either side counts as null."""
+        theirs, ours = identity(self.config()), identity(config)
+        return {key: (theirs.get(key), ours.get(key)) for key in theirs | ours if theirs.get(key) != ours.get(key)}
+
     @contextmanager
     def locked(self) -> Iterator[None]:
+        make_folder(self.path)
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.path / ".lock").acquire(blocking=False)
         except Timeout:
             raise InputError(f"Another run is writing to {self.path}. Wait for it, or choose another folder.") from None
@@ -146,15 +173,18 @@ class RunFolder:
 
 def read_runs(folders: Sequence[Path]) -> list[Run]:
     found = {path.parent.resolve(): path.parent for folder in folders for path in sorted(folder.rglob("status.json"))}
-    return [_read(RunFolder(path)) for path in found.values()]
+    return [run for path in found.values() if (run := _read(RunFolder(path)))]
 
 
-def _read(folder: RunFolder) -> Run:
+def _read(folder: RunFolder) -> Run | None:
+    """A dry run is neither a result nor a failure."""
     name = str(folder.path)
     try:
         config, status, metrics = folder.config(), folder.status(), folder.metrics()
     except InputError as error:
         return Run(name, {}, (), None, str(error))
+    if folder.is_dry_run:
+        return None
     settings = {key: value for key, value in identity(config).items() if not key.endswith("_target_")}
     settings, swept = config.get("choices", {}) | settings, config.get("swept", ())
     if status.get("status") == "finished" and metrics:

@@ -1,84 +1,28 @@
-"""A composed config, checked and turned into the objects of one run. No data is read here."""
+"""A run's settings, checked and turned into its objects. No data is read here."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Literal, Self
 
-import yaml
-from omegaconf import DictConfig, OmegaConf
+import torch
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import Callback
+from lightning.pytorch.loggers import Logger
 
 from ocad.data import DataModule
 from ocad.errors import InputError
-from ocad.models import Model, NetworkModel
-from ocad.runs.config import DEFAULT, explaining, import_from, locate, tailored
-from ocad.runs.tracking import check_logger
-from ocad.settings import Count, Fraction, Natural, SettingError, checked, defaults
+from ocad.models import Model, NetworkModel, Schedule
+from ocad.runs.config import locate
+from ocad.runs.settings import PLUG_INS, Settings
+from ocad.runs.tracking import WandbSettings
+from ocad.settings import Count, Fraction, Natural, SettingError, checked
 from ocad.training import Loop
 
-_PLUG_INS = {"model": "loss", "data": "sampler"}
-
-
-@dataclass(frozen=True)
-class Settings:
-    """A run's config as plain values."""
-
-    config: dict[str, Any]
-
-    @classmethod
-    def of(cls, config: DictConfig, runtime: Any) -> Self:
-        folders = [import_from(each.path) for each in runtime.config_sources if "command-line" in each.provider]
-        own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-        with explaining():
-            plain: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
-        for section in plain.keys() & {"data", "model", "trainer"}:
-            for key in [key for key, value in plain[section].items() if value == DEFAULT]:
-                usual = defaults(locate(plain[section]["_target_"], section)).get(key)
-                plain[section][key] = tailored(own, f"{section}.{key}", usual)
-        choices = {group: choice for group, choice in runtime.choices.items() if choice and "/" not in group}
-        plain["choices"] = {group: choices[group] for group in choices.keys() - {"logger", "launcher", "pairing"}}
-        for section, key in _PLUG_INS.items():
-            name = plain.get(section, {}).get(key)
-            for path in (folder / key / f"{name}.yaml" for folder in folders if isinstance(name, str)):
-                if path.is_file():
-                    plain.setdefault("plug_ins", {})[key] = yaml.safe_load(path.read_text())
-        return cls(plain)
-
-    def build(self, section: str, base: type, **more: Any) -> Any:
-        """The object that a section's `_target_` names. A loss or a sampler may be a YAML in the user's folder."""
-        arguments = dict(self.config[section])
-        if "_target_" not in arguments:
-            raise InputError(f"The config of {section} has no _target_. Name its class there.")
-        kind = locate(arguments.pop("_target_"), section)
-        if not inspect.isclass(kind) or not issubclass(kind, base):
-            raise InputError(f"{section}._target_: {kind.__name__} must be a subclass of {base.__name__}.")
-        if (key := _PLUG_INS.get(section)) in self.config.get("plug_ins", {}):
-            arguments[key] = self.config["plug_ins"][key]
-        return _call(section, kind, arguments | more)
-
-
-def _call(section: str, target: Any, arguments: Mapping[str, Any]) -> Any:
-    try:
-        return target(**{key: _plug_in(f"{section}.{key}", value) for key, value in arguments.items()})
-    except SettingError as error:
-        raise InputError(f"{section}.{error}") from None
-
-
-def _plug_in(key: str, value: Any) -> Any:
-    """A class is called with the YAML's other keys, and a function gets them bound."""
-    if not isinstance(value, Mapping) or "_target_" not in value:
-        return value
-    arguments = {name: each for name, each in value.items() if name not in ("_target_", "_partial_")}
-    target = locate(value["_target_"], key)
-    return target(**arguments) if inspect.isclass(target) else partial(target, **arguments)
-
-
-@checked
-def _check_top(
-    *, seed: Natural, fpr: Fraction, overwrite: bool, output_dir: str | None, search_widths: list[Count] | None
-) -> None:
-    """The annotations do the checking."""
+_SECTIONS = ("data", "model", "trainer", "optimizer", "scheduler", "callbacks", "logger", "launcher")
 
 
 @dataclass(frozen=True)
@@ -86,19 +30,154 @@ class Plan:
     data: DataModule
     model: Model
     loop: Loop
+    callbacks: list[Callback]
+    start_from: Path | None
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        config = settings.config
+        _check_top(**{key: value for key, value in config.items() if key not in (*_SECTIONS, "choices", "plug_ins")})
+        if config["search_widths"] and "width" not in config["model"]:
+            raise InputError("search_widths needs a model that has a model.width.")
+        build_logger(settings, Path())
+        data, model = build(settings, "data", DataModule, seed=config["seed"]), build_model(settings)
+        start_from = None
+        if config["start_from"]:
+            if config["search_widths"] or not isinstance(model, NetworkModel):
+                raise InputError("start_from needs a network model of one size, so no baseline and no search_widths.")
+            start_from = _find_checkpoint(Path(str(config["start_from"])).expanduser())
+        return cls(data, model, build(settings, "trainer", Loop), _callbacks(config.get("callbacks")), start_from)
 
     @property
     def has_network(self) -> bool:
         return isinstance(self.model, NetworkModel)
 
-    @classmethod
-    def of(cls, settings: Settings) -> Self:
-        config = settings.config
-        sections = ("data", "model", "trainer", "logger", "launcher", "choices", "plug_ins")
-        _check_top(**{key: value for key, value in config.items() if key not in sections})
-        if config.get("logger"):
-            _call("logger", check_logger, config["logger"])
-        if config["search_widths"] and "width" not in config["model"]:
-            raise InputError("search_widths needs a model that has a model.width.")
-        data = settings.build("data", DataModule, seed=config["seed"])
-        return cls(data, settings.build("model", Model), settings.build("trainer", Loop))
+
+@checked
+def _check_top(
+    *,
+    seed: Natural,
+    fpr: Fraction,
+    overwrite: bool,
+    dry_run: bool,
+    output_dir: str | None,
+    start_from: str | None,
+    search_widths: list[Count] | None,
+) -> None:
+    """The annotations do the checking."""
+
+
+def _find_checkpoint(path: Path) -> Path:
+    for candidate in (path, path / "best.ckpt", path / "last.ckpt"):
+        if candidate.is_file():
+            return candidate
+    raise InputError(f"start_from: there is no checkpoint {path}. Name a .ckpt file or the run folder of a network.")
+
+
+def build(settings: Settings, section: str, base: type, **more: Any) -> Any:
+    """The object that a section's `_target_` names."""
+    keys = dict(settings.config[section])
+    if (key := PLUG_INS.get(section)) in settings.config.get("plug_ins", {}):
+        keys[key] = settings.config["plug_ins"][key] | {"_partial_": False}
+    make = _factory(section, keys, base)
+    try:
+        return make(**more)
+    except SettingError as error:
+        raise InputError(f"{section}.{error}") from None
+
+
+def build_model(settings: Settings, **changes: Any) -> Model:
+    """A baseline has no use for an optimizer or a scheduler, and goes without."""
+    config = settings.config
+    if issubclass(_class("model", config["model"], Model), NetworkModel):
+        changes |= _optimising(config.get("optimizer"), config.get("scheduler"))
+    model: Model = build(settings, "model", Model, **changes)
+    return model
+
+
+def build_logger(settings: Settings, folder: Path) -> Logger | WandbSettings | None:
+    """Keys without a `_target_` are wandb's. A `save_dir` of null is the run's folder."""
+    keys = settings.config.get("logger")
+    if not keys:
+        return None
+    with _blaming("logger"):
+        if "_target_" not in keys:
+            return WandbSettings(**keys)
+        placed = {"save_dir": str(folder)} if keys.get("save_dir", "") is None else {}
+        logger: Logger = _factory("logger", keys | placed, Logger)()
+        return logger
+
+
+def _callbacks(keys: Mapping[str, Any] | None) -> list[Callback]:
+    """One callback, or several under names. One that is set to null is left out."""
+    if keys and "_target_" in keys:
+        named = {"callbacks": keys}
+    else:
+        named = {f"callbacks.{name}": each for name, each in (keys or {}).items() if each is not None}
+    callbacks = []
+    for key, each in named.items():
+        with _blaming(key):
+            callbacks.append(_factory(key, each, Callback)())
+    return callbacks
+
+
+def _optimising(optimizer: Mapping[str, Any] | None, scheduler: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Each is tried on a weight of its own, so that a bad key fails before any data is read."""
+    chosen: dict[str, Any] = {}
+    weights = [torch.zeros(1, 1, requires_grad=True)]
+    if optimizer:
+        with _blaming("optimizer"):
+            chosen["optimizer"] = _factory("optimizer", optimizer)
+            chosen["optimizer"](weights)
+    if scheduler:
+        ours = {key: scheduler[key] for key in ("interval", "monitor") if key in scheduler}
+        theirs = {key: value for key, value in scheduler.items() if key not in ours}
+        with _blaming("scheduler"):
+            _check_schedule(**ours)
+            chosen["scheduler"] = Schedule(_factory("scheduler", theirs), **ours)
+            chosen["scheduler"].configure(chosen.get("optimizer", torch.optim.AdamW)(weights), total_steps=100)
+    return chosen
+
+
+@checked
+def _check_schedule(*, interval: Literal["epoch", "step"] | None = None, monitor: str = "") -> None:
+    """The annotations do the checking."""
+
+
+def _class(key: str, keys: Any, base: type | None) -> Any:
+    if not isinstance(keys, Mapping) or "_target_" not in keys:
+        raise InputError(f"The config of {key} has no _target_. Name its class there.")
+    target = locate(keys["_target_"], key)
+    if base and not (inspect.isclass(target) and issubclass(target, base)):
+        raise InputError(f"{key}._target_: {keys['_target_']} must be a subclass of {base.__name__}.")
+    return target
+
+
+def _factory(key: str, keys: Any, base: type | None = None) -> Any:
+    """The `_target_` with the other keys bound. Hydra's `instantiate` would hide which key a mistake is in."""
+    target = _class(key, keys, base)
+    given = {name: value for name, value in keys.items() if name not in ("_target_", "_partial_", "_convert_")}
+    return partial(target, **{name: _value(f"{key}.{name}", value) for name, value in given.items()})
+
+
+def _value(key: str, value: Any) -> Any:
+    """A class under a `_target_` is called, unless it is `_partial_`. A function only gets its keys bound."""
+    if isinstance(value, list):
+        return [_value(key, each) for each in value]
+    if not isinstance(value, Mapping) or "_target_" not in value:
+        return value
+    make = _factory(key, value)
+    return make() if inspect.isclass(make.func) and not value.get("_partial_") else make
+
+
+@contextmanager
+def _blaming(key: str) -> Iterator[None]:
+    """For the constructors of other libraries, which refuse a setting with exceptions of their own."""
+    try:
+        yield
+    except SettingError as error:
+        raise InputError(f"{key}.{error}") from None
+    except InputError:
+        raise
+    except (TypeError, ValueError, ImportError, MisconfigurationException) as error:
+        raise InputError(f"{key}: {' '.join(str(error).split())[:300]}") from None

@@ -7,6 +7,7 @@ from textwrap import fill
 
 from ocad.atomic import write_json
 from ocad.data import DataModule
+from ocad.detector import Detector
 from ocad.evaluation.metrics import Metrics
 from ocad.evaluation.plots import draw_results
 from ocad.evaluation.results import Results
@@ -37,6 +38,13 @@ def _describe_columns(data: DataModule) -> list[str]:
             kinds[f"{role}, left out" + " and shown in alerts" * role.is_carried].append(name)
     lines = (f"{kind}: {', '.join(names)}" for kind, names in kinds.items())
     return [fill(line, 116, initial_indent="  ", subsequent_indent="    ", break_long_words=False) for line in lines]
+
+
+def all_metrics(results: Results, detector: Detector, data: DataModule) -> Metrics:
+    """What `metrics.json` holds."""
+    origin = detector.origin
+    metrics = results.metrics | data.measure(detector) | {"epochs": origin.epochs, "fit_seconds": origin.fit_seconds}
+    return metrics if origin.dev_aupr is None else metrics | {"dev_aupr": origin.dev_aupr}
 
 
 def save_results(results: Results, metrics: Metrics, folder: Path, data: DataModule) -> list[Path]:

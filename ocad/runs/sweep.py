@@ -19,8 +19,10 @@ from omegaconf import DictConfig, OmegaConf
 
 from ocad.data import DataModule
 from ocad.errors import InputError
-from ocad.runs.folder import RunFolder
-from ocad.runs.plan import Plan, Settings
+from ocad.runs.folder import RunFolder, make_folder
+from ocad.runs.job import check_folder
+from ocad.runs.plan import Plan
+from ocad.runs.settings import Settings
 from ocad.settings import defaults
 
 _LONGEST_NAME = 150
@@ -51,7 +53,7 @@ class Sweep:
             if job.status().get("status") in (None, "running"):
                 with suppress(InputError), job.locked():  # a job that holds its lock is alive, on the cluster
                     job.set_status("failed", stopped or "Its process ended without a result. Was it killed?")
-        return [job for job in self.jobs if not job.is_finished]
+        return [job for job in self.jobs if not job.is_finished and not job.is_dry_run]
 
 
 def _grid(overrides: Sequence[Override]) -> Iterator[tuple[str, ...]]:
@@ -86,14 +88,11 @@ def prepare(config: DictConfig) -> Sweep:
         composed.hydra.job.num = len(jobs)
         if (job := RunFolder(folder / composed.hydra.sweep.subdir)) in jobs:
             raise InputError(f"The sweep holds the job {job.path.name} twice. List each value once.")
-        jobs[job] = Settings.of(composed, composed.hydra.runtime)
+        jobs[job] = Settings.ahead_of_job(composed, job.path)
     replaced = [job for job, settings in jobs.items() if settings.config["overwrite"] and job.path.exists()]
     for job, settings in jobs.items():
-        if job in replaced:
-            job.check_is_ours()
-        else:
-            job.check_holds(settings.config)
-    pending = [settings for job, settings in jobs.items() if job in replaced or not job.is_finished]
+        check_folder(job, settings)
+    pending = [settings for job, settings in jobs.items() if job in replaced or not job.has_finished(settings.config)]
     errors = _check(pending)
     if errors and (replaced or len(errors) == len(jobs)):  # no job could run, or a mistake would cost earlier results
         raise errors[0]
@@ -102,10 +101,7 @@ def prepare(config: DictConfig) -> Sweep:
     for job in replaced:
         with job.locked():
             job.clear()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"The folder {folder} cannot be written: {error.strerror}.") from None
+    make_folder(folder)
     return Sweep(folder, list(jobs), len(jobs) - len(pending))
 
 
@@ -118,6 +114,7 @@ def _check(jobs: Sequence[Settings]) -> list[InputError]:
         except InputError as error:
             errors.append(error)
             continue
+        plan.loop.take_one_device()
         if plan.loop.is_distributed:
             raise InputError(
                 "A sweep cannot use DDP, whose processes would each start the whole sweep again.\n"

@@ -59,7 +59,7 @@ def score_stream(
     """
     kept: list[str] | None = None
     header, present = None, {}
-    for chunk, values in detector.read(chunks):
+    for chunk, values in detector.encoder.values(chunks):
         if header != (chunk.source, chunk.names):
             header = (chunk.source, chunk.names)
             present = {name: name for name in chunk.names} | detector.encoder.match(chunk)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.callbacks import Callback
+from lightning.pytorch.callbacks import Callback, Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from ocad.atomic import replacing
@@ -18,18 +18,30 @@ class AtomicCheckpoints(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         # In memory first: torch's writer aborts the process if a signal or a full disk interrupts it.
         torch.save(checkpoint, content := io.BytesIO())
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         with replacing(Path(path)) as scratch:
             scratch.write_bytes(content.getbuffer())
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
-        try:
-            checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-        except Exception as error:  # unpickling damaged bytes can raise nearly anything
-            raise InputError(f"{path} is damaged. Delete it, or pass overwrite=true, to start again.") from error
-        return checkpoint
+        return read_checkpoint(Path(path), "Delete it, or pass overwrite=true, to start again.")
 
 
-class EveryEpoch(Callback):
+def read_checkpoint(path: Path, advice: str) -> dict[str, Any]:
+    """Reading runs no code from the file."""
+    try:
+        checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        _ = checkpoint["state_dict"]
+    except Exception as error:  # unpickling damaged bytes can raise nearly anything
+        raise InputError(f"{path} is damaged, or is no checkpoint. {advice}") from error
+    callbacks = checkpoint.get("callbacks", {})
+    if "ocad" not in checkpoint and (monitor := callbacks.pop("Monitor", None)):  # a run folder of version 1
+        best = {name: monitor[f"best_{name}"] for name in ("epoch", "loss", "weights")}
+        callbacks["BestEpoch"] = best | {"waited": len(monitor["history"]) - best["epoch"]}
+        callbacks["History"] = {"epochs": monitor["history"]}
+    return checkpoint
+
+
+class EveryEpoch(Checkpoint):
     """Saves after each epoch, and before the first so that a run stopped during it has a checkpoint too.
 
     It must come after the callbacks whose state it saves.

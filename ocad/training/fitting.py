@@ -2,33 +2,45 @@
 
 import logging
 import os
+import re
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch.callbacks import Callback
+from lightning.pytorch.loggers.logger import DummyLogger, Logger
 
 from ocad.data import DataModule
-from ocad.detector import Detector, Origin
+from ocad.detector import Detector
 from ocad.detector.calibration import DEFAULT_FPR
-from ocad.detector.scorer import Scorer
+from ocad.errors import InputError
 from ocad.models import Model, NetworkModel
+from ocad.models.base import calibrate
 from ocad.seeding import Stream, derive_seed
 from ocad.training.checkpoints import EveryEpoch, SeedEpochs
+from ocad.training.history import Epoch, History
 from ocad.training.loop import Loop
-from ocad.training.monitor import Epoch, Monitor
+from ocad.training.signals import OwnSignals
+from ocad.training.stopping import BestEpoch
+
+_BANNERS = re.compile(
+    r"[GTH]PU available|.*Tip:|LOCAL_RANK|Restor(ing|ed) |`Trainer(\.fit` stopped|\(\w+=)|Using .*Precision|"
+    r"Loading `train_dataloader`|You are using a CUDA device|Trainer already configured|Initializing dist|-{20}"
+)
 
 
 @dataclass(frozen=True)
 class Fitted:
     detector: Detector
-    history: list[Epoch]
-    best_epoch: int | None
+    history: list[Epoch] = field(default_factory=list)
+    best_epoch: int | None = None
+    stopped_early: bool = False
 
 
 def is_first_process() -> bool:
@@ -43,46 +55,70 @@ def fit(
     *,
     fpr: float = DEFAULT_FPR,
     checkpoint: Path | None = None,
-    on_epoch: Callable[[Epoch], None] = lambda epoch: None,
     callbacks: Sequence[Callback] = (),
+    logger: Logger | None = None,
+    on_epoch: Callable[[Epoch], None] = lambda epoch: None,
 ) -> Fitted:
     """Train, restore the best epoch and calibrate. The test rows are not touched, nor is torch's global generator.
 
-    Training goes on from `checkpoint` if that exists, and `on_epoch` then hears of the earlier epochs first.
+    Training goes on from `checkpoint` if that exists, and `on_epoch` then hears of the earlier epochs first. The best
+    weights are saved beside it, as `best.ckpt`.
     """
     loop, start = loop or Loop(), time.perf_counter()
     data.follow(model.recipe, "data")
     loop.follow(model.recipe, "trainer")
-    monitor = Monitor(loop, on_epoch)
-    with torch.random.fork_rng(devices=[]):
+    best, history = BestEpoch(loop), History(on_epoch)
+    with torch.random.fork_rng(devices=[]), _without_banners():
         torch.manual_seed(derive_seed(data.seed, Stream.WEIGHTS))
-        model.prepare(data)
         if isinstance(model, NetworkModel):
-            own: list[Callback] = [SeedEpochs(data.seed), monitor]
-            own += [EveryEpoch(checkpoint)] if checkpoint else []
-            with _quiet_lightning():
-                resume = checkpoint if checkpoint and checkpoint.exists() else None
-                loop.trainer([*own, *callbacks]).fit(model, datamodule=data, ckpt_path=resume)
-            model.load_state_dict(monitor.best_weights)
-            model.conclude(data)
-    scorer = Scorer(model.network, model.guard)
-    detector = Detector.build(data.encoder, scorer, data.normal.calibration, data.normal.fit, fpr)
-    origin = Origin(seed=data.seed, epochs=len(monitor.history) or None, fit_seconds=time.perf_counter() - start)
-    return Fitted(replace(detector, stage=data.stage, origin=origin), monitor.history, monitor.best_epoch or None)
+            callbacks = [OwnSignals(), SeedEpochs(data.seed), best, *callbacks, history]
+            _train(model, data, loop, callbacks, best, logger or DummyLogger(), checkpoint)
+        else:
+            model.prepare(data)
+    detector = calibrate(model.network, model.guard, data, fpr)
+    epochs = len(history.epochs) or None
+    origin = replace(detector.origin, epochs=epochs, fit_seconds=time.perf_counter() - start)
+    return Fitted(replace(detector, origin=origin), history.epochs, best.epoch or epochs, best.is_done)
+
+
+def _train(
+    model: NetworkModel,
+    data: DataModule,
+    loop: Loop,
+    callbacks: Sequence[Callback],
+    best: BestEpoch,
+    logger: Logger,
+    checkpoint: Path | None,
+) -> None:
+    saving = [EveryEpoch(checkpoint)] if checkpoint else []
+    trainer = loop.trainer([*callbacks, *saving], logger, checkpoint and checkpoint.parent)
+    try:
+        trainer.fit(model, datamodule=data, ckpt_path=checkpoint if checkpoint and checkpoint.exists() else None)
+    except MisconfigurationException as error:
+        raise InputError(f"Lightning refuses these settings: {error}") from None
+    if best.weights:
+        model.load_state_dict(best.weights)
+    model.conclude(data)
+    if checkpoint:
+        trainer.save_checkpoint(checkpoint.with_name("best.ckpt"), weights_only=True)
 
 
 @contextmanager
-def _quiet_lightning() -> Iterator[None]:
-    """Its tips are about choices that ocad has already made."""
-    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
-    levels = [logger.level for logger in loggers]
+def _without_banners() -> Iterator[None]:
+    """Lightning's tips and banners are about choices that ocad has made. What a user asked it for still shows."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return record.levelno > logging.INFO or not _BANNERS.match(record.getMessage())
+
+    parts = ("pytorch.utilities.rank_zero", "pytorch.accelerators.cuda", "fabric.utilities.distributed")
+    loggers = [logging.getLogger(f"lightning.{part}") for part in parts]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", module=r"lightning\.pytorch\.utilities\._pytree")
         try:
             for logger in loggers:
-                logger.setLevel(logging.WARNING)
+                logger.addFilter(is_news)
             yield
         finally:
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)
+            for logger in loggers:
+                logger.removeFilter(is_news)

@@ -2,35 +2,32 @@
 
 import inspect
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.callbacks import ModelSummary, ProgressBar
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from ocad.errors import InputError, suggestion
 from ocad.settings import Count, FollowsRecipe, Natural, NonNegative, SettingError, checked, defaults
 from ocad.training.checkpoints import AtomicCheckpoints
 
-_OURS = {
-    "logger": False,
-    "enable_checkpointing": False,
-    "enable_model_summary": False,
-    "num_sanity_val_steps": 0,
-    "use_distributed_sampler": False,
-}
+_OURS = {"enable_autolog_hparams": False, "num_sanity_val_steps": 0, "use_distributed_sampler": False}
 
 
 class Loop(FollowsRecipe):
     """The `trainer.*` keys.
 
     Args:
-        patience: The epochs without a lower validation loss after which training stops.
+        patience: The validations without a lower loss after which training stops.
         min_delta: How much lower a validation loss must be to count.
         warmup_steps: Early stopping judges no epoch before this many steps. An epoch of a small table is a step or
             two, and the loss on its few validation rows would stop it long before it has learnt.
-        devices: How many to train on, or which. More than one means DDP.
+        devices: How many to train on, or which. `auto` is every GPU. More than one means DDP.
         extra: Other arguments of Lightning's Trainer.
     """
 
@@ -43,22 +40,38 @@ class Loop(FollowsRecipe):
         min_delta: NonNegative = 0.0,
         warmup_steps: Natural = 100,
         accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto",
-        devices: Count | list[Natural] = 1,
+        devices: Count | Literal["auto", -1] | list[Natural] = 1,
         strategy: Literal["auto", "ddp"] = "auto",
         precision: Literal["32-true", 32, "bf16-mixed", "16-mixed"] = "32-true",
         **extra: Any,
     ) -> None:
-        known = set(inspect.signature(Trainer).parameters) - {*_OURS, "callbacks", "plugins", "enable_progress_bar"}
+        known = set(inspect.signature(Trainer).parameters) - {"plugins", "enable_checkpointing"}
         for key in extra.keys() - known:
             raise SettingError(key, f" is not a known setting. {suggestion(key, [*defaults(Loop), *sorted(known)])}")
+        for key in extra.keys() & {"callbacks", "logger"}:
+            raise SettingError(key, f" is a config group of its own. Choose with {key}=NAME.")
         self.max_epochs, self.patience, self.accelerator, self.devices = max_epochs, patience, accelerator, devices
         self.min_delta, self.warmup_steps = min_delta, warmup_steps
         self.strategy, self.precision, self.extra = strategy, precision, extra
 
+    def take_one_device(self) -> None:
+        """For work that cannot be shared out. `auto` then means one device, and any other value stands."""
+        if self.devices in ("auto", -1):
+            self.devices = 1
+
+    @property
+    def indices(self) -> list[int]:
+        """Of the GPUs, or on a CPU of the processes."""
+        if isinstance(self.devices, list):
+            return self.devices
+        if isinstance(self.devices, int) and self.devices > 0:
+            return list(range(self.devices))
+        gpus = torch.cuda.device_count() if self.device_type == "cuda" else 0
+        return list(range(max(gpus, 1)))
+
     @property
     def is_distributed(self) -> bool:
-        processes = self.devices if isinstance(self.devices, int) else len(self.devices)
-        return processes > 1 or self.strategy == "ddp"
+        return len(self.indices) > 1 or self.strategy == "ddp"
 
     @property
     def device_type(self) -> str:
@@ -67,9 +80,8 @@ class Loop(FollowsRecipe):
             return "cuda" if torch.cuda.device_count() else "cpu"
         return "cuda" if self.accelerator == "gpu" else self.accelerator
 
-    def device_names(self) -> str:
-        indices = range(self.devices) if isinstance(self.devices, int) else self.devices
-        return ",".join(f"cuda:{index}" for index in indices) if self.device_type == "cuda" else self.device_type
+    def device_names(self) -> list[str]:
+        return [f"cuda:{index}" for index in self.indices] if self.device_type == "cuda" else [self.device_type]
 
     def check_devices(self) -> None:
         """Separate from the constructor, since a sweep is checked on one machine and runs on others."""
@@ -77,27 +89,34 @@ class Loop(FollowsRecipe):
         if self.accelerator == "mps" and not torch.backends.mps.is_available():
             raise InputError("trainer.accelerator=mps: this machine has no such GPU. Pass trainer.accelerator=cpu.")
         if self.device_type == "cuda":
-            needed = self.devices if isinstance(self.devices, int) else max(self.devices, default=0) + 1
+            needed = max(self.indices, default=0) + 1
             if needed > gpus:
                 raise InputError(
                     f"trainer.accelerator={self.accelerator} with trainer.devices={self.devices} needs {needed} "
                     f"GPU(s), and torch sees {gpus}.\nCheck CUDA_VISIBLE_DEVICES, or pass trainer.accelerator=cpu."
                 )
-        elif not isinstance(self.devices, int):
+        elif isinstance(self.devices, list):
             raise InputError(f"trainer.devices={self.devices} names GPUs. On a CPU, give the number of processes.")
 
-    def trainer(self, callbacks: Sequence[Callback]) -> Trainer:
+    def trainer(self, callbacks: Sequence[Callback], logger: Logger, folder: Path | None) -> Trainer:
         self.check_devices()
-        settings: dict[str, Any] = _OURS | self.extra
-        return Trainer(
-            max_epochs=self.max_epochs,
-            accelerator=self.device_type,
-            devices=self.devices,
-            strategy="ddp" if self.is_distributed else "auto",
-            precision=self.precision,
-            callbacks=list(callbacks),
-            enable_progress_bar=any(isinstance(each, ProgressBar) for each in callbacks),
-            # Left to itself, Lightning takes a Slurm job for its own: it requeues it and resumes from stray files.
-            plugins=[LightningEnvironment(), AtomicCheckpoints()],
-            **settings,
-        )
+        settings: dict[str, Any] = _OURS | {
+            "default_root_dir": folder,
+            "enable_progress_bar": any(isinstance(each, ProgressBar) for each in callbacks),
+            "enable_model_summary": any(isinstance(each, ModelSummary) for each in callbacks),
+        }
+        try:
+            return Trainer(
+                max_epochs=self.max_epochs,
+                accelerator=self.device_type,
+                devices=self.indices if self.device_type == "cuda" else len(self.indices),
+                strategy="ddp" if self.is_distributed else "auto",
+                precision=self.precision,
+                callbacks=list(callbacks),
+                logger=logger,
+                # Left to itself, Lightning takes a Slurm job for its own: it requeues it and resumes from stray files.
+                plugins=[LightningEnvironment(), AtomicCheckpoints()],
+                **settings | self.extra,
+            )
+        except (MisconfigurationException, TypeError, ValueError) as error:
+            raise InputError(f"Lightning refuses these trainer.* settings: {error}") from None

@@ -24,7 +24,7 @@ def search_width(widths: Sequence[int], build: Callable[..., Model], data: DataM
 
     def converges(width: int, run: int) -> bool:
         history = fit(build(width=width), data.with_seed(run), short).history
-        return min(epoch["val_loss"] for epoch in history) <= CONVERGED_LOSS
+        return any(epoch["val_loss"] is not None and epoch["val_loss"] <= CONVERGED_LOSS for epoch in history)
 
     for width in sorted(widths):
         if all(converges(width, run) for run in range(RUNS)):

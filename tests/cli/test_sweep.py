@@ -5,12 +5,13 @@ import pandas as pd
 import pytest
 import yaml
 
+from ocad import Detector
 from ocad.cli.dashboard import workspace
 from ocad.runs import devices
 from ocad.runs.config import CONFIG_FOLDER
-from ocad.runs.job import Job
 from ocad.runs.plan import Plan
 from ocad.runs.sweep import job_name
+from ocad.runs.training import Training
 from tests.cli.offline_wandb import read_run
 from tests.making import QUICK, flows
 from tests.running import ROOT, read_json, run_process
@@ -36,15 +37,15 @@ def test_a_failing_job_is_recorded_everywhere_and_the_others_finish(ocad, tmp_pa
 
 @pytest.mark.parametrize("fault", [ZeroDivisionError("ours"), SystemExit(0)], ids=["exception", "exit"])
 def test_a_fault_keeps_its_traceback_in_the_log_and_a_rerun_does_only_what_is_left(ocad, monkeypatch, fault):
-    save = Job._save
+    save = Detector.save
 
-    def faulty(job, *arguments):
-        if job.settings.config["seed"] == 0:
+    def faulty(detector, path):
+        if detector.origin.seed == 0:
             raise fault
-        save(job, *arguments)
+        save(detector, path)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Job, "_save", faulty)
+        patch.setattr(Detector, "save", faulty)
         assert ocad("train", *SWEEP, "seed=0,1", "logger=none").code == 1
     assert "Traceback" in Path("sweep/seed-0/train.log").read_text()
     printed = ocad("train", *SWEEP, "seed=0,1", "logger=none").succeeded().out
@@ -120,13 +121,13 @@ def test_the_number_of_parallel_jobs_follows_the_visible_gpus(monkeypatch, jobs,
 
 
 def test_a_job_hands_its_gpu_to_the_trainer_and_records_it(ocad, monkeypatch, tmp_path):
-    def no_training(job, plan, tracker):
+    def no_training(training, plan):
         raise RuntimeError(f"{plan.loop.device_type} {plan.loop.devices}")
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     monkeypatch.setattr("torch.cuda.device_count", lambda: len(os.environ["CUDA_VISIBLE_DEVICES"].split(",")))
     monkeypatch.setattr("ocad.runs.job.share_cores", lambda workers: None)
-    monkeypatch.setattr(Job, "_fit", no_training)
+    monkeypatch.setattr(Training, "fit", no_training)
     _, lock = devices.claim_gpu(tmp_path / "sweep/.gpus", 2)
     with lock:
         ocad("train", "launcher=local", "launcher.jobs=1", "logger=none", f"output_dir={tmp_path / 'sweep'}")

@@ -1,3 +1,4 @@
+import hydra
 import pytest
 
 from ocad import InputError
@@ -13,6 +14,13 @@ def test_run_returns_the_metrics_that_the_command_writes(ocad):
     assert metrics == read_json("python/metrics.json")
     assert metrics["aupr"] == read_json("command/metrics.json")["aupr"]
     assert run(*keys, "output_dir=python", config_dir=ROOT / "docs/example") == metrics
+
+
+def test_run_works_inside_another_hydra_application(ocad, tmp_path):
+    (tmp_path / "theirs.yaml").write_text("colour: red")
+    with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):
+        assert run(*QUICK)["epochs"] == 3
+        assert hydra.compose("theirs").colour == "red"
 
 
 @pytest.mark.parametrize(("key", "message"), [("model.widht=3", "model.width"), ("experiment=width", "make a sweep")])

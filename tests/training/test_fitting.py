@@ -1,6 +1,7 @@
 import pytest
 import torch
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
 
 from ocad import InputError
 from ocad.models.catalogue import MODELS
@@ -55,7 +56,7 @@ def test_a_validation_loss_of_zero_ends_training():
 @pytest.mark.parametrize("name", ["ns_nn", "geometric", "graded", "deep_svdd"])
 def test_a_resumed_fit_ends_with_the_weights_of_an_unbroken_one(name, tmp_path):
     def train(checkpoint=None, stop_in=None):
-        model, data, watch = MODELS[name](width=8), Frames(flows(200), batch_size=64), Watch(stop_in)
+        model, data, watch = MODELS[name](width=8), Frames(flows(200), batch_size=64, epoch_steps=4), Watch(stop_in)
         fit(model, data, Loop(max_epochs=4), checkpoint=checkpoint, callbacks=[watch])
         return vector(model), len(watch.weights)
 
@@ -76,6 +77,37 @@ def test_a_fit_that_had_stopped_early_trains_no_further_when_resumed(tmp_path):
     (first, _), (second, epochs) = train(), train()
     assert epochs == 0
     assert torch.equal(first, second)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightnings_early_stopping_trains_on_when_resumed_which_is_why_ocad_has_its_own(tmp_path):
+    def train(**resume):
+        callbacks = [EarlyStopping("val_loss", min_delta=9, patience=1), watch := Watch()]
+        trainer = Trainer(max_epochs=9, callbacks=callbacks, logger=False, default_root_dir=tmp_path)
+        trainer.fit(TheoryClassifier(width=4), datamodule=Frames(flows(200)), **resume)
+        return trainer.checkpoint_callback.best_model_path, len(watch.weights)
+
+    stopped, epochs = train()
+    assert epochs == 2
+    assert train(ckpt_path=stopped)[1] > 0
+
+
+def test_only_validated_epochs_are_judged():
+    model, watch = TheoryClassifier(width=16, learning_rate=0.1, loss="logistic"), Watch()
+    loop = Loop(patience=2, warmup_steps=0, check_val_every_n_epoch=3)
+    fitted = fit(model, Frames(flows(200)), loop, callbacks=[watch])
+    losses = {epoch["epoch"]: epoch["val_loss"] for epoch in fitted.history if epoch["val_loss"] is not None}
+    assert list(losses) == list(range(3, len(fitted.history) + 1, 3))
+    assert fitted.best_epoch == min(losses, key=losses.get) == len(fitted.history) - 6
+    assert torch.equal(vector(model), watch.weights[fitted.best_epoch - 1])
+
+
+def test_without_validation_every_epoch_runs_and_the_last_is_kept():
+    model, watch = TheoryClassifier(width=16, learning_rate=0.1), Watch()
+    loop = Loop(max_epochs=12, patience=1, warmup_steps=0, limit_val_batches=0)
+    fitted = fit(model, Frames(flows(200)), loop, callbacks=[watch])
+    assert [epoch["val_loss"] for epoch in fitted.history] == [None] * 12
+    assert torch.equal(vector(model), watch.weights[-1])
 
 
 def test_a_damaged_checkpoint_and_a_diverging_loss_are_named(tmp_path):

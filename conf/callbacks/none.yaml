@@ -1,0 +1,1 @@
+# Only ocad's own: early stopping, the history and last.ckpt.

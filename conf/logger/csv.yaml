@@ -1,0 +1,3 @@
+_target_: lightning.pytorch.loggers.CSVLogger
+save_dir: null # the run's folder
+name: csv

@@ -1,0 +1,1 @@
+# The model's own, if it has one.

@@ -1,0 +1,177 @@
+"""The LightningModule that every network model is."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from ocad.data.base import DataModule
+from ocad.data.batches import Batch, ScoringBatch
+from ocad.detector import Detector
+from ocad.detector.calibration import DEFAULT_FPR
+from ocad.detector.scorer import Scorer
+from ocad.encoding import Encoded
+from ocad.errors import InputError
+from ocad.evaluation.metrics import Ranking, development_aupr
+from ocad.models.base import calibrate
+from ocad.models.optimising import Schedule
+from ocad.models.restoring import Restorable
+from ocad.settings import checked
+
+
+class NetworkModel(Restorable):
+    """A model trained by gradient descent. Subclasses give `prepare` and `risk`.
+
+    Args:
+        guard: Whether rows are clipped to the training range, and scored higher for lying beyond it.
+        optimizer: Makes an optimizer of the parameters, in place of `default_optimizer`.
+        scheduler: Makes a scheduler of the optimizer, in place of `default_schedule`.
+    """
+
+    learning_rate = 1e-3
+    weight_decay = 0.0
+    wants_origins_on_cpu = False
+    """Whether a batch's `origins` stay there, where counting the kinds of row does not wait for the device."""
+
+    @checked
+    def __init__(
+        self,
+        *,
+        guard: bool = True,
+        optimizer: Callable[..., Optimizer] | None = None,
+        scheduler: Callable[..., LRScheduler] | Schedule | None = None,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters("guard")
+        if (optimizer or scheduler) and type(self).configure_optimizers is not NetworkModel.configure_optimizers:
+            raise InputError(
+                f"{type(self).__name__} has a configure_optimizers of its own, which would ignore optimizer= and "
+                "scheduler=.\nGive it default_optimizer and default_schedule instead."
+            )
+        self.guard, self._make_optimizer = guard, optimizer
+        self._chosen_schedule = Schedule(scheduler) if callable(scheduler) else scheduler
+        self._rankings = nn.ModuleDict(
+            {f"{stage}_{name}": Ranking(name) for stage in ("val", "test") for name in ("aupr", "auroc")}
+        )
+        self._concluded_at = -1
+
+    # What a method gives
+
+    def risk(self, batch: Batch) -> Tensor:
+        """The loss, in training and in validation."""
+        raise NotImplementedError
+
+    def default_optimizer(self) -> Optimizer:
+        return torch.optim.AdamW(
+            self.parameters(), self.learning_rate, weight_decay=self.weight_decay, fused=self.can_fuse_adam
+        )
+
+    def default_schedule(self) -> Schedule | None:
+        return None
+
+    def conclude(self, data: DataModule) -> None:
+        """Update, in place, any buffers that follow from the weights. Called before those are validated or saved."""
+
+    def is_settling(self) -> bool:
+        """Whether this epoch belongs to a schedule that early stopping must not judge."""
+        return False
+
+    # What it gets
+
+    def to_detector(self, data: DataModule | None = None, fpr: float = DEFAULT_FPR) -> Detector:
+        """A copy of the network, calibrated on `data`'s held-out rows: by default those of its Trainer."""
+        if self._trained_for is None and not self._unplaced:
+            raise InputError(f"This {type(self).__name__} has not been fitted. Fit it, or load it from a checkpoint.")
+        if data is None and self._trainer is None:
+            raise InputError("A checkpoint holds no rows to calibrate on. Pass the DataModule: to_detector(data).")
+        data = data or self._datamodule()
+        self._prepare_to_score(data)
+        return calibrate(deepcopy(self.network).cpu().float(), self.guard, data, fpr)
+
+    @property
+    def can_fuse_adam(self) -> bool:
+        """Whether Adam may be fused. It then unscales its own gradients, and Lightning refuses to clip them."""
+        return not (self.trainer.gradient_clip_val and "mixed" in str(self.trainer.precision))
+
+    def clipped(self, batch: Batch) -> Batch:
+        """Under the guard, the network is trained on what it will be shown."""
+        return batch._replace(features=batch.features.clamp(0, 1)) if self.guard else batch
+
+    # Lightning's hooks
+
+    def configure_optimizers(self) -> Any:
+        optimizer = self._make_optimizer(self.parameters()) if self._make_optimizer else self.default_optimizer()
+        if not (schedule := self._chosen_schedule or self.default_schedule()):
+            return optimizer
+        return {
+            "optimizer": optimizer,
+            "lr_scheduler": schedule.configure(optimizer, self.trainer.estimated_stepping_batches),
+        }
+
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+        return self.risk(self.clipped(batch))
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        """The loss is logged here so that a subclass with its own `training_step` has it too."""
+        if outputs and "loss" in outputs:
+            self._log_mean("train_loss", outputs["loss"] * self.trainer.accumulate_grad_batches)
+
+    def on_validation_epoch_start(self) -> None:
+        if self.trainer.sanity_checking:
+            return
+        self._conclude_in_training()
+        if development := self._datamodule().development:
+            self._log_mean("dev_aupr", development_aupr(Scorer(self.network, self.guard), *development))
+
+    def validation_step(self, batch: Batch, batch_idx: int = 0) -> None:
+        batch = self.clipped(batch)
+        self._log_mean("val_loss", self.risk(batch))
+        self._log_rankings("val", self.network.anomaly_score(batch.features), batch.labels < 0)
+
+    def on_validation_end(self) -> None:
+        scheduler = self.lr_schedulers() if self.trainer.state.fn == "fit" else None
+        if self._chosen_schedule and isinstance(scheduler, ReduceLROnPlateau) and not self.trainer.sanity_checking:
+            if self._chosen_schedule.monitor not in self.trainer.callback_metrics:
+                raise InputError(f"scheduler.monitor={self._chosen_schedule.monitor} is not logged in this run.")
+            scheduler.step(float(self.trainer.callback_metrics[self._chosen_schedule.monitor]))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if self._concluded_at != self.trainer.global_step:
+            self._conclude_in_training()
+        super().on_save_checkpoint(checkpoint)
+
+    def on_train_end(self) -> None:
+        self._conclude_in_training()
+
+    def on_test_start(self) -> None:
+        self._calibrated_scorer = self.to_detector().to(self.device).scorer
+
+    def on_predict_start(self) -> None:
+        self._calibrated_scorer = self.to_detector().to(self.device).scorer
+
+    def test_step(self, batch: ScoringBatch, batch_idx: int = 0) -> None:
+        self._log_rankings("test", self.predict_step(batch), batch.is_anomaly)
+
+    def predict_step(self, batch: ScoringBatch, batch_idx: int = 0) -> Tensor:
+        """The scores that `to_detector` would give, the guard's part included."""
+        return torch.from_numpy(self._calibrated_scorer(Encoded(batch.features, batch.outside)))
+
+    def _conclude_in_training(self) -> None:
+        if self.trainer.state.fn == "fit":
+            self.conclude(self._datamodule())
+            self._concluded_at = self.trainer.global_step
+
+    def _log_mean(self, name: str, value: Tensor | float) -> None:
+        """Batches count alike, since each one's loss estimates the whole risk."""
+        self.log(name, value, on_step=False, on_epoch=True, prog_bar=True, batch_size=1, sync_dist=True)
+
+    def _log_rankings(self, stage: str, scores: Tensor, is_anomaly: Tensor) -> None:
+        for name in (f"{stage}_aupr", f"{stage}_auroc"):
+            ranking = self._rankings[name]
+            assert isinstance(ranking, Ranking)
+            ranking.update(scores, is_anomaly)
+            self.log(name, ranking, batch_size=1)

@@ -1,0 +1,71 @@
+"""A composed config as plain values."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf, read_write
+
+from ocad.extensions import import_from
+from ocad.runs.config import DEFAULT, explaining, locate, tailored
+from ocad.settings import defaults
+
+PLUG_INS = {"model": "loss", "data": "sampler"}
+"""The keys whose value may be the name of a YAML in the user's folder."""
+_OPTIONAL_SECTIONS = ("optimizer", "scheduler", "callbacks")
+
+
+@dataclass(frozen=True)
+class Settings:
+    config: dict[str, Any]
+
+    @classmethod
+    def of(cls, config: DictConfig, hydra: Any) -> Self:
+        sources = hydra.runtime.config_sources
+        folders = [import_from(source.path) for source in sources if "command-line" in source.provider]
+        own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        with explaining():
+            plain: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+        for section in plain.keys() & {"data", "model", "trainer"}:
+            for key in [key for key, value in plain[section].items() if value == DEFAULT]:
+                usual = defaults(locate(plain[section]["_target_"], section)).get(key)
+                plain[section][key] = tailored(own, f"{section}.{key}", usual)
+        unnamed = {"logger", "launcher", "pairing", *(each for each in _OPTIONAL_SECTIONS if not plain.get(each))}
+        choices = {group: choice for group, choice in hydra.runtime.choices.items() if choice and "/" not in group}
+        plain["choices"] = {group: str(choice) for group, choice in choices.items() if group not in unnamed}
+        for section, key in PLUG_INS.items():
+            name = plain.get(section, {}).get(key)
+            for path in (folder / key / f"{name}.yaml" for folder in folders if isinstance(name, str)):
+                if path.is_file():
+                    plain.setdefault("plug_ins", {})[key] = yaml.safe_load(path.read_text())
+        if hydra.job.chdir:  # the user's paths start where the command did
+            plain["data"] = with_full_paths(plain["data"], Path(hydra.runtime.cwd))
+            plain = with_full_paths(plain, Path(hydra.runtime.cwd))
+        return cls(plain)
+
+    @classmethod
+    def ahead_of_job(cls, config: DictConfig, folder: Path) -> Self:
+        """From a config with its `hydra` node, which Hydra is not running. `${hydra:...}` reads as it would there."""
+        shared = HydraConfig.instance()
+        earlier = shared.cfg
+        with read_write(config.hydra):
+            config.hydra.runtime.output_dir = str(folder.absolute())
+        shared.set_config(config)
+        try:
+            return cls.of(config, config.hydra)
+        finally:
+            shared.cfg = earlier
+
+    @property
+    def is_dry_run(self) -> bool:
+        trainer = self.config["trainer"]
+        return bool(self.config["dry_run"] or trainer.get("fast_dev_run") or trainer.get("overfit_batches"))
+
+
+def with_full_paths(keys: dict[str, Any], start: Path) -> dict[str, Any]:
+    def full(value: Any) -> Any:
+        return [full(each) for each in value] if isinstance(value, list) else str(start / Path(str(value)).expanduser())
+
+    return keys | {key: full(keys[key]) for key in ("root", "train", "test", "start_from") if keys.get(key) is not None}

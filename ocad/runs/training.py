@@ -1,0 +1,125 @@
+"""The work of one run: from its plan to the files in its folder."""
+
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import torch
+from lightning.pytorch.callbacks import Callback, EarlyStopping, ModelCheckpoint, ProgressBar, TQDMProgressBar
+
+from ocad.detector import Detector
+from ocad.errors import InputError
+from ocad.evaluation.metrics import Metrics, development_aupr
+from ocad.evaluation.results import Results
+from ocad.runs.folder import DRY_RUN, RunFolder
+from ocad.runs.plan import Plan, build_model
+from ocad.runs.results import all_metrics, describe_data, save_results
+from ocad.runs.settings import Settings, with_full_paths
+from ocad.runs.tracking import Tracker
+from ocad.tables.writer import table_writer
+from ocad.training import Fitted, fit
+from ocad.training.history import Epoch
+from ocad.training.width_search import search_width
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Training:
+    settings: Settings
+    folder: RunFolder
+    tracker: Tracker
+    tell: Callable[[str], None]
+    show_progress: bool = False
+
+    def run(self, plan: Plan) -> Metrics:
+        data, folder = plan.data, self.folder
+        devices = plan.loop.device_names() if plan.has_network else ["cpu"]
+        gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
+        folder.set_status("running", device=",".join(devices), visible_gpus=gpus, threads=torch.get_num_threads())
+        data.check()
+        folder.check_rows(rows := data.train.fingerprint())
+        folder.set_status("running", train_rows=rows)
+        for line in describe_data(data):
+            self.tell(line)
+        for remark in (remarks := data.remarks()):
+            log.warning(remark)
+        found = {}
+        if widths := self.settings.config["search_widths"]:
+            found["width"] = search_width(widths, partial(build_model, self.settings), data, plan.loop)
+            plan = replace(plan, model=build_model(self.settings, **found))
+            self.tell(f"The width search chose {found['width']}.")
+        detector = self._train(plan, devices)
+        results = Results.of(detector.to(devices[0]), data.test, data.seen)
+        metrics = all_metrics(results, detector, data) | found
+        if self.settings.is_dry_run:
+            folder.set_status(DRY_RUN)
+            return metrics
+        if detector.scorer.network.can_be_saved:
+            detector.save(folder.detector)
+        elif plan.has_network:
+            log.warning("No detector file is written, since %s has no kind=.", type(plan.model.network).__name__)
+        self.tracker.results(metrics, save_results(results, metrics, folder.path, data))
+        folder.set_status("finished", test_rows=detector.origin.test_rows, remarks=[*remarks, *plan.model.remarks])
+        return metrics
+
+    def fit(self, plan: Plan) -> Fitted:
+        """The part that all processes of DDP share."""
+        return fit(
+            plan.model,
+            plan.data,
+            plan.loop,
+            fpr=self.settings.config["fpr"],
+            checkpoint=None if self.settings.is_dry_run else self.folder.checkpoint,
+            callbacks=self._callbacks(plan),
+            logger=self.tracker.logger,
+            on_epoch=self.tracker.epoch,
+        )
+
+    def _callbacks(self, plan: Plan) -> list[Callback]:
+        for each in plan.callbacks if plan.has_network else ():
+            if isinstance(each, ModelCheckpoint) and each.dirpath is None:
+                each.dirpath = str((self.folder.path / "checkpoints").resolve())
+            watches_development = isinstance(each, EarlyStopping | ModelCheckpoint) and each.monitor == "dev_aupr"
+            if watches_development and not plan.data.development:
+                raise InputError(
+                    f"{type(each).__name__} monitors dev_aupr, but the training rows have no labelled anomalies that "
+                    "are not seen.\nMonitor val_loss instead."
+                )
+        has_bar = any(isinstance(each, ProgressBar) for each in plan.callbacks)
+        wants_bar = self.show_progress and "enable_progress_bar" not in plan.loop.extra
+        return [*plan.callbacks, TQDMProgressBar()] if wants_bar and not has_bar else plan.callbacks
+
+    def _train(self, plan: Plan, devices: list[str]) -> Detector:
+        """The detector, with all that it records of its origin."""
+        data, config, resuming = plan.data, self.settings.config, self.folder.checkpoint.exists()
+        if resuming:
+            self.tell(f"Resuming from {self.folder.checkpoint}.")
+        fitted = self.fit(plan)
+        origin, history = fitted.detector.origin, fitted.history
+        epochs = f"{len(history)} epoch(s), keeping epoch {fitted.best_epoch}, " if history else ""
+        self.tell(f"Trained {epochs}in {origin.fit_seconds:.1f} s on {','.join(devices)}.")
+        if resuming and fitted.stopped_early:
+            why = "its validation loss is 0" if history[-1]["val_loss"] == 0 else "trainer.patience ran out"
+            log.warning("The run stopped early, after epoch %d: %s.", len(history), why)
+        for remark in plan.model.remarks:
+            log.warning(remark)
+        if history:
+            _write_history(history, self.folder.path / "history.csv")
+        if not plan.model.trains_on_all_anomalies and data.development:
+            scorer = fitted.detector.to(devices[0]).scorer
+            origin = replace(origin, dev_aupr=development_aupr(scorer, *data.development))
+        # With full paths, the test rows are found again from any folder.
+        keys = with_full_paths({key: value for key, value in config["data"].items() if key != "_target_"}, Path.cwd())
+        origin = replace(origin, data=config["choices"]["data"], settings=keys, test_rows=data.test.fingerprint())
+        return replace(fitted.detector, origin=origin)
+
+
+def _write_history(history: list[Epoch], path: Path) -> None:
+    names = dict.fromkeys(name for epoch in history for name in epoch)
+    with table_writer(path) as write:
+        write(pa.record_batch({name: [epoch.get(name) for epoch in history] for name in names}))
