@@ -41,6 +41,30 @@ def test_a_detector_from_extracted_rows_reads_captures_the_same_way(ocad, jitter
     assert read_scores("a.pcap.csv").score.equals(read_scores("a.parquet.csv").score)
 
 
+CHANGES = {
+    "one dropped by key": (lambda rows: rows, ["data.drop=[H_L5_weight]"]),
+    "the slowest jitter dropped": (lambda rows: rows.drop(columns=list(rows.filter(like="HH_jit_L0.01"))), []),
+    "columns reversed": (lambda rows: rows.iloc[:, ::-1], []),
+    "later rows only": (lambda rows: rows[100:], []),
+    "no names": (lambda rows: rows.set_axis([f"c{number}" for number in range(115)], axis=1), []),
+}
+
+
+@pytest.mark.parametrize("jitter", ["published", "relative"])
+@pytest.mark.parametrize("change", [*CHANGES, "a clock that starts near 0"])
+def test_extracted_rows_show_their_jitter_whatever_became_of_their_columns(ocad, jitter, change):
+    edit, keys = CHANGES.get(change, (lambda rows: rows, []))
+    Path("a.pcap").write_bytes(pcap(traffic(300) if change in CHANGES else traffic(300, start=5)))
+    ocad("extract", "input=a.pcap", "output=a.csv", f"jitter={jitter}").succeeded()
+    edit(read_scores("a.csv")).to_csv("edited.csv", index=False)
+    outcome = ocad("train", "data=table", "data.train=edited.csv", *keys, *QUICK, "output_dir=run").succeeded()
+    assert Detector.load("run").stage.jitter == jitter
+    if change != "no names":
+        assert f"show jitter={jitter}" in outcome.err
+        ocad("score", "detector=run", "input=a.pcap", "output=out.csv").succeeded()
+        assert read_scores("out.csv").anomaly[100:].mean() < 0.2
+
+
 @pytest.mark.usefixtures("trained")
 def test_a_piped_capture_is_scored_as_it_arrives():
     packets, out = traffic(20, seed=1), Path("out.csv")
