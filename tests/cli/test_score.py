@@ -122,19 +122,20 @@ def test_drift_is_announced_and_calibration_ends_it(score, ocad, detector, detec
     ids=["unsw", "cic"],
 )
 def test_the_column_that_was_pushed_is_the_first_reason(real, table, model):
-    kind = MODELS[model]
+    """Beyond the range, the guard alone can name the column. At its edge, only the network's gradients can."""
     data = UserTable(**table | {"train": str(real(f"tables/{table['train']}"))})
-    detector = fit(kind(), data, Loop(max_epochs=3)).detector
-    values = detector.encoder.read(data.test.rows[~data.test.is_anomaly].spread(400).whole())
-    values = values[:, ~detector.calibration.flags(detector.score_values(values))]
+    detector = fit(MODELS[model](), data, Loop(max_epochs=3)).detector
+    normal = detector.encoder.read(data.test.rows[~data.test.is_anomaly].spread(400).whole())
+    normal = normal[:, ~detector.calibration.flags(detector.score_values(normal))]
     numeric = [index for index, column in enumerate(detector.encoder.columns) if column.kind == "numeric"]
-    generator = np.random.default_rng(0)
-    pushed = generator.choice(numeric, values.shape[1])
-    for row, index in enumerate(pushed):
-        column = detector.encoder.columns[index]
-        values[index, row] = column.high + generator.choice([1, 3, 30]) * (column.high - column.low)
-    flagged = detector.calibration.flags(detector.score_values(values))
-    share = (detector.blame(values[:, flagged]).shares.argmax(axis=1) == pushed[flagged]).mean()
-    print(f"{flagged.sum()} of {len(flagged)} rows flagged, {share:.1%} with the right first reason")
-    assert flagged.sum() > 100
-    assert share >= 0.9
+    for where, ranges in (("beyond", [1, 3, 30]), ("inside", [0])):
+        values, generator = normal.copy(), np.random.default_rng(0)
+        pushed = generator.choice(numeric, values.shape[1])
+        for row, index in enumerate(pushed):
+            column = detector.encoder.columns[index]
+            values[index, row] = column.high + generator.choice(ranges) * (column.high - column.low)
+        flagged = detector.calibration.flags(detector.score_values(values))
+        share = (detector.blame(values[:, flagged]).shares.argmax(axis=1) == pushed[flagged]).mean()
+        print(f"{where}: {flagged.sum()} of {len(flagged)} rows flagged, {share:.1%} with the right first reason")
+        assert flagged.sum() > (100 if where == "beyond" else 30)
+        assert share >= (0.9 if where == "beyond" else 0.8)

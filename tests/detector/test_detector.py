@@ -6,7 +6,7 @@ from safetensors.torch import load_file, save_file
 
 from ocad import Detector, InputError
 from ocad.detector.explanation import integrated_gradients
-from tests.making import flows
+from tests.making import flows, pairs, train_detector
 
 ROWS = flows(40, seed=1)
 
@@ -55,6 +55,18 @@ def test_integrated_gradients_sum_to_the_change_in_score(detector):
     change = detector.scorer.network.anomaly_score(end) - detector.scorer.network.anomaly_score(start)
     total = integrated_gradients(detector.scorer, start, end).sum(dim=1)
     np.testing.assert_allclose(total, change.detach(), atol=0.05 * float(change.detach().abs().max()))
+
+
+@pytest.mark.parametrize("model", ["theory", "geometric", "graded"])
+def test_inside_the_range_the_columns_of_a_broken_relation_get_the_blame(model):
+    rows = pairs(2000)[["other", "leader", "follower"]]  # a tie between all columns would go to the first
+    detector = train_detector(rows, model, epoch_steps=20)
+    broken = pairs(100, seed=1, shift=0.5).clip(0.05, 0.95)[rows.columns]
+    values = broken.to_numpy().T
+    assert not detector.encoder.encode(values).outside.any()
+    shares = detector.blame(values).shares
+    np.testing.assert_allclose(shares.sum(axis=1), 1)
+    assert shares[:, 1:].sum(axis=1).mean() > 0.9
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:-1] + bytes([b[-1] ^ 1])])

@@ -1,6 +1,7 @@
 """What every model must do."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
@@ -8,7 +9,7 @@ from ocad import Detector, InputError
 from ocad.models import NetworkModel
 from ocad.models.catalogue import MODELS
 from ocad.training import Loop, fit
-from tests.making import Frames, flows, labelled_flows
+from tests.making import Frames, flows, labelled_flows, pairs
 
 CASES = [
     *((name, {}, {}) for name in MODELS),
@@ -47,6 +48,22 @@ def test_a_model_trains_saves_loads_and_scores_any_row(name, settings, data, tmp
     else:
         with pytest.raises(InputError, match="cannot be saved"):
             detector.save(tmp_path / "detector")
+
+
+@pytest.mark.parametrize("name", [name for name, kind in MODELS.items() if issubclass(kind, NetworkModel)])
+def test_a_network_learns_what_neither_the_guard_nor_its_first_weights_know(name):
+    """Each column of an anomaly is in range, and only their relation is broken."""
+    only_network = {"graded": {"weights": (1, 1, 0, 0)}, "deep_svdd": {"pretrain": 0}}.get(name, {})
+
+    def trained(epochs, **settings):
+        data = Frames(pairs(2000), batch_size=128, epoch_steps=100)
+        return fit(MODELS[name](width=48, **only_network | settings), data, Loop(max_epochs=epochs))
+
+    learnt, frozen = trained(6), trained(1, learning_rate=1e-30)
+    assert learnt.history[-1]["val_loss"] < 0.9 * frozen.history[-1]["val_loss"]
+    if name != "deep_svdd":  # it never sees an anomaly, and draws these toward its centre as well
+        scores = learnt.detector.score(pd.concat([pairs(300, seed=1), pairs(300, seed=2, shift=0.5)]))
+        assert roc_auc_score([0] * 300 + [1] * 300, scores) > 0.95
 
 
 @pytest.mark.parametrize("name", MODELS)
