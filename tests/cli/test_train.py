@@ -1,10 +1,15 @@
+import statistics
 from pathlib import Path
 
 import pytest
 import yaml
 from sklearn import metrics
 
+from ocad.data import Wdbc
+from ocad.evaluation.results import Results
+from ocad.models import TheoryClassifier
 from ocad.runs.folder import RunFolder
+from ocad.training import fit
 from tests.cli.offline_wandb import read_run
 from tests.making import QUICK, labelled_flows
 from tests.running import read_json, read_scores, run_process
@@ -23,10 +28,19 @@ def test_the_default_run_needs_nothing_and_says_what_to_do_next(default_run):
     assert outcome.err == ""
     for phrase in ("malignant", "chance", "asked 5.00%", "ocad-evaluate detector=outputs/", "wandb sync outputs/"):
         assert phrase in outcome.out
-    assert read_json(run / "metrics.json")["auroc"] >= 0.95
     assert read_json(run / "status.json").items() >= {"status": "finished", "error": None, "device": "cpu"}.items()
     assert yaml.safe_load((run / "config.yaml").read_text())["versions"].keys() >= {"ocad", "torch"}
     assert {"precision_recall.png", "score_histogram.png", "last.ckpt"} <= {path.name for path in run.iterdir()}
+
+
+def test_the_defaults_find_malignant_rows_whatever_the_seed():
+    """Without training, the guard alone gives a mean of 0.90 and as little as 0.85."""
+    aurocs = []
+    for seed in range(10):
+        data = Wdbc(seed=seed)
+        aurocs.append(Results.of(fit(TheoryClassifier(), data).detector, data.test).metrics["auroc"])
+    assert statistics.mean(aurocs) >= 0.93
+    assert min(aurocs) >= 0.89
 
 
 def test_wandb_gets_the_config_curves_table_and_plots(default_run):
