@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 
 .DEFAULT_GOAL := help
-.PHONY: help install train test test-slurm lint data bench accuracy reproduce pins
+.PHONY: help install train test test-slurm lint data bench gpu accuracy reproduce pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' Makefile
@@ -37,6 +37,9 @@ data: $(INSTALLED) ## Download NSL-KDD to $OCAD_DATA/nsl_kdd, or else to your ca
 
 bench: $(INSTALLED) ## Measure speed and memory, as in ARGS="training scoring"
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+gpu: $(INSTALLED) ## Check every network on a real GPU, and measure jobs an hour; needs NSL-KDD
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 accuracy: $(INSTALLED) ## Compare models with their peers on every data set; it resumes
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)

@@ -36,6 +36,9 @@ no_decay: {model: {weight_decay: 0.0}}
 ratio_30: {model: {normal_weight: 0.0323}, data: {anomaly_ratio: 30}}
 continuous: {data: {sampler: continuous}}
 
+# The row `logistic` under the authors' own stopping rule, which a loss that never stops falling does not trigger
+logistic_long: {model: {loss: logistic}}
+
 # Zhou et al.'s attempt at the network of Theorem 1
 theorem: {model: {depth: 27, width: 678, activation: relu}}
 

@@ -5,19 +5,21 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks.reproduce import figures, tables
+from benchmarks.reproduce import figures, sigmoid, tables
 from benchmarks.reproduce.published import SLOW, TABLES
 
 ROOT = Path(__file__).parents[2]
 STEPS = {  # each step's preset and folder
     "zhou_table5": ("zhou_table5", "zhou"),
     "zhou_table3": ("zhou_table3", "zhou"),
+    "sigmoid": ("zhou_table5", "zhou"),
     "zhou_figure1": ("zhou_figure1", "figure1"),
     "lau": ("lau_table2", "lau"),
     "margins": ("margins", "margins"),
     "rates": ("rates", "rates"),
     "open_space": None,
 }
+VARIANTS = {name: tuple(table.rows) for name, table in TABLES.items()} | {"sigmoid": sigmoid.VARIANTS}
 
 
 def main() -> None:
@@ -36,14 +38,13 @@ def main() -> None:
     }
     drawings = {"zhou_figure1": figures.figure1, "rates": figures.rates, "open_space": figures.open_space}
     writers |= {name: partial(draw, runs, pictures) for name, draw in drawings.items()}
+    writers["sigmoid"] = partial(sigmoid.table, runs)
     writers["margins"] = partial(tables.margins, runs)
     for step in arguments.steps or STEPS:
         if (sweep := STEPS[step]) and not arguments.no_training:
             keys = [f"experiment={sweep[0]}", f"hydra.sweep.dir='{runs / sweep[1]}'", f"launcher={arguments.launcher}"]
-            if step in TABLES:
-                keys.append(
-                    "variant=" + ",".join(row for row in TABLES[step].rows if arguments.slow or row not in SLOW)
-                )
+            if rows := VARIANTS.get(step):
+                keys.append("variant=" + ",".join(row for row in rows if arguments.slow or row not in SLOW))
             if code := subprocess.run([sys.executable, ROOT / "train.py", *keys], check=False).returncode:
                 sys.exit(code)
         tables.fill(ROOT / "docs/reproduction.md", step, writers[step]())

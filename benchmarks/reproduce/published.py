@@ -10,15 +10,17 @@ class Published:
     groups: tuple[str | None, ...]
     """None is all attacks."""
     random: tuple[float, ...]
+    """Empty where an earlier table of the same paper has it."""
     rows: dict[str, tuple[float, ...]]
 
 
-_ZHOU = ("dos", "probe", "u2r", "r2l"), (0.431, 0.197, 0.007, 0.218)
+ZHOU_GROUPS = ("dos", "probe", "u2r", "r2l")
 TABLES = {
     "zhou_table5": Published(
         "Zhou et al., Tables 1 and 5",
         "zhou",
-        *_ZHOU,
+        ZHOU_GROUPS,
+        (0.431, 0.197, 0.007, 0.218),
         {
             "tc": (0.909, 0.943, 0.030, 0.401),
             "svm_synthetic": (0.891, 0.838, 0.014, 0.320),
@@ -33,7 +35,8 @@ TABLES = {
     "zhou_table3": Published(
         "Zhou et al., Table 3",
         "zhou",
-        *_ZHOU,
+        ZHOU_GROUPS,
+        (),
         {
             "width_1000": (0.909, 0.939, 0.026, 0.392),
             "width_678": (0.911, 0.938, 0.029, 0.394),

@@ -1,6 +1,7 @@
 """The tables of docs/reproduction.md, from run folders."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.markdown import markdown_table
@@ -15,22 +16,30 @@ def settings_by(folder: Path, key: str) -> dict[object, Setting]:
 
 
 def comparison(published: Published, runs: Path) -> str:
+    """A line for each of the paper's rows, with its figure and ours side by side for each group."""
     ours, groups = settings_by(runs / published.folder, "variant"), published.groups
-
-    def figures(setting: Setting, metric: str) -> list[str]:
-        return [str(setting.spread(metric, group)) for group in groups]
-
-    rows = [["random", "paper", *(f"{value:.3f}" for value in published.random)]]
-    if ours:
-        rows.append(["", "ours", *(cell[:5] for cell in figures(next(iter(ours.values())), "prevalence"))])
+    rows = []
+    if published.random and ours:
+        first = next(iter(ours.values()))
+        chance = [f"{spread.mean:.3f}" for group in groups if (spread := first.spread("prevalence", group))]
+        rows.append(["random", *_side_by_side(published.random, chance)])
     for variant, values in published.rows.items():
-        rows.append([variant, "paper", *(f"{value:.3f}" for value in values)])
-        if setting := ours.get(variant):
-            rows.append(["", f"trapezoid, {len(setting.runs)} seeds", *figures(setting, "aupr_trapezoid")])
-            rows.append(["", "average precision", *figures(setting, "aupr")])
-        else:
-            rows.append(["", "not run", *[""] * len(groups)])
-    return markdown_table(["variant", "source", *(group or "all" for group in groups)], rows)
+        figures = [_figure(ours[variant], group) if variant in ours else "not run" for group in groups]
+        rows.append([variant, *_side_by_side(values, figures)])
+    header = [name for group in groups for name in (f"{group or 'all'}: paper", "ours")]
+    return markdown_table(["variant", *header], rows)
+
+
+def _side_by_side(theirs: Sequence[float], ours: Sequence[str]) -> list[str]:
+    return [cell for value, figure in zip(theirs, ours, strict=True) for cell in (f"{value:.3f}", figure)]
+
+
+def _figure(setting: Setting, group: str | None) -> str:
+    """The trapezoid, and after it the average precision if ties set the two apart."""
+    trapezoid, precision = setting.spread("aupr_trapezoid", group), setting.spread("aupr", group)
+    if trapezoid and precision and abs(trapezoid.mean - precision.mean) >= 0.01:
+        return f"{trapezoid} ({precision.mean:.3f})"
+    return str(trapezoid)
 
 
 def margins(runs: Path) -> str:

@@ -31,9 +31,8 @@ class Figure:
         return not self.at_least <= self.value <= self.at_most
 
     def __str__(self) -> str:
-        limits = [
-            f"{word} {limit:g}" for word, limit in ((">=", self.at_least), ("<=", self.at_most)) if math.isfinite(limit)
-        ]
+        bounds = {">=": self.at_least, "<=": self.at_most}
+        limits = [f"{word} {limit:.4g}" for word, limit in bounds.items() if math.isfinite(limit)]
         value = f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.3g}"
         return f"{self.name:<62}{value:>10}  {', '.join(limits)}{'  MISSED' * self.is_missed}"
 

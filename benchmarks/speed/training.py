@@ -28,7 +28,9 @@ class Stopwatch(Callback):
     def on_train_epoch_start(self, *_: Any) -> None:
         self.start = time.perf_counter()
 
-    def on_train_batch_end(self, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        if module.on_gpu and trainer.is_last_batch:
+            torch.cuda.synchronize()
         self.seconds = time.perf_counter() - self.start
 
 

@@ -77,9 +77,7 @@ class DataModule(DataSet, FollowsRecipe, LightningDataModule):
 
     def train_dataloader(self) -> Batches:
         device = self._device()
-        normal, seen = self.fitting
-        if normal.nbytes <= IN_MEMORY_BYTES:
-            normal, seen = normal.to(device), seen.to(device)
+        normal, seen = (_kept_near(rows, device) for rows in self.fitting)
         rank, ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
         synthetic, seeds = self.synthetic_count(len(normal)), partial(self._epoch_seeds, rank)
         passes = 1.0
@@ -90,7 +88,7 @@ class DataModule(DataSet, FollowsRecipe, LightningDataModule):
 
     def val_dataloader(self) -> Batches:
         """The same rows in every epoch and on every rank. The loss weighs the classes, so n'/n does not matter here."""
-        normal, seen = self.validation
+        normal, seen = (_kept_near(rows, self._device()) for rows in self.validation)
         synthetic = max(len(normal), _FEWEST_VALIDATION_ANOMALIES) if self.synthetic_ratio else 0
         seeds = None, derive_seed(self.seed, Stream.VALIDATION)
         return Batches(normal, seen, synthetic, self.draw, max(self.batch_size, 2048), lambda: seeds, self._device())
@@ -117,3 +115,9 @@ class DataModule(DataSet, FollowsRecipe, LightningDataModule):
         epoch = self.trainer.current_epoch if self.trainer and not overfits else 0
         synthetic = derive_seed(self.seed, Stream.SYNTHETIC, epoch if self.resample else 0, rank)
         return derive_seed(self.seed, Stream.SHUFFLE, epoch), synthetic
+
+
+def _kept_near(rows: Tensor, device: torch.device) -> Tensor:
+    """On the device if they take at most half of its free memory. Otherwise each batch is sent on its own."""
+    room = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else IN_MEMORY_BYTES
+    return rows.to(device) if rows.nbytes <= room else rows

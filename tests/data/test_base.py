@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ocad import InputError
-from ocad.data import dataset
+from ocad.data import base, dataset
 from ocad.data.batches import SEEN, SYNTHETIC, Batches
 from tests.making import Frames, flows, labelled_flows
 
@@ -70,6 +72,13 @@ def test_seen_and_synthetic_anomalies_train_together_and_other_groups_do_not():
 
 def test_epoch_steps_repeats_a_small_table():
     assert len(list(Frames(flows(300), epoch_steps=7, batch_size=500).train_dataloader())) == 7
+
+
+@pytest.mark.parametrize(("free", "moved"), [(8 << 30, True), (3 << 30, False)])
+def test_rows_stay_on_a_gpu_if_they_leave_half_of_its_memory_free(monkeypatch, free, moved):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free, 80 << 30))
+    rows = SimpleNamespace(nbytes=2 << 30, to=lambda device: "moved")
+    assert (base._kept_near(rows, torch.device("cuda")) == "moved") == moved
 
 
 def test_features_too_large_for_memory_are_mapped_from_a_file(monkeypatch):

@@ -1,0 +1,54 @@
+"""The logic of `make gpu`, with the CPU in the GPU's place."""
+
+import subprocess
+import sys
+import warnings
+from functools import partial
+
+import pytest
+import torch
+
+from benchmarks.gpu import agreement, throughput
+from benchmarks.gpu.bench import Bench
+from ocad.data import Wdbc
+from ocad.models import TheoryClassifier
+from ocad.models.catalogue import MODELS
+from tests.running import ROOT
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    monkeypatch.setattr(agreement, "NETWORKS", ["theory"])
+    return Bench(tmp_path, "cpu", partial(Wdbc, batch_size=64), 3, ("model.width=8",), jobs=2, jobs_per_gpu=(1,))
+
+
+def test_a_sound_model_passes_every_check(bench):
+    figures = list(agreement.measure(bench))
+    assert [figure.is_missed for figure in figures] == [False] * 6
+
+
+def test_a_model_that_waits_or_resumes_badly_fails(bench, monkeypatch):
+    class Unsound(TheoryClassifier):
+        def risk(self, batch):
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
+            return super().risk(batch)
+
+        def on_load_checkpoint(self, checkpoint):
+            checkpoint["state_dict"] = {name: torch.zeros_like(each) for name, each in self.state_dict().items()}
+
+    monkeypatch.setitem(MODELS, "theory", Unsound)
+    with warnings.catch_warnings(action="ignore"):
+        missed = {figure.name: figure.value for figure in agreement.measure(bench) if figure.is_missed}
+    assert missed.keys() == {"theory: waits in a step", "theory: resumed, they differ by"}
+    assert missed["theory: waits in a step"] == 1
+
+
+def test_throughput_runs_whole_jobs(bench):
+    assert list(throughput.measure(bench))[-1].name == "jobs an hour: whole ones, 1 to the GPU"
+    assert len(list(bench.folder.glob("1/*/metrics.json"))) == 2
+
+
+def test_without_a_gpu_it_says_so():
+    done = subprocess.run([sys.executable, "-m", "benchmarks.gpu"], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "can use no GPU" in done.stderr
