@@ -15,7 +15,7 @@ from ocad.models.ns_nn import NegativeSampling
 from ocad.models.shallow import NearestNeighbours, OneClassSvm
 from ocad.models.theory import TheoryClassifier
 from ocad.training import Loop, fit
-from tests.making import Frames, flows
+from tests.making import Frames, flows, labelled_flows
 
 
 def softplus(x):
@@ -120,3 +120,27 @@ def test_graded_finds_an_attack_that_also_hides_among_its_training_rows():
     assert roc_auc_score(is_attack, detector.score(rows)) > 0.8
     detector.scorer.network.isolation.zero_()
     assert roc_auc_score(is_attack, detector.score(rows)) < 0.5
+
+
+@pytest.mark.parametrize("guard", [True, False])
+def test_under_the_guard_the_network_trains_on_seen_anomalies_as_it_will_be_shown_them(guard):
+    largest = []
+
+    class Watched(TheoryClassifier):
+        def risk(self, batch):
+            largest.append(float(batch.features.max()))
+            return super().risk(batch)
+
+    data = Frames(labelled_flows(), seen=["long"])  # far beyond the normal durations
+    fit(Watched(width=8, loss="logistic", guard=guard), data, Loop(max_epochs=1))
+    assert len(largest) == 2  # a batch to train, and one to validate
+    assert [value <= 1 for value in largest] == [guard] * 2
+
+
+def test_weight_decay_shrinks_the_weights_by_adamws_factor():
+    def weights(weight_decay):
+        model = TheoryClassifier(width=8, loss=lambda margins: 0 * margins + 1, weight_decay=weight_decay)
+        fit(model, Frames(flows(200)), Loop(max_epochs=1))  # one step, with no gradient
+        return torch.nn.utils.parameters_to_vector(model.parameters())
+
+    torch.testing.assert_close(weights(100), (1 - 1e-3 * 100) * weights(0))
