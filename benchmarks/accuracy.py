@@ -23,6 +23,8 @@ from benchmarks.datasets import CONFIRMATION, DEVELOPMENT, DataSet, find_data_se
 from benchmarks.markdown import markdown_table
 from benchmarks.peers import Ecod, Lunar
 from ocad.atomic import write_json, write_text
+from ocad.evaluation.comparison import Comparison
+from ocad.evaluation.comparison_report import CAPTION, ranking_table, write_comparison
 from ocad.evaluation.figures import legend, picture
 from ocad.evaluation.metrics import ranking_metrics
 from ocad.models import Model
@@ -107,7 +109,6 @@ def summarise(fits: pd.DataFrame, output: Path) -> str:
         if len(rows):
             overall[f"ADBench, {label}: AUPR"] = means(rows, "aupr").mean()
             overall[f"ADBench, {label}: AUROC"] = means(rows, "auroc").mean()
-    overall["Mean rank by AUPR, every data set"] = aupr.rank(axis=1, ascending=False).mean()
     overall["Median seconds to fit"] = means(fits, "fit_seconds").median()
     overall["Median rows scored a second"] = means(fits, "rows_per_second").median()
     if len(kdd := fits[fits["data"] == "nsl_kdd"]):
@@ -121,7 +122,17 @@ def summarise(fits: pd.DataFrame, output: Path) -> str:
         axes.grid(axis="y", color="0.92")
         legend(axes)
     parts = {"Overall": pd.DataFrame(overall).T, "AUPR": aupr, "AUROC": means(fits, "auroc")}
-    return "\n".join(f"{title}\n\n{table(frame)}" for title, frame in parts.items())
+    sections = [f"{title}\n\n{table(frame)}" for title, frame in parts.items()]
+    return "\n".join([*ranking(aupr, output), *sections])
+
+
+def ranking(aupr: pd.DataFrame, output: Path) -> list[str]:
+    """As `ocad-report` gives it. There is none for one model or one data set."""
+    comparison = Comparison(aupr)
+    if min(comparison.ranked.shape) < 2:
+        return []
+    write_comparison(comparison, output)
+    return [" ".join([CAPTION, *comparison.remarks()]) + "\n", markdown_table(*ranking_table(comparison))]
 
 
 def main() -> None:

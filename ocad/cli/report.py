@@ -8,13 +8,16 @@ from pathlib import Path
 from ocad.cli.arguments import Items, keyword_command
 from ocad.cli.console import Exit, print_table, say
 from ocad.errors import InputError, listing
-from ocad.evaluation.report import failure_lines, readable_table, write_report
+from ocad.evaluation.comparison_report import aupr_table, ranking_table
+from ocad.evaluation.report import best_lines, failure_lines, readable_table, write_report
 from ocad.evaluation.summary import Summary
 from ocad.runs.folder import read_runs
 
 
 def run(*, runs: Items, output_dir: Path | None = None) -> Exit:
     """Summarise runs: mean, standard deviation and count over seeds, for each setting and attack group.
+
+    Runs on several data sets are also ranked and tested against each other, in comparison.csv.
 
     Keys:
       runs=DIR          a sweep's folder, or any folder with runs below it; also a list or a glob
@@ -39,13 +42,22 @@ def run(*, runs: Items, output_dir: Path | None = None) -> Exit:
 main = keyword_command(run)
 
 
-def report(folders: Sequence[Path], output: Path, list_failures: bool = True) -> None:
+def report(folders: Sequence[Path], output: Path, list_failures: bool = True, name_best: bool = True) -> None:
     summary = Summary.of(read_runs(folders))
     if not summary.settings:
         reason = f"\n{failure_lines(summary)[0]}" if summary.failures else " Name a sweep's or a run's folder."
         raise InputError(f"There is no finished run in {listing(folders)}.{reason}")
-    write_report(summary, output)
+    comparison = write_report(summary, output)
     print_table(*readable_table(summary), left=len(summary.keys))
-    for line in [*(f"Failed: {each}" for each in failure_lines(summary) if list_failures), *summary.remarks()]:
+    lines = best_lines(summary) if name_best else []
+    lines += [f"Failed: {each}" for each in failure_lines(summary) if list_failures]
+    for line in [*lines, *summary.remarks()]:
         say(line)
-    say(f"Report: {shlex.quote(str(output / 'report.html'))}, beside summary.csv, summary.md and summary.tex")
+    files = "summary.csv, summary.md and summary.tex"
+    if comparison:
+        print_table(*aupr_table(comparison))
+        print_table(*ranking_table(comparison))
+        for line in comparison.remarks():
+            say(line)
+        files = f"comparison.csv, {files}"
+    say(f"Report: {shlex.quote(str(output / 'report.html'))}, beside {files}")

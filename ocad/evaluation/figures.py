@@ -1,5 +1,6 @@
 """Figures in one style, made without pyplot so that they need no screen and share no state."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,6 +36,13 @@ def picture(path: Path, size: tuple[float, float] = (8, 4.5), math: bool = False
         yield drawing
         with replacing(path) as scratch:
             drawing.savefig(scratch, format="png")
+
+
+def as_svg(drawing: Figure) -> str:
+    """To stand in a page."""
+    svg = io.StringIO()
+    drawing.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return svg.getvalue()[svg.getvalue().index("<svg") :]
 
 
 def legend(axes: Axes) -> None:

@@ -10,7 +10,17 @@ from typing import Any, Self
 from ocad.settings import flatten
 
 METRICS = ("aupr", "auroc", "aupr_trapezoid", "recall", "fpr")
-_OVERALL_ONLY = ("level_set_error", "excess_risk", "fit_seconds")
+_OVERALL_ONLY = ("level_set_error", "excess_risk", "fit_seconds", "dev_aupr")
+TRAINING_KEYS = (
+    *("data.anomaly_ratio", "data.sampler", "data.resample"),
+    *("data.batch_size", "data.epoch_steps", "data.max_rows"),
+)
+COLUMN_KEYS = ("data.drop", "data.categorical", "data.numeric", "data.jitter")
+
+
+def picks_rows(key: str) -> bool:
+    """Whether this key decides which rows are held out, and not only what a model makes of the others."""
+    return key.partition(".")[0] == "data" and key not in (*TRAINING_KEYS, *COLUMN_KEYS)
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,7 @@ class Run:
     error: str | None = None
     test_rows: str | None = None
     remarks: Sequence[str] = ()
+    device: str = "cpu"
 
     @property
     def seen(self) -> tuple[str, ...]:
@@ -60,18 +71,19 @@ class Summary:
     settings: Sequence[Setting]
     failures: Sequence[Run]
     repeats: int
-    """Runs left out because another has the same settings, seed and test rows."""
+    """Runs left out because another has the same settings, seed, test rows and device."""
 
     @classmethod
     def of(cls, runs: Sequence[Run]) -> Self:
         finished = [run for run in runs if run.metrics is not None]
-        distinct = list({(repr(sorted(run.settings.items())), run.test_rows): run for run in finished}.values())
+        by_identity = {(repr(sorted(run.settings.items())), run.test_rows, run.device): run for run in finished}
+        distinct = list(by_identity.values())
         failures = [run for run in runs if run.metrics is None]
         keys = _telling_keys(distinct, [key for run in runs for key in run.swept])
         failed = _by(failures, keys)
         settings = []
         for values, alike in _by(distinct, keys).items():
-            for part in _by_test_rows(alike):
+            for part in _experiments(alike):
                 shown = {key: part[0].settings.get(key) for key in keys}
                 settings.append(Setting(shown, part, len(failed.pop(values, ()))))
         settings.sort(key=lambda setting: [_order(value) for value in setting.values.values()])
@@ -103,7 +115,18 @@ class Summary:
             marks.append(f"test rows differ (set {', '.join(map(str, own))})")
         if len({run.seen for run in self.runs}) > 1 or setting.runs[0].seen:
             marks.append(f"seen: {', '.join(setting.runs[0].seen) or 'none'}")
+        if len({run.device for run in self.runs}) > 1:
+            marks.append(f"device: {', '.join(sorted({run.device for run in setting.runs}))}")
         return "; ".join(marks)
+
+    def best(self) -> list[Setting]:
+        """The highest `dev_aupr` among settings that measure it on the same rows. The test rows have no say."""
+        rivals = defaultdict(list)
+        for setting in self.settings:
+            if spread := setting.spread("dev_aupr"):
+                rows = {key: value for key, value in setting.runs[0].settings.items() if picks_rows(key)}
+                rivals[repr(sorted(rows.items()))].append((spread.mean, setting))
+        return [max(each, key=lambda rival: rival[0])[1] for each in rivals.values() if len(each) > 1]
 
     def remarks(self) -> list[str]:
         remarks = list(dict.fromkeys(remark for run in self.runs for remark in run.remarks))
@@ -117,11 +140,16 @@ def _by(runs: Iterable[Run], keys: Sequence[str]) -> dict[str, list[Run]]:
     return dict(groups)
 
 
-def _by_test_rows(runs: Sequence[Run]) -> list[Sequence[Run]]:
-    """Seeds may each hold out their own test rows. One seed with two sets of them is two experiments."""
+def _experiments(runs: Sequence[Run]) -> list[Sequence[Run]]:
+    """Seeds may differ in their device and hold out their own test rows. One seed with two of either is two things."""
+    return [part for alike in _split_repeated(runs, "device") for part in _split_repeated(alike, "test_rows")]
+
+
+def _split_repeated(runs: Sequence[Run], field: str) -> list[Sequence[Run]]:
     if len({run.settings.get("seed") for run in runs}) == len(runs):
         return [runs]
-    return [[run for run in runs if run.test_rows == rows] for rows in dict.fromkeys(run.test_rows for run in runs)]
+    values = dict.fromkeys(getattr(run, field) for run in runs)
+    return [[run for run in runs if getattr(run, field) == value] for value in values]
 
 
 def _telling_keys(runs: Sequence[Run], swept: Sequence[str]) -> list[str]:

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -47,3 +48,29 @@ def test_a_users_text_stays_text_and_the_page_needs_no_other_file(tmp_path):
     assert "'=a_b|c" in (tmp_path / "summary.csv").read_text()
     assert r"=a\_b\textbar{}c" in (tmp_path / "summary.tex").read_text()
     assert r"=a_b\|c" in (tmp_path / "summary.md").read_text()
+
+
+def with_development(dev_aupr, *arguments, **settings):
+    plain = run(*arguments, **settings)
+    return replace(plain, metrics=plain.metrics | {"dev_aupr": dev_aupr})
+
+
+def test_the_best_setting_is_named_by_dev_aupr_whatever_the_test_rows_say(tmp_path):
+    runs = [with_development(0.8, 0.9, 0, width=1), with_development(0.85, 0.6, 0, width=2)]
+    runs += [with_development(0.99, 0.5, 0, width=3, **{"data.seen": ["dos"]})]  # on other rows, so no rival
+    assert summary_of(runs, tmp_path).dev_aupr_mean.tolist() == [0.8, 0.85, 0.99]
+    assert re.findall("Best by.*", (tmp_path / "summary.md").read_text()) == [
+        "Best by dev AUPR: width=2 (dev 0.850, test 0.600)"
+    ]
+    assert re.findall(r'class="best"><td>(\d)', (tmp_path / "report.html").read_text()) == ["2"]
+
+
+def test_without_dev_aupr_no_setting_is_named(tmp_path):
+    summary_of([run(0.9, 0, width=1), run(0.6, 0, width=2)], tmp_path)
+    assert 'class="best"' not in (tmp_path / "report.html").read_text()
+
+
+def test_runs_that_differ_in_device_are_marked(tmp_path):
+    on_gpu = [replace(run(0.7, seed, width=width), device="NVIDIA H100") for seed, width in ((0, 1), (1, 2))]
+    table = summary_of([run(0.5, 0), run(0.5, 0, width=2), *on_gpu], tmp_path)
+    assert table.notes.tolist() == ["device: cpu", "device: NVIDIA H100", "device: NVIDIA H100, cpu"]

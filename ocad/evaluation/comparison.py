@@ -1,0 +1,144 @@
+"""Methods ranked over several data sets.
+
+The tests are those of Demšar, "Statistical Comparisons of Classifiers over Multiple Data Sets", with pairs compared
+by Wilcoxon's test as Benavoli, Corani and Mangili advise in "Should We Really Use Post-Hoc Tests Based on Mean-Ranks?".
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from ocad.errors import listing
+from ocad.evaluation.summary import Setting, Summary, picks_rows, value_text
+
+ALPHA = 0.05
+MOST_TESTED = 30
+"""More methods are ranked but not tested in pairs, which would be slow and could show nothing after the correction."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    aupr: pd.DataFrame
+    """Data sets by methods, as the mean over seeds, with NaN where a method has no result."""
+    settings: dict[str, dict[str, str]] = field(default_factory=dict)
+    """The keys that make each method."""
+
+    @classmethod
+    def of(cls, summary: Summary) -> Self | None:
+        """None unless the runs span two methods and two data sets."""
+        data_keys = [key for key in summary.keys if picks_rows(key) and key not in ("data.seen", "data.split")]
+        method_keys = [key for key in summary.keys if key not in data_keys]
+        cells = [(_name(each, data_keys), _name(each, method_keys), each) for each in summary.settings]
+        uses = Counter((data, method) for data, method, _ in cells)
+        columns: dict[str, dict[str, float]] = {}
+        settings = {}
+        for data, method, setting in cells:
+            if (spread := setting.spread("aupr")) and uses[data, method] == 1:
+                columns.setdefault(method, {})[data] = spread.mean
+                settings[method] = {key: value_text(setting.values[key]) for key in method_keys}
+        comparison = cls(pd.DataFrame(columns), settings)
+        return comparison if min(comparison.ranked.shape) > 1 else None
+
+    @cached_property
+    def ranked(self) -> pd.DataFrame:
+        """The part without gaps, best method first. Data sets with gaps are left out, or failing that the methods."""
+        whole = self.aupr.dropna()
+        if len(whole) < 2:
+            whole = self.aupr.dropna(axis="columns")
+        return whole[_mean_ranks(whole).sort_values(kind="stable").index]
+
+    @property
+    def mean_ranks(self) -> pd.Series:
+        return _mean_ranks(self.ranked)
+
+    @property
+    def is_tested(self) -> bool:
+        return len(self.ranked.columns) <= MOST_TESTED
+
+    @cached_property
+    def friedman_p(self) -> float | None:
+        """Whether any method differs from the others. The test needs three."""
+        if len(self.ranked.columns) < 3:
+            return None
+        if (self.ranked.nunique(axis="columns") == 1).all():  # SciPy would divide by zero
+            return 1.0
+        return float(stats.friedmanchisquare(*self.ranked.to_numpy().T).pvalue)
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """A row for each two methods, the better ranked first."""
+        rows = []
+        for method, other in combinations(self.ranked.columns if self.is_tested else (), 2):
+            leads = (self.ranked[method] - self.ranked[other]).to_numpy()
+            p = float(stats.wilcoxon(leads[leads != 0]).pvalue) if np.count_nonzero(leads) > 1 else 1.0
+            rows.append({"method": method, "other": other} | _tally(leads) | {"mean_lead": leads.mean(), "p": p})
+        pairs = pd.DataFrame(rows, columns=["method", "other", "wins", "losses", "ties", "mean_lead", "p"])
+        return pairs.assign(p_holm=holm(pairs["p"].to_numpy(float)))
+
+    def methods(self) -> list[dict[str, Any]]:
+        """A row for each. Wins, losses and ties are counted against every other method on every data set."""
+        first = self.pairs[self.pairs["method"] == self.ranked.columns[0]]
+        against_first = dict(zip(first["other"], first["p_holm"], strict=True))
+        rows = []
+        for method, rank in self.mean_ranks.items():
+            leads = self.ranked[[method]].to_numpy() - self.ranked.drop(columns=method).to_numpy()
+            row = {"method": method, **self.settings.get(method, {}), "mean_rank": rank}
+            row |= {"mean_aupr": self.ranked[method].mean(), "data_sets": len(self.ranked), **_tally(leads)}
+            rows.append(row | {"p_holm": against_first.get(method), "p_friedman": self.friedman_p})
+        return rows
+
+    def cliques(self) -> list[tuple[int, int]]:
+        """The first and last place of each longest run of methods in which no two differ significantly."""
+        names, differing = list(self.ranked.columns), self.pairs[self.pairs["p_holm"] < ALPHA]
+        apart = set(zip(differing["method"], differing["other"], strict=True))
+        cliques: list[tuple[int, int]] = []
+        for first in range(len(names)):
+            last = first
+            while last + 1 < len(names) and not apart.intersection(combinations(names[first : last + 2], 2)):
+                last += 1
+            if last > first and (not cliques or last > cliques[-1][1]):
+                cliques.append((first, last))
+        return cliques
+
+    def remarks(self) -> list[str]:
+        sets, count = len(self.ranked), len(self.ranked.columns)
+        remarks = []
+        if self.friedman_p is not None:
+            remarks.append(f"Friedman's test that the methods are all alike gives p = {self.friedman_p:.2g}.")
+        for names, kept in ((self.aupr.index, self.ranked.index), (self.aupr.columns, self.ranked.columns)):
+            if left_out := [name for name in names if name not in kept]:
+                remarks.append(f"Left out of the ranking, for missing results: {listing(left_out)}.")
+        if not self.is_tested:
+            remarks.append(f"Pairs are tested only among up to {MOST_TESTED} methods.")
+        elif len(self.pairs) * 2 / 2**sets >= ALPHA:  # the p of a method that wins everywhere
+            remarks.append(f"{sets} data sets are too few to show any difference among {count} methods.")
+        return remarks
+
+
+def holm(p: np.ndarray) -> np.ndarray:
+    """Holm's step-down correction, as adjusted p-values in the order given."""
+    order, adjusted = np.argsort(p), np.empty(len(p))
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.minimum(adjusted, 1)
+
+
+def _mean_ranks(aupr: pd.DataFrame) -> pd.Series:
+    return aupr.rank(axis="columns", ascending=False).mean()
+
+
+def _tally(leads: np.ndarray) -> dict[str, int]:
+    return {"wins": int((leads > 0).sum()), "losses": int((leads < 0).sum()), "ties": int((leads == 0).sum())}
+
+
+def _name(setting: Setting, keys: Sequence[str]) -> str:
+    """A group's option speaks for itself, and so does the value of a lone key that names a data set."""
+    values = {key: value_text(setting.values[key]) for key in keys if setting.values[key] is not None}
+    is_lone = len(keys) == 1 and picks_rows(keys[0])
+    return " ".join(text if is_lone or "." not in key else f"{key}={text}" for key, text in values.items()) or "default"

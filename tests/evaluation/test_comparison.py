@@ -1,0 +1,73 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ocad.evaluation.comparison import Comparison, holm
+from ocad.evaluation.report import write_report
+from ocad.evaluation.summary import Run, Summary
+
+
+def report(table, folder):
+    """`table` has a column for each model and a row for each data set."""
+    runs = [
+        Run("job", {"data.train": name, "model": model, "seed": 0}, [], {"aupr": aupr, "groups": {}}, None, name)
+        for name, row in pd.DataFrame(table).rename(index="{}.csv".format).iterrows()
+        for model, aupr in row.dropna().items()
+    ]
+    return write_report(Summary.of(runs), folder)
+
+
+def test_ranks_counts_and_tests_have_their_closed_forms(tmp_path):
+    level = np.linspace(0.3, 0.7, 8)
+    gaps = np.linspace(0.01, 0.08, 8)
+    comparison = report({"low": level - gaps, "top": level + gaps, "middle": level}, tmp_path)
+    table = pd.read_csv(tmp_path / "comparison.csv")
+    assert table[["method", "mean_rank", "wins", "losses"]].to_numpy().tolist() == [
+        ["top", 1, 16, 0], ["middle", 2, 8, 8], ["low", 3, 0, 16]
+    ]  # fmt: skip
+    assert table.p_friedman[0] == pytest.approx(np.exp(-16 / 2))  # chi-squared is N (k - 1), with 2 degrees of freedom
+    assert table.p_holm[1:].tolist() == pytest.approx([3 * 2 / 2**8] * 2)
+    assert pd.read_csv(tmp_path / "comparison_pairs.csv").p.tolist() == pytest.approx([2 / 2**8] * 3)
+    assert comparison.cliques() == []
+    assert "Mean rank over 8 data sets" in (tmp_path / "report.html").read_text()
+    assert "| 7.csv | 0.780 | 0.700 | 0.620 |" in (tmp_path / "summary.md").read_text()
+    assert (tmp_path / "critical_difference.png").exists()
+
+
+def test_holm_steps_down_and_stays_in_order():
+    assert holm(np.array([0.01, 0.04, 0.03, 0.005, 0.6])).tolist() == pytest.approx([0.04, 0.09, 0.09, 0.025, 0.6])
+
+
+def test_a_bar_joins_only_methods_that_do_not_differ():
+    noise = np.linspace(0.001, 0.01, 12) * np.tile([1, -1], 6)
+    comparison = Comparison(pd.DataFrame({"a": 0.9 + noise, "b": 0.9 - noise, "c": 0.5 + noise, "d": 0.5 - noise}))
+    assert comparison.cliques() == [(0, 1), (2, 3)]
+
+
+@pytest.mark.filterwarnings("error")
+def test_methods_that_tie_everywhere_share_their_rank():
+    rows = Comparison(pd.DataFrame({name: [1.0, 0.5] for name in "abc"})).methods()
+    assert {(row["mean_rank"], row["ties"], row["p_friedman"]) for row in rows} == {(2, 4, 1)}
+
+
+@pytest.mark.parametrize(
+    ("last", "shape", "left_out"), [([0.1, 0.2, None], (2, 3), "2.csv"), ([0.1, None, None], (3, 2), "c")]
+)
+def test_a_missing_result_is_named_and_gives_no_method_a_rank(tmp_path, last, shape, left_out):
+    comparison = report({"a": [0.5, 0.6, 0.7], "b": [0.4, 0.7, 0.6], "c": last}, tmp_path)
+    assert comparison.ranked.shape == shape
+    assert f"Left out of the ranking, for missing results: {left_out}." in comparison.remarks()
+
+
+@pytest.mark.parametrize("table", [{"a": [0.5], "b": [0.6]}, {"a": [0.5, 0.6]}, {"a": [0.5, None], "b": [None, 0.5]}])
+def test_one_data_set_or_one_method_makes_no_comparison(tmp_path, table):
+    assert report(table, tmp_path) is None
+    assert not (tmp_path / "comparison.csv").exists()
+
+
+def test_a_methods_name_stays_text(tmp_path):
+    report({"<script>$\\x$": [0.5, 0.6], "=b": [0.4, 0.5]}, tmp_path)
+    assert not re.search("<script", (tmp_path / "report.html").read_text())
+    assert "'=b" in (tmp_path / "comparison_pairs.csv").read_text()
