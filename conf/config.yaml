@@ -9,6 +9,7 @@ defaults:
   - callbacks: none
   - logger: wandb
   - launcher: null
+  - search: null
   - experiment: null
   - variant: null
   - debug: null
@@ -46,6 +47,7 @@ hydra:
         ocad-train data=nsl_kdd data.download=true model=geometric fpr=0.01
         ocad-train data=table data.train=normal.csv model=graded output_dir=my-detector
         ocad-train -m data=nsl_kdd model.width=119,500 seed=0,1,2 launcher=local
+        ocad-train -m search=optuna search.trials=20 data=nsl_kdd 'model.width=interval(32,512)'
 
       Keys:
         seed=0  fpr=0.05  output_dir=DIR  overwrite=false  logger.mode=offline

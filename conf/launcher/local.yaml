@@ -3,11 +3,11 @@ defaults:
   - override /hydra/launcher: joblib
 
 launcher:
-  jobs: null # at once; by default jobs_per_gpu for each visible GPU, or else one for each core
+  jobs: null # at once; by default jobs_per_gpu for each GPU, or else one for each core
   jobs_per_gpu: 1
 
 hydra:
   mode: MULTIRUN
   launcher:
-    n_jobs: ${parallel_jobs:${launcher.jobs},${launcher.jobs_per_gpu},${trainer.accelerator}}
-    batch_size: 1
+    _target_: hydra_plugins.ocad_plugins.LocalLauncher
+    n_jobs: ${parallel_jobs:${launcher.jobs},${launcher.jobs_per_gpu},${trainer.accelerator},${trainer.devices}}

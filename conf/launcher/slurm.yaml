@@ -4,20 +4,24 @@ defaults:
 
 launcher:
   partition: null
+  cpu_partition: null # for the baselines, if partition takes no job without a GPU
   account: null
   qos: null
   constraint: null
   setup: [] # shell lines before each job, such as "module load cuda"
-  gpus: 1 # for each job; 0 on a partition that has none
+  pack: 1 # jobs side by side in one allocation
+  gpus: 1 # for each allocation, as are the next three; 0 on a partition that has none
   cpus: 4
   memory_gb: 8
   minutes: 120
-  parallel: 64 # the most jobs that run at once
+  parallel: 64 # the most allocations that run at once
   requeues: 10 # how often a job that runs out of time goes back in the queue
+  suspended_minutes: 2 # how long to wait once only suspended jobs are left
 
 hydra:
   mode: MULTIRUN
   launcher:
+    _target_: hydra_plugins.ocad_plugins.SlurmLauncher
     name: ocad
     partition: ${launcher.partition}
     account: ${launcher.account}

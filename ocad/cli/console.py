@@ -36,10 +36,20 @@ class _Remarks(logging.Handler):
             print(printable(f"Note: {message}"), file=sys.stderr)
 
 
-def show_remarks(on_terminal: bool = True) -> None:
+def show_remarks() -> None:
     logger = logging.getLogger("ocad")
-    logger.handlers = [_Remarks() if on_terminal else logging.NullHandler()]
+    logger.handlers = [_Remarks()]
     logger.setLevel(logging.INFO)
+
+
+@contextmanager
+def hiding_remarks() -> Iterator[None]:
+    logger = logging.getLogger("ocad")
+    shown, logger.handlers = logger.handlers, [logging.NullHandler()]
+    try:
+        yield
+    finally:
+        logger.handlers = shown
 
 
 def command(main: Callable[[], Exit]) -> Callable[[], None]:

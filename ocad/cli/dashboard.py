@@ -14,23 +14,30 @@ def workspace(entity: str, project: str, keys: list[str]) -> Any:
     with needing_extra("dashboard", "The dashboard"):
         import wandb_workspaces.reports.v2 as panels
         import wandb_workspaces.workspaces as views
+    from ocad.runs.wandb_run import plain_key
 
-    class FlatKey(panels.ParallelCoordinatesPlotColumn):
-        """The library takes a dotted name for a path into nested dictionaries, and ours are flat."""
-
-        def _to_model(self) -> Any:
-            return super()._to_model().model_copy(update={"accessor": f"config:{self.display_name}.value"})
-
-    axes: list[Any] = [FlatKey(panels.Config(key), display_name=key) for key in keys]
-    axes.append(panels.ParallelCoordinatesPlotColumn(panels.SummaryMetric("aupr")))
+    axes: list[Any] = [panels.ParallelCoordinatesPlotColumn(panels.Config(plain_key(key)), key) for key in keys]
+    axes += [panels.ParallelCoordinatesPlotColumn(panels.SummaryMetric(name)) for name in ("dev_aupr", "aupr")]
+    bars = ("dev_aupr", "aupr", "auroc", "fpr")
     results: list[Any] = [
         panels.ParallelCoordinatesPlot(title="Settings", columns=axes),
-        *(panels.BarPlot(title=name, metrics=[name], groupby_rangefunc="stddev") for name in ("aupr", "auroc", "fpr")),
+        *(panels.BarPlot(title=name, metrics=[name], groupby_rangefunc="stddev") for name in bars),
     ]
     logged = ("dev_aupr", "train_loss", "val_loss", "val_aupr")
     curves: list[Any] = [panels.LinePlot(x="epoch", y=[name]) for name in logged]
     pictures: list[Any] = [panels.MediaBrowser(media_keys=[name]) for name in ("precision_recall", "score_histogram")]
-    sections = {"Results": results, "Training": curves, "Scores": pictures}
+    precision_recall = panels.CustomChart(
+        query={"summaryTable": {"tableKey": "pr_curve_table"}},
+        chart_name="wandb/line/v0",
+        chart_fields={"x": "recall", "y": "precision"},
+        chart_strings={"title": "Precision against recall"},
+    )
+    trial = panels.Config("search_trial")
+    progress: list[Any] = [
+        panels.ScatterPlot(title=f"{name} by trial", x=trial, y=panels.SummaryMetric(name), running_ymax=True)
+        for name in ("dev_aupr", "val_auroc")
+    ]
+    sections = {"Results": results, "Search": progress, "Training": curves, "Scores": [precision_recall, *pictures]}
     return views.Workspace(
         entity=entity,
         project=project,

@@ -1,6 +1,7 @@
 """`ocad-train`. Lightning is imported late, so that help and a mistyped key come at once."""
 
 import gc
+import logging
 import shlex
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -9,14 +10,16 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from ocad.cli.application import run_application
-from ocad.cli.console import Exit, command, complain, exiting_on_mistakes, say, show_metrics, show_remarks
-from ocad.errors import InputError, Interrupted, stop_on_signals
+from ocad.cli.console import Exit, command, complain, exiting_on_mistakes, hiding_remarks, say, show_metrics
+from ocad.errors import InputError, Interrupted
 from ocad.runs.config import explaining
-from ocad.runs.folder import sync_command
+from ocad.runs.folder import read_runs, sync_command
 
 if TYPE_CHECKING:
     from ocad.runs.job import Job
     from ocad.runs.sweep import Sweep
+
+log = logging.getLogger(__name__)
 
 
 @command
@@ -28,40 +31,58 @@ def main() -> Exit:
         if Preflight.sweep:
             _conclude(Preflight.sweep, stop.reason)
         raise
+    except InputError:
+        raise
     except Exception as error:
-        if Preflight.sweep is None:
+        if Preflight.sweep is None or not Preflight.sweep.members:
             raise
-        # Jobs keep their own failures, so this is the launcher's: a worker was killed, or Slurm refused.
+        # Jobs keep their own failures, so this is the launcher's or the sweeper's.
         reason = " ".join(str(error).split())[:300]
-        return _conclude(Preflight.sweep, f"The launcher stopped ({type(error).__name__}): {reason}")
-    return _conclude(Preflight.sweep) if Preflight.sweep else Exit.DONE
+        stopped = f"The sweep stopped ({type(error).__name__}): {reason}"
+        _conclude(Preflight.sweep, stopped)
+        return complain(stopped)
+    else:
+        return _conclude(Preflight.sweep) if Preflight.sweep else Exit.DONE
+    finally:
+        if Preflight.sweep:
+            Preflight.sweep.end()
 
 
 class Preflight(Callback):
     sweep: ClassVar["Sweep | None"] = None
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        from ocad.runs.sweep import prepare
+        from ocad.runs.sweep import Sweep
 
         try:
             with exiting_on_mistakes(), explaining():
-                Preflight.sweep = sweep = prepare(config)
+                sweep = Sweep(config, say)
+                grid = sweep.admit_grid() if sweep.is_grid else []
         except Exception as error:  # Hydra would turn it into a warning, and launch anyway
             raise SystemExit(complain(f"The sweep could not be prepared: {error!r}")) from error
-        say(f"Sweep of {len(sweep.jobs)} job(s) in {sweep.folder}, {sweep.skipped} of them already finished.")
+        Preflight.sweep = Sweep.current = sweep
+        if grid:
+            done = sum(member.is_done for member in grid)
+            say(f"Sweep of {len(grid)} job(s) in {sweep.folder}, {done} of them already finished.")
 
 
-def train(config: DictConfig) -> None:
+def train(config: DictConfig) -> float:
+    """Returns the job's objective, for whichever sweeper has launched it."""
     from ocad.runs.job import Job
+    from ocad.runs.objective import returned_objective
     from ocad.training.fitting import is_first_process
 
-    job = Job.of(config, HydraConfig.get(), say)
+    hydra = HydraConfig.get()
+    if Preflight.sweep:  # Hydra's own launcher, which runs the jobs in this process and admits none
+        Preflight.sweep.admit([hydra.overrides.task])
+    job = Job.of(config, hydra, say)
     if job.sweep:
         _train_in_sweep(job)
     elif is_first_process():
         _train_alone(job)
     else:
         job.help_train()
+    return returned_objective(job.folder)
 
 
 def _train_alone(job: "Job") -> None:
@@ -83,11 +104,9 @@ def _train_alone(job: "Job") -> None:
 
 def _train_in_sweep(job: "Job") -> None:
     """A failure stays in the job's folder, where the launching process finds it, and the next job starts."""
-    show_remarks(on_terminal=False)
-    stop_on_signals()
     try:
-        done = job.run()
-        outcome = done.status if done.metrics["aupr"] is None else f"{done.status}, AUPR {done.metrics['aupr']:.3f}"
+        with hiding_remarks():
+            outcome = job.run().status + job.folder.figures()
     except InputError as error:
         outcome = f"failed: {str(error).splitlines()[0]}"
     except (Exception, SystemExit) as error:
@@ -100,17 +119,23 @@ def _train_in_sweep(job: "Job") -> None:
 
 
 def _conclude(sweep: "Sweep", stopped: str | None = None) -> Exit:
-    """Report on what finished, and list what did not."""
+    """Report on what finished, and list what did not. A search has done its job if it has a best trial."""
     from ocad.cli.report import report
 
+    sweep.end()
     unfinished = sweep.unfinished(stopped)
-    if any(job.is_finished for job in sweep.jobs):
-        report([sweep.folder], sweep.folder, list_failures=False)
+    if any(run.metrics for run in read_runs([sweep.folder])):
+        report([sweep.folder], sweep.folder, list_failures=False, name_best=not sweep.is_search)
     if sync := sync_command(sweep.folder, "*/"):
         say(f"Upload to wandb: {sync}")
+    for line in sweep.verdict:
+        say(line)
     if not unfinished:
         return Exit.DONE
-    lines = [f"{len(unfinished)} of {len(sweep.jobs)} jobs did not finish:"]
-    lines += [f"  {job.path.name}: {(job.status()['error'] or 'Still running.').splitlines()[0]}" for job in unfinished]
+    lines = [f"{len(unfinished)} of {len(sweep.members)} jobs did not finish:"]
+    lines += [f"  {job.path.name}: {job.why_unfinished().splitlines()[0]}" for job in unfinished]
     lines += [f"To resume, run the same command with hydra.sweep.dir={shlex.quote(str(sweep.folder))}"]
+    if sweep.verdict and not stopped:
+        log.warning("\n".join(lines))
+        return Exit.DONE
     return complain("\n".join(lines))

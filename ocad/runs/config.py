@@ -1,5 +1,6 @@
 """Composing ocad's configs: what Hydra needs for it, and its errors in a user's terms."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +36,8 @@ def register() -> None:
         "or_new_folder": lambda given: str(Path(str(given or folder)).expanduser()),
         "parallel_jobs": parallel_jobs,
         "gpu_resource": lambda gpus: f"gpu:{gpus}" if gpus else None,
+        "variable": lambda name, otherwise: os.environ.get(name) or otherwise,  # `oc.env` would take an empty one
+        "if_set": lambda name, value, otherwise: value if os.environ.get(name) else otherwise,
         "job_name": lambda overrides: "job",
     }
     for name, resolver in resolvers.items():
@@ -103,7 +106,7 @@ def _nearest_key(key: str) -> str:
     owners: dict[str, list[str]] = {}
     for path in (CONFIG_FOLDER / name for name in ("common.yaml", "config.yaml", "evaluate.yaml")):
         owners |= {name: [] for name, _ in flatten(yaml.safe_load(path.read_text()))}
-    for group in ("data", "model", "optimizer", "scheduler", "callbacks", "logger", "launcher"):
+    for group in ("data", "model", "optimizer", "scheduler", "callbacks", "logger", "launcher", "search"):
         owners[group] = []
         for path in sorted((CONFIG_FOLDER / group).glob("*.yaml")):
             content: Any = yaml.safe_load(path.read_text()) or {}

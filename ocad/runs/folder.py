@@ -5,27 +5,29 @@ import platform
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from ocad import __version__
 from ocad.atomic import PARTIAL, write_json, write_text
 from ocad.errors import InputError, listing
 from ocad.evaluation.summary import Run
+from ocad.runs.ownership import owning
 from ocad.settings import flatten
 
 FORMAT_VERSION = 2
-DRY_RUN = "dry run"
+DRY_RUN, QUEUED = "dry run", "queued"
+_OPEN = (None, QUEUED, "running")
 _RESULTS = ("detector.safetensors", "metrics.json", "scores.csv", "history.csv", "last.ckpt", "best.ckpt")
 _PLOTS = ("precision_recall.png", "score_histogram.png", "score_timeline.png")
 _CIRCUMSTANCES = (
-    *("output_dir", "overwrite", "dry_run", "logger", "launcher", "versions", "swept", "choices", "format_version"),
+    *("output_dir", "overwrite", "dry_run", "logger", "launcher", "search"),
+    *("versions", "swept", "choices", "format_version"),
     *("trainer.accelerator", "trainer.devices", "trainer.strategy", "data.download", "data.url", "data.root"),
     *("trainer.profiler", "trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.log_every_n_steps"),
 )
@@ -62,13 +64,13 @@ class RunFolder:
         return self.path / "train.log"
 
     def config(self) -> dict[str, Any]:
-        return self._read("config.yaml")
+        return self.read("config.yaml")
 
     def status(self) -> dict[str, Any]:
-        return self._read("status.json")
+        return self.read("status.json")
 
     def metrics(self) -> dict[str, Any]:
-        return self._read("metrics.json")
+        return self.read("metrics.json")
 
     @property
     def is_finished(self) -> bool:
@@ -84,7 +86,7 @@ class RunFolder:
         kept = (name for name in _RESULTS if name != "history.csv")
         return self.is_finished or any((self.path / name).exists() for name in kept)
 
-    def _read(self, name: str) -> dict[str, Any]:
+    def read(self, name: str) -> dict[str, Any]:
         path = self.path / name
         try:
             content = (json.loads if name.endswith(".json") else yaml.safe_load)(path.read_text(encoding="utf-8"))
@@ -137,16 +139,47 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         make_folder(self.path)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"Another run is writing to {self.path}. Wait for it, or choose another folder.") from None
-        except OSError as error:
-            raise InputError(f"The folder {self.path} cannot be written: {error.strerror}.") from None
-        with lock:
+        with owning(self.path):
             for left_by_a_kill in self.path.glob(PARTIAL):
                 left_by_a_kill.unlink()
             yield
+
+    def mark_dead(self, reason: str) -> None:
+        """For a job that was meant to have ended. One that has left its own word, or is still alive, is let be."""
+        if self.status().get("status") in _OPEN:
+            with suppress(InputError), self.locked():
+                if self.status().get("status") in _OPEN:
+                    self.set_status("failed", reason)
+
+    def mark_queued(self) -> None:
+        """An earlier attempt's error is not this one's."""
+        make_folder(self.path)
+        if self.status().get("status") not in ("running", "finished"):
+            self.set_status(QUEUED)
+
+    def submission(self) -> dict[str, Any]:
+        """The Slurm task that has this job, until a waiting command has seen it end."""
+        return self.read(".submitted.json")
+
+    def set_submission(self, submission: Mapping[str, str] | None) -> None:
+        if submission:
+            write_json(self.path / ".submitted.json", submission)
+        else:
+            (self.path / ".submitted.json").unlink(missing_ok=True)
+
+    def figures(self) -> str:
+        metrics, names = self.metrics(), {"dev_aupr": "dev AUPR", "aupr": "AUPR"}
+        return "".join(f", {name} {metrics[key]:.3f}" for key, name in names.items() if metrics.get(key) is not None)
+
+    def outcome(self) -> str:
+        if self.is_finished:
+            return f"finished{self.figures()}"
+        return DRY_RUN if self.is_dry_run else f"failed: {self.why_unfinished().splitlines()[0]}"
+
+    def why_unfinished(self) -> str:
+        status = self.status()
+        states = {"running": "Still running, or killed.", QUEUED: "Still in the queue, or cancelled."}
+        return status.get("error") or states.get(status.get("status", ""), "It did not run.")
 
     def clear(self) -> None:
         """Remove an earlier run's files, and nothing that a user put beside them."""
@@ -187,10 +220,12 @@ def _read(folder: RunFolder) -> Run | None:
         return None
     settings = {key: value for key, value in identity(config).items() if not key.endswith("_target_")}
     settings, swept = config.get("choices", {}) | settings, config.get("swept", ())
-    if status.get("status") == "finished" and metrics:
-        return Run(name, settings, swept, metrics, None, status.get("test_rows"), status.get("remarks", ()))
-    state = "Still running, or killed." if status.get("status") == "running" else "Its metrics.json is missing."
-    return Run(name, settings, swept, None, status.get("error") or state)
+    if not folder.is_finished:
+        return Run(name, settings, swept, None, folder.why_unfinished())
+    if not metrics:
+        return Run(name, settings, swept, None, "Its metrics.json is missing.")
+    device = status.get("gpu_name") or (status.get("device") or "cpu").partition(":")[0]
+    return Run(name, settings, swept, metrics, None, status.get("test_rows"), status.get("remarks", ()), device)
 
 
 def sync_command(folder: Path, runs: str = "") -> str | None:

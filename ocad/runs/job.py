@@ -17,14 +17,19 @@ from ocad.errors import InputError, Interrupted
 from ocad.evaluation.metrics import Metrics
 from ocad.models import NetworkModel
 from ocad.runs.config import output_folder
-from ocad.runs.devices import share_cores, visible_gpus, worker_gpu
+from ocad.runs.devices import OWN_GPU, gpu_pool
 from ocad.runs.folder import RunFolder
+from ocad.runs.launchers.settings import is_local
 from ocad.runs.logs import logging_to
 from ocad.runs.plan import Plan, build_logger
 from ocad.runs.settings import Settings
-from ocad.runs.tracking import Tracker, WandbSettings, WandbTracker
+from ocad.runs.tracking import Tracker
 from ocad.runs.training import Training
+from ocad.runs.wandb_run import WandbSettings, WandbTracker
+from ocad.training import Loop
 from ocad.training.checkpoints import read_checkpoint
+
+_ONE_DEVICE = "Only ocad-train with a single network trains on several devices. Pass trainer.devices=1."
 
 log = logging.getLogger(__name__)
 
@@ -42,23 +47,22 @@ class Job:
     sweep: str | None = None
     """The sweep's name. Its jobs record even a bad setting in their folder."""
     swept: tuple[str, ...] = ()
-    gpu: int | None = None
+    number: int | None = None
+    """Its number in the sweep, if it runs beside others and must share the machine's GPUs with them."""
     say: Callable[[str], None] | None = None
     """Where lines about its progress go, besides the log. Only a command that says them may use DDP."""
 
     @classmethod
     def of(cls, config: DictConfig, hydra: Any, say: Callable[[str], None]) -> Self:
-        """The job that Hydra is running. In a local sweep it takes its share of the cores, and a GPU."""
-        settings, gpu = Settings.of(config, hydra), None
+        """The job that Hydra is running."""
+        settings = Settings.of(config, hydra)
         if hydra.mode is not RunMode.MULTIRUN:
             return cls(settings, RunFolder(output_folder(config, hydra)), say=say)
         folder = Path(hydra.runtime.cwd, hydra.sweep.dir) if hydra.job.chdir else Path(hydra.sweep.dir)
-        if "n_jobs" in hydra.launcher:
-            share_cores(hydra.launcher.n_jobs)
-            if gpus := visible_gpus(settings.config["trainer"]["accelerator"]):
-                gpu, _ = worker_gpu(folder / ".gpus", gpus)
+        is_packed = OmegaConf.select(config, "launcher.pack", default=1) > 1
+        number = hydra.job.num if is_local(hydra) or is_packed else None
         swept = tuple(OmegaConf.create({"keys": "${swept:}"})["keys"])
-        return cls(settings, RunFolder(folder / hydra.sweep.subdir), folder.resolve().name, swept, gpu)
+        return cls(settings, RunFolder(folder / hydra.sweep.subdir), folder.resolve().name, swept, number)
 
     def run(self) -> Outcome:
         """Train, resume or skip."""
@@ -89,17 +93,26 @@ class Job:
 
     def _plan(self) -> Plan:
         plan = Plan.of(self.settings)
-        if self.gpu is not None:
-            plan.loop.devices = [self.gpu]
-        can_share = self.say and plan.has_network and not self.settings.config["search_widths"]
-        if not can_share:
+        if plan.has_network:
+            self._place(plan.loop)
+        elif self.say:  # a sweep may give all its jobs the keys for a GPU, and a baseline a node without one
             plan.loop.take_one_device()
-        plan.loop.check_devices()
-        if plan.loop.is_distributed and not can_share:
-            raise InputError("Only ocad-train with a single network trains on several devices. Pass trainer.devices=1.")
+            if plan.loop.is_distributed:
+                raise InputError(_ONE_DEVICE)
         if plan.start_from and isinstance(plan.model, NetworkModel):
             plan.model.start_from(read_checkpoint(plan.start_from, "Name another in start_from."), plan.data)
         return plan
+
+    def _place(self, loop: Loop) -> None:
+        """Settle which devices a network trains on."""
+        if self.number is not None and (pool := gpu_pool(loop.accelerator, loop.devices)):
+            loop.devices = [OWN_GPU.take(pool, self.number)]
+        can_share = self.say and not self.settings.config["search_widths"]
+        if not can_share:
+            loop.take_one_device()
+        loop.check_devices()
+        if loop.is_distributed and not can_share:
+            raise InputError(_ONE_DEVICE)
 
     def _tell(self, line: str) -> None:
         log.info(line)

@@ -18,11 +18,11 @@ from ocad.errors import InputError
 from ocad.models import Model, NetworkModel, Schedule
 from ocad.runs.config import locate
 from ocad.runs.settings import PLUG_INS, Settings
-from ocad.runs.tracking import WandbSettings
+from ocad.runs.wandb_run import WandbSettings
 from ocad.settings import Count, Fraction, Natural, SettingError, checked
 from ocad.training import Loop
 
-_SECTIONS = ("data", "model", "trainer", "optimizer", "scheduler", "callbacks", "logger", "launcher")
+_SECTIONS = ("data", "model", "trainer", "optimizer", "scheduler", "callbacks", "logger", "launcher", "search")
 
 
 @dataclass(frozen=True)
@@ -89,10 +89,18 @@ def build(settings: Settings, section: str, base: type, **more: Any) -> Any:
 def build_model(settings: Settings, **changes: Any) -> Model:
     """A baseline has no use for an optimizer or a scheduler, and goes without."""
     config = settings.config
-    if issubclass(_class("model", config["model"], Model), NetworkModel):
+    if has_network(settings):
         changes |= _optimising(config.get("optimizer"), config.get("scheduler"))
     model: Model = build(settings, "model", Model, **changes)
     return model
+
+
+def has_network(settings: Settings) -> bool:
+    """Without building anything. A model that cannot be imported has none."""
+    try:
+        return issubclass(_class("model", settings.config["model"], Model), NetworkModel)
+    except InputError:
+        return False
 
 
 def build_logger(settings: Settings, folder: Path) -> Logger | WandbSettings | None:

@@ -15,6 +15,7 @@ from ocad.settings import defaults
 PLUG_INS = {"model": "loss", "data": "sampler"}
 """The keys whose value may be the name of a YAML in the user's folder."""
 _OPTIONAL_SECTIONS = ("optimizer", "scheduler", "callbacks")
+_CIRCUMSTANTIAL_GROUPS = ("logger", "launcher", "search", "pairing")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Settings:
             for key in [key for key, value in plain[section].items() if value == DEFAULT]:
                 usual = defaults(locate(plain[section]["_target_"], section)).get(key)
                 plain[section][key] = tailored(own, f"{section}.{key}", usual)
-        unnamed = {"logger", "launcher", "pairing", *(each for each in _OPTIONAL_SECTIONS if not plain.get(each))}
+        unnamed = {*_CIRCUMSTANTIAL_GROUPS, *(each for each in _OPTIONAL_SECTIONS if not plain.get(each))}
         choices = {group: choice for group, choice in hydra.runtime.choices.items() if choice and "/" not in group}
         plain["choices"] = {group: str(choice) for group, choice in choices.items() if group not in unnamed}
         for section, key in PLUG_INS.items():

@@ -16,6 +16,7 @@ from ocad.errors import InputError
 from ocad.evaluation.metrics import Metrics, development_aupr
 from ocad.evaluation.results import Results
 from ocad.runs.folder import DRY_RUN, RunFolder
+from ocad.runs.objective import VALIDATION
 from ocad.runs.plan import Plan, build_model
 from ocad.runs.results import all_metrics, describe_data, save_results
 from ocad.runs.settings import Settings, with_full_paths
@@ -46,14 +47,14 @@ class Training:
         folder.set_status("running", train_rows=rows)
         for line in describe_data(data):
             self.tell(line)
-        for remark in (remarks := data.remarks()):
+        for remark in (remarks := [*data.remarks(), *(plan.loop.remarks() if plan.has_network else ())]):
             log.warning(remark)
         found = {}
         if widths := self.settings.config["search_widths"]:
             found["width"] = search_width(widths, partial(build_model, self.settings), data, plan.loop)
             plan = replace(plan, model=build_model(self.settings, **found))
             self.tell(f"The width search chose {found['width']}.")
-        detector = self._train(plan, devices)
+        detector, validation = self._train(plan, devices)
         results = Results.of(detector.to(devices[0]), data.test, data.seen)
         metrics = all_metrics(results, detector, data) | found
         if self.settings.is_dry_run:
@@ -63,8 +64,14 @@ class Training:
             detector.save(folder.detector)
         elif plan.has_network:
             log.warning("No detector file is written, since %s has no kind=.", type(plan.model.network).__name__)
-        self.tracker.results(metrics, save_results(results, metrics, folder.path, data))
-        folder.set_status("finished", test_rows=detector.origin.test_rows, remarks=[*remarks, *plan.model.remarks])
+        self.tracker.results(results, metrics, save_results(results, metrics, folder.path, data))
+        folder.set_status(
+            "finished",
+            gpu_name=torch.cuda.get_device_name(devices[0]) if devices[0].startswith("cuda") else None,
+            validation=validation,
+            test_rows=detector.origin.test_rows,
+            remarks=[*remarks, *plan.model.remarks],
+        )
         return metrics
 
     def fit(self, plan: Plan) -> Fitted:
@@ -94,8 +101,8 @@ class Training:
         wants_bar = self.show_progress and "enable_progress_bar" not in plan.loop.extra
         return [*plan.callbacks, TQDMProgressBar()] if wants_bar and not has_bar else plan.callbacks
 
-    def _train(self, plan: Plan, devices: list[str]) -> Detector:
-        """The detector, with all that it records of its origin."""
+    def _train(self, plan: Plan, devices: list[str]) -> tuple[Detector, dict[str, float | None]]:
+        """The detector, with all that it records of its origin, and the kept epoch's validation figures."""
         data, config, resuming = plan.data, self.settings.config, self.folder.checkpoint.exists()
         if resuming:
             self.tell(f"Resuming from {self.folder.checkpoint}.")
@@ -116,7 +123,8 @@ class Training:
         # With full paths, the test rows are found again from any folder.
         keys = with_full_paths({key: value for key, value in config["data"].items() if key != "_target_"}, Path.cwd())
         origin = replace(origin, data=config["choices"]["data"], settings=keys, test_rows=data.test.fingerprint())
-        return replace(fitted.detector, origin=origin)
+        kept = next((epoch for epoch in history if epoch["epoch"] == fitted.best_epoch), {})
+        return replace(fitted.detector, origin=origin), {name: kept.get(name) for name in VALIDATION}
 
 
 def _write_history(history: list[Epoch], path: Path) -> None:

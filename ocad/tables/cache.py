@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from filelock import FileLock
 from platformdirs import user_cache_path
 
 from ocad import __version__
 from ocad.atomic import PARTIAL, replacing
 from ocad.errors import InputError
+from ocad.locks import file_lock
 
 
 def cache_folder() -> Path:
@@ -41,14 +41,17 @@ Parser = Callable[[dict[str, Any]], Iterator[pa.RecordBatch]]
 def cached(paths: Sequence[Path], recipe: str, parse: Parser) -> tuple[MappedBatches, dict[str, Any]]:
     """The batches that `parse` yields and the facts that it notes, from the cache while the sources are unchanged.
 
-    Jobs that start together wait for the first one. The facts are written last and vouch for the batches.
+    Jobs that start together wait for the first one, or without locks each parse for themselves. The facts are
+    written last and vouch for the batches.
     """
     folder = cache_folder() / "tables" / _digest([str(path.resolve()) for path in paths], recipe)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / "lock"):
+        with file_lock(folder / "lock", wait=True) as is_alone:
             data = folder / f"{_fingerprint(paths)}.arrow"
-            facts = _facts_of(data) or _build(data, parse, paths)
+            if not (facts := _facts_of(data)):
+                _remove_stale(data, is_alone)
+                facts = _build(data, parse, paths)
     except OSError as error:
         raise InputError(
             f"The cache in {folder.parent} cannot be written: {error.strerror or error}.\n"
@@ -76,10 +79,14 @@ def _facts_of(data: Path) -> dict[str, Any] | None:
     return facts if facts.get("written") == [state.st_size, state.st_mtime_ns] else None
 
 
+def _remove_stale(data: Path, is_alone: bool) -> None:
+    """What an older source or a killed job left. Without the lock, a partial file may be a live job's."""
+    older = [path for path in data.parent.iterdir() if path.suffix in (".json", ".arrow") and path.stem != data.stem]
+    for path in [*older, *(data.parent.glob(PARTIAL) if is_alone else ())]:
+        path.unlink(missing_ok=True)
+
+
 def _build(data: Path, parse: Parser, paths: Sequence[Path]) -> dict[str, Any]:
-    for pattern in (PARTIAL, "*.json", "*.arrow"):  # what a killed job or an older source left
-        for stale in data.parent.glob(pattern):
-            stale.unlink()
     facts: dict[str, Any] = {"batches": 0}
     with replacing(data) as scratch, ExitStack() as stack:
         for batch in parse(facts):

@@ -13,6 +13,7 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from ocad.errors import InputError, suggestion
+from ocad.gpus import usable_gpus, why_unusable
 from ocad.settings import Count, FollowsRecipe, Natural, NonNegative, SettingError, checked, defaults
 from ocad.training.checkpoints import AtomicCheckpoints
 
@@ -66,7 +67,7 @@ class Loop(FollowsRecipe):
             return self.devices
         if isinstance(self.devices, int) and self.devices > 0:
             return list(range(self.devices))
-        gpus = torch.cuda.device_count() if self.device_type == "cuda" else 0
+        gpus = usable_gpus() if self.device_type == "cuda" else 0
         return list(range(max(gpus, 1)))
 
     @property
@@ -77,15 +78,21 @@ class Loop(FollowsRecipe):
     def device_type(self) -> str:
         """`auto` leaves out Apple's GPU, on which ocad is untested."""
         if self.accelerator == "auto":
-            return "cuda" if torch.cuda.device_count() else "cpu"
+            return "cuda" if usable_gpus() else "cpu"
         return "cuda" if self.accelerator == "gpu" else self.accelerator
 
     def device_names(self) -> list[str]:
         return [f"cuda:{index}" for index in self.indices] if self.device_type == "cuda" else [self.device_type]
 
+    def remarks(self) -> list[str]:
+        unusable = self.accelerator == "auto" and why_unusable()
+        return [f"Training is on the CPU: {unusable}"] if unusable else []
+
     def check_devices(self) -> None:
         """Separate from the constructor, since a sweep is checked on one machine and runs on others."""
-        gpus = torch.cuda.device_count()
+        gpus, unusable = usable_gpus(), why_unusable()
+        if unusable and (self.device_type == "cuda" or isinstance(self.devices, list)):
+            raise InputError(f"{unusable}\nOr pass trainer.accelerator=cpu.")
         if self.accelerator == "mps" and not torch.backends.mps.is_available():
             raise InputError("trainer.accelerator=mps: this machine has no such GPU. Pass trainer.accelerator=cpu.")
         if self.device_type == "cuda":

@@ -27,10 +27,14 @@ def values(items):
 
 def read_run(folder):
     (path,) = folder.glob("wandb/offline-run-*/*.wandb")
-    run = SimpleNamespace(config={}, summary={}, history=[], exit_code=None)
+    run = SimpleNamespace(config={}, summary={}, history=[], exit_code=None, files=[], artifacts=0)
     for record in records(path):
         if record.HasField("run"):
             run.id, run.name, run.group = record.run.run_id, record.run.display_name, record.run.run_group
+            run.project, run.entity, run.tags = record.run.project, record.run.entity, list(record.run.tags)
+            run.sweep = record.run.sweep_id
+        run.files += [each.path for each in record.files.files]
+        run.artifacts += record.HasField("artifact")
         if record.HasField("exit"):
             run.exit_code = record.exit.exit_code
         if record.HasField("history"):

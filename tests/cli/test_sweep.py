@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import pandas as pd
@@ -6,12 +5,10 @@ import pytest
 import yaml
 
 from ocad import Detector
-from ocad.cli.dashboard import workspace
 from ocad.runs import devices
 from ocad.runs.config import CONFIG_FOLDER
+from ocad.runs.naming import job_name
 from ocad.runs.plan import Plan
-from ocad.runs.sweep import job_name
-from ocad.runs.training import Training
 from tests.cli.offline_wandb import read_run
 from tests.making import QUICK, flows
 from tests.running import ROOT, read_json, run_process
@@ -65,6 +62,8 @@ def test_a_fault_keeps_its_traceback_in_the_log_and_a_rerun_does_only_what_is_le
         (["model.width=8,8"], "twice"),
         (["launcher=local", "launcher.jobs=0"], "launcher.jobs=0"),
         (["launcher=slurm"], "needs sbatch"),
+        (["launcher=slurm", "launcher.pack=0"], "launcher.pack=0"),
+        (["model.width=interval(8,16)"], "search=optuna"),
     ],
 )
 def test_a_hopeless_sweep_is_refused_before_it_starts(ocad, monkeypatch, arguments, message):
@@ -103,43 +102,27 @@ def test_job_names_are_safe_and_distinct():
     assert all(len(name) < 200 and not set(name) & set("/=,") for name in names)
 
 
-def test_jobs_spread_over_the_gpus_and_take_a_freed_one(tmp_path):
-    claims = [devices.claim_gpu(tmp_path, 3) for _ in range(5)]
-    assert [gpu for gpu, _ in claims] == [0, 1, 2, 0, 1]
-    claims[1][1].release()
-    assert devices.claim_gpu(tmp_path, 3)[0] == 1
+def test_a_finished_job_whose_training_rows_have_changed_is_not_skipped(ocad):
+    keys = [*SWEEP, "data=table", "data.train=a.csv", "model=knn", "seed=0,1", "logger=none"]
+    flows(200).to_csv("a.csv", index=False)
+    ocad("train", *keys).succeeded()
+    earlier = Path("sweep/seed-1/scores.csv").read_text()
+    assert "2 of them already finished" in ocad("train", *keys).succeeded().out
+    flows(200, seed=1).to_csv("a.csv", index=False)
+    ocad("train", *keys).refused("training rows have changed", "overwrite=true")
+    assert Path("sweep/seed-1/scores.csv").read_text() == earlier
+    ocad("train", *keys, "overwrite=true").succeeded()
+    assert Path("sweep/seed-1/scores.csv").read_text() != earlier
+    Path("a.csv").unlink()
+    assert "cannot be read" in ocad("train", *keys).succeeded().err
 
 
-@pytest.mark.parametrize(
-    ("jobs", "each", "accelerator", "expected"),
-    [(None, 1, "auto", 3), (None, 2, "gpu", 6), (5, 1, "auto", 5), (None, 2, "cpu", 7)],
-)
-def test_the_number_of_parallel_jobs_follows_the_visible_gpus(monkeypatch, jobs, each, accelerator, expected):
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 3)
-    monkeypatch.setattr(devices, "cpu_count", lambda: 7)
-    assert devices.parallel_jobs(jobs, each, accelerator) == expected
-
-
-def test_a_job_hands_its_gpu_to_the_trainer_and_records_it(ocad, monkeypatch, tmp_path):
-    def no_training(training, plan):
-        raise RuntimeError(f"{plan.loop.device_type} {plan.loop.devices}")
-
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
-    monkeypatch.setattr("torch.cuda.device_count", lambda: len(os.environ["CUDA_VISIBLE_DEVICES"].split(",")))
-    monkeypatch.setattr("ocad.runs.job.share_cores", lambda workers: None)
-    monkeypatch.setattr(Training, "fit", no_training)
-    _, lock = devices.claim_gpu(tmp_path / "sweep/.gpus", 2)
-    with lock:
-        ocad("train", "launcher=local", "launcher.jobs=1", "logger=none", f"output_dir={tmp_path / 'sweep'}")
-    expected = {"device": "cuda:1", "visible_gpus": "4,6", "error": "RuntimeError: cuda [1]"}
-    assert read_json("sweep/seed-0/status.json").items() >= expected.items()
-
-
-def test_the_dashboard_plots_keys_that_runs_log():
-    specification = workspace("team", "ocad", ["model.width"])._to_model().model_dump_json()
-    assert all(
-        key in specification for key in ("config:model.width.value", "summary:aupr", "val_loss", "setting.value")
-    )
+def test_a_sweep_over_data_sets_ends_in_a_ranking(ocad):
+    keys = ["data=wdbc,synthetic", "model=knn,lof,isolation_forest", "data.max_rows=100", "logger=none"]
+    assert "mean rank" in ocad("train", *SWEEP, *keys).succeeded().out
+    aupr = pd.read_csv("sweep/summary.csv").pivot_table("aupr_mean", "data", "model")
+    ranks = pd.read_csv("sweep/comparison.csv").set_index("method").mean_rank
+    assert ranks.to_dict() == aupr.rank(axis=1, ascending=False).mean().to_dict()
 
 
 VARIANTS = list(yaml.safe_load((CONFIG_FOLDER / "variants.yaml").read_text()))
@@ -149,7 +132,7 @@ def options(group):
     return sorted(path.stem for path in (CONFIG_FOLDER / group).glob("*.yaml"))
 
 
-@pytest.mark.parametrize("name", options("experiment"))
+@pytest.mark.parametrize("name", [name for name in options("experiment") if not name.startswith("search")])
 def test_the_first_and_last_job_of_each_preset_have_valid_settings(ocad, monkeypatch, name):
     swept = yaml.safe_load((CONFIG_FOLDER / f"experiment/{name}.yaml").read_text()).get("hydra", {}).get("sweeper", {})
     lists = {
@@ -158,11 +141,11 @@ def test_the_first_and_last_job_of_each_preset_have_valid_settings(ocad, monkeyp
     assert set(lists.get("variant", ())) <= set(VARIANTS)
     planned = []
 
-    def stop(jobs):
-        planned.extend(map(Plan.of, jobs))
+    def stop(sweep, pending, new, replaced):
+        planned.extend(Plan.of(member.settings) for member in pending)
         raise SystemExit(0)
 
-    monkeypatch.setattr("ocad.runs.sweep._check", stop)
+    monkeypatch.setattr("ocad.runs.sweep.Sweep._inspect", stop)
     for end in (0, -1):
         ocad(
             "train", "-m", f"experiment={name}", *(f"{key}={values[end]}" for key, values in lists.items())

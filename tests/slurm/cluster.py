@@ -1,4 +1,4 @@
-"""A real one-node Slurm with two stand-in GPUs, in a network namespace of its own. It needs root."""
+"""A real one-node Slurm with two stand-in GPUs and no accounting, in its own network namespace. It needs root."""
 
 import os
 import socket
@@ -25,12 +25,14 @@ SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=2
 SlurmdParameters=config_overrides
 GresTypes=gpu
-KillWait=5
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=4000 Gres=gpu:2
+KillWait=2
+MaxArraySize=2
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+NodeName={host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=4000 Gres=gpu:2
 PartitionName=main Nodes=ALL Default=YES
+PartitionName=urgent Nodes=ALL PriorityTier=2
 """
-# submitit asks sacct about its jobs, and this cluster keeps no accounts.
-SACCT = "#!/bin/sh\necho 'JobID|State|NodeList'\nexec squeue --noheader --array --states=all --format='%i|%T|%N'\n"
 
 
 @dataclass
@@ -57,15 +59,12 @@ def stopped_after(process):
 
 @contextmanager
 def running_cluster(folder):
-    (folder / "bin").mkdir()
-    (folder / "bin/sacct").write_text(SACCT)
-    (folder / "bin/sacct").chmod(0o755)
     (folder / "slurm.conf").write_text(CONFIG.format(host=socket.gethostname().split(".")[0], folder=folder))
     (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1]\n")
     for name, minor in (("gpu0", 3), ("gpu1", 5)):  # Slurm hands out only real device files
         subprocess.run(["mknod", folder / name, "c", "1", str(minor)], check=True)
     subprocess.run(["mungekey", "--create", f"--keyfile={folder}/munge.key"], check=True)
-    environment = os.environ | {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": f"{folder}/bin:{os.environ['PATH']}"}
+    environment = os.environ | {"SLURM_CONF": str(folder / "slurm.conf")}
     with ExitStack() as stack:
         log = stack.enter_context((folder / "daemons.log").open("w"))
         holder = stack.enter_context(stopped_after(subprocess.Popen(["unshare", "--net", "sleep", "infinity"])))

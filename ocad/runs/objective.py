@@ -1,0 +1,91 @@
+"""The figure by which a sweeper may choose among settings. It never comes from the test rows, and higher is better."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ocad.errors import InputError, listing
+from ocad.evaluation.summary import COLUMN_KEYS, picks_rows
+from ocad.runs.folder import RunFolder, identity
+from ocad.runs.settings import Settings
+
+VALIDATION = ("val_auroc", "val_aupr")
+OBJECTIVES = ("dev_aupr", *VALIDATION)
+_ON_TEST_ROWS = {"aupr", "auroc", "aupr_trapezoid", "recall", "precision", "f1", "fpr", "test", "groups"}
+_SHAPE_SYNTHETIC_ROWS = {"data.sampler", "data.max_rows", *COLUMN_KEYS}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """What a job's settings and data say about the figures that it will have."""
+
+    settings: Settings
+    has_development: bool
+    has_network: bool
+    validation_anomalies: tuple[bool, bool]
+    """Whether there are synthetic ones, and whether seen ones."""
+
+
+def objective_of(folder: RunFolder, name: str) -> float | None:
+    """Of the weights that the run kept. None unless it finished."""
+    if not folder.is_finished:
+        return None
+    return folder.metrics().get(name) if name == "dev_aupr" else folder.status().get("validation", {}).get(name)
+
+
+def returned_objective(folder: RunFolder) -> float:
+    """What a job hands to Hydra. NaN is what Optuna and Ax take for a failed trial."""
+    figures = [objective_of(folder, name) for name in ("dev_aupr", "val_auroc")]
+    return next((figure for figure in figures if figure is not None), math.nan)
+
+
+def check_name(wanted: str) -> None:
+    choices = f"Choose from auto, {listing(OBJECTIVES)}."
+    if wanted in _ON_TEST_ROWS or wanted.replace("_", ".").replace("/", ".").partition(".")[0] in ("test", "groups"):
+        raise InputError(
+            f"search.objective={wanted} is measured on the test rows, which would then flatter the winner.\n{choices}"
+        )
+    if wanted.endswith("_loss"):
+        raise InputError(f"search.objective={wanted}: a loss's scale changes with the model and its keys.\n{choices}")
+    if wanted not in ("auto", *OBJECTIVES):
+        raise InputError(f"search.objective={wanted} is unknown. {choices}")
+
+
+def choose_objective(wanted: str, candidates: Sequence[Candidate]) -> str:
+    """The objective that compares these jobs with each other. If there is none, the error says why."""
+    configs = [identity(each.settings.config) for each in candidates]
+    keys = dict.fromkeys(key for config in configs for key in config)
+    changed = [key for key in keys if len({repr(config.get(key)) for config in configs}) > 1]
+    for key in changed:
+        if picks_rows(key):
+            raise InputError(
+                f"The trials differ in {key.removesuffix('._target_')}, so they would be measured on different rows.\n"
+                "Give all of them one value, and search once for each."
+            )
+    have_development = {each.has_development for each in candidates}
+    if wanted == "auto":
+        wanted = "dev_aupr" if True in have_development else "val_auroc"
+    if wanted == "dev_aupr" and False in have_development:
+        raise InputError(
+            "dev_aupr needs labelled anomalies among the training rows that no trial trains on, and "
+            f"{'some' if True in have_development else 'these'} trials have none."
+        )
+    if wanted in VALIDATION and (problem := _why_validation_fails(candidates, changed)):
+        raise InputError(
+            f"{wanted} cannot compare these trials: {problem}.\n"
+            "dev_aupr can, if the training rows have labelled anomalies that are not in data.seen."
+        )
+    return wanted
+
+
+def _why_validation_fails(candidates: Sequence[Candidate], changed: Sequence[str]) -> str | None:
+    if not all(each.has_network for each in candidates):
+        return "a baseline has no validation"
+    if not all(any(each.validation_anomalies) for each in candidates):
+        return "with data.anomaly_ratio=0 and nothing seen, validation has no anomalies"
+    if len({each.validation_anomalies for each in candidates}) > 1:
+        return "only some of them are validated against synthetic rows"
+    for key in changed:
+        if key in _SHAPE_SYNTHETIC_ROWS:
+            return f"they differ in {key}, and with it in the synthetic rows that they are validated against"
+    return None

@@ -1,0 +1,1 @@
+"""`search=optuna`: a sweep whose next settings follow from the earlier ones' development figures."""

@@ -1,0 +1,53 @@
+"""Which settings to try next.
+
+Optuna's study is rebuilt from the trials for each batch. So nothing needs a database, which a cluster's file system
+may not be able to lock, and a search that was stopped goes on as it would have.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import optuna
+from optuna.samplers import BaseSampler, RandomSampler, TPESampler
+from optuna.trial import TrialState
+
+from ocad.runs.search.space import Point, Space
+
+Sampler = Literal["tpe", "random"]
+RANDOM_TRIALS = 5
+"""Those that TPE starts from. Optuna's usual ten would be half of a typical search."""
+_MODELLED_DRAWS, _RANDOM_DRAWS = 10, 1000
+
+
+def propose(
+    space: Space, tried: Sequence[tuple[Point, float | None]], count: int, sampler: Sampler, seed: int
+) -> list[Point]:
+    """Up to `count` points that have not been tried. There are fewer if the space has no more."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    own_seed = int(np.random.SeedSequence([seed, len(tried)]).generate_state(1)[0])
+    random = RandomSampler(own_seed)
+    first = TPESampler(n_startup_trials=RANDOM_TRIALS, seed=own_seed) if sampler == "tpe" else random
+    study = optuna.create_study(direction="maximize")
+    for point, value in tried:
+        state = TrialState.FAIL if value is None else TrialState.COMPLETE
+        trial = optuna.create_trial(state=state, value=value, params=point, distributions=dict(space.distributions))
+        study.add_trial(trial)
+    known, new = [point for point, _ in tried], list[Point]()
+    # Among few choices TPE keeps coming back to its best, and then chance has to find the rest.
+    draws = [first] * _MODELLED_DRAWS + [random] * _RANDOM_DRAWS
+    while len(new) < count and (found := _draw(study, space, draws, [*known, *new])):
+        new.append(found)
+    return new
+
+
+def _draw(study: optuna.Study, space: Space, samplers: Sequence[BaseSampler], taken: Sequence[Point]) -> Point | None:
+    """The trial is left running, which steers TPE's next draw away from it."""
+    for sampler in samplers:
+        study.sampler = sampler
+        trial = study.ask(dict(space.distributions))
+        point = space.rounded({key: trial.params[key] for key in space.distributions})
+        if point not in taken:
+            return point
+        study.tell(trial, state=TrialState.FAIL)
+    return None

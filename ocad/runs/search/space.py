@@ -1,0 +1,95 @@
+"""From Hydra's `interval(...)`, `choice(...)` and `range(...)` to Optuna's distributions, and back to overrides."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
+from omegaconf import DictConfig, OmegaConf
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from ocad.errors import InputError
+
+Point = dict[str, Any]
+"""A value for each searched key. That of a choice is its text, as it would stand on a command line."""
+_DIGITS = 4
+
+
+@dataclass(frozen=True)
+class Space:
+    distributions: Mapping[str, BaseDistribution]
+    fixed: Sequence[str]
+    seeds: Sequence[str]
+    """A list of seeds is not searched. Every trial runs with each, and is judged by their mean."""
+
+    @classmethod
+    def of(cls, overrides: Sequence[Override], config: DictConfig) -> Self:
+        distributions, fixed, seeds = {}, [], [str(config.seed)]
+        for each in overrides:
+            if not each.is_sweep_override():
+                fixed.append(f"{each.get_key_element()}={each.get_value_element_as_str()}")
+            elif each.key_or_group != "seed":
+                distributions[each.get_key_element()] = _distribution(each, OmegaConf.select(config, each.key_or_group))
+            elif each.is_discrete_sweep():
+                seeds = list(each.sweep_string_iterator())
+            else:
+                raise InputError(f"{each.input_line}: a search does not choose seeds. List some, as in seed=0,1,2.")
+        if not distributions:
+            raise InputError(
+                "search=optuna has nothing to search. Pass experiment=search, or give keys a range, as in\n"
+                "'model.width=tag(log,interval(32,1024))' 'model.loss=choice(hinge,logistic)'"
+            )
+        return cls(distributions, fixed, seeds)
+
+    def jobs(self, point: Point) -> list[list[str]]:
+        fixed = [each for each in self.fixed if not each.startswith("seed=")]
+        return [[*fixed, *as_overrides(point), f"seed={seed}"] for seed in self.seeds]
+
+    def rounded(self, point: Point) -> Point:
+        """To values that a person can type, and that make a readable folder name."""
+        rounded = dict(point)
+        for key, each in self.distributions.items():
+            if isinstance(each, FloatDistribution):
+                rounded[key] = min(max(float(f"{point[key]:.{_DIGITS}g}"), each.low), each.high)
+        return rounded
+
+    def probes(self) -> list[Point]:
+        """A few points, among which each key has both its ends, or each of its choices."""
+        values = {key: _ends(each) for key, each in self.distributions.items()}
+        first, last = ({key: each[end] for key, each in values.items()} for end in (0, -1))
+        return [first, last, *(first | {key: value} for key, each in values.items() for value in each[1:])]
+
+    def description(self) -> dict[str, str]:
+        return {key: ", ".join(map(str, _ends(each))) + _scale(each) for key, each in self.distributions.items()}
+
+
+def as_overrides(point: Point) -> list[str]:
+    return [f"{key}={value}" for key, value in point.items()]
+
+
+def _distribution(override: Override, usual: Any) -> BaseDistribution:
+    """Hydra reads `interval(2, 8)` as floats. It means whole numbers here if the key usually has one."""
+    sweep = override.value()
+    try:
+        if isinstance(sweep, IntervalSweep):
+            low, high, log = sweep.start or 0, sweep.end or 0, "log" in sweep.tags
+            if type(sweep.start) is int or (type(usual) is int and low == int(low) and high == int(high)):
+                return IntDistribution(int(low), int(high), log=log)
+            return FloatDistribution(low, high, log=log)
+        if isinstance(sweep, RangeSweep) and isinstance(steps := sweep.range(), range) and steps:
+            return IntDistribution(min(steps[0], steps[-1]), max(steps[0], steps[-1]), step=abs(steps.step))
+        return CategoricalDistribution(list(dict.fromkeys(override.sweep_string_iterator())))
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{override.input_line} cannot be searched: {error}") from None
+
+
+def _ends(distribution: Any) -> list[Any]:
+    if isinstance(distribution, CategoricalDistribution):
+        return list(distribution.choices)
+    return [distribution.low, distribution.high]
+
+
+def _scale(distribution: Any) -> str:
+    if isinstance(distribution, CategoricalDistribution):
+        return ""
+    return " (log)" if distribution.log else f" (step {distribution.step or 0})"

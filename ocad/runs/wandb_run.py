@@ -1,0 +1,152 @@
+"""wandb is an onlooker: it gets a copy of everything, and no file or exit code depends on it."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from secrets import token_hex
+from typing import Any, Literal
+
+import numpy as np
+from lightning.pytorch.loggers import WandbLogger
+
+from ocad.atomic import write_text
+from ocad.evaluation.metrics import Metrics, precision_recall
+from ocad.evaluation.results import Results
+from ocad.runs.folder import RunFolder
+from ocad.runs.tracking import Tracker, final_numbers, flat_config, forgiving, numbers
+from ocad.settings import checked
+from ocad.training.history import Epoch
+
+_TABLE_COLUMNS = ["anomalies", "aupr", "prevalence", "auroc", "recall", "fpr"]
+_LONGEST_NAME, _LONGEST_TAG = 128, 64
+_OLDER_MODES = {"dryrun": "offline", "run": "online"}
+_CURVE_POINTS = 101
+
+
+class WandbSettings:
+    @checked
+    def __init__(
+        self,
+        *,
+        mode: Literal["offline", "online", "disabled", "shared", "dryrun", "run"],
+        project: str,
+        entity: str | None,
+        group: str | None,
+        tags: list[str],
+    ) -> None:
+        self.mode: Any = _OLDER_MODES.get(mode, mode)
+        self.project, self.entity, self.group, self.tags = project, entity, group, tags
+
+
+def plain_key(key: str) -> str:
+    """Only letters, digits and underscores can be filtered, sorted and grouped by everywhere in wandb."""
+    plain = re.sub(r"[^A-Za-z0-9_]", "_", key)
+    return f"_{plain}" if plain[:1].isdigit() else plain
+
+
+def _with_plain_keys(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Each key also stays as it is, as a command line spells it."""
+    return {plain_key(key): value for key, value in values.items()} | dict(values)
+
+
+def _shortened(name: str, longest: int = _LONGEST_NAME) -> str:
+    """wandb's server would refuse a longer one, and for an offline run only once that is synced."""
+    if len(name) <= longest:
+        return name
+    return f"{name[: longest - 7]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+class _DirectCalls(WandbLogger):
+    """Passes on what callbacks log themselves. What `self.log` gave comes with `epoch`, in a row of the history."""
+
+    @forgiving()
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        if "epoch" not in metrics:
+            self.experiment.log(dict(metrics))
+
+
+class WandbTracker(Tracker):
+    """One wandb run for a job however often it is resumed, with a row for each epoch, as in `history.csv`."""
+
+    def __init__(self, settings: WandbSettings, folder: Path, sweep: str | None) -> None:
+        super().__init__()
+        self.settings, self.folder, self.sweep = settings, folder.resolve(), sweep
+        self.run: Any = None
+        self.uploaded_epochs = 0
+
+    @forgiving()
+    def start(self, config: Mapping[str, Any]) -> None:
+        if self.settings.mode == "disabled":
+            return
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        import wandb
+
+        group = self.settings.group or self.sweep
+        self.run = wandb.init(
+            mode=self.settings.mode,
+            project=_shortened(self.settings.project),
+            entity=self.settings.entity,
+            group=group and _shortened(group),
+            tags=[_shortened(tag, _LONGEST_TAG) for tag in self.settings.tags if tag] or None,
+            id=self._run_id(),
+            resume="allow" if self.settings.mode == "online" else None,
+            dir=self.folder,
+            name=_shortened(self._own_variable("WANDB_NAME") or self.folder.name),
+            config=_with_plain_keys(flat_config(config)),
+            reinit="create_new",
+            settings=wandb.Settings(silent=True, console="off", init_timeout=30, symlink=False),
+        )
+        self.logger = _DirectCalls(experiment=self.run, save_dir=self.folder)
+        self.uploaded_epochs = self.run.summary.get("epoch", 0) if self.run.resumed else 0
+
+    @forgiving()
+    def epoch(self, epoch: Epoch) -> None:
+        if self.run and epoch["epoch"] > self.uploaded_epochs:
+            values = {name: value for name, value in epoch.items() if value is not None}
+            self.run.log(values, step=max(epoch["epoch"], self.run.step), commit=True)
+
+    @forgiving()
+    def results(self, results: Results, metrics: Metrics, plots: Sequence[Path]) -> None:
+        if not self.run:
+            return
+        import wandb
+
+        groups = [*metrics["groups"].items(), ("all", metrics)]
+        rows = [[name, *(group[key] for key in _TABLE_COLUMNS)] for name, group in groups]
+        media: dict[str, Any] = {plot.stem: wandb.Image(str(plot)) for plot in plots}
+        media["per_group"] = self._table("per_group", ["group", *_TABLE_COLUMNS], rows)
+        if metrics["aupr"] is not None:
+            curve = self._table("pr_curve_table", ["recall", "precision"], _curve(results))
+            media["pr_curve"] = wandb.plot.line(curve, "recall", "precision", title="Precision against recall")
+        self.run.log(final_numbers(metrics) | media)
+        self.run.summary.update(_with_plain_keys(numbers(metrics)))
+
+    def _table(self, key: str, columns: list[Any], rows: list[list[Any]]) -> Any:
+        """As a file in the run's folder. Left to itself, wandb would also stage an artifact in the user's home."""
+        import wandb
+
+        table = wandb.Table(columns, rows)
+        table.bind_to_run(self.run, key, self.run.step)
+        return table
+
+    def _own_variable(self, name: str) -> str | None:
+        """One that names a single run, and so cannot hold for all jobs of a sweep."""
+        return None if self.sweep else os.environ.get(name)
+
+    def _run_id(self) -> str:
+        """A resumed run keeps its id, and replaces its earlier offline record, since it logs all its epochs again."""
+        RunFolder(self.folder).forget_offline_runs()
+        path = self.folder / "wandb" / "run-id"
+        run_id = self._own_variable("WANDB_RUN_ID") or (path.read_text() if path.exists() else token_hex(6))
+        path.parent.mkdir(exist_ok=True)
+        write_text(path, run_id)
+        return run_id
+
+
+def _curve(results: Results) -> list[list[float]]:
+    """The precision at which each of evenly spaced recalls is first reached."""
+    precision, recall = (each[-2::-1] for each in precision_recall(results.scores, results.test.is_anomaly))
+    levels = np.linspace(0, 1, _CURVE_POINTS)
+    return np.column_stack([levels, precision[np.searchsorted(recall, levels)]]).round(6).tolist()

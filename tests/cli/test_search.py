@@ -1,0 +1,162 @@
+import json
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+
+from ocad.errors import Interrupted
+from ocad.runs.config import CONFIG_FOLDER
+from ocad.runs.training import Training
+from tests.cli.offline_wandb import read_run
+from tests.making import pairs
+from tests.running import ROOT, read_json, run_process
+
+SEARCH = ["-m", "search=optuna", "trainer.max_epochs=2", "logger=none", "output_dir=search"]
+TABLE = ["data=table", "data.train=pairs.csv", "data.test=test.csv", "data.label=kind"]
+SPACE = ["model.width=interval(4,64)", "model.learning_rate=tag(log,interval(1e-4,1e-1))"]
+OTHER_SWEEPER = """
+import json
+from hydra.core.plugins import Plugins
+from hydra.plugins.sweeper import Sweeper
+
+class Twice(Sweeper):
+    def __init__(self, **keys): pass
+
+    def setup(self, *, hydra_context, task_function, config):
+        self.launcher = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
+
+    def sweep(self, arguments):
+        for widths in ([8, 0], [8, 16]):
+            done = self.launcher.launch([[*arguments, f"model.width={width}"] for width in widths], 0)
+            print("returned", json.dumps([each.return_value for each in done]))
+"""
+
+
+@pytest.fixture(autouse=True)
+def _tables(ocad):
+    """Anomalies within the normal ranges, which two epochs do not learn to find. So no two trials tie."""
+    for seed, name in enumerate(("pairs.csv", "test.csv")):
+        rows = [pairs(300, seed).assign(kind="normal"), pairs(60, seed + 2, shift=0.5).assign(kind="apart")]
+        pd.concat(rows).to_csv(name, index=False)
+
+
+def trials(folder="search"):
+    return pd.read_csv(f"{folder}/trials.csv")
+
+
+def test_the_best_trial_is_chosen_by_dev_aupr_and_both_its_file_and_its_command_train_it(ocad):
+    keys = [*SEARCH, *TABLE, *SPACE, "optimizer=choice(adam,sgd)", "data.drop=['other']", "search.trials=6"]
+    printed = ocad("train", *keys).succeeded().out
+    runs = {path.parent: read_json(path) for path in Path("search").glob("*/metrics.json")}
+    best = max(runs, key=lambda run: runs[run]["dev_aupr"])
+    assert sorted(trials().dev_aupr) == pytest.approx(sorted(metrics["dev_aupr"] for metrics in runs.values()))
+    assert len(runs) == trials().dev_aupr.nunique() == 6
+    assert trials()["model.width"].between(4, 64).all()
+    ocad("train", *shlex.split(printed.splitlines()[-1])[1:], "output_dir=by_command").succeeded()
+    Path("own/experiment").mkdir(parents=True)
+    shutil.copy("search/best.yaml", "own/experiment")
+    ocad("train", "experiment=best", "--config-dir=own", "output_dir=by_file").succeeded()
+    for run in ("by_command", "by_file"):
+        assert Path(run, "scores.csv").read_text() == (best / "scores.csv").read_text()
+
+
+def test_a_stopped_search_goes_on_as_it_would_have_and_can_be_extended(ocad, monkeypatch):
+    keys, run = [*SEARCH, *TABLE, *SPACE], Training.run
+
+    def stopping(training, plan):
+        if training.settings.config["search"]["trial"] == 5:
+            raise Interrupted(130)
+        return run(training, plan)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Training, "run", stopping)
+        assert ocad("train", *keys, "search.trials=7").code == 130
+    assert ocad("train", *keys, "search.trials=7").succeeded().out.count(": skipped") == 5
+    assert ocad("train", *keys, "search.trials=8").succeeded().out.count(": finished") == 1
+    ocad("train", *keys, "search.trials=8", "output_dir=whole").succeeded()
+    pd.testing.assert_frame_equal(trials(), trials("whole"))
+    ocad("train", *keys, "model.width=interval(4,32)").refused("a search over other values")
+    ocad("train", *keys, "model.depth=2").refused("different config")
+    ocad("train", *keys, "model.width=interval(4,32)", "search.trials=1", "overwrite=true").succeeded()
+    assert len(trials()) == len(pd.read_csv("search/summary.csv")) == 1
+
+
+def test_a_failed_trial_does_not_end_it_and_no_setting_is_tried_twice(ocad):
+    done = ocad("train", *SEARCH, "model.width=choice(0,8,16)", "seed=0,1", "search.trials=9").succeeded()
+    assert "tried every setting" in done.err
+    assert "2 of 6 jobs did not finish" in done.err
+    found = trials().set_index("model.width").val_auroc
+    assert found.isna().to_dict() == {0: True, 8: False, 16: False}
+    last = [pd.read_csv(f"search/model.width-8_seed-{seed}/history.csv").val_auroc.iloc[-1] for seed in (0, 1)]
+    assert found[8] == pytest.approx(sum(last) / 2)
+
+
+def test_a_search_in_which_every_trial_fails_has_no_best(ocad, monkeypatch):
+    monkeypatch.setattr(Training, "run", lambda training, plan: 1 / 0)
+    assert ocad("train", *SEARCH, *SPACE, "search.trials=2").code == 1
+    assert not Path("search/best.yaml").exists()
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ([*SPACE, "search.objective=aupr"], "measured on the test rows"),
+        ([*SPACE, "search.objective=test_auroc"], "measured on the test rows"),
+        ([*SPACE, "search.objective=groups.dos.aupr"], "measured on the test rows"),
+        ([*SPACE, "search.objective=val_loss"], "scale changes"),
+        ([*SPACE, "search.objective=dev_aupr"], "labelled anomalies"),
+        ([*SPACE, "search.trials=0"], "search.trials=0"),
+        ([*SPACE, "search.trails=3"], "Did you mean search.trials?"),
+        ([*SPACE, "model.depth=0"], "model.depth=0"),
+        ([*SPACE, "debug=fdr"], "dry run"),
+        ([*SPACE, "seed=interval(0,9)"], "does not choose seeds"),
+        (["data.sampler=choice(support,continuous)"], "differ in data.sampler"),
+        (["data=choice(wdbc,synthetic)"], "different rows"),
+        (["model=knn", "model.neighbours=range(1,9)"], "a baseline has no validation"),
+        (["model.dropout=tag(log,interval(0,0.5))"], "cannot be searched"),
+        (["model.width=8"], "nothing to search"),
+    ],
+)
+def test_a_search_that_could_not_compare_its_trials_is_refused(ocad, keys, message):
+    ocad("train", *SEARCH, *keys).refused(message)
+    assert not Path("search").exists()
+
+
+def test_a_users_own_best_yaml_is_not_overwritten(ocad):
+    Path("search").mkdir()
+    Path("search/best.yaml").write_text("mine")
+    ocad("train", *SEARCH, *SPACE).refused("best.yaml")
+
+
+@pytest.mark.parametrize("name", [path.stem for path in (CONFIG_FOLDER / "experiment").glob("search*")])
+def test_each_preset_searches_and_its_best_is_a_single_run(ocad, name):
+    keys = [f"experiment={name}", *TABLE, "search.trials=1", "trainer.max_epochs=1", "data.epoch_steps=2"]
+    command = ocad("train", *keys, "logger=none", "output_dir=search").succeeded().out.splitlines()[-1]
+    preset = yaml.safe_load((CONFIG_FOLDER / f"experiment/{name}.yaml").read_text())
+    assert set(trials().columns) > set(preset["hydra"]["sweeper"]["params"])
+    ocad("train", *shlex.split(command)[1:], "output_dir=run").succeeded()
+    assert read_json("run/metrics.json")["dev_aupr"] == pytest.approx(trials().dev_aupr[0])
+
+
+def test_a_search_runs_in_parallel_with_a_users_own_parts(tmp_path):
+    keys = ["search=optuna", "search.trials=4", "launcher=local", "launcher.jobs=2", "trainer.max_epochs=2"]
+    keys += ["data=moons", "model.loss=hinge,squared_hinge", SPACE[0], "--config-dir", ROOT / "docs/example"]
+    printed = run_process("train", *keys, "output_dir=search", cwd=tmp_path).succeeded().out
+    assert f"--config-dir={ROOT / 'docs/example'}" in printed.splitlines()[-1]
+    assert sorted(read_run(run).config["search_trial"] for run in Path("search").glob("model*")) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("launcher", [[], ["launcher=local"]], ids=["basic", "local"])
+def test_another_sweeper_gets_each_jobs_objective(tmp_path, launcher):
+    Path("plugins/hydra_plugins").mkdir(parents=True)
+    Path("plugins/hydra_plugins/twice.py").write_text(OTHER_SWEEPER)
+    keys = ["-m", "hydra.sweeper._target_=hydra_plugins.twice.Twice", *TABLE, *launcher, "trainer.max_epochs=2"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "plugins")}
+    printed = run_process("train", *keys, "logger=none", "output_dir=sweep", cwd=tmp_path, env=environment).out
+    returned = [json.loads(line[9:]) for line in printed.splitlines() if line.startswith("returned")]
+    narrow, wide = (read_json(f"sweep/model.width-{width}_seed-0/metrics.json")["dev_aupr"] for width in (8, 16))
+    assert [*returned[0], *returned[1]] == pytest.approx([narrow, float("nan"), narrow, wide], nan_ok=True)

@@ -1,0 +1,111 @@
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from sklearn.metrics import precision_recall_curve
+from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
+
+from ocad.cli.dashboard import workspace
+from tests.cli.offline_wandb import read_run
+from tests.making import labelled_flows
+from tests.running import ROOT, read_json, read_scores, run_main, run_process
+
+SMALL = ["model.width=8", "trainer.max_epochs=2"]
+
+
+@pytest.fixture(scope="module")
+def moved(tmp_path_factory):
+    """A search's trial with all that can be logged, copied away from where it ran."""
+    folder = tmp_path_factory.mktemp("wandb")
+    labelled_flows(300).to_csv(folder / "a.csv", index=False)
+    labelled_flows(100, seed=1).to_csv(folder / "b.csv", index=False)
+    keys = ["data=table", f"data.train={folder}/a.csv", f"data.test={folder}/b.csv", "data.label=kind"]
+    keys += ["search=optuna", "search.trials=1", "model.depth=2,3", f"output_dir={folder}/{'s' * 200}"]
+    run_main("train", *SMALL, *keys, f"logger.tags=[{'t' * 70}]").succeeded()
+    (run,) = folder.glob("s*/model*")
+    return Path(shutil.move(run, folder / "moved"))
+
+
+def test_an_offline_run_holds_every_file_that_it_names(moved):
+    run, (files,) = read_run(moved), moved.glob("wandb/offline-run-*/files")
+    media = [path for key, path in run.history[-1].items() if key.endswith(".path")]
+    assert len(media) == 4
+    assert set(media) <= set(run.files)
+    assert all((files / path).is_file() and not (files / path).is_symlink() for path in media)
+    assert run.artifacts == 0
+
+
+def test_names_and_keys_are_within_wandbs_rules_and_the_dotted_ones_remain(moved):
+    run = read_run(moved)
+    assert (len(run.group), len(run.tags[0])) == (128, 64)
+    assert run.config["model_width"] == run.config["model.width"] == 8
+    figures = {key: value for key, value in run.summary.items() if key.startswith("groups/")}
+    assert figures
+    assert all(run.summary[key.replace("/", "_")] == value for key, value in figures.items())
+    assert all(run.config[key.replace(".", "_")] == value for key, value in run.config.items() if key[0] != "_")
+
+
+def test_the_precision_recall_table_lies_on_the_runs_curve(moved):
+    (path,) = moved.glob("wandb/offline-run-*/files/media/table/pr_curve_table*")
+    recalls, precisions = np.array(read_json(path)["data"]).T
+    scores = read_scores(moved / "scores.csv")
+    precision, recall, _ = precision_recall_curve(scores.label, scores.score)
+    assert (recalls[0], recalls[-1]) == (0, 1)
+    assert precisions[-1] == pytest.approx(precision[recall == 1].max(), abs=1e-5)
+    assert precisions.mean() == pytest.approx(read_json(moved / "metrics.json")["aupr"], abs=0.02)
+
+
+def test_the_dashboard_plots_only_what_a_trial_logs(moved):
+    run = read_run(moved)
+    view = workspace("team", "ocad", ["model.width"])._to_model().model_dump_json()
+    configs, summaries = set(re.findall(r"config:(\w+)\.value", view)), set(re.findall(r"summary:(\w+)", view))
+    assert {"model_width", "search_trial"} <= configs <= set(run.config)
+    assert {"dev_aupr", "aupr"} <= summaries <= {*run.summary, *run.history[0]}
+    assert '"metrics":["dev_aupr"]' in view.replace("\\", "").replace(" ", "")
+    assert "pr_curve_table" in view
+    assert "pr_curve_table.path" in run.history[-1]
+
+
+def test_the_environment_decides_where_no_key_does(tmp_path):
+    names = {"PROJECT": "theirs", "ENTITY": "team", "RUN_GROUP": "night", "TAGS": "a,b", "NAME": "one"}
+    environment = os.environ | {f"WANDB_{name}": value for name, value in names.items()}
+    run_process("train", *SMALL, "logger.entity=mine", "output_dir=run", cwd=tmp_path, env=environment).succeeded()
+    run = read_run(tmp_path / "run")
+    assert (run.project, run.entity, run.group, run.tags, run.name) == ("theirs", "mine", "night", ["a", "b"], "one")
+
+
+def test_wandb_can_be_turned_off_from_the_environment(ocad, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    assert "wandb" not in ocad("train", *SMALL, "output_dir=run").succeeded().out
+    assert not Path("run/wandb").exists()
+
+
+def test_an_agents_runs_are_online_unless_it_says_otherwise(ocad, monkeypatch):
+    monkeypatch.setenv("WANDB_SWEEP_ID", "sweep1")
+    assert "mode: online" in ocad("train", "--cfg", "job").succeeded().out
+
+
+@pytest.mark.parametrize("macro", ["args", "args_no_hyphens"])
+def test_the_command_line_that_an_agent_builds_trains(tmp_path, macro):
+    sweep = yaml.safe_load((ROOT / "docs/example/wandb_sweep.yaml").read_text())
+    assert sweep["command"][1:] == ["ocad-train", "${args_no_hyphens}"]
+    values = {
+        key: each.get("value") or each.get("min") or each["values"][0] for key, each in sweep["parameters"].items()
+    }
+    values |= {"data": "wdbc", "model.guard": False, "model.tau": None, "model.learning_rate": 1e-05}
+    values |= {"data.seen": [], "trainer.max_epochs": 1}
+    given = {key: {"value": value} for key, value in values.items()}
+    (tmp_path / "parameters.yaml").write_text(json.dumps({"wandb_version": 1} | given))
+    names = {"SWEEP_ID": "sweep1", "RUN_ID": "run1", "SWEEP_PARAM_PATH": "parameters.yaml", "MODE": "offline"}
+    environment = os.environ | {f"WANDB_{name}": value for name, value in names.items()}
+    arguments = create_sweep_command_args({"args": given})[macro]
+    assert "wandb failed" not in run_process("train", *arguments, cwd=tmp_path, env=environment).succeeded().err
+    (folder,) = (tmp_path / "outputs").iterdir()
+    model, run = yaml.safe_load((folder / "config.yaml").read_text())["model"], read_run(folder)
+    assert (model["width"], model["guard"], model["tau"], model["learning_rate"]) == (32, False, None, 1e-5)
+    assert (run.id, run.sweep, run.exit_code) == ("run1", "sweep1", 0)

@@ -1,0 +1,98 @@
+import errno
+
+import pytest
+import torch
+
+from ocad.gpus import usable_gpus
+from ocad.runs import devices
+from ocad.runs.devices import GpuClaim
+from ocad.runs.launchers.workers import Workers
+from ocad.runs.training import Training
+from tests.making import QUICK
+from tests.running import read_json
+
+
+@pytest.fixture(autouse=True)
+def _three_gpus(monkeypatch, tmp_path):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 3)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.version.cuda", None)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    yield
+    devices.OWN_GPU.release()
+
+
+def test_jobs_spread_over_the_gpus_keep_theirs_and_take_a_freed_one():
+    claims = [GpuClaim() for _ in range(5)]
+    assert [claim.take([0, 1, 2], 0) for claim in claims] == [0, 1, 2, 0, 1]
+    claims[1].release()
+    assert claims[4].take([0, 1, 2], 0) == 1
+    assert GpuClaim().take([0, 1, 2], 0) == 1
+
+
+def test_two_sweeps_that_number_the_gpus_differently_still_avoid_each_other(monkeypatch):
+    first, second = GpuClaim(), GpuClaim()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,4")
+    assert first.take([1], 0) == 1
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5")
+    assert second.take([0, 1], 0) == 1
+
+
+def test_without_locks_jobs_take_turns(monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    assert [GpuClaim().take([1, 2], number) for number in range(3)] == [1, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("jobs", "each", "accelerator", "listed", "expected"),
+    [
+        (None, 1, "auto", 1, 3),
+        (None, 2, "gpu", "auto", 6),
+        (None, 4, "auto", [2], 4),
+        (None, 1, "auto", 2, 2),
+        (5, 1, "auto", 1, 5),
+        (None, 2, "cpu", 1, 7),
+    ],
+)
+def test_the_number_of_parallel_jobs_follows_the_gpus(monkeypatch, jobs, each, accelerator, listed, expected):
+    monkeypatch.setattr(devices, "cpu_count", lambda: 7)
+    assert devices.parallel_jobs(jobs, each, accelerator, listed) == expected
+
+
+@pytest.mark.parametrize(("listed", "expected"), [("1", 1), ("[0]", 0), ("[0,2]", 2)])
+def test_a_local_job_trains_on_the_freest_gpu_of_trainer_devices(ocad, monkeypatch, listed, expected):
+    def no_training(training, plan):
+        raise RuntimeError(f"{plan.loop.device_type} {plan.loop.devices}")
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
+    monkeypatch.setattr(Training, "fit", no_training)
+    monkeypatch.setattr(Workers, "run", lambda workers, tasks: [task.run() for task in tasks])
+    another_sweeps = GpuClaim()
+    another_sweeps.take([0], 0)
+    ocad("train", "launcher=local", f"trainer.devices={listed}", "logger=none", "output_dir=sweep")
+    status = {"device": f"cuda:{expected}", "visible_gpus": "4,6,7", "error": f"RuntimeError: cuda [{expected}]"}
+    assert read_json("sweep/seed-0/status.json").items() >= status.items()
+
+
+def test_auto_takes_the_cpu_with_a_note_if_torch_cannot_use_the_gpu_that_it_counts(ocad, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    assert "Training is on the CPU" in ocad("train", *QUICK, "output_dir=run").succeeded().err
+    assert read_json("run/status.json")["device"] == "cpu"
+    assert "Training is on the CPU" in ocad("train", "-m", *QUICK, "seed=0,1").succeeded().out
+    ocad("train", "trainer.accelerator=cuda").refused("cannot use this machine's GPU")
+
+
+@pytest.mark.parametrize(("capability", "usable"), [((7, 0), 0), ((7, 5), 3), ((12, 1), 3)])
+def test_a_gpu_older_than_the_builds_kernels_is_not_usable(monkeypatch, capability, usable):
+    monkeypatch.setattr("torch.version.cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "sm_120", "compute_120"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    assert usable_gpus() == usable
+
+
+def test_a_baseline_ignores_the_gpu_that_its_sweep_asks_for(ocad, monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
+    ocad("train", "-m", "model=knn", "trainer.accelerator=cuda", "logger=none").succeeded()

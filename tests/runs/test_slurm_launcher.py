@@ -1,0 +1,53 @@
+"""What a one-node Slurm cannot be made to show. The rest is in tests/slurm."""
+
+from itertools import chain, repeat
+
+import pytest
+
+from ocad.runs.launchers import queue
+from ocad.runs.launchers.slurm import pieces, shares
+
+
+def answering(monkeypatch, *answers):
+    """Slurm gives these answers in turn, and then the last one for ever."""
+    script = chain(answers, repeat(answers[-1]))
+    monkeypatch.setattr(queue, "_ask", lambda *command: next(script))
+    monkeypatch.setattr(queue, "_SHORTEST_PAUSE", 0.001)
+
+
+def test_a_task_on_its_way_back_to_the_queue_has_not_ended(monkeypatch):
+    states = ["RUNNING", "NODE_FAIL", "PENDING", "PREEMPTED", "REQUEUED", "RUNNING", "COMPLETING", "COMPLETED"]
+    answering(monkeypatch, *(f"7_0 {state}\n" for state in states))
+    assert list(queue.endings(["7_0"], 60)) == [("7_0", "COMPLETED")]
+
+
+def test_a_silent_controller_ends_no_task_and_a_forgotten_one_keeps_its_last_state(monkeypatch):
+    answering(monkeypatch, "7_0 RUNNING\n7_1 RUNNING\n", None, None, None, "7_0 OUT_OF_MEMORY\n7_1 RUNNING\n", "")
+    assert list(queue.endings(["7_0", "7_1"], 60)) == [("7_0", "OUT_OF_MEMORY"), ("7_1", "GONE")]
+
+
+def test_a_suspended_task_is_waited_for_while_others_run(monkeypatch):
+    answering(monkeypatch, *["1 SUSPENDED\n2 RUNNING\n"] * 5, "1 COMPLETED\n2 RUNNING\n", "2 SUSPENDED\n")
+    assert list(queue.endings(["1", "2"], 0)) == [("1", "COMPLETED")]
+
+
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        ("MaxArraySize            = 4001\n", 4001),
+        ("MaxArraySize            = 4001\nSchedulerParameters     = bf_window=9,max_array_tasks=500\n", 500),
+        ("MaxArraySize            = 0\n", 1),
+        (None, 1001),
+    ],
+)
+def test_the_largest_array_is_what_the_cluster_says(monkeypatch, config, expected):
+    answering(monkeypatch, config)
+    assert queue.largest_array() == expected
+
+
+def test_arrays_are_even_and_share_the_places():
+    assert list(map(list, pieces(range(5), 2))) == [[0], [1, 2], [3, 4]]
+    assert pieces([], 2) == []
+    assert shares(64, [500, 501, 3]) == [31, 30, 3]
+    assert shares(1, [5, 5]) == [1, 1]
+    assert shares(64, []) == []
