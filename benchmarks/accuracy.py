@@ -129,7 +129,7 @@ def summarise(fits: pd.DataFrame, output: Path) -> str:
 def ranking(aupr: pd.DataFrame, output: Path) -> list[str]:
     """As `ocad-report` gives it. There is none for one model or one data set."""
     comparison = Comparison(aupr)
-    if min(comparison.ranked.shape) < 2:
+    if not comparison.has_ranking:
         return []
     write_comparison(comparison, output)
     return [" ".join([CAPTION, *comparison.remarks()]) + "\n", markdown_table(*ranking_table(comparison))]

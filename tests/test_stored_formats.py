@@ -11,7 +11,8 @@ from ocad import Detector
 from ocad.detector.storage import FORMAT_VERSION
 from tests.running import logged_epochs, read_json, read_scores
 
-FORMATS = [Path(__file__).parent / f"fixtures/format{version}" for version in range(1, FORMAT_VERSION + 1)]
+FIXTURES = Path(__file__).parent / "fixtures"
+FORMATS = [FIXTURES / f"format{version}" for version in range(1, FORMAT_VERSION + 1)]
 RUN = ["data.max_rows=10", "model.width=4", "trainer.max_epochs=2", "logger=none", "output_dir=run"]
 
 
@@ -48,3 +49,12 @@ def test_a_stored_run_trains_further_and_starts_a_new_one(folder, ocad):
         ocad("train", *RUN, "trainer.max_epochs=4", f"output_dir={run}").succeeded()
     assert logged_epochs("run") == [3, 4]
     pd.testing.assert_frame_equal(*(pd.read_csv(f"{run}/history.csv") for run in ("run", "whole")), rtol=1e-4)
+
+
+def test_a_stored_search_goes_on_from_the_points_that_it_had_drawn(ocad):
+    shutil.copytree(FIXTURES / "search1", "search")
+    space = ["model.width=interval(4,64)", "model.loss=hinge,logistic", "model.dropout=interval(0,0.5)"]
+    keys = ["search=optuna", "search.trials=3", "search.seed=7", "trainer.max_epochs=1", "logger=none"]
+    ocad("train", *space, *keys, "output_dir=search").succeeded()
+    drawn = pd.DataFrame(read_json(FIXTURES / "search1/search.json")["points"])
+    pd.testing.assert_frame_equal(pd.read_csv("search/trials.csv")[drawn.columns][:-1], drawn)

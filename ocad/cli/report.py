@@ -8,7 +8,7 @@ from pathlib import Path
 from ocad.cli.arguments import Items, keyword_command
 from ocad.cli.console import Exit, print_table, say
 from ocad.errors import InputError, listing
-from ocad.evaluation.comparison_report import aupr_table, ranking_table
+from ocad.evaluation.comparison_report import tables
 from ocad.evaluation.report import best_lines, failure_lines, readable_table, write_report
 from ocad.evaluation.summary import Summary
 from ocad.runs.folder import read_runs
@@ -55,9 +55,10 @@ def report(folders: Sequence[Path], output: Path, list_failures: bool = True, na
         say(line)
     files = "summary.csv, summary.md and summary.tex"
     if comparison:
-        print_table(*aupr_table(comparison))
-        print_table(*ranking_table(comparison))
+        for table in tables(comparison):
+            print_table(*table)
         for line in comparison.remarks():
             say(line)
-        files = f"comparison.csv, {files}"
+        if comparison.has_ranking:
+            files = f"comparison.csv, {files}"
     say(f"Report: {shlex.quote(str(output / 'report.html'))}, beside {files}")

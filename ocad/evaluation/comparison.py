@@ -4,7 +4,6 @@ The tests are those of Demšar, "Statistical Comparisons of Classifiers over Mul
 by Wilcoxon's test as Benavoli, Corani and Mangili advise in "Should We Really Use Post-Hoc Tests Based on Mean-Ranks?".
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,8 +15,9 @@ import pandas as pd
 from scipy import stats
 
 from ocad.errors import listing
-from ocad.evaluation.summary import Setting, Summary, picks_rows, value_text
+from ocad.evaluation.summary import Run, Summary, names_data_set, picks_rows, telling_keys, value_text
 
+_NOT_OF_A_METHOD = ("data", "experiment", "variant")  # what the last two set shows in other keys
 ALPHA = 0.05
 MOST_TESTED = 30
 """More methods are ranked but not tested in pairs, which would be slow and could show nothing after the correction."""
@@ -33,18 +33,23 @@ class Comparison:
     @classmethod
     def of(cls, summary: Summary) -> Self | None:
         """None unless the runs span two methods and two data sets."""
-        data_keys = [key for key in summary.keys if picks_rows(key) and key not in ("data.seen", "data.split")]
-        method_keys = [key for key in summary.keys if key not in data_keys]
-        cells = [(_name(each, data_keys), _name(each, method_keys), each) for each in summary.settings]
-        uses = Counter((data, method) for data, method, _ in cells)
-        columns: dict[str, dict[str, float]] = {}
-        settings = {}
-        for data, method, setting in cells:
-            if (spread := setting.spread("aupr")) and uses[data, method] == 1:
-                columns.setdefault(method, {})[data] = spread.mean
-                settings[method] = {key: value_text(setting.values[key]) for key in method_keys}
-        comparison = cls(pd.DataFrame(columns), settings)
-        return comparison if min(comparison.ranked.shape) > 1 else None
+        data_keys = list(filter(names_data_set, summary.keys))
+        # A `data.*` key that is the same for all runs on a data set is part of that data set's protocol.
+        others = [key for run in summary.runs for key in run.settings if key.partition(".")[0] not in _NOT_OF_A_METHOD]
+        method_keys = telling_keys(summary.runs, [key for key in summary.keys if key not in data_keys], others)
+        figures, settings = [], {}
+        for run in summary.runs:
+            if run.metrics and run.metrics["aupr"] is not None:
+                method = _name(run, method_keys)
+                figures.append({"data": _name(run, data_keys), "method": method, "aupr": run.metrics["aupr"]})
+                settings[method] = {key: value_text(run.settings.get(key)) for key in method_keys}
+        if len(settings) < 2 or len({each["data"] for each in figures}) < 2:
+            return None
+        return cls(pd.DataFrame(figures).pivot_table("aupr", "data", "method", sort=False), settings)
+
+    @property
+    def has_ranking(self) -> bool:
+        return min(self.ranked.shape) > 1
 
     @cached_property
     def ranked(self) -> pd.DataFrame:
@@ -108,6 +113,8 @@ class Comparison:
         return cliques
 
     def remarks(self) -> list[str]:
+        if not self.has_ranking:
+            return ["There is no ranking, since too few methods have results on the same data sets."]
         sets, count = len(self.ranked), len(self.ranked.columns)
         remarks = []
         if self.friedman_p is not None:
@@ -118,7 +125,7 @@ class Comparison:
         if not self.is_tested:
             remarks.append(f"Pairs are tested only among up to {MOST_TESTED} methods.")
         elif len(self.pairs) * 2 / 2**sets >= ALPHA:  # the p of a method that wins everywhere
-            remarks.append(f"{sets} data sets are too few to show any difference among {count} methods.")
+            remarks.append(f"With {count} methods, {sets} data sets are too few for any pair to differ significantly.")
         return remarks
 
 
@@ -137,8 +144,8 @@ def _tally(leads: np.ndarray) -> dict[str, int]:
     return {"wins": int((leads > 0).sum()), "losses": int((leads < 0).sum()), "ties": int((leads == 0).sum())}
 
 
-def _name(setting: Setting, keys: Sequence[str]) -> str:
+def _name(run: Run, keys: Sequence[str]) -> str:
     """A group's option speaks for itself, and so does the value of a lone key that names a data set."""
-    values = {key: value_text(setting.values[key]) for key in keys if setting.values[key] is not None}
+    values = {key: value_text(run.settings[key]) for key in keys if run.settings.get(key) is not None}
     is_lone = len(keys) == 1 and picks_rows(keys[0])
     return " ".join(text if is_lone or "." not in key else f"{key}={text}" for key, text in values.items()) or "default"

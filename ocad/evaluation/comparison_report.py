@@ -12,6 +12,7 @@ from ocad.evaluation.figures import as_svg, figure, picture
 from ocad.tables.writer import table_writer
 
 Table = tuple[list[str], list[list[str]]]
+FILES = ("comparison.csv", "comparison_pairs.csv", "critical_difference.png")
 CAPTION = (
     "Methods ranked by test AUPR on each data set. Wins and losses are against each other method on each data set. "
     "p is from Wilcoxon's test against the first, with Holm's correction over all pairs."
@@ -37,20 +38,30 @@ def aupr_table(comparison: Comparison) -> Table:
     return ["AUPR", *methods], rows
 
 
+def tables(comparison: Comparison) -> list[Table]:
+    return [aupr_table(comparison), ranking_table(comparison)] if comparison.has_ranking else [aupr_table(comparison)]
+
+
+def section(comparison: Comparison) -> dict[str, Any]:
+    """What the templates show."""
+    plot = ""
+    if comparison.has_ranking and comparison.is_tested:
+        with figure(_size(comparison)) as drawing:
+            _draw(drawing, comparison)
+            plot = as_svg(drawing)
+    sentences = [CAPTION, *comparison.remarks()] if comparison.has_ranking else comparison.remarks()
+    return {"caption": " ".join(sentences), "tables": tables(comparison), "plot": plot}
+
+
 def write_comparison(comparison: Comparison, folder: Path) -> None:
-    with table_writer(folder / "comparison.csv") as write:
+    methods, pairs, plot = (folder / name for name in FILES)
+    with table_writer(methods) as write:
         write(pa.RecordBatch.from_pylist(comparison.methods()))
     if comparison.is_tested:
-        with table_writer(folder / "comparison_pairs.csv") as write:
+        with table_writer(pairs) as write:
             write(pa.RecordBatch.from_pylist(comparison.pairs.to_dict("records")))
-        with picture(folder / "critical_difference.png", _size(comparison)) as drawing:
+        with picture(plot, _size(comparison)) as drawing:
             _draw(drawing, comparison)
-
-
-def critical_difference_svg(comparison: Comparison) -> str:
-    with figure(_size(comparison)) as drawing:
-        _draw(drawing, comparison)
-        return as_svg(drawing)
 
 
 def _size(comparison: Comparison) -> tuple[float, float]:

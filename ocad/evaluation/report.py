@@ -85,16 +85,22 @@ def write_report(summary: Summary, folder: Path) -> Comparison | None:
         "plots": {key: plot_against(summary, key) for key in summary.keys} if has_aupr else {},
         "comparison": None,
     }
+    _remove_earlier_comparison(folder)
     if comparison := Comparison.of(summary):
-        comparison_report.write_comparison(comparison, folder)
-        content["comparison"] = {
-            "caption": " ".join([comparison_report.CAPTION, *comparison.remarks()]),
-            "tables": [comparison_report.ranking_table(comparison), comparison_report.aupr_table(comparison)],
-            "plot": comparison_report.critical_difference_svg(comparison) if comparison.is_tested else "",
-        }
+        content["comparison"] = comparison_report.section(comparison)
+        if comparison.has_ranking:
+            comparison_report.write_comparison(comparison, folder)
     for name in ("summary.md", "summary.tex", "report.html"):
         write_text(folder / name, TEMPLATES.get_template(name).render(content))
     return comparison
+
+
+def _remove_earlier_comparison(folder: Path) -> None:
+    """Its files would pass for part of this report. The earlier page says whether they are ours."""
+    page = folder / "report.html"
+    if page.exists() and b'<h2 id="comparison">' in page.read_bytes():
+        for name in comparison_report.FILES:
+            (folder / name).unlink(missing_ok=True)
 
 
 def _record(summary: Summary, setting: Setting) -> dict[str, Any]:

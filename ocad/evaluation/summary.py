@@ -79,7 +79,9 @@ class Summary:
         by_identity = {(repr(sorted(run.settings.items())), run.test_rows, run.device): run for run in finished}
         distinct = list(by_identity.values())
         failures = [run for run in runs if run.metrics is None]
-        keys = _telling_keys(distinct, [key for run in runs for key in run.swept])
+        every = list(dict.fromkeys(key for run in distinct for key in run.settings))
+        swept = [key for run in runs for key in run.swept]
+        keys = telling_keys(distinct, swept, ["data", "model", *filter(names_data_set, every), *every])
         failed = _by(failures, keys)
         settings = []
         for values, alike in _by(distinct, keys).items():
@@ -152,10 +154,15 @@ def _split_repeated(runs: Sequence[Run], field: str) -> list[Sequence[Run]]:
     return [[run for run in runs if getattr(run, field) == value] for value in values]
 
 
-def _telling_keys(runs: Sequence[Run], swept: Sequence[str]) -> list[str]:
-    """The swept keys, then any other in which runs differ that would else be averaged together."""
-    keys = [key for key in dict.fromkeys(swept) if key != "seed"]
-    for key in dict.fromkeys(["data", "model", *(key for run in runs for key in run.settings)]):
+def names_data_set(key: str) -> bool:
+    """What is seen, and how the normal rows are split, leave the test rows as they are."""
+    return picks_rows(key) and key not in ("data.seen", "data.split")
+
+
+def telling_keys(runs: Sequence[Run], first: Sequence[str], others: Iterable[str]) -> list[str]:
+    """`first`, then each of the others in which runs differ that would else be taken for the same."""
+    keys = [key for key in dict.fromkeys(first) if key != "seed"]
+    for key in dict.fromkeys(others):
         if key not in (*keys, "seed") and any(len(_by(alike, [key])) > 1 for alike in _by(runs, keys).values()):
             keys.append(key)
     return keys

@@ -10,6 +10,7 @@ from ocad.evaluation.figures import as_svg, figure
 from ocad.evaluation.summary import Setting, Summary, value_text
 
 _MOST_LINES = 10
+_MOST_NUMBERS = 16  # along an axis, where a search has one for each trial
 
 
 def plot_against(summary: Summary, key: str) -> str:
@@ -30,8 +31,9 @@ def plot_against(summary: Summary, key: str) -> str:
             axes = drawing.add_subplot(down, across, position + 1)
             for label, settings in lines.items():
                 _line(axes, settings, key, group, ticks, label=label, color=colour)
-            slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if len("".join(ticks)) > 100 / across else {}
-            axes.set_xticks(range(len(ticks)), [tick[-24:] for tick in ticks], **slant)
+            slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if len(" ".join(ticks)) > 100 / across else {}
+            shown = range(0, len(ticks), 1 + len(ticks) // _MOST_NUMBERS if is_numeric else 1)
+            axes.set_xticks(shown, [ticks[place][-24:] for place in shown], **slant)
             axes.set(title=group or "all", xlabel=key, ylabel="AUPR" * (position % across == 0))
             axes.set_xlim(-0.4, len(ticks) - 0.6)
         if named:

@@ -22,6 +22,7 @@ from ocad.settings import flatten
 
 FORMAT_VERSION = 2
 DRY_RUN, QUEUED = "dry run", "queued"
+_SUBMISSION = ".submitted.json"
 _OPEN = (None, QUEUED, "running")
 _RESULTS = ("detector.safetensors", "metrics.json", "scores.csv", "history.csv", "last.ckpt", "best.ckpt")
 _PLOTS = ("precision_recall.png", "score_histogram.png", "score_timeline.png")
@@ -159,25 +160,22 @@ class RunFolder:
 
     def submission(self) -> dict[str, Any]:
         """The Slurm task that has this job, until a waiting command has seen it end."""
-        return self.read(".submitted.json")
+        return self.read(_SUBMISSION)
 
     def set_submission(self, submission: Mapping[str, str] | None) -> None:
         if submission:
-            write_json(self.path / ".submitted.json", submission)
+            write_json(self.path / _SUBMISSION, submission)
         else:
-            (self.path / ".submitted.json").unlink(missing_ok=True)
+            (self.path / _SUBMISSION).unlink(missing_ok=True)
 
     def figures(self) -> str:
         metrics, names = self.metrics(), {"dev_aupr": "dev AUPR", "aupr": "AUPR"}
         return "".join(f", {name} {metrics[key]:.3f}" for key, name in names.items() if metrics.get(key) is not None)
 
-    def outcome(self) -> str:
-        if self.is_finished:
-            return f"finished{self.figures()}"
-        return DRY_RUN if self.is_dry_run else f"failed: {self.why_unfinished().splitlines()[0]}"
-
     def why_unfinished(self) -> str:
         status = self.status()
+        if self.is_finished:
+            return str(status.get("not_extended", "It was not trained further."))
         states = {"running": "Still running, or killed.", QUEUED: "Still in the queue, or cancelled."}
         return status.get("error") or states.get(status.get("status", ""), "It did not run.")
 
@@ -185,7 +183,7 @@ class RunFolder:
         """Remove an earlier run's files, and nothing that a user put beside them."""
         self.check_is_ours()
         self.forget_offline_runs()
-        for name in ("config.yaml", *_RESULTS, *_PLOTS, "wandb/run-id", "status.json"):
+        for name in ("config.yaml", *_RESULTS, *_PLOTS, "wandb/run-id", _SUBMISSION, "status.json"):
             (self.path / name).unlink(missing_ok=True)
 
     def forget_offline_runs(self) -> None:

@@ -53,6 +53,8 @@ class Inspector:
         loop.take_one_device()
         if self.is_local and gpu_pool(loop.accelerator, loop.devices):
             loop.devices = 1  # they are the GPUs that the jobs share
+        elif self.is_local and loop.is_distributed:
+            loop.check_devices()  # a missing GPU is the better thing to hear of
         if loop.is_distributed:
             raise InputError(
                 "A sweep cannot use DDP, whose processes would each start the whole sweep again.\n"

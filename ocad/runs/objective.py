@@ -68,7 +68,8 @@ def choose_objective(wanted: str, candidates: Sequence[Candidate]) -> str:
     if wanted == "dev_aupr" and False in have_development:
         raise InputError(
             "dev_aupr needs labelled anomalies among the training rows that no trial trains on, and "
-            f"{'some' if True in have_development else 'these'} trials have none."
+            f"{'some' if True in have_development else 'these'} trials have none.\n"
+            "A table's anomalies stay among its training rows only if it has a data.test."
         )
     if wanted in VALIDATION and (problem := _why_validation_fails(candidates, changed)):
         raise InputError(

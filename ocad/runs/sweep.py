@@ -1,6 +1,7 @@
 """A sweep, as the launching process sees it: which jobs belong to it, and whether they may run."""
 
 import logging
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from ocad.runs.config import explaining
 from ocad.runs.folder import RunFolder, make_folder
 from ocad.runs.inspection import Inspector
 from ocad.runs.job import check_folder
+from ocad.runs.launchers import queue
 from ocad.runs.launchers.settings import check_launcher, is_local
 from ocad.runs.naming import name_jobs
 from ocad.runs.objective import Candidate, choose_objective
@@ -119,9 +121,7 @@ class Sweep:
                 self.inspector.check_rows(member.folder, member.settings)
         replaced = [each for each in new if each.settings.config["overwrite"] and each.folder.path.exists()]
         self._inspect([each for each in new if not each.is_done or each.settings.config["overwrite"]], new, replaced)
-        for member in replaced:
-            with member.folder.locked():
-                member.folder.clear()
+        clear_all([member.folder for member in replaced])
         make_folder(self.folder)
         self.members |= {each.overrides: each for each in new}
         return new
@@ -137,6 +137,22 @@ class Sweep:
         if not self.is_grid and not self.is_search:  # another sweeper, which will compare what the jobs return
             self._candidates += [each for each in found if isinstance(each, Candidate)]
             choose_objective("auto", self._candidates)
+
+
+def clear_all(folders: Sequence[RunFolder]) -> None:
+    """Or none of them, if any is still a live job's."""
+    submitted = {submission["task"]: folder for folder in folders if (submission := folder.submission())}
+    for task in queue.still_there(submitted) if shutil.which("squeue") else ():
+        raise InputError(
+            f"Slurm's task {task} is still to write {submitted[task].path}.\n"
+            f"Drop overwrite=true to wait for it, or run `scancel {task}` first."
+        )
+    for folder in folders:
+        with folder.locked():
+            folder.check_is_ours()
+    for folder in folders:
+        with folder.locked():
+            folder.clear()
 
 
 def _grid(overrides: Sequence[Override]) -> Iterator[tuple[str, ...]]:

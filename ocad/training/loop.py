@@ -103,7 +103,10 @@ class Loop(FollowsRecipe):
                     f"GPU(s), and torch sees {gpus}.\nCheck CUDA_VISIBLE_DEVICES, or pass trainer.accelerator=cpu."
                 )
         elif isinstance(self.devices, list):
-            raise InputError(f"trainer.devices={self.devices} names GPUs. On a CPU, give the number of processes.")
+            raise InputError(
+                f"trainer.devices={self.devices} names GPUs, and this would train on the CPU. There, give the number "
+                "of processes."
+            )
 
     def trainer(self, callbacks: Sequence[Callback], logger: Logger, folder: Path | None) -> Trainer:
         self.check_devices()

@@ -50,7 +50,7 @@ def trials(folder="search"):
 
 def test_the_best_trial_is_chosen_by_dev_aupr_and_both_its_file_and_its_command_train_it(ocad):
     keys = [*SEARCH, *TABLE, *SPACE, "optimizer=choice(adam,sgd)", "data.drop=['other']", "search.trials=6"]
-    printed = ocad("train", *keys).succeeded().out
+    printed = ocad("train", *keys, "callbacks=[model_checkpoint,model_summary]").succeeded().out
     runs = {path.parent: read_json(path) for path in Path("search").glob("*/metrics.json")}
     best = max(runs, key=lambda run: runs[run]["dev_aupr"])
     assert sorted(trials().dev_aupr) == pytest.approx(sorted(metrics["dev_aupr"] for metrics in runs.values()))
@@ -61,6 +61,7 @@ def test_the_best_trial_is_chosen_by_dev_aupr_and_both_its_file_and_its_command_
     shutil.copy("search/best.yaml", "own/experiment")
     ocad("train", "experiment=best", "--config-dir=own", "output_dir=by_file").succeeded()
     for run in ("by_command", "by_file"):
+        assert Path(run, "checkpoints").exists()
         assert Path(run, "scores.csv").read_text() == (best / "scores.csv").read_text()
 
 
@@ -95,9 +96,10 @@ def test_a_failed_trial_does_not_end_it_and_no_setting_is_tried_twice(ocad):
     assert found[8] == pytest.approx(sum(last) / 2)
 
 
-def test_a_search_in_which_every_trial_fails_has_no_best(ocad, monkeypatch):
+def test_a_search_in_which_every_trial_fails_has_no_best_not_even_an_earlier_one(ocad, monkeypatch):
+    ocad("train", *SEARCH, *SPACE, "search.trials=1").succeeded()
     monkeypatch.setattr(Training, "run", lambda training, plan: 1 / 0)
-    assert ocad("train", *SEARCH, *SPACE, "search.trials=2").code == 1
+    assert ocad("train", *SEARCH, *SPACE, "search.trials=2", "overwrite=true").code == 1
     assert not Path("search/best.yaml").exists()
 
 
@@ -124,6 +126,12 @@ def test_a_search_in_which_every_trial_fails_has_no_best(ocad, monkeypatch):
 def test_a_search_that_could_not_compare_its_trials_is_refused(ocad, keys, message):
     ocad("train", *SEARCH, *keys).refused(message)
     assert not Path("search").exists()
+
+
+def test_an_interval_gives_whole_numbers_to_a_key_that_takes_no_others(ocad):
+    keys = ["data.epoch_steps=interval(1,3)", "model.tau=interval(1,3)", "model.width=8"]  # both are usually null
+    ocad("train", *SEARCH, *keys, "search.trials=1").succeeded()
+    assert trials().dtypes[["data.epoch_steps", "model.tau"]].tolist() == [int, float]
 
 
 def test_a_users_own_best_yaml_is_not_overwritten(ocad):

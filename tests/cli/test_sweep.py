@@ -7,6 +7,7 @@ import yaml
 from ocad import Detector
 from ocad.runs import devices
 from ocad.runs.config import CONFIG_FOLDER
+from ocad.runs.folder import RunFolder
 from ocad.runs.naming import job_name
 from ocad.runs.plan import Plan
 from tests.cli.offline_wandb import read_run
@@ -61,6 +62,7 @@ def test_a_fault_keeps_its_traceback_in_the_log_and_a_rerun_does_only_what_is_le
         (["model.widht=1,2"], "Did you mean model.width?"),
         (["model.width=8,8"], "twice"),
         (["launcher=local", "launcher.jobs=0"], "launcher.jobs=0"),
+        (["launcher=local", "trainer.devices=[2,3]"], "names GPUs"),
         (["launcher=slurm"], "needs sbatch"),
         (["launcher=slurm", "launcher.pack=0"], "launcher.pack=0"),
         (["model.width=interval(8,16)"], "search=optuna"),
@@ -115,6 +117,14 @@ def test_a_finished_job_whose_training_rows_have_changed_is_not_skipped(ocad):
     assert Path("sweep/seed-1/scores.csv").read_text() != earlier
     Path("a.csv").unlink()
     assert "cannot be read" in ocad("train", *keys).succeeded().err
+
+
+def test_a_sweep_that_cannot_overwrite_one_job_overwrites_none(ocad):
+    keys = [*SWEEP, "model=knn", "seed=0,1", "logger=none"]
+    ocad("train", *keys).succeeded()
+    with RunFolder(Path("sweep/seed-1")).locked():
+        ocad("train", *keys, "overwrite=true").refused("Another run is writing")
+    assert RunFolder(Path("sweep/seed-0")).is_finished
 
 
 def test_a_sweep_over_data_sets_ends_in_a_ranking(ocad):

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -61,7 +62,7 @@ def test_a_missing_result_is_named_and_gives_no_method_a_rank(tmp_path, last, sh
     assert f"Left out of the ranking, for missing results: {left_out}." in comparison.remarks()
 
 
-@pytest.mark.parametrize("table", [{"a": [0.5], "b": [0.6]}, {"a": [0.5, 0.6]}, {"a": [0.5, None], "b": [None, 0.5]}])
+@pytest.mark.parametrize("table", [{"a": [0.5], "b": [0.6]}, {"a": [0.5, 0.6]}])
 def test_one_data_set_or_one_method_makes_no_comparison(tmp_path, table):
     assert report(table, tmp_path) is None
     assert not (tmp_path / "comparison.csv").exists()
@@ -71,3 +72,30 @@ def test_a_methods_name_stays_text(tmp_path):
     report({"<script>$\\x$": [0.5, 0.6], "=b": [0.4, 0.5]}, tmp_path)
     assert not re.search("<script", (tmp_path / "report.html").read_text())
     assert "'=b" in (tmp_path / "comparison_pairs.csv").read_text()
+
+
+def runs_on(name, **settings):
+    runs = []
+    for model, aupr in (("knn", 0.6), ("lof", 0.5)):
+        keys = {"model": model, **settings, "data.train": name, "seed": 0}
+        runs.append(Run("job", keys, ["model"], {"aupr": aupr, "groups": {}}, None, name))
+    return runs
+
+
+def test_separate_sweeps_are_compared_by_their_tables_though_each_has_its_own_protocol():
+    comparison = Comparison.of(Summary.of([*runs_on("a", **{"data.max_rows": 9}), *runs_on("b")]))
+    assert comparison.ranked.to_dict() == {"knn": {"a": 0.6, "b": 0.6}, "lof": {"a": 0.5, "b": 0.5}}
+
+
+def test_a_model_with_other_keys_on_each_table_is_not_one_method_and_leaves_no_earlier_ranking(tmp_path):
+    write_report(Summary.of([*runs_on("a"), *runs_on("b")]), tmp_path)
+    assert (tmp_path / "comparison.csv").exists()
+    write_report(Summary.of([*runs_on("a", **{"model.k": 5}), *runs_on("b", **{"model.k": 99})]), tmp_path)
+    assert "There is no ranking" in (tmp_path / "summary.md").read_text()
+    assert not list(tmp_path.glob("c*"))
+
+
+def test_a_method_that_ran_on_two_devices_is_ranked_by_both():
+    runs = [*runs_on("a"), *runs_on("b")]
+    again = replace(runs[0], device="cuda", metrics={"aupr": 0.8, "groups": {}})
+    assert Comparison.of(Summary.of([*runs, again])).ranked.loc["a", "knn"] == pytest.approx(0.7)

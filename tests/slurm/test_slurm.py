@@ -110,13 +110,17 @@ def test_a_stopped_command_leaves_its_jobs_alone(cluster):
     assert cluster.run("squeue", "--noheader", "--array", "--format=%T").split().count("RUNNING") == 1
     with sweeping(cluster, *gate.KEYS, "seed=1,2", "model.depth=2", "logger=none") as sweep:
         outcome(sweep).refused("with other settings", "scancel")
+    with sweeping(cluster, *gate.KEYS, "seed=1,2", "overwrite=true", "logger=none") as sweep:
+        outcome(sweep).refused("is still to write", "scancel")
 
 
-def test_a_refused_submission_says_why(cluster):
+def test_a_refused_submission_says_why_and_costs_no_earlier_result(cluster, ocad):
+    ocad("train", "trainer.max_epochs=1", "logger=none", "output_dir=sweep/seed-0").succeeded()
     with sweeping(cluster, "seed=0,1", "launcher.partition=nowhere") as sweep:
         done = outcome(sweep)
     assert done.code == 1
-    assert "seed-1: Slurm refused it: sbatch: error: invalid partition" in done.err
+    assert done.err.count(": Slurm refused it: sbatch: error: invalid partition") == 2
+    assert statuses([Path("sweep/seed-0"), Path("sweep/seed-1")]) == ["finished", "failed"]
 
 
 def test_a_search_runs_in_rounds(cluster):

@@ -1,6 +1,6 @@
 """What ocad's launchers share: which of a batch's jobs to run, and what to tell the sweeper of each."""
 
-import hashlib
+import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -8,7 +8,6 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import OmegaConf
 
-from ocad.runs.folder import identity
 from ocad.runs.launchers.task import Task, pack_application
 from ocad.runs.objective import returned_objective
 from ocad.runs.plan import has_network
@@ -39,13 +38,12 @@ class Launching:
         return [_job_return(member) for member in members]
 
     def _task(self, member: Member) -> Task:
-        digest = hashlib.sha256(repr(identity(member.settings.config)).encode()).hexdigest()
-        needs_gpu = has_network(member.settings)
-        return Task(self.application, member.overrides, member.number, member.folder, needs_gpu, digest)
+        needs_gpu, config = has_network(member.settings), member.settings.config
+        return Task(self.application, member.overrides, member.number, member.folder, needs_gpu, config)
 
 
 def _job_return(member: Member) -> JobReturn:
     """A failed job counts as completed too, with NaN for its objective, or the sweeper would stop at it."""
     returned = JobReturn(member.overrides, OmegaConf.create(member.settings.config), status=JobStatus.COMPLETED)
-    returned.return_value = returned_objective(member.folder)
+    returned.return_value = returned_objective(member.folder) if member.is_done else math.nan
     return returned

@@ -38,9 +38,8 @@ class Cluster:
         for name, state in queue.endings(list(watched), 60 * self.settings.suspended_minutes):
             for task in watched.pop(name):
                 logs = self.logs.replace("%j", name)
-                task.folder.mark_dead(f"Its Slurm task {name} ended as {state}, without a result. See {logs}")
+                self.say(task.conclude(f"Its Slurm task {name} ended as {state}, without a result. See {logs}"))
                 task.folder.set_submission(None)
-                self.say(f"  {task.folder.path.name}: {task.folder.outcome()}")
         for name, suspended in watched.items():
             for task in suspended:
                 self.say(f"  {task.folder.path.name}: suspended, and left in Slurm as task {name}")
@@ -73,17 +72,17 @@ class Cluster:
         keys = keys | {"array_parallelism": at_once} | ({"dependency": f"afterany:{after}"} if after else {})
         executor = submitit.AutoExecutor(self.logs, "slurm", slurm_max_num_timeout=self.requeues)
         executor.update_parameters(**{key if key in _NOT_SLURMS_OWN else f"slurm_{key}": keys[key] for key in keys})
-        folders = [task.folder for allocation in array for task in allocation.tasks]
-        for folder in folders:
-            folder.mark_queued()
+        tasks = [task for allocation in array for task in allocation.tasks]
+        for task in tasks:
+            task.folder.mark_queued()
         try:
             jobs = executor.submit_array(array)
         except (FailedJobError, FailedSubmissionError) as error:
-            for folder in folders:
-                folder.mark_dead(f"Slurm refused it: {' '.join(str(error).split())[:300]}")
+            for task in tasks:
+                task.conclude(f"Slurm refused it: {' '.join(str(error).split())[:300]}")
             return []
         gpus = "" if array[0].tasks[0].needs_gpu else ", without GPUs"
-        self.say(f"Submitted {len(folders)} job(s) in {len(jobs)} task(s) of {jobs[0].job_id.partition('_')[0]}{gpus}.")
+        self.say(f"Submitted {len(tasks)} job(s) in {len(jobs)} task(s) of {jobs[0].job_id.partition('_')[0]}{gpus}.")
         return [job.job_id for job in jobs]
 
     def _keys_without_gpus(self) -> dict[str, Any]:

@@ -59,8 +59,7 @@ class Workers:
             return
         worker.shutdown(kill_workers=True)
         killed = "Its process was killed, or crashed. Did it run out of memory?"
-        task.folder.mark_dead(killed if isinstance(error, BrokenExecutor) else f"Its process failed with {error!r}")
-        self.say(f"  {task.folder.path.name}: {task.folder.outcome()}")
+        self.say(task.conclude(killed if isinstance(error, BrokenExecutor) else f"Its process failed with {error!r}"))
 
 
 def _settle_in(parent: int, ignored: Sequence[signal.Signals]) -> None:

@@ -15,17 +15,20 @@ from ocad.atomic import write_text
 from ocad.runs.sweep import Member, Sweep
 from ocad.settings import flatten
 
-_GROUPS = ("data", "model", "optimizer", "scheduler", "callbacks", "logger")
+_EMPTY_OPTIONS = {"optimizer": "default", "scheduler": "default", "callbacks": "none", "logger": "none"}
 _OF_THE_SWEEP = ("hydra", "search", "launcher", "output_dir", "overwrite", "trainer.devices")
 
 
 def write_best(sweep: Sweep, member: Member, about: str) -> str:
     """Write `best.yaml`, and return the command. An `experiment` may hold the search, so its keys are spelt out."""
     trial = sweep.loader.load_sweep_config(sweep.config, list(member.overrides))
-    usual = _compose(sweep, []).hydra.runtime.choices
-    chosen = {group: trial.hydra.runtime.choices[group] for group in _GROUPS}
-    choices = {group: name for group, name in chosen.items() if group in ("data", "model") or name != usual[group]}
-    groups = [f"{group}={name}" if name else f"~{group}" for group, name in choices.items()]
+    usual, chosen = _compose(sweep, []).hydra.runtime.choices, trial.hydra.runtime.choices
+    choices = {group: chosen[group] for group in ("data", "model")}
+    for group, empty in _EMPTY_OPTIONS.items():
+        # Hydra records no choice for a group that was removed, or for a list of callbacks, whose keys are spelt out.
+        if (name := chosen.get(group) or empty) != usual[group]:
+            choices[group] = name
+    groups = [f"{group}={name}" for group, name in choices.items()]
     base, own = _keys(_compose(sweep, groups)), _keys(trial)
     searched = {each.key_or_group for each in sweep.overrides if each.is_sweep_override()}
     changes = {key: value for key, value in own.items() if key in searched or key not in base or base[key] != value}

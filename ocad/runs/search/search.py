@@ -17,11 +17,12 @@ from ocad.runs.objective import Candidate, check_name, choose_objective, objecti
 from ocad.runs.search.best import write_best
 from ocad.runs.search.proposals import RANDOM_TRIALS, Sampler, propose
 from ocad.runs.search.space import Point, Space, as_overrides
-from ocad.runs.sweep import Member, Sweep
+from ocad.runs.sweep import Member, Sweep, clear_all
 from ocad.settings import Count, Natural, SettingError, checked
 from ocad.tables.writer import table_writer
 
 FORMAT_VERSION = 1
+_RESULTS = ("best.yaml", "trials.csv")
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,9 @@ class Search:
         except SettingError as error:
             raise InputError(f"search.{error}") from None
         self.space = Space.of(sweep.overrides, sweep.config)
-        self.objective = self._choose_objective()
+        sound = self._sound_probes()
+        self.objective = choose_objective(self.settings.objective, [candidate for _, candidate in sound])
+        self._find_whole_numbers(sound[0][0])
         self.points: list[Point] = []
         self.values: list[float | None] = []
         self._commands: dict[int, str] = {}  # of each trial that has been the best
@@ -67,16 +70,25 @@ class Search:
                 break
             self._try(points)
 
-    def _choose_objective(self) -> str:
-        """Trying the space's corners also finds a mistake that would fail every trial."""
-        probes = [self.sweep.compose(self.space.jobs(point)[0]).settings for point in self.space.probes()]
-        if any(each.is_dry_run for each in probes):
+    def _inspect(self, point: Point) -> Candidate | InputError:
+        settings = self.sweep.compose(self.space.jobs(point)[0]).settings
+        if settings.is_dry_run:
             raise InputError("A dry run keeps no figures for a search to compare. Drop debug= or dry_run.")
-        found = [self.sweep.inspector.inspect(each) for each in probes]
-        candidates = [each for each in found if isinstance(each, Candidate)]
-        if not candidates:
-            raise next(each for each in found if isinstance(each, InputError))
-        return choose_objective(self.settings.objective, candidates)
+        return self.sweep.inspector.inspect(settings)
+
+    def _sound_probes(self) -> list[tuple[Point, Candidate]]:
+        """A mistake that fails all of the space's corners would fail every trial."""
+        found = [(point, self._inspect(point)) for point in self.space.probes()]
+        sound = [(point, each) for point, each in found if isinstance(each, Candidate)]
+        if not sound:
+            raise next(each for _, each in found if isinstance(each, InputError))
+        return sound
+
+    def _find_whole_numbers(self, sound: Point) -> None:
+        """A key without a usual value shows its type only by what it refuses."""
+        for key, fractions in self.space.fractions_between_whole_ends().items():
+            if all(isinstance(self._inspect(sound | {key: each}), InputError) for each in fractions):
+                self.space = self.space.with_whole_numbers(key)
 
     def _round_size(self) -> int:
         """As many trials as the launcher has room for, but so few that TPE gets to learn between rounds."""
@@ -92,10 +104,12 @@ class Search:
         if not record:
             self._check_folder_is_free()
             return []
+        if record.get("format_version") != FORMAT_VERSION:
+            raise InputError(f"{self.record} is not from this ocad or an older one. Choose another folder.")
         if self.sweep.config.overwrite:
-            for name in record["jobs"]:
-                with (folder := RunFolder(self.sweep.folder / name)).locked():
-                    folder.clear()
+            clear_all([RunFolder(self.sweep.folder / name) for name in record["jobs"]])
+            for name in _RESULTS:
+                (self.sweep.folder / name).unlink(missing_ok=True)
             return []
         if record["space"] != self.space.description():
             raise InputError(
@@ -105,7 +119,7 @@ class Search:
         return [{key: point[key] for key in self.space.distributions} for point in record["points"]]
 
     def _check_folder_is_free(self) -> None:
-        for name in ("best.yaml", "trials.csv"):
+        for name in _RESULTS:
             if (self.sweep.folder / name).exists():
                 raise InputError(f"{self.sweep.folder} already holds a {name}, which would be lost. Choose another.")
 

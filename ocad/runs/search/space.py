@@ -1,7 +1,7 @@
 """From Hydra's `interval(...)`, `choice(...)` and `range(...)` to Optuna's distributions, and back to overrides."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
@@ -58,6 +58,18 @@ class Space:
         values = {key: _ends(each) for key, each in self.distributions.items()}
         first, last = ({key: each[end] for key, each in values.items()} for end in (0, -1))
         return [first, last, *(first | {key: value} for key, each in values.items() for value in each[1:])]
+
+    def fractions_between_whole_ends(self) -> dict[str, tuple[float, float]]:
+        return {
+            key: (each.low + 0.5, each.high - 0.5)
+            for key, each in self.distributions.items()
+            if isinstance(each, FloatDistribution) and each.low.is_integer() and each.high.is_integer()
+        }
+
+    def with_whole_numbers(self, key: str) -> Self:
+        floats: Any = self.distributions[key]
+        whole = IntDistribution(int(floats.low), int(floats.high), log=floats.log)
+        return replace(self, distributions={**self.distributions, key: whole})
 
     def description(self) -> dict[str, str]:
         return {key: ", ".join(map(str, _ends(each))) + _scale(each) for key, each in self.distributions.items()}
