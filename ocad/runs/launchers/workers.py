@@ -54,12 +54,20 @@ class Workers:
     def _collect(self, future: Future[None]) -> None:
         worker, task = self._busy.pop(future)
         error = future.exception()
-        if error is None:
+        if error is None and not _failed_on_gpu(task):
             self._idle.append(worker)
             return
         worker.shutdown(kill_workers=True)
-        killed = "Its process was killed, or crashed. Did it run out of memory?"
-        self.say(task.conclude(killed if isinstance(error, BrokenExecutor) else f"Its process failed with {error!r}"))
+        if isinstance(error, BrokenExecutor):
+            self.say(task.conclude("Its process was killed, or crashed. Did it run out of memory?"))
+        elif error:
+            self.say(task.conclude(f"Its process failed with {error!r}"))
+
+
+def _failed_on_gpu(task: Task) -> bool:
+    """After some of CUDA's errors, every later call in that process fails too."""
+    status = task.folder.status()
+    return status.get("status") == "failed" and str(status.get("device")).startswith("cuda")
 
 
 def _settle_in(parent: int, ignored: Sequence[signal.Signals]) -> None:
