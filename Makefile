@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 
 .DEFAULT_GOAL := help
-.PHONY: help install train test test-slurm lint data bench gpu accuracy reproduce pins
+.PHONY: help install train test test-slurm lint data bench gpu accuracy search reproduce pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' Makefile
@@ -43,6 +43,9 @@ gpu: $(INSTALLED) ## Check every network on a real GPU, and measure jobs an hour
 
 accuracy: $(INSTALLED) ## Compare models with their peers on every data set; it resumes
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+
+search: $(INSTALLED) ## Compare searches by TPE with random ones and the defaults, on NSL-KDD; it resumes
+	$(BIN)/python -m benchmarks.search $(ARGS)
 
 reproduce: $(INSTALLED) ## Rerun both papers and rewrite docs/reproduction.md; it resumes
 	$(BIN)/python -m benchmarks.reproduce $(ARGS)

@@ -142,7 +142,8 @@ class Sweep:
 def clear_all(folders: Sequence[RunFolder]) -> None:
     """Or none of them, if any is still a live job's."""
     submitted = {submission["task"]: folder for folder in folders if (submission := folder.submission())}
-    for task in queue.still_there(submitted) if shutil.which("squeue") else ():
+    if shutil.which("squeue") and (alive := queue.still_there(submitted)):
+        task = min(alive)
         raise InputError(
             f"Slurm's task {task} is still to write {submitted[task].path}.\n"
             f"Drop overwrite=true to wait for it, or run `scancel {task}` first."
