@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from torchmetrics import MeanMetric
 
 from ocad.data.base import DataModule
 from ocad.data.batches import Batch, ScoringBatch
@@ -57,6 +58,7 @@ class NetworkModel(Restorable):
         self._rankings = nn.ModuleDict(
             {f"{stage}_{name}": Ranking(name) for stage in ("val", "test") for name in ("aupr", "auroc")}
         )
+        self._train_loss = MeanMetric(nan_strategy="disable")  # looking for NaN would wait for the device
         self._concluded_at = -1
 
     # What a method gives
@@ -117,8 +119,13 @@ class NetworkModel(Restorable):
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         """The loss is logged here so that a subclass with its own `training_step` has it too."""
-        if outputs and "loss" in outputs:
-            self._log_mean("train_loss", outputs["loss"] * self.trainer.accumulate_grad_batches)
+        if batch_idx == 0:  # an earlier fit may have been stopped within an epoch
+            self._train_loss.reset()
+        if not outputs or "loss" not in outputs:
+            return
+        self._train_loss.update(outputs["loss"].detach() * self.trainer.accumulate_grad_batches)
+        if self._train_loss.update_count == 1:  # once in an epoch is enough, and `log` costs a tenth of a step
+            self.log("train_loss", self._train_loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=1)
 
     def on_validation_epoch_start(self) -> None:
         if self.trainer.sanity_checking:

@@ -137,6 +137,19 @@ def test_under_the_guard_the_network_trains_on_seen_anomalies_as_it_will_be_show
     assert [value <= 1 for value in largest] == [guard] * 2
 
 
+def test_each_epochs_train_loss_is_the_mean_over_its_own_batches():
+    losses = []
+
+    class Watched(TheoryClassifier):
+        def training_step(self, batch, batch_idx=0):
+            losses.append((loss := super().training_step(batch)).item())
+            return loss
+
+    loop = Loop(max_epochs=3, val_check_interval=2)  # a validation within the epoch must not end the count
+    history = fit(Watched(width=8), Frames(flows(200), batch_size=50), loop).history
+    assert [epoch["train_loss"] for epoch in history] == pytest.approx(np.reshape(losses, (3, -1)).mean(axis=1))
+
+
 def test_weight_decay_shrinks_the_weights_by_adamws_factor():
     def weights(weight_decay):
         model = TheoryClassifier(width=8, loss=lambda margins: 0 * margins + 1, weight_decay=weight_decay)
