@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.accuracy import summarise
 from ocad.evaluation.comparison import Comparison, holm
 from ocad.evaluation.report import write_report
 from ocad.evaluation.summary import Run, Summary
@@ -99,3 +100,15 @@ def test_a_method_that_ran_on_two_devices_is_ranked_by_both():
     runs = [*runs_on("a"), *runs_on("b")]
     again = replace(runs[0], device="cuda", metrics={"aupr": 0.8, "groups": {}})
     assert Comparison.of(Summary.of([*runs, again])).ranked.loc["a", "knn"] == pytest.approx(0.7)
+
+
+def test_the_accuracy_benchmark_ranks_as_a_report_does(tmp_path):
+    table = {"a": [0.5, 0.6, 0.7], "b": [0.4, 0.7, 0.6], "c": [0.1, 0.2, 0.3]}
+    fits = pd.DataFrame(table).rename_axis("data").reset_index().melt("data", var_name="model", value_name="aupr")
+    fits = fits.assign(hidden=None, adbench=False, half=None, auroc=0.5, fit_seconds=1, rows_per_second=1)
+    for name in ("report", "benchmark"):
+        (tmp_path / name).mkdir()
+    report(table, tmp_path / "report")
+    assert "mean rank" in summarise(fits, tmp_path / "benchmark")
+    ours, theirs = (pd.read_csv(tmp_path / name / "comparison.csv") for name in ("report", "benchmark"))
+    pd.testing.assert_frame_equal(ours.drop(columns="model"), theirs)
