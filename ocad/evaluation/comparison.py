@@ -1,7 +1,6 @@
 """Methods ranked over several data sets.
 
-The tests are those of Demšar, "Statistical Comparisons of Classifiers over Multiple Data Sets", with pairs compared
-by Wilcoxon's test as Benavoli, Corani and Mangili advise in "Should We Really Use Post-Hoc Tests Based on Mean-Ranks?".
+Pairs get Wilcoxon's test, whose verdict on two methods, unlike one from mean ranks, ignores all other methods.
 """
 
 from collections.abc import Sequence
