@@ -1,7 +1,8 @@
 """Settings are keyword arguments: a signature holds their defaults, and its annotations their limits."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import wraps
 from os import PathLike, fspath
 from typing import Annotated, Any, ParamSpec, Self, TypeVar
@@ -110,3 +111,15 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def flat_without(config: Mapping[str, Any], left_out: Iterable[str]) -> dict[str, Any]:
+    """Flattened, without these keys and all below them."""
+    prefixes = tuple(f"{key}." for key in left_out)
+    return {key: value for key, value in flatten(config) if not f"{key}.".startswith(prefixes)}
+
+
+def plain_key(key: str) -> str:
+    """Only letters, digits and underscores can be filtered, sorted and grouped by everywhere in wandb."""
+    plain = re.sub(r"[^A-Za-z0-9_]", "_", key)
+    return f"_{plain}" if plain[:1].isdigit() else plain

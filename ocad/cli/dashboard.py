@@ -5,6 +5,7 @@ from typing import Any
 from ocad.cli.arguments import Items, keyword_command
 from ocad.cli.console import Exit, say
 from ocad.errors import InputError, needing_extra
+from ocad.settings import plain_key
 
 _KEYS = ("model.width", "model.depth", "model.loss", "data.anomaly_ratio")
 
@@ -14,7 +15,6 @@ def workspace(entity: str, project: str, keys: list[str]) -> Any:
     with needing_extra("dashboard", "The dashboard"):
         import wandb_workspaces.reports.v2 as panels
         import wandb_workspaces.workspaces as views
-    from ocad.runs.wandb_run import plain_key
 
     axes: list[Any] = [panels.ParallelCoordinatesPlotColumn(panels.Config(plain_key(key)), key) for key in keys]
     axes += [panels.ParallelCoordinatesPlotColumn(panels.SummaryMetric(name)) for name in ("dev_aupr", "aupr")]

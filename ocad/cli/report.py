@@ -2,7 +2,6 @@
 
 import glob
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
 
 from ocad.cli.arguments import Items, keyword_command
@@ -35,18 +34,18 @@ def run(*, runs: Items, output_dir: Path | None = None) -> Exit:
         folders += filter(Path.is_dir, matches)
     if not folders:
         raise InputError("runs=[] names no folder.")
-    report(folders, output_dir or folders[0])
+    summary = Summary.of(read_runs(folders))
+    if not summary.settings:
+        reason = f"\n{failure_lines(summary)[0]}" if summary.failures else " Name a sweep's or a run's folder."
+        raise InputError(f"There is no finished run in {listing(folders)}.{reason}")
+    report(summary, output_dir or folders[0])
     return Exit.DONE
 
 
 main = keyword_command(run)
 
 
-def report(folders: Sequence[Path], output: Path, list_failures: bool = True, name_best: bool = True) -> None:
-    summary = Summary.of(read_runs(folders))
-    if not summary.settings:
-        reason = f"\n{failure_lines(summary)[0]}" if summary.failures else " Name a sweep's or a run's folder."
-        raise InputError(f"There is no finished run in {listing(folders)}.{reason}")
+def report(summary: Summary, output: Path, list_failures: bool = True, name_best: bool = True) -> None:
     comparison = write_report(summary, output)
     print_table(*readable_table(summary), left=len(summary.keys))
     lines = best_lines(summary) if name_best else []

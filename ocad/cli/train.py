@@ -12,6 +12,7 @@ from omegaconf import DictConfig
 from ocad.cli.application import run_application
 from ocad.cli.console import Exit, command, complain, exiting_on_mistakes, hiding_remarks, say, show_metrics
 from ocad.errors import InputError, Interrupted
+from ocad.evaluation.summary import Summary
 from ocad.runs.config import explaining
 from ocad.runs.folder import read_runs, sync_command
 
@@ -124,8 +125,9 @@ def _conclude(sweep: "Sweep", stopped: str | None = None) -> Exit:
 
     sweep.end()
     unfinished = sweep.unfinished(stopped)
-    if any(run.metrics for run in read_runs([sweep.folder])):
-        report([sweep.folder], sweep.folder, list_failures=False, name_best=not sweep.is_search)
+    summary = Summary.of(read_runs([sweep.folder]))
+    if summary.settings:
+        report(summary, sweep.folder, list_failures=False, name_best=not sweep.is_search)
     if sync := sync_command(sweep.folder, "*/"):
         say(f"Upload to wandb: {sync}")
     for line in sweep.verdict:

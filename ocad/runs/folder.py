@@ -18,7 +18,7 @@ from ocad.atomic import PARTIAL, write_json, write_text
 from ocad.errors import InputError, listing
 from ocad.evaluation.summary import Run
 from ocad.runs.ownership import owning
-from ocad.settings import flatten
+from ocad.settings import flat_without
 
 FORMAT_VERSION = 2
 DRY_RUN, QUEUED = "dry run", "queued"
@@ -37,8 +37,7 @@ _MAY_RISE = ("trainer.max_epochs", "trainer.patience")
 
 def identity(config: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that decide a result, without those that only say where and how it is computed."""
-    prefixes = tuple(f"{key}." for key in _CIRCUMSTANCES)
-    return {key: value for key, value in flatten(config) if not f"{key}.".startswith(prefixes) and value != {}}
+    return {key: value for key, value in flat_without(config, _CIRCUMSTANCES).items() if value != {}}
 
 
 def make_folder(path: Path) -> None:
@@ -218,7 +217,7 @@ def _read(folder: RunFolder) -> Run | None:
         return None
     settings = {key: value for key, value in identity(config).items() if not key.endswith("_target_")}
     settings, swept = config.get("choices", {}) | settings, config.get("swept", ())
-    if not folder.is_finished:
+    if status.get("status") != "finished":
         return Run(name, settings, swept, None, folder.why_unfinished())
     if not metrics:
         return Run(name, settings, swept, None, "Its metrics.json is missing.")

@@ -26,10 +26,7 @@ from ocad.runs.settings import Settings
 from ocad.runs.tracking import Tracker
 from ocad.runs.training import Training
 from ocad.runs.wandb_run import WandbSettings, WandbTracker
-from ocad.training import Loop
 from ocad.training.checkpoints import read_checkpoint
-
-_ONE_DEVICE = "Only ocad-train with a single network trains on several devices. Pass trainer.devices=1."
 
 log = logging.getLogger(__name__)
 
@@ -93,26 +90,23 @@ class Job:
 
     def _plan(self) -> Plan:
         plan = Plan.of(self.settings)
-        if plan.has_network:
-            self._place(plan.loop)
-        elif self.say:  # a sweep may give all its jobs the keys for a GPU, and a baseline a node without one
-            plan.loop.take_one_device()
-            if plan.loop.is_distributed:
-                raise InputError(_ONE_DEVICE)
+        self._place(plan)
         if plan.start_from and isinstance(plan.model, NetworkModel):
             plan.model.start_from(read_checkpoint(plan.start_from, "Name another in start_from."), plan.data)
         return plan
 
-    def _place(self, loop: Loop) -> None:
-        """Settle which devices a network trains on."""
-        if self.number is not None and (pool := gpu_pool(loop.accelerator, loop.devices)):
+    def _place(self, plan: Plan) -> None:
+        """Settle which devices it trains on. A sweep may give a baseline the keys for a GPU, and a node without one."""
+        loop = plan.loop
+        if plan.has_network and self.number is not None and (pool := gpu_pool(loop.accelerator, loop.devices)):
             loop.devices = [OWN_GPU.take(pool, self.number)]
-        can_share = self.say and not self.settings.config["search_widths"]
+        can_share = self.say and plan.has_network and not self.settings.config["search_widths"]
         if not can_share:
             loop.take_one_device()
-        loop.check_devices()
-        if loop.is_distributed and not can_share:
-            raise InputError(_ONE_DEVICE)
+        if plan.has_network:
+            loop.check_devices()
+        if loop.is_distributed and not can_share and (plan.has_network or self.say):
+            raise InputError("Only ocad-train with a single network trains on several devices. Pass trainer.devices=1.")
 
     def _tell(self, line: str) -> None:
         log.info(line)

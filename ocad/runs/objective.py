@@ -11,7 +11,7 @@ from ocad.runs.settings import Settings
 
 VALIDATION = ("val_auroc", "val_aupr")
 OBJECTIVES = ("dev_aupr", *VALIDATION)
-_ON_TEST_ROWS = {"aupr", "auroc", "aupr_trapezoid", "recall", "precision", "f1", "fpr", "test", "groups"}
+_ON_TEST_ROWS = {"aupr", "auroc", "aupr_trapezoid", "recall", "precision", "f1", "fpr"}
 _SHAPE_SYNTHETIC_ROWS = {"data.sampler", "data.max_rows", *COLUMN_KEYS}
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from secrets import token_hex
@@ -16,7 +15,7 @@ from ocad.evaluation.metrics import Metrics, precision_recall
 from ocad.evaluation.results import Results
 from ocad.runs.folder import RunFolder
 from ocad.runs.tracking import Tracker, final_numbers, flat_config, forgiving, numbers
-from ocad.settings import checked
+from ocad.settings import checked, plain_key
 from ocad.training.history import Epoch
 
 _TABLE_COLUMNS = ["anomalies", "aupr", "prevalence", "auroc", "recall", "fpr"]
@@ -38,12 +37,6 @@ class WandbSettings:
     ) -> None:
         self.mode: Any = _OLDER_MODES.get(mode, mode)
         self.project, self.entity, self.group, self.tags = project, entity, group, tags
-
-
-def plain_key(key: str) -> str:
-    """Only letters, digits and underscores can be filtered, sorted and grouped by everywhere in wandb."""
-    plain = re.sub(r"[^A-Za-z0-9_]", "_", key)
-    return f"_{plain}" if plain[:1].isdigit() else plain
 
 
 def _with_plain_keys(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from ocad.atomic import write_text
 from ocad.runs.sweep import Member, Sweep
-from ocad.settings import flatten
+from ocad.settings import flat_without
 
 _EMPTY_OPTIONS = {"optimizer": "default", "scheduler": "default", "callbacks": "none", "logger": "none"}
 _OF_THE_SWEEP = ("hydra", "search", "launcher", "output_dir", "overwrite", "trainer.devices")
@@ -52,8 +52,7 @@ def _compose(sweep: Sweep, overrides: Sequence[str]) -> DictConfig:
 def _keys(config: DictConfig) -> dict[str, Any]:
     """Not resolved, so that what follows from the model's recipe or the run's folder goes on doing so."""
     plain: Any = OmegaConf.to_container(config)
-    prefixes = tuple(f"{key}." for key in _OF_THE_SWEEP)
-    return {key: value for key, value in flatten(plain) if not f"{key}.".startswith(prefixes)}
+    return flat_without(plain, _OF_THE_SWEEP)
 
 
 def _as_typed(value: Any) -> str:
