@@ -1,159 +1,135 @@
-"""Run ocad's models beside Isolation Forest, nearest neighbours, ECOD and LUNAR, on identical splits.
+"""Run ocad's models beside their peers, on identical splits.
 
 Each finished fit is kept in the output folder, so the same command goes on where it stopped.
 """
 
 import argparse
-import json
 import logging
 import os
-import re
-import time
 import warnings
-from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-import yaml
+from scipy import stats
 
-from benchmarks.datasets import CONFIRMATION, DEVELOPMENT, DataSet, find_data_sets
+from benchmarks.datasets import SUITES, find_data_sets
 from benchmarks.markdown import markdown_table
-from benchmarks.peers import Ecod, Lunar
-from ocad.atomic import write_json, write_text
+from benchmarks.peers import PEERS
+from benchmarks.trials import Trial, with_known
+from ocad.atomic import write_text
 from ocad.evaluation.comparison import Comparison
 from ocad.evaluation.comparison_report import CAPTION, ranking_table, write_comparison
-from ocad.evaluation.figures import legend, picture
-from ocad.evaluation.metrics import ranking_metrics
-from ocad.models import Model
-from ocad.models.catalogue import MODELS
-from ocad.training import Loop, fit
+from ocad.evaluation.figures import picture
 
-PEERS = ["isolation_forest", "knn", "ecod", "lunar"]
-KINDS: dict[str, type[Model]] = MODELS | {"ecod": Ecod, "lunar": Lunar}
+_ONE_SEED = ("development", "confirmation")  # they have tables enough
+_TIE = 0.005
 
 
-def measure(data_set: DataSet, model: str, seed: int, hidden: float | None) -> dict[str, Any]:
-    """`model` is a name, with any settings after it: `graded,model.width=128,trainer.max_epochs=4`."""
-    name, *changes = re.split(r",(?=\w+\.\w+=)", model)
-    settings: dict[str, dict[str, Any]] = {"data": {}, "model": {}, "trainer": {}}
-    for change in changes:
-        key, value = change.split("=")
-        settings[key.split(".")[0]][key.split(".")[1]] = yaml.safe_load(value)
-    data = data_set.build(seed=seed, **settings["data"], **({} if hidden is None else {"hidden": hidden}))
-    data.check()
-    fitted = fit(KINDS[name](**settings["model"]), data, Loop(**settings["trainer"]))
-    encoder, scorer = fitted.detector.encoder, fitted.detector.scorer
-    encoded, start = encoder.encode(encoder.read(data.test.rows.whole())), time.perf_counter()
-    scores = scorer.network.anomaly_score(encoded.features).numpy() if name == "ecod" else scorer(encoded)
-    speed, is_anomaly = len(scores) / (time.perf_counter() - start), data.test.is_anomaly
-    result = ranking_metrics(scores, is_anomaly) | {
-        "fit_seconds": fitted.detector.origin.fit_seconds,
-        "rows_per_second": speed,
-    }
-    for group in set(np.asarray(data.test.groups)[is_anomaly]):
-        rows = (data.test.groups == group) | ~is_anomaly
-        result[f"aupr_{group}"] = ranking_metrics(scores[rows], is_anomaly[rows])["aupr"]
-    return result
-
-
-def run(arguments: argparse.Namespace) -> pd.DataFrame:
+def trials(arguments: argparse.Namespace, methods: list[str]) -> list[Trial]:
     data_sets = [
         each
-        for each in find_data_sets(arguments.data, arguments.adbench or arguments.data / "adbench")
-        if arguments.half in (None, each.half) and (not arguments.only or each.name in arguments.only)
+        for each in find_data_sets(arguments.data)
+        if each.suite in arguments.suites
+        and (not arguments.only or each.name in arguments.only)
+        and (each.is_matrix or not (arguments.known or arguments.unlabelled))
     ]
     if not data_sets:
-        raise SystemExit(f"There is no data set under {arguments.data}. Pass --data or --adbench.")
-    (arguments.output / "fits").mkdir(parents=True, exist_ok=True)
-    records = []
-    for seed, hidden, data_set, model in product(
-        range(arguments.seeds), arguments.hidden or [None], data_sets, [*arguments.models, *arguments.peers]
-    ):
-        if hidden is not None and not data_set.is_adbench:
-            continue
-        path = arguments.output / "fits" / f"{data_set.name} {model} {seed} {hidden}.json"
-        if not path.exists():
-            write_json(path, result := measure(data_set, model, seed, hidden))
-            print(f"{path.stem}: AUPR {result['aupr']:.3f} in {result['fit_seconds']:.1f} s", flush=True)
-        about = {"data": data_set.name, "half": data_set.half, "adbench": data_set.is_adbench, "model": model}
-        records.append(about | {"seed": seed, "hidden": hidden} | json.loads(path.read_text()))
-    return pd.DataFrame(records)
+        raise SystemExit(f"There is no such data set under {arguments.data}. Pass --data.")
+    return [
+        Trial(data_set, method, seed, arguments.output / "fits", arguments.known, arguments.unlabelled)
+        for seed in range(arguments.seeds)
+        for data_set in data_sets
+        for method in methods
+        if seed == 0 or data_set.suite not in _ONE_SEED
+    ]
 
 
-def table(frame: pd.DataFrame) -> str:
-    def cell(value: float) -> str:
-        return f"{value:,.0f}" if value >= 100 else f"{value:.3f}" if value <= 1 else f"{value:.1f}"
+def lead(ours: pd.Series, theirs: pd.Series) -> list[str]:
+    """The mean lead over the tables with Student's 95% interval, and the tables won and lost by over 0.005."""
+    leads = (ours - theirs).to_numpy()
+    text = f"{leads.mean():+.3f}"
+    if len(leads) > 1:
+        text += f" ± {stats.t.ppf(0.975, len(leads) - 1) * stats.sem(leads):.3f}"
+    return [text, str(np.sum(leads > _TIE)), str(np.sum(leads < -_TIE))]
 
+
+def means(fits: pd.DataFrame, figure: str) -> pd.DataFrame:
+    """Data sets by methods."""
+    return fits.pivot_table(figure, "data", "method", sort=False)
+
+
+def suite_table(fits: pd.DataFrame) -> str:
+    aupr, auroc, seconds = means(fits, "aupr"), means(fits, "auroc").mean(), means(fits, "fit_seconds").median()
+    first, ranks = aupr.columns[0], Comparison(aupr).mean_ranks
+    rows = [
+        [method, f"{aupr[method].mean():.3f}", f"{auroc[method]:.3f}", f"{ranks[method]:.2f}", f"{seconds[method]:.2f}"]
+        + (["", "", ""] if method == first else lead(aupr[first], aupr[method]))
+        for method in aupr
+    ]
     return markdown_table(
-        ["", *map(str, frame.columns)], [[str(name), *map(cell, row)] for name, row in frame.iterrows()]
+        ["", "AUPR", "AUROC", "mean rank", "seconds to fit", "lead of the first", "won", "lost"], rows
     )
 
 
 def summarise(fits: pd.DataFrame, output: Path) -> str:
-    def means(rows: pd.DataFrame, values: str, index: str = "data") -> pd.DataFrame:
-        return rows.pivot_table(values, index, "model", sort=False)
-
-    if fits["hidden"].notna().any():
-        return "Mean AUPR on the ADBench tables, by the share of hidden anomalies\n\n" + table(
-            means(fits, "aupr", "hidden")
+    sections = [
+        f"{SUITES[str(suite)]}: {rows['data'].nunique()} table(s)\n\n{suite_table(rows)}"
+        for suite, rows in fits.groupby("suite", sort=False)
+    ]
+    aupr = means(fits, "aupr")
+    if (comparison := Comparison(aupr)).has_ranking:
+        write_comparison(comparison, output)
+        sections.append(
+            " ".join([CAPTION, *comparison.remarks()]) + "\n\n" + markdown_table(*ranking_table(comparison))
         )
-    aupr, overall = means(fits, "aupr"), {}
-    tables = fits[fits["adbench"]]
-    for label, rows in [
-        *((half, tables[tables["half"] == half]) for half in (DEVELOPMENT, CONFIRMATION)),
-        ("all", tables),
-    ]:
-        if len(rows):
-            overall[f"ADBench, {label}: AUPR"] = means(rows, "aupr").mean()
-            overall[f"ADBench, {label}: AUROC"] = means(rows, "auroc").mean()
-    overall["Median seconds to fit"] = means(fits, "fit_seconds").median()
-    overall["Median rows scored a second"] = means(fits, "rows_per_second").median()
-    if len(kdd := fits[fits["data"] == "nsl_kdd"]):
-        for group in ("dos", "probe", "r2l", "u2r"):
-            overall[f"NSL-KDD, {group}: AUPR"] = means(kdd, f"aupr_{group}").mean()
-    with picture(output / "accuracy.png", (8, 1.2 + 0.28 * len(aupr))) as drawing:
+    rows = [[str(name), *(f"{value:.3f}" for value in row)] for name, row in aupr.iterrows()]
+    return "\n".join([*sections, "AUPR on each\n\n" + markdown_table(["", *aupr.columns], rows)])
+
+
+def draw(fits: pd.DataFrame, path: Path) -> None:
+    """The first method against the best other one of each suite, with a point for each table."""
+    with picture(path, (6.5, 5.5)) as drawing:
         axes = drawing.subplots()
-        for model, marker in zip(aupr, "o" + "xs+^vD" * len(aupr.columns), strict=False):
-            axes.plot(aupr[model], aupr.index, marker, label=model, fillstyle="full" if marker == "o" else "none")
-        axes.set(xlabel="Average precision, mean over seeds", xlim=(0, 1.02), ylim=(len(aupr) - 0.5, -0.5))
-        axes.grid(axis="y", color="0.92")
-        legend(axes)
-    parts = {"Overall": pd.DataFrame(overall).T, "AUPR": aupr, "AUROC": means(fits, "auroc")}
-    sections = [f"{title}\n\n{table(frame)}" for title, frame in parts.items()]
-    return "\n".join([*ranking(aupr, output), *sections])
+        axes.plot([0, 1], [0, 1], color="0.7", linewidth=1)
+        for (suite, rows), marker in zip(fits.groupby("suite", sort=False), "oxs^D", strict=False):
+            aupr = means(rows, "aupr")
+            first, best = aupr.columns[0], aupr.iloc[:, 1:].mean().idxmax()
+            label = f"{SUITES[str(suite)]} ({best})"
+            axes.plot(aupr[best], aupr[first], marker, fillstyle="none", markersize=5, label=label)
+        axes.set(xlabel="Average precision of the suite's best peer", ylabel=f"Average precision of {first}")
+        axes.legend(loc="lower right", fontsize="small")
 
 
-def ranking(aupr: pd.DataFrame, output: Path) -> list[str]:
-    """As `ocad-report` gives it. There is none for one model or one data set."""
-    comparison = Comparison(aupr)
-    if not comparison.has_ranking:
-        return []
-    write_comparison(comparison, output)
-    return [" ".join([CAPTION, *comparison.remarks()]) + "\n", markdown_table(*ranking_table(comparison))]
+def choosing(description: str | None) -> argparse.ArgumentParser:
+    """The options that say which trials."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, default=Path(os.environ.get("OCAD_DATA", "data")))
+    parser.add_argument("--suites", nargs="+", default=list(SUITES), choices=list(SUITES))
+    parser.add_argument("--only", nargs="+", metavar="DATA_SET")
+    parser.add_argument("--known", type=int, default=0, help="run each model with and without so many known anomalies")
+    parser.add_argument("--unlabelled", type=float, default=0.0, help="rank the training rows, with this share hidden")
+    parser.add_argument("--seeds", type=int, default=3, help="OddBench gets one")
+    parser.add_argument("--output", type=Path, default=Path("outputs/accuracy"))
+    warnings.filterwarnings("ignore", module="sklearn|pyod|scipy")
+    logging.getLogger("ocad").setLevel(logging.ERROR)
+    return parser
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=["graded"], help="such as theory, or graded,model.width=128")
-    parser.add_argument("--peers", nargs="*", default=PEERS, choices=sorted(KINDS))
-    parser.add_argument("--data", type=Path, default=Path(os.environ.get("OCAD_DATA", "data")))
-    parser.add_argument("--adbench", type=Path, help="a folder of .npz files (default: adbench under --data)")
-    parser.add_argument("--half", choices=[DEVELOPMENT, CONFIRMATION])
-    parser.add_argument("--only", nargs="+", metavar="DATA_SET")
-    parser.add_argument("--hidden", nargs="+", type=float, help="shares of anomalies to hide in the training rows")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--output", type=Path, default=Path("outputs/accuracy"))
+    parser = choosing(__doc__)
+    parser.add_argument("models", nargs="*", default=["graded"], help="such as theory, or graded,model.width=64")
+    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
     arguments = parser.parse_args()
-    warnings.filterwarnings("ignore", module="sklearn|pyod|scipy")
-    logging.getLogger("ocad").setLevel(logging.ERROR)
-    fits = run(arguments)
-    name = "hidden" if arguments.hidden else "accuracy"
+    informed = list(map(with_known, arguments.models)) if arguments.known else []
+    methods = [*informed, *arguments.models, *arguments.peers]
+    fits = pd.DataFrame([trial.result() for trial in trials(arguments, methods)])
+    name = "known" if arguments.known else "unlabelled" if arguments.unlabelled else "accuracy"
     fits.to_csv(arguments.output / f"{name}.csv", index=False)
     write_text(arguments.output / f"{name}.md", text := summarise(fits, arguments.output))
-    print(f"\n{text}\n{torch.get_num_threads()} thread(s). Results are in {arguments.output}")
+    if len(methods) > 1:
+        draw(fits, arguments.output / f"{name}.png")
+    print(f"\n{text}\nResults are in {arguments.output}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""The data sets of the accuracy benchmark, each in a half for choosing designs or a half for confirming them."""
+"""The data sets of the accuracy benchmark, in suites, and the three ways in which a user may come to them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,41 +14,68 @@ from ocad.data.nsl_kdd import NslKdd
 from ocad.data.splits import hold_out
 from ocad.data.table import UserTable
 
-DEVELOPMENT, CONFIRMATION = "development", "confirmation"
+SUITES = {
+    "development": "OddBench, development half",
+    "confirmation": "OddBench, confirmation half",
+    "adbench": "ADBench",
+    "mixed": "Tables of mixed types",
+    "network": "Network traffic",
+}
+KNOWN = "known"
+_MOST_TRAINING_ROWS, _MOST_TEST_ROWS = 5_000, 20_000
 _KITSUNE_SAMPLES = {"mirai": 1391, "os_scan": 1195}
-_ROWS_FOR_EACH_ATTACK = 400
+_TABLES: dict[str, tuple[str, dict[str, Any]]] = {
+    "unsw_nb15.csv.gz": ("network", {"label": "label", "group": "attack_cat"}),
+    "rt_iot2022.csv.gz": ("mixed", {"label": "Attack_type", "normal": ["Thing_Speak", "MQTT_Publish", "Wipro_bulb"]}),
+    "lending_club.csv.gz": ("mixed", {"label": "Class", "normal": "good"}),
+    "hmda.csv": ("mixed", {"label": "deny", "normal": "no"}),
+    "credit_data.csv": ("mixed", {"label": "Status", "normal": "good"}),
+    "hypothyroid.arff": ("mixed", {"label": "Class", "normal": "negative"}),
+}
 
 
 @dataclass(frozen=True)
 class DataSet:
     name: str
-    half: str
-    is_adbench: bool
+    suite: str
     build: Callable[..., DataModule]
 
+    @property
+    def is_matrix(self) -> bool:
+        """Whether it takes the keys of `Matrices`."""
+        return self.suite in ("development", "confirmation", "adbench")
 
-class Adbench(DataModule):
-    """A random half of the normal rows trains. The other half and the anomalies test.
 
-    With `hidden`, unlabelled anomalies make up that share of the training rows, as far as half of them allows. The
-    other half then tests at every share, 0 included, so that the figures compare.
+class Matrices(DataModule):
+    """A table of numbers in an `.npz` file.
+
+    Args:
+        known: How many anomalies leave the test rows, at most half of them.
+        unlabelled: The share of anomalies to mix into the training rows, which are then the test rows too.
+        seen: With `known` in it, the anomalies that left are trained on.
     """
 
-    def __init__(self, path: Path, hidden: float | None = None, **shared: Any) -> None:
+    def __init__(self, path: Path, known: int = 0, unlabelled: float = 0.0, **shared: Any) -> None:
         super().__init__(**shared)
-        self.path, self.hidden = path, hidden
+        self.path, self.known, self.unlabelled = path, known, unlabelled
+
+    def divide(self, arrays: Any, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Normal rows to train on, normal rows to test on, and anomalies."""
+        raise NotImplementedError
 
     @cached_property
     def _parts(self) -> tuple[Labelled, Labelled]:
+        generator = np.random.default_rng(self.test_seed)
         with np.load(self.path) as arrays:
-            rows, labels = arrays["X"], arrays["y"]
-        normal, anomalies = np.flatnonzero(labels == 0), np.flatnonzero(labels == 1)
-        train, test = (normal[part] for part in hold_out(len(normal), 0.5, "random", self.test_seed))
-        if self.hidden is not None:
-            pool, anomalies = (anomalies[part] for part in hold_out(len(anomalies), 0.5, "random", self.test_seed))
-            train = np.r_[train, pool[: round(len(train) * self.hidden / (1 - self.hidden))]]
-        test = np.r_[test, anomalies]
-        return Labelled.of(rows[train]), Labelled.of(rows[test], np.where(labels[test], "anomaly", NORMAL))
+            train, normal, anomalies = self.divide(arrays, generator)
+        anomalies = generator.permutation(anomalies)
+        if self.unlabelled:
+            ratio = self.unlabelled / (1 - self.unlabelled)
+            normal = generator.permutation(train)[: min(_MOST_TRAINING_ROWS, round(len(anomalies) / ratio))]
+            anomalies = anomalies[: round(len(normal) * ratio)]
+            return Labelled.of(np.r_[normal, anomalies]), _labelled(normal, anomalies, "anomaly")
+        known, anomalies = np.split(anomalies, [min(self.known, len(anomalies) // 2)])
+        return _labelled(train, known if self.seen else known[:0], KNOWN), _labelled(normal, anomalies, "anomaly")
 
     def read_train(self) -> Labelled:
         return self._parts[0]
@@ -57,41 +84,41 @@ class Adbench(DataModule):
         return self._parts[1]
 
 
-class KddTrain(NslKdd):
-    """KDDTrain+ alone: an eighth of its normal rows and up to 400 rows of each attack test."""
-
-    @cached_property
-    def _parts(self) -> tuple[Labelled, Labelled]:
-        whole = super().read_train()
-        attacks, generator = whole.rows.categories("attack"), np.random.default_rng(self.test_seed)
-        held = np.zeros(len(whole), bool)
-        for attack in sorted(set(attacks)):
-            rows = generator.permutation(np.flatnonzero(attacks == attack))
-            held[rows[: len(rows) // 8 if attack == NORMAL else _ROWS_FOR_EACH_ATTACK]] = True
-        return whole[~held], whole[held]
-
-    def read_train(self) -> Labelled:
-        return self._parts[0]
-
-    def read_test(self) -> Labelled:
-        return self._parts[1]
+def _labelled(normal: np.ndarray, anomalies: np.ndarray, group: str) -> Labelled:
+    return Labelled.of(np.r_[normal, anomalies].astype(float), [NORMAL] * len(normal) + [group] * len(anomalies))
 
 
-def find_data_sets(root: Path, adbench: Path) -> list[DataSet]:
-    """Those that are there. ADBench's tables alternate between the halves, in the order of their numbers."""
-    tables = sorted(adbench.glob("*.npz"), key=lambda path: (path.stem.partition("_")[0].zfill(9), path.stem))
-    found = [
-        DataSet(path.stem, (DEVELOPMENT, CONFIRMATION)[position % 2], True, partial(Adbench, path))
-        for position, path in enumerate(tables)
-    ]
+class Adbench(Matrices):
+    """A random half of the normal rows trains. The other half and the anomalies test."""
+
+    def divide(self, arrays: Any, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rows, is_anomaly = arrays["X"], arrays["y"] == 1
+        normal = rows[~is_anomaly]
+        train, test = hold_out(len(normal), 0.5, "random", self.test_seed)
+        return normal[train], normal[test], rows[is_anomaly]
+
+
+class OddBench(Matrices):
+    """Its own split, cut to a random 5,000 rows to train on and 20,000 to test on."""
+
+    def divide(self, arrays: Any, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        chosen = generator.permutation(len(arrays["test"]))[:_MOST_TEST_ROWS]
+        test, is_anomaly = arrays["test"][chosen], arrays["test_labels"][chosen] == 1
+        return generator.permutation(arrays["train"])[:_MOST_TRAINING_ROWS], test[~is_anomaly], test[is_anomaly]
+
+
+def find_data_sets(root: Path) -> Iterator[DataSet]:
+    """Those that are there. OddBench's tables alternate between the halves, in the order of their names."""
+    for position, path in enumerate(sorted((root / "oddbench").glob("*.npz"))):
+        yield DataSet(path.stem, "confirmation" if position % 2 else "development", partial(OddBench, path))
+    for path in sorted((root / "adbench").glob("*.npz")):
+        yield DataSet(path.stem, "adbench", partial(Adbench, path))
+    for name, (suite, keys) in _TABLES.items():
+        if (path := root / "tables" / name).is_file():
+            yield DataSet(name.partition(".")[0], suite, partial(UserTable, train=str(path), holdout=0.5, **keys))
     if (root / "nsl_kdd").is_dir():
-        found.append(DataSet("kddtrain", DEVELOPMENT, False, partial(KddTrain, root=str(root / "nsl_kdd"))))
-        found.append(DataSet("nsl_kdd", CONFIRMATION, False, partial(NslKdd, root=str(root / "nsl_kdd"))))
-    if (unsw := root / "tables/unsw_nb15.csv.gz").is_file():
-        table = partial(UserTable, train=str(unsw), label="label", group="attack_cat", holdout=0.5)
-        found.append(DataSet("unsw_nb15", CONFIRMATION, False, table))
+        yield DataSet("nsl_kdd", "network", partial(NslKdd, root=str(root / "nsl_kdd")))
     if (samples := root / "kitsune_sample").is_dir():
         for attack, rows in _KITSUNE_SAMPLES.items():
             sample = partial(Kitsune, root=str(samples), attack=attack, train_rows=rows)
-            found.append(DataSet(f"{attack}_sample", CONFIRMATION, False, sample))
-    return found
+            yield DataSet(f"{attack}_sample", "network", sample)

@@ -104,8 +104,8 @@ def test_a_method_that_ran_on_two_devices_is_ranked_by_both():
 
 def test_the_accuracy_benchmark_ranks_as_a_report_does(tmp_path):
     table = {"a": [0.5, 0.6, 0.7], "b": [0.4, 0.7, 0.6], "c": [0.1, 0.2, 0.3]}
-    fits = pd.DataFrame(table).rename_axis("data").reset_index().melt("data", var_name="model", value_name="aupr")
-    fits = fits.assign(hidden=None, adbench=False, half=None, auroc=0.5, fit_seconds=1, rows_per_second=1)
+    fits = pd.DataFrame(table).rename_axis("data").reset_index().melt("data", var_name="method", value_name="aupr")
+    fits = fits.assign(suite="adbench", auroc=0.5, fit_seconds=1)
     for name in ("report", "benchmark"):
         (tmp_path / name).mkdir()
     report(table, tmp_path / "report")
