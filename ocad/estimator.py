@@ -16,7 +16,7 @@ from ocad.detector.calibration import DEFAULT_FPR, Calibration
 from ocad.errors import InputError, listing
 from ocad.models.catalogue import MODELS
 from ocad.settings import choose
-from ocad.tables import Table
+from ocad.tables import Rows, Table
 from ocad.tables.names import numbered
 from ocad.training import Loop, fit
 
@@ -24,9 +24,13 @@ log = logging.getLogger(__name__)
 
 
 class _InMemory(UserTable):
-    def __init__(self, rows: Any, **settings: Any) -> None:
+    def __init__(self, rows: Any, known: Any, **settings: Any) -> None:
         super().__init__(**settings)
-        self._rows = rows
+        self._rows, self._known = rows, known
+
+    def read_known(self) -> list[Rows]:
+        given = [] if self._known is None else [Table.of(self._known, "anomalies", self.text_columns).rows()]
+        return [*super().read_known(), *given]
 
     def load(self) -> Table:
         return Table.of(self._rows, "X", self.text_columns)
@@ -72,8 +76,8 @@ class AnomalyClassifier(OutlierMixin, BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def fit(self, X: Any, y: Any = None) -> Self:  # noqa: N803
-        """`y` is ignored."""
+    def fit(self, X: Any, y: Any = None, anomalies: Any = None) -> Self:  # noqa: N803
+        """`anomalies` are known ones, with the columns of `X`. `y` is ignored."""
         Calibration(np.zeros(1), self.fpr)  # refuses an impossible rate before the work
         model = choose("model", self.model, MODELS)(**self.model_params or {})
         loop = Loop(**self.trainer_params or {})
@@ -81,13 +85,14 @@ class AnomalyClassifier(OutlierMixin, BaseEstimator):
         if loop.is_distributed:
             raise InputError("AnomalyClassifier trains on one device. For several, use ocad-train.")
         rows = self._checked(X, reset=True)
+        known = None if anomalies is None or not len(anomalies) else self._checked(anomalies, reset=False)
         seed = self.random_state
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
         settings: dict[str, Any] = {"seed": seed, "holdout": 0.0, **(self.data_params or {})}
         if isinstance(rows, np.ndarray):  # a matrix holds quantities by contract, so nothing is guessed
             named = {*settings.get("drop", ()), *settings.get("categorical", ())}
             settings["numeric"] = [name for name in numbered(rows.shape[1]) if name not in named]
-        self.detector_ = fit(model, _InMemory(rows, **settings), loop, fpr=self.fpr).detector
+        self.detector_ = fit(model, _InMemory(rows, known, **settings), loop, fpr=self.fpr).detector
         if left_out := [f"{name} ({role})" for name, role in self.detector_.encoder.roles.items() if role.is_carried]:
             log.warning("Left out %s. In data_params, numeric or categorical keeps a column.", listing(left_out))
         self.offset_ = -self.detector_.threshold

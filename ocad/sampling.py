@@ -30,8 +30,14 @@ def continuous(encoder: Encoder, count: int, generator: torch.Generator) -> Tens
 SAMPLERS: dict[str, Sampler] = {"support": support, "continuous": continuous}
 
 
-def graded(encoder: Encoder, normal: Tensor, uniform: Tensor, levels: Tensor) -> Tensor:
-    """Rows between the data (level 0) and the uniform measure (level 1), from standardised rows of each.
+def shuffled(encoder: Encoder, rows: Tensor) -> Tensor:
+    """Each column from a row of its own, so that every value is usual and no relation between them holds."""
+    donors = torch.randint(max(len(rows), 1), (len(rows), len(encoder.columns)), device=rows.device)
+    return rows.gather(0, donors.index_select(1, _positions(encoder.owners, rows.device)))
+
+
+def graded(encoder: Encoder, normal: Tensor, donors: Tensor, levels: Tensor) -> Tensor:
+    """Rows between the data (level 0) and the donors (level 1), from standardised rows of each.
 
     At level t, each column is replaced with probability t^2, and the numeric ones that stay get noise of t standard
     deviations. A categorical column is replaced whole, so its one-hot block stays valid.
@@ -41,7 +47,7 @@ def graded(encoder: Encoder, normal: Tensor, uniform: Tensor, levels: Tensor) ->
     noise = levels * torch.randn(len(normal), len(numeric), device=device)
     noisy = normal.index_add(1, _positions(numeric, device), noise.to(normal.dtype))
     replaced = torch.rand(len(normal), len(encoder.columns), device=device) < levels.square()
-    return torch.where(replaced.index_select(1, _positions(encoder.owners, device)), uniform, noisy)
+    return torch.where(replaced.index_select(1, _positions(encoder.owners, device)), donors, noisy)
 
 
 def _positions(positions: list[int], device: torch.device) -> Tensor:

@@ -15,6 +15,7 @@ class Stream(IntEnum):
     VALIDATION = 4
     DROPOUT = 5
     TEST = 6
+    PROTOTYPES = 7
 
 
 def derive_seed(seed: int, stream: Stream, epoch: int = 0, rank: int = 0) -> int:

@@ -30,6 +30,13 @@ def test_the_table_tutorial_finds_the_leak(tmp_path):
     assert (tmp_path / "recalibrated.safetensors").exists()
 
 
+def test_the_unlabelled_tutorial_finds_the_leak_in_its_own_training_rows(tmp_path):
+    follow("tutorial-unlabelled.md", tmp_path)
+    worst = read_scores(tmp_path / "odd.csv")[:3]
+    assert set(worst.src_ip) == {"10.0.0.17"}
+    assert set(worst.reason_1) == {"bytes"}
+
+
 def test_the_capture_tutorial_finds_the_scanner(tmp_path):
     follow("tutorial-capture.md", tmp_path)
     worst = read_scores(tmp_path / "hosts.csv").iloc[0]

@@ -6,14 +6,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from ocad import Detector
 from ocad.detector.storage import FORMAT_VERSION
+from ocad.runs.folder import FORMAT_VERSION as RUN_FORMAT_VERSION
 from tests.running import logged_epochs, read_json, read_scores
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FORMATS = [FIXTURES / f"format{version}" for version in range(1, FORMAT_VERSION + 1)]
+RUN_FORMATS = FORMATS[:RUN_FORMAT_VERSION]
 RUN = ["data.max_rows=10", "model.width=4", "trainer.max_epochs=2", "logger=none", "output_dir=run"]
+
+
+def assert_same_weights(*runs):
+    """A detector that is made anew gets today's guard, so its scores may differ beyond the training range."""
+    torch.testing.assert_close(*(Detector.load(run).scorer.network.state_dict() for run in runs))
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
@@ -25,7 +33,7 @@ def test_a_stored_detector_gives_the_scores_that_it_gave(folder, model):
     np.testing.assert_allclose(detector.p_values(rows), expected[f"{model}_p"])
 
 
-@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", RUN_FORMATS, ids=lambda folder: folder.name)
 def test_a_stored_run_is_reported_evaluated_skipped_and_resumed(folder, ocad):
     shutil.copytree(folder / "run", "run")
     aupr = pytest.approx(read_json("run/metrics.json")["aupr"], abs=1e-4)
@@ -36,15 +44,15 @@ def test_a_stored_run_is_reported_evaluated_skipped_and_resumed(folder, ocad):
     assert "Skipped" in ocad("train", *RUN).succeeded().out
     Path("run/status.json").write_text('{"status": "running"}')
     assert "Resuming" in ocad("train", *RUN).succeeded().out
-    assert read_json("run/metrics.json")["aupr"] == aupr
+    assert_same_weights(folder / "run", "run")
 
 
-@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", RUN_FORMATS, ids=lambda folder: folder.name)
 def test_a_stored_run_trains_further_and_starts_a_new_one(folder, ocad):
     shutil.copytree(folder / "run", "run")
     ocad("train", *RUN, "optimizer=sgd").refused("different config")
     ocad("train", *RUN, "start_from=run", "model.learning_rate=1e-30", "output_dir=new").succeeded()
-    np.testing.assert_allclose(*(read_scores(f"{run}/scores.csv").score for run in ("run", "new")), rtol=1e-4)
+    assert_same_weights("run", "new")
     for run in ("run", "whole"):
         ocad("train", *RUN, "trainer.max_epochs=4", f"output_dir={run}").succeeded()
     assert logged_epochs("run") == [3, 4]
@@ -58,3 +66,14 @@ def test_a_stored_search_goes_on_from_the_points_that_it_had_drawn(ocad):
     ocad("train", *space, *keys, "output_dir=search").succeeded()
     drawn = pd.DataFrame(read_json(FIXTURES / "search1/search.json")["points"])
     pd.testing.assert_frame_equal(pd.read_csv("search/trials.csv")[drawn.columns][:-1], drawn)
+
+
+def test_a_run_of_the_former_graded_is_skipped_if_finished_and_else_trained_again(ocad):
+    keys = ["model=graded", "model.width=4", "model.prototypes=8", "data.max_rows=10", "logger=none", "output_dir=run"]
+    shutil.copytree(FIXTURES / "format1/graded_run", "run")
+    assert "Skipped" in ocad("train", *keys).succeeded().out
+    ocad("evaluate", "detector=run", "output_dir=again").succeeded()
+    assert read_json("again/metrics.json")["aupr"] == pytest.approx(read_json("run/metrics.json")["aupr"], abs=1e-4)
+    ocad("train", *keys, "model.levels=3").refused("model.levels=8, not 3")
+    Path("run/status.json").write_text('{"status": "running"}')
+    assert "training starts again" in ocad("train", *keys, "trainer.max_epochs=8").succeeded().err

@@ -1,6 +1,7 @@
 _target_: ocad.data.table.UserTable
 train: null
 test: null
+anomalies: null
 label: null
 normal: null
 group: null

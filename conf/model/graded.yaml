@@ -1,11 +1,12 @@
-# Its recipe: data.epoch_steps=100 trainer.max_epochs=8
+# Its recipe: data.anomaly_ratio=0.03 data.batch_size=256 data.epoch_steps=50 trainer.max_epochs=4
 _target_: ocad.models.graded.GradedClassifier
 guard: true
-width: 256
+width: 128
 depth: 3
 levels: 8
-prototypes: 2048
+prototypes: 4096
 weights: [1.0, 1.0, 2.0, 0.25]
+contamination: 0.0
 dropout: 0.0
-learning_rate: 0.002
+learning_rate: 0.004
 weight_decay: 0.01

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from ocad.data.labelled import Labelled
-from ocad.data.splits import Parts, Split, split_normal, split_seen
+from ocad.data.repeats import originals
+from ocad.data.splits import FEWEST_ROWS, Parts, Split, split_normal, split_seen
 from ocad.detector import Detector
 from ocad.encoding import Encoded, Encoder
 from ocad.features.packets import PacketFeatures
@@ -32,6 +33,8 @@ class DataSet:
     """Whether the columns' roles are guessed, and so must be shown."""
     is_stream = False
     """Whether the test rows are in time order, so that a plot over them means something."""
+    may_hold_copies = True
+    """Whether rows may have been duplicated, so that the copies must be kept out of calibration."""
 
     seen: tuple[str, ...]
     seed: int
@@ -45,6 +48,10 @@ class DataSet:
 
     def read_test(self) -> Labelled:
         raise NotImplementedError
+
+    def read_known(self) -> list[Rows]:
+        """Anomalies to train on that stand apart from the training rows."""
+        return []
 
     def default_split(self) -> Split:
         return "ordered" if self.is_stream else "random"
@@ -66,7 +73,11 @@ class DataSet:
         """Read everything now, so that a bad file is named before training and not after it."""
         for chunk in islice(self.test.rows.chunks(), 1):
             self.encoder.match(chunk)
-        _ = self.encoder, self.anomalies
+        _ = self.encoder, self.anomalies, self.known_anomalies
+
+    def fingerprint(self) -> str:
+        """The same as long as all rows that it trains on are."""
+        return "".join(each.fingerprint() for each in (self.train, *map(Labelled, self.known_anomalies)))
 
     def borrow(self, encoder: Encoder, stage: PacketFeatures) -> None:
         """Encode as a trained network expects, whatever these rows' own ranges and categories are."""
@@ -80,7 +91,7 @@ class DataSet:
             self._is_borrowing = False
 
     def _forget_encoding(self) -> None:
-        for name in ("encoder", "stage", "fitting", "validation", "development", "test"):
+        for name in ("encoder", "stage", "fitting", "validation", "development", "test", "known_anomalies"):
             vars(self).pop(name, None)
 
     @property
@@ -107,8 +118,17 @@ class DataSet:
 
     @cached_property
     def normal(self) -> Parts:
-        seed = derive_seed(self.seed, Stream.SPLIT)
-        return split_normal(self.train.rows[~self.train.is_anomaly], self.split, seed, self.max_rows)
+        rows, seed = self.train.rows[~self.train.is_anomaly], derive_seed(self.seed, Stream.SPLIT)
+        copied = originals(rows, self.feature_columns) if self.may_hold_copies and len(rows) >= FEWEST_ROWS else None
+        return split_normal(rows, self.split, seed, self.max_rows, copied)
+
+    @property
+    def feature_columns(self) -> list[str]:
+        return [name for name, role in self.roles().items() if role.is_feature]
+
+    @cached_property
+    def known_anomalies(self) -> list[Rows]:
+        return self.read_known()
 
     @cached_property
     def anomalies(self) -> tuple[Rows, Rows]:
@@ -116,13 +136,17 @@ class DataSet:
 
     @cached_property
     def encoder(self) -> Encoder:
+        return self.fit_encoder()
+
+    def fit_encoder(self) -> Encoder:
         parts = self.normal
         return Encoder.fit(parts.fit, self.roles(), self.categories, held_out=(parts.validation, parts.calibration))
 
     @cached_property
     def fitting(self) -> tuple[Tensor, Tensor]:
-        """The features of the normal rows and of the seen anomalies."""
-        return encode_rows(self.encoder, self.normal.fit), encode_rows(self.encoder, self.anomalies[0])
+        """The features of the normal rows and of the seen and known anomalies."""
+        anomalies = [encode_rows(self.encoder, rows) for rows in (self.anomalies[0], *self.known_anomalies)]
+        return encode_rows(self.encoder, self.normal.fit), torch.cat(anomalies)
 
     @cached_property
     def validation(self) -> tuple[Tensor, Tensor]:

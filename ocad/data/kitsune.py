@@ -40,6 +40,7 @@ class Kitsune(DataModule):
     """
 
     is_stream = True
+    may_hold_copies = False
 
     @checked
     def __init__(

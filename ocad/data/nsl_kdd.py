@@ -65,6 +65,7 @@ class NslKdd(DataModule):
         "service": SERVICES,
         "flag": "OTH REJ RSTO RSTOS0 RSTR S0 S1 S2 S3 SF SH".split(),
     }
+    may_hold_copies = False
 
     @checked
     def __init__(

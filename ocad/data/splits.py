@@ -26,17 +26,26 @@ def arrange(count: int, split: Split, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(count) if split == "random" else np.arange(count)
 
 
-def split_normal(rows: Rows, split: Split, seed: int, max_rows: int | None = None) -> Parts:
+def split_normal(
+    rows: Rows, split: Split, seed: int, max_rows: int | None = None, originals: np.ndarray | None = None
+) -> Parts:
     """80%, 10% and 10%, with calibration growing toward 100 rows in a small table, up to 30% of it.
 
-    `max_rows` limits the fitting part, the n of the theory. The other parts keep their size.
+    `max_rows` limits the fitting part, the n of the theory. The other parts keep their size. A row goes where the one
+    that `originals` names for it goes.
     """
     if len(rows) < FEWEST_ROWS:
         raise InputError(f"{rows.table.source} has {len(rows)} normal row(s) to train on, and needs {FEWEST_ROWS}.")
-    order = arrange(len(rows), split, seed)
-    validation = max(1, len(rows) // 10)
-    calibration = max(validation, min(_WANTED_CALIBRATION_ROWS, len(rows) * 3 // 10))
-    fit, early, late = np.split(order, [len(rows) - validation - calibration, len(rows) - calibration])
+    if originals is None or len(np.unique(originals)) < FEWEST_ROWS:
+        originals = np.arange(len(rows))
+    distinct, counts = np.unique(originals, return_counts=True)
+    order = distinct[arrange(len(distinct), split, seed)]
+    validation = max(1, len(order) // 10)
+    calibration = max(validation, min(_WANTED_CALIBRATION_ROWS, len(order) * 3 // 10))
+    fit, early, late = np.split(order, [len(order) - validation - calibration, len(order) - calibration])
+    fit = np.r_[fit, np.setdiff1d(np.flatnonzero(np.isin(originals, fit)), fit)]
+    if np.median(counts) == 1:  # else the table is all copies, which would only pass for more calibration rows
+        early, late = (np.flatnonzero(np.isin(originals, part)) for part in (early, late))
     return Parts(rows[fit[:max_rows]], rows[early], rows[late])
 
 

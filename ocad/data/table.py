@@ -6,12 +6,14 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from pandas.util import hash_array
 
 from ocad.data.base import DataModule
-from ocad.data.labelled import Labelled
+from ocad.data.labelled import NORMAL, Labelled
 from ocad.data.labels import read_groups, refuse_hidden_labels
+from ocad.data.repeats import row_hashes
 from ocad.data.splits import Split, hold_out
+from ocad.data.wild import tamed
+from ocad.encoding import Encoder
 from ocad.errors import InputError, listing
 from ocad.features.packets import Jitter, PacketFeatures
 from ocad.settings import FractionOrZero, PathName, SettingError, checked
@@ -30,6 +32,7 @@ class UserTable(DataModule):
     Args:
         train: A file, a list or a glob.
         test: Likewise. Without it, `holdout` of the normal rows test, beside the anomalies.
+        anomalies: Files of known anomalies to train on. They need no label.
         normal: The label's value or values for normal rows. By default 0, `normal`, `benign` or the like.
         group: The column that names each anomaly's kind.
         categorical: Columns to use as categories, whatever they look like.
@@ -45,6 +48,7 @@ class UserTable(DataModule):
         *,
         train: Files | None = None,
         test: Files | None = None,
+        anomalies: Files | None = None,
         label: str | None = None,
         normal: bool | str | Sequence[str] | None = None,
         group: str | None = None,
@@ -66,7 +70,7 @@ class UserTable(DataModule):
             if value is not None and label is None:
                 raise SettingError(key, " needs data.label, the column that says which rows are normal.")
         self.train_files, self.test_files, self.holdout, self._jitter = train, test, holdout, jitter
-        self.label, self.group = label, group
+        self.label, self.group, self.anomaly_files = label, group, anomalies
         self.normal_labels = [str(normal)] if isinstance(normal, str | bool) else normal
         self.options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, section="data.")
         self.named = {
@@ -107,15 +111,35 @@ class UserTable(DataModule):
     def read_test(self) -> Labelled:
         if not self.test_files:
             return self._labelled[self._held_out]
-        numeric = [column.name for column in self.encoder.columns if column.is_scalar]
-        text = [name for name in (*self.encoder.roles, self.label, self.group) if name and name not in numeric]
-        load = partial(load_table, find_files(self.test_files), self.options, text=text, numeric=numeric)
-        table = load(stage=self.stage, prepare=self._as_in_training, variant=repr(list(self.encoder.roles)))
+        table = self._load_like_training(self.test_files)
         if not self.label or self.label not in table.names:
             return Labelled(table.rows())
         group = self.group if self.group in table.names else None
         unsettled = not self.train_files and self.normal_labels is None  # else all test rows may well be anomalies
         return Labelled(table.rows(), read_groups(table.rows(), self.label, self.normal_labels, group, unsettled))
+
+    def read_known(self) -> list[Rows]:
+        if not self.anomaly_files:
+            return []
+        rows = self._load_like_training(self.anomaly_files).rows()
+        if not self.label or self.label not in rows.table.names:
+            return [rows]
+        is_anomaly = read_groups(rows, self.label, self.normal_labels, None, must_occur=False) != NORMAL
+        if not is_anomaly.all():
+            raise InputError(
+                f"data.anomalies: {rows.table.source} has {np.count_nonzero(~is_anomaly):,} row(s) that column "
+                f"{self.label} calls normal.\nRemove them, or train on labelled groups with data.seen."
+            )
+        return [rows]
+
+    def fit_encoder(self) -> Encoder:
+        return tamed(super().fit_encoder(), self.normal.fit, self.train.rows[~self.train.is_anomaly])
+
+    def _load_like_training(self, files: Files) -> Table:
+        numeric = [column.name for column in self.encoder.columns if column.is_scalar]
+        text = [name for name in (*self.encoder.roles, self.label, self.group) if name and name not in numeric]
+        load = partial(load_table, find_files(files), self.options, text=text, numeric=numeric)
+        return load(stage=self.stage, prepare=self._as_in_training, variant=repr(list(self.encoder.roles)))
 
     def _as_in_training(self, chunk: Chunk) -> Chunk:
         """The features under their training names, and the label and group under the names that the user gave."""
@@ -139,17 +163,11 @@ class UserTable(DataModule):
             remarks.append(
                 f"{unused:,} labelled anomalies in the training file only measure dev_aupr (data.seen trains on them)."
             )
-        if shared := int(np.isin(self._hashes(self.test.rows), self._hashes(self.train.rows)).sum()):
-            remarks.append(f"{shared:,} of the {len(self.test):,} test rows are duplicates of training rows.")
+        tested = row_hashes(self.test.rows, self.feature_columns)
+        for kind, parts in (("training rows", [self.train.rows]), ("known anomalies", self.known_anomalies)):
+            if shared := sum(np.isin(tested, row_hashes(rows, self.feature_columns)).sum() for rows in parts):
+                remarks.append(f"{shared:,} of the {len(self.test):,} test rows are duplicates of {kind}.")
         return remarks
-
-    def _hashes(self, rows: Rows) -> np.ndarray:
-        hashes = [np.empty(0, np.uint64)]
-        for chunk in rows.chunks():
-            hashes.append(np.zeros(len(chunk), np.uint64))
-            for values in self.encoder.read(chunk):
-                hashes[-1] = hash_array(hashes[-1] ^ hash_array(values + 0.0))
-        return np.concatenate(hashes)
 
     @cached_property
     def _table(self) -> Table:

@@ -81,7 +81,7 @@ class Detector:
         network.load_state_dict({name.removeprefix("network."): tensor for name, tensor in tensors.items()})
         return cls(
             Encoder.from_json(description["encoder"]),
-            Scorer(network.eval(), description["guard"], description["ceiling"]),
+            Scorer(network.eval(), description["guard"], description["ceiling"], description["floor"]),
             Calibration(scores, description["fpr"]),
             references,
             PacketFeatures(**description["features"]["packets"]),
@@ -97,6 +97,7 @@ class Detector:
             "network": {"kind": network.kind, "settings": network.settings},
             "guard": self.scorer.guard,
             "ceiling": self.scorer.ceiling,
+            "floor": self.scorer.floor,
             "fpr": self.calibration.target_fpr,
             "features": {"packets": asdict(self.stage)},
             "origin": asdict(self.origin),

@@ -1,11 +1,11 @@
 """The one scoring path: the network's score, and the range guard on top of it.
 
-The papers' theory holds on the unit box, and a network extrapolates at will beyond it. With the guard on, the network
-sees the row clipped to the box, and log(1 + the L1 distance to the box) is added.
+The papers' theory holds on the unit box, and a network extrapolates at will beyond it. With the guard on, such a
+network sees the row clipped to the box, log(1 + the L1 distance to the box) is added, and rows far out are lifted.
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,10 +14,22 @@ from ocad.encoding import Encoded
 from ocad.networks import Network
 
 BLOCK_ROWS = 1024
+BEYOND = 2.0 - 1e-6
+"""A row with a value this many ranges out counts as odder than 99% of the calibration rows."""
 FAR = 500.0
 """From this distance on, a row counts as at least as odd as any calibration row, whatever the network says."""
 
 _LIMIT = float(np.finfo(np.float32).max)
+_FLOOR_QUANTILE = 0.99
+_USUAL_SHARE = 0.05  # of calibration rows. If more lie beyond, that is where normal rows now are
+
+
+class Measured(NamedTuple):
+    scores: np.ndarray
+    """The network's."""
+    distance: np.ndarray
+    """To the box, as the guard counts it."""
+    is_beyond: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,8 @@ class Scorer:
     guard: bool
     ceiling: float = -_LIMIT
     """The highest score that a calibration row has, or would have if it were no further out than `FAR`."""
+    floor: float | None = -_LIMIT
+    """What a row that lies `BEYOND` is lifted to. Detectors from files before format 3 have none."""
 
     @property
     def device(self) -> torch.device:
@@ -36,32 +50,37 @@ class Scorer:
         weight = next(self.network.parameters(), None)
         return features if weight is None else features.to(weight)
 
-    def inputs(self, encoded: Encoded) -> torch.Tensor:
-        return encoded.features.clamp(0, 1) if self.guard else encoded.features
+    def inputs(self, features: torch.Tensor) -> torch.Tensor:
+        return features.clamp(0, 1) if self.guard and self.network.needs_clipping else features
 
     def parts(self, encoded: Encoded) -> tuple[np.ndarray, np.ndarray]:
         """The network's and the guard's part of each score."""
-        scores, distance = self.measure(encoded)
-        return scores, self._guard(scores, distance)
+        measured = self.measure(encoded)
+        return measured.scores, self._guard(measured)
 
     def __call__(self, encoded: Encoded) -> np.ndarray:
         scores, guard = self.parts(encoded)
         return scores + guard
 
-    def calibrated(self, rows: list[tuple[np.ndarray, np.ndarray]]) -> tuple[Self, np.ndarray]:
-        """Raise the ceiling above these rows, given as `measure` returns them, and score them."""
-        scores, distance = (np.concatenate(part) for part in zip(*rows, strict=True))
-        ceiling = max(self.ceiling, float((scores + np.log1p(np.minimum(distance, FAR))).max()))
-        raised = replace(self, ceiling=ceiling)
-        return raised, scores + raised._guard(scores, distance)
+    def calibrated(self, parts: list[Measured]) -> tuple[Self, np.ndarray]:
+        """Set the floor and raise the ceiling by these normal rows, and score them."""
+        rows = Measured(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+        unlifted, floor = rows.scores + np.log1p(np.minimum(rows.distance, FAR)), self.floor
+        if floor is not None:
+            is_usual = rows.is_beyond.mean() > _USUAL_SHARE
+            floor = -_LIMIT if is_usual else float(np.quantile(unlifted, _FLOOR_QUANTILE, method="higher"))
+        changed = replace(self, ceiling=max(self.ceiling, float(unlifted.max())), floor=floor)
+        return changed, rows.scores + changed._guard(rows)
 
-    def measure(self, encoded: Encoded) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's network score, and the distance to the box that the guard counts."""
-        distance = encoded.outside.sum(axis=0) if self.guard else np.zeros(len(encoded.features))
-        return self._network_scores(self.inputs(encoded)), distance
+    def measure(self, encoded: Encoded) -> Measured:
+        outside = encoded.outside if self.guard else np.zeros((1, len(encoded.features)))
+        scores = self._network_scores(self.inputs(encoded.features))
+        return Measured(scores, outside.sum(axis=0), outside.max(axis=0) >= BEYOND)
 
-    def _guard(self, scores: np.ndarray, distance: np.ndarray) -> np.ndarray:
-        return np.log1p(distance) + np.where(distance >= FAR, np.maximum(self.ceiling - scores, 0), 0)
+    def _guard(self, rows: Measured) -> np.ndarray:
+        least = np.where(rows.is_beyond, -_LIMIT if self.floor is None else self.floor, -_LIMIT)
+        least = np.where(rows.distance >= FAR, self.ceiling, least)
+        return np.log1p(rows.distance) + np.maximum(least - rows.scores, 0)
 
     @torch.inference_mode()
     def _network_scores(self, features: torch.Tensor) -> np.ndarray:

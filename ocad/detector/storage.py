@@ -14,7 +14,7 @@ from ocad.atomic import replacing
 from ocad.errors import InputError
 
 FILE_NAME = "detector.safetensors"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write(path: Path, description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
@@ -62,6 +62,8 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
     description = json.loads(header["description"])
     if int(version) == 1:
         description["features"] = {"packets": {"jitter": description["origin"].pop("jitter")}}
+    if int(version) < 3:
+        description["floor"] = None
     return description, tensors
 
 

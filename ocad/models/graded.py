@@ -1,6 +1,7 @@
 """The graded classifier, ocad's own method. The papers' theorems do not cover it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch
@@ -9,41 +10,52 @@ from torch import Tensor
 from ocad.data.base import DataModule
 from ocad.data.batches import SEEN, SYNTHETIC, Batch
 from ocad.errors import InputError
+from ocad.models import prototypes
 from ocad.models.module import NetworkModel
 from ocad.models.optimising import Cosine, Schedule
-from ocad.networks.graded import Graded, View
-from ocad.sampling import graded
+from ocad.networks.graded import Graded
+from ocad.sampling import graded, shuffled
+from ocad.seeding import Stream, derive_seed
 from ocad.settings import Count, FractionOrZero, NonNegative, Positive, SettingError, checked
 
-_SCALING_ROWS = 20_000
+_SCALING_ROWS = 1024
+_MOST_KNOWN = 256
+_MOST_CONTAMINATION = 0.5
+_DENSE, _SPARSE = 0.5, 0.8  # shares of cells that hold their column's usual value
 
 
 class GradedClassifier(NetworkModel):
-    """Learns to tell how far a normal row was moved toward a synthetic one. Seen anomalies count as the last level.
+    """Learns to tell how far a normal row was corrupted, and adds evidence from its nearest normal rows.
 
     Args:
-        levels: The steps from the data to the uniform measure, both included.
-        prototypes: The most fitting rows that the network keeps to measure distances to.
-        weights: Of the plain classifier, the compressed one, the neighbours and the distance from the mean. The first
-            two count in full from four fitting rows for each prototype, and down to a third with fewer.
+        levels: The steps from the data to the synthetic anomalies, both included.
+        prototypes: The most normal rows that the network keeps to measure new ones against.
+        weights: The first two together weigh the classifier, the third the evidence from neighbours, and the fourth
+            that from the table as a whole.
+        contamination: The largest share of the training rows that may be anomalies.
     """
 
-    recipe: ClassVar[Mapping[str, Any]] = {"data.epoch_steps": 100, "trainer.max_epochs": 8}
+    recipe: ClassVar[Mapping[str, Any]] = {
+        "data.anomaly_ratio": 0.03,
+        "data.batch_size": 256,
+        "data.epoch_steps": 50,
+        "trainer.max_epochs": 4,
+    }
     wants_origins_on_cpu = True
     network: Graded
-    order: Tensor
 
     @checked
     def __init__(
         self,
         *,
-        width: Count = 256,
+        width: Count = 128,
         depth: Count = 3,
         levels: Count = 8,
-        prototypes: Count = 2048,
+        prototypes: Count = 4096,
         weights: tuple[NonNegative, NonNegative, NonNegative, NonNegative] = (1.0, 1.0, 2.0, 0.25),
+        contamination: FractionOrZero = 0.0,
         dropout: FractionOrZero = 0.0,
-        learning_rate: Positive = 2e-3,
+        learning_rate: Positive = 4e-3,
         weight_decay: NonNegative = 1e-2,
         **shared: Any,
     ) -> None:
@@ -51,29 +63,53 @@ class GradedClassifier(NetworkModel):
         self.save_hyperparameters()
         if levels < 2:
             raise SettingError("levels", f"={levels}: it takes at least 2, the data and the uniform measure.")
+        if not any(weights):
+            raise SettingError("weights", " are all 0, which leaves no evidence to score by.")
+        if contamination > _MOST_CONTAMINATION:
+            raise SettingError("contamination", f"={contamination}: at least half of the rows must be normal.")
         self.width, self.depth, self.levels, self.prototypes, self.dropout = width, depth, levels, prototypes, dropout
-        self.weights, self.learning_rate, self.weight_decay = list(weights), learning_rate, weight_decay
+        self.weights, self.contamination = list(weights), contamination
+        self.learning_rate, self.weight_decay = learning_rate, weight_decay
 
     def prepare(self, data: DataModule) -> None:
         if not data.synthetic_ratio:
             raise InputError("model=graded needs synthetic rows. Raise data.anomaly_ratio above 0.")
-        rows, inputs, self.encoder = len(data.fitting[0]), data.encoder.width, data.encoder
-        # The first rows in this order become the prototypes. As a buffer, it is the same on all ranks.
-        self.register_buffer("order", torch.randperm(rows), persistent=False)
-        # The classifiers learn a small table by heart, hidden anomalies too, and the prototypes hold most of it anyway.
-        trust = min(max(rows / (4 * self.prototypes), 1 / 3), 1)
-        weights = [trust * weight for weight in self.weights[:2]] + self.weights[2:]
-        prototypes = min(rows, self.prototypes)
-        self.network = Graded(inputs, prototypes, self.width, self.depth, self.levels, self.dropout, weights)
+        self.encoder = data.encoder
+        with _drawing_alike(data):
+            self._population = prototypes.population(data, self.prototypes, self.contamination)
+            known = torch.cat([data.fitting[1], data.validation[1]])
+            self._known = known[torch.randperm(len(known))[:_MOST_KNOWN]]
+        sizes = data.encoder.width, min(len(self._population), self.prototypes), len(self._known)
+        self.network = Graded(*sizes, self.width, self.depth, self.levels, self.dropout, self._piece_weights())
 
     def on_fit_start(self) -> None:
         """The prototypes are always rows of the data in training, even if the weights came from a checkpoint."""
-        normal, order = self._datamodule().fitting[0], self.order.cpu()
-        chosen = order[: self.prototypes]
-        self.prototype_rows = normal[chosen]
-        self.network.fit(self._placed(normal[order[:_SCALING_ROWS]]), self._placed(self.prototype_rows))
-        # A corrupted row must not find the prototype that it came from, as no new row would.
-        self.own = torch.full((len(normal),), -1).index_put((chosen,), torch.arange(len(chosen)))
+        with _drawing_alike(self._datamodule()):
+            on_cpu, chosen = Graded(**self.network.settings), prototypes.choose(self._population, self.prototypes)
+            on_cpu.fit(chosen, self._population, self._known)
+        on_cpu.surprise = prototypes.surprise(chosen, self.encoder)
+        self.network.load_state_dict(on_cpu.state_dict() | dict(self.network.named_parameters()))
+
+    def _piece_weights(self) -> dict[str, float]:
+        """In a sparse table even an odd row has close neighbours, so it matters more whether those are odd too."""
+        classifier, neighbours, whole = sum(self.weights[:2]), self.weights[2], self.weights[3]
+        sparse = min(max((prototypes.sparsity(self._population) - _DENSE) / (_SPARSE - _DENSE), 0.0), 1.0)
+        weights: dict[str, float] = {
+            "level": classifier,
+            "new values": 0.75 * neighbours * (1 - sparse),
+            "gaps": 0.6 * neighbours,
+            "changes": 0.3 * neighbours,
+            "disagreement": 0.3 * neighbours,
+            "residual": 0.45 * neighbours * (1 - sparse),
+            "ratio": 0.35 * neighbours * (1 - sparse),
+            "isolation": 2 * neighbours * sparse,
+            "mixture": 6 * whole,
+        }
+        if self.contamination:  # hidden anomalies vouch for each other in all pieces but this one
+            weights = {piece: weight / 3 for piece, weight in weights.items()} | {"remoteness": 24 * whole}
+        if len(self._known):
+            weights |= {"likeness": 6.0, "closeness": 12.0}
+        return {piece: weight for piece, weight in weights.items() if weight}
 
     def default_schedule(self) -> Schedule:
         return Schedule(Cosine)
@@ -83,33 +119,27 @@ class GradedClassifier(NetworkModel):
         return True
 
     def risk(self, batch: Batch) -> Tensor:
-        return (self._risk(self.network.plain, batch) + self._risk(self.network.compressed, batch)) / 2
-
-    def _risk(self, view: View, batch: Batch) -> Tensor:
-        origins = batch.origins.cpu()
+        origins, network = batch.origins.cpu(), self.network
         counts = [int(kind.sum()) for kind in (origins >= 0, origins == SEEN, origins == SYNTHETIC)]
-        normal, seen, uniform = view.scale(batch.features).split(counts)
-        if not len(uniform):  # nothing to move the normal rows toward
-            normal = normal[:0]
-        partners = torch.arange(len(normal), device=self.device) % max(len(uniform), 1)
+        normal, seen, synthetic = network.ranks(batch.features).split(counts)
         levels = torch.randint(self.levels, (len(normal),), device=self.device)
-        rows = torch.cat([graded(self.encoder, normal, uniform[partners], levels / (self.levels - 1)), seen])
-        own = self.own[origins[: len(normal)]].to(self.device, non_blocking=True) if self.training else None
-        logits = view(rows, view.nearest(rows, own)[0])
-        targets = torch.cat([levels, levels.new_full((len(seen),), self.levels - 1)])
-        return torch.nn.functional.cross_entropy(logits, targets, reduction="sum") / max(len(rows), 1)
+        corrupted = graded(self.encoder, normal, shuffled(self.encoder, normal), levels / (self.levels - 1))
+        rows = network.ranks.snapped(torch.cat([corrupted, synthetic]))
+        logits = network.logits(rows, sources=torch.cat([normal, synthetic]))
+        targets = torch.cat([levels, levels.new_full((len(synthetic),), self.levels - 1)])
+        risk = torch.nn.functional.cross_entropy(logits, targets, reduction="sum") / max(len(rows), 1)
+        return risk + network.known.risk(normal, seen) if network.known else risk
 
     @torch.no_grad()
     def conclude(self, data: DataModule) -> None:
-        """Put the pieces of evidence on one scale, by their spread over normal rows."""
         was_training = self.network.training
-        self.network.eval()
-        themselves = torch.arange(len(self.prototype_rows), device=self.device)
-        prototypes = self.network.evidence(self._placed(self.prototype_rows), themselves)
-        held_out = self.network.evidence(self._placed(data.validation[0][:_SCALING_ROWS].clamp(0, 1)))
-        evidence = torch.cat([prototypes, held_out])
-        self.network.spread.copy_(torch.stack([evidence.mean(dim=0), evidence.std(dim=0).clamp_min(0.01)]))
+        self.network.eval().standardise(self._population[:_SCALING_ROWS].to(self.network.spread))
         self.network.train(was_training)
 
-    def _placed(self, rows: Tensor) -> Tensor:
-        return rows.to(self.network.spread)
+
+@contextmanager
+def _drawing_alike(data: DataModule) -> Iterator[None]:
+    """Every rank, and a run that is resumed, must choose the same rows."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(data.seed, Stream.PROTOTYPES))
+        yield

@@ -101,7 +101,7 @@ class NetworkModel(Restorable):
 
     def clipped(self, batch: Batch) -> Batch:
         """Under the guard, the network is trained on what it will be shown."""
-        return batch._replace(features=batch.features.clamp(0, 1)) if self.guard else batch
+        return batch._replace(features=Scorer(self.network, self.guard).inputs(batch.features))
 
     # Lightning's hooks
 

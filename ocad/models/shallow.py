@@ -1,5 +1,6 @@
 """The baselines from scikit-learn, on the same rows, calibration and scoring path as the networks."""
 
+import logging
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, ClassVar, Literal
@@ -17,6 +18,8 @@ from ocad.seeding import Stream, derive_seed
 from ocad.settings import Count, Fraction, Positive, checked
 
 Score = Callable[[np.ndarray], np.ndarray]  # never a lambda, which would keep `AnomalyClassifier` from being pickled
+
+log = logging.getLogger(__name__)
 
 
 class Wrapped(Network):
@@ -69,6 +72,8 @@ class Shallow(Model):
 
     def prepare(self, data: DataModule) -> None:
         normal, (real, synthetic) = data.fitting[0], self.anomalies(data)
+        if data.known_anomalies and not len(real):
+            log.warning("%s learns from normal rows alone, so the known anomalies are not used.", type(self).__name__)
         total = len(normal) + len(real) + synthetic
         if self.max_rows and total > self.max_rows:
             share = self.max_rows / total
@@ -136,6 +141,10 @@ class LocalOutlierFactor(Shallow):
         self.neighbours = neighbours
 
     def estimate(self, rows: np.ndarray, is_anomaly: np.ndarray, seed: int) -> Score:
+        """Copies that fill a neighbourhood have no bound on their density, which makes every row near them odd."""
+        distinct, counts = np.unique(rows, axis=0, return_counts=True)
+        if counts.max() > (most := max(1, self.neighbours // 4)):
+            rows = distinct.repeat(counts.clip(max=most), axis=0)
         rows = rows if len(rows) > 1 else rows.repeat(2, axis=0)
         factor = neighbors.LocalOutlierFactor(min(self.neighbours, len(rows) - 1), novelty=True)
         return partial(_negated, factor.fit(rows).score_samples)

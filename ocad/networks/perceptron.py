@@ -22,15 +22,18 @@ def hard_tanh(x: Tensor, tau: float) -> Tensor:
     return relu(x / tau) - relu(x / tau - 1) - relu(-x / tau) + relu(-x / tau - 1)
 
 
-class Linear(nn.Linear):
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Without gradients, large products go through oneDNN, which on AMD processors is twice as fast as torch's BLAS."""
+    large = rows.ndim == 2 and len(rows) >= 256 and weight.numel() >= 1 << 15
+    plain = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or rows.dtype != torch.float32
+    if plain or not large or not rows.is_cpu or not torch.backends.mkldnn.is_available():
+        return nn.functional.linear(rows, weight, bias)
+    return nn.functional.linear(rows.to_mkldnn(), weight, bias).to_dense()
 
+
+class Linear(nn.Linear):
     def forward(self, rows: Tensor) -> Tensor:
-        large = rows.ndim == 2 and len(rows) >= 256 and self.weight.numel() >= 1 << 15
-        plain = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or rows.dtype != torch.float32
-        if plain or not large or not rows.is_cpu or not torch.backends.mkldnn.is_available():
-            return super().forward(rows)
-        return super().forward(rows.to_mkldnn()).to_dense()
+        return linear(rows, self.weight, self.bias)
 
 
 def layers(widths: list[int], activation: str, dropout: float = 0.0, bias: bool = True) -> nn.Sequential:

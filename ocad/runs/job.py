@@ -74,9 +74,14 @@ class Job:
                 folder.clear()
             folder.check_holds(config)
             if plan:
-                folder.check_rows(plan.data.train.fingerprint())
+                folder.check_rows(plan.data.fingerprint())
             if folder.has_finished(config):
                 return Outcome("skipped", folder.metrics())
+            if folder.holds_former_graded and folder.checkpoint.exists():
+                if folder.is_finished:
+                    raise InputError(f"{folder.path} holds an earlier form of graded, which cannot be trained further.")
+                log.warning("The checkpoint is of an earlier form of graded, so training starts again.")
+                folder.checkpoint.unlink()
             folder.start(config)
             with self._recording_failure(), self._tracking(config) as tracker:
                 show_progress = self.say is not None and sys.stdout.isatty()

@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 
 def describe_data(data: DataModule) -> list[str]:
     parts, encoder = data.normal, data.encoder
-    seen = f", with {len(data.anomalies[0]):,} seen anomalies" if data.seen else ""
+    anomalies = sum(map(len, (data.anomalies[0], *data.known_anomalies)))
+    seen = f", with {anomalies:,} seen anomalies" if anomalies else ""
     lines = [
         f"Normal rows ({data.split} split): {len(parts.fit):,} to fit{seen}, {len(parts.validation):,} for early "
         f"stopping, {len(parts.calibration):,} to calibrate. Test rows: {len(data.test):,}.",

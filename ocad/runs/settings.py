@@ -69,4 +69,8 @@ def with_full_paths(keys: dict[str, Any], start: Path) -> dict[str, Any]:
     def full(value: Any) -> Any:
         return [full(each) for each in value] if isinstance(value, list) else str(start / Path(str(value)).expanduser())
 
-    return keys | {key: full(keys[key]) for key in ("root", "train", "test", "start_from") if keys.get(key) is not None}
+    return keys | {
+        key: full(keys[key])
+        for key in ("root", "train", "test", "anomalies", "start_from")
+        if keys.get(key) is not None
+    }

@@ -43,7 +43,7 @@ class Training:
         gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
         folder.set_status("running", device=",".join(devices), visible_gpus=gpus, threads=torch.get_num_threads())
         data.check()
-        folder.check_rows(rows := data.train.fingerprint())
+        folder.check_rows(rows := data.fingerprint())
         folder.set_status("running", train_rows=rows)
         for line in describe_data(data):
             self.tell(line)

@@ -46,8 +46,8 @@ def test_an_unseen_category_raises_the_score(detector):
 
 def test_the_guard_adds_the_log_distance_to_the_clipped_rows_score(detector):
     column = detector.encoder.columns[0]
-    edge, beyond = (ROWS.assign(duration=column.high + ranges * (column.high - column.low)) for ranges in (0, 9))
-    np.testing.assert_allclose(np.median(detector.score(beyond) - detector.score(edge)), np.log(10))
+    edge, beyond = (ROWS.assign(duration=column.high + ranges * (column.high - column.low)) for ranges in (0, 1.5))
+    np.testing.assert_allclose(np.median(detector.score(beyond) - detector.score(edge)), np.log(2.5))
 
 
 def test_integrated_gradients_sum_to_the_change_in_score(detector):

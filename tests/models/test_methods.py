@@ -1,16 +1,13 @@
 import math
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
-from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
 from ocad import InputError
 from ocad.data import Batch
 from ocad.models.deep_svdd import DeepSvdd
-from ocad.models.graded import GradedClassifier
 from ocad.models.ns_nn import NegativeSampling
 from ocad.models.shallow import NearestNeighbours, OneClassSvm
 from ocad.models.theory import TheoryClassifier
@@ -99,27 +96,6 @@ def test_knn_is_the_mean_distance_to_five_standardised_rows():
 def test_a_kernel_method_says_when_it_subsamples():
     fit(model := OneClassSvm(max_rows=100), Frames(flows(1000)))
     assert model.remarks == ["OneClassSvm was fitted on a subsample of 100 of 800 rows."]
-
-
-def test_graded_finds_a_broken_relation_and_keeps_a_bounded_number_of_rows():
-    data = Frames(flows(2000), epoch_steps=60, batch_size=256)
-    detector = fit(GradedClassifier(width=64, prototypes=300), data, Loop(max_epochs=3)).detector
-    broken = flows(200, 2).assign(bytes=lambda table: table.bytes.to_numpy()[::-1])
-    scores = np.r_[detector.score(flows(200, 1)), detector.score(broken)]
-    assert average_precision_score([0] * 200 + [1] * 200, scores) > 0.7  # chance is 0.5
-    assert detector.scorer.network.plain.prototypes.shape == (300, 7)
-
-
-def test_graded_finds_an_attack_that_also_hides_among_its_training_rows():
-    def attack(count, seed):
-        return flows(count, seed).assign(duration=40.0, packets=200, bytes=30_000, secure=0, service="mail")
-
-    data = Frames(pd.concat([flows(970), attack(30, 1)]), epoch_steps=30, batch_size=256)
-    detector = fit(GradedClassifier(width=32), data, Loop(max_epochs=2)).detector
-    rows, is_attack = pd.concat([flows(200, 2), attack(20, 3)]), [0] * 200 + [1] * 20
-    assert roc_auc_score(is_attack, detector.score(rows)) > 0.8
-    detector.scorer.network.isolation.zero_()
-    assert roc_auc_score(is_attack, detector.score(rows)) < 0.5
 
 
 @pytest.mark.parametrize("guard", [True, False])

@@ -44,7 +44,7 @@ def test_gradeds_schedule_stretches_to_the_new_end(ocad):
     keys = ["model=graded", *QUICK, "data.epoch_steps=2", "callbacks=learning_rate_monitor", "output_dir=run"]
     ocad("train", *keys, "trainer.max_epochs=2").succeeded()
     ocad("train", *keys, "trainer.max_epochs=6").succeeded()
-    assert pd.read_csv("run/history.csv")["lr-AdamW"][3] == pytest.approx(1e-3)  # halfway down from 2e-3
+    assert pd.read_csv("run/history.csv")["lr-AdamW"][3] == pytest.approx(2e-3)  # halfway down from 4e-3
     assert torch.load("run/last.ckpt", weights_only=True)["optimizer_states"][0]["param_groups"][0]["lr"] == 0
 
 

@@ -1,4 +1,4 @@
-"""The graded classifier: how far has this row been corrupted, judged by its values and its nearest prototypes?"""
+"""The network in `graded` detectors of format 1. It is kept so that they score as they did, and is never trained."""
 
 import torch
 from torch import Tensor, nn
@@ -8,9 +8,6 @@ from ocad.networks.perceptron import layers
 
 NEIGHBOURS = 8
 _SCORED_NEIGHBOURS = 5
-_NEIGHBOURHOOD = 0.1  # of the prototypes: more than hidden anomalies are likely to be
-_ISOLATED = 0.2  # of the prototypes
-_LEAST_DEVIATION = 0.05  # of the range, so that a rare value does not outweigh everything else
 
 
 class Scale(nn.Module):
@@ -26,15 +23,6 @@ class Scale(nn.Module):
         self.compress = compress
         for name in ("median", "unit", "mean", "deviation"):
             self.register_buffer(name, torch.ones(width))
-
-    def fit(self, features: Tensor) -> None:
-        self.median = features.median(dim=0).values
-        distance = (features - self.median).abs()
-        typical = distance.masked_fill(distance == 0, torch.nan).nanmedian(dim=0).values
-        self.unit = typical.nan_to_num(1).clamp_min(1e-20)
-        bent, (low, high) = self._bend(features), self._bend(features.new_tensor([[0.0], [1.0]]))
-        self.mean = bent.mean(dim=0)
-        self.deviation = torch.maximum(bent.std(dim=0, correction=0), _LEAST_DEVIATION * (high - low))
 
     def _bend(self, features: Tensor) -> Tensor:
         if not self.compress:
@@ -67,29 +55,14 @@ class View(nn.Module):
         self.register_buffer("varying", torch.arange(inputs), persistent=False)
         self.register_load_state_dict_post_hook(View._find_varying)
 
-    def fit(self, features: Tensor, prototypes: Tensor) -> None:
-        self.scale.fit(features)
-        self.prototypes = self.scale(prototypes)
-        self._find_varying()
-        distances, _ = self.nearest(self.prototypes, torch.arange(len(prototypes), device=prototypes.device))
-        offset = 0.1 * distances.mean() + 1e-3
-        deviation, mean = torch.std_mean((distances + offset).log(), correction=0)
-        self.near = torch.stack([offset, mean, deviation.clamp_min(0.05)])
-
     def _find_varying(self, *_: object) -> None:
         self.varying = (self.prototypes.amin(dim=0) < self.prototypes.amax(dim=0)).nonzero().squeeze(1)
 
-    def nearest(self, scaled: Tensor, own: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The distances to the nearest prototypes, ascending, and their positions.
-
-        `own` names for each of the first rows a prototype to leave out, or -1.
-        """
+    def nearest(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
+        """The distances to the nearest prototypes, ascending, and their positions."""
         with torch.no_grad(), torch.autocast(scaled.device.type, enabled=False):
             points = self.prototypes.index_select(1, self.varying)
             ranking = torch.addmm(points.square().sum(dim=1), scaled.index_select(1, self.varying), points.T, alpha=-2)
-            if own is not None and len(self.prototypes) > 1:
-                penalty = torch.where(own >= 0, torch.inf, 0).to(ranking.dtype)
-                ranking[: len(own)].scatter_add_(1, own.clamp_min(0)[:, None], penalty[:, None])
             nearest = ranking.topk(self.neighbours, largest=False).indices
         # Measured again directly: the expanded square above loses small distances to rounding.
         offsets = self.prototypes.index_select(0, nearest.flatten()).unflatten(0, nearest.shape).sub_(scaled[:, None])
@@ -101,7 +74,7 @@ class View(nn.Module):
         return self.classify(torch.cat([scaled, ((distances + offset).log() - mean) / deviation], dim=1))
 
 
-class Graded(Network, kind="graded"):
+class TwoViews(Network, kind="graded"):
     """Two views, plain and with tails compressed. The score adds four standardised pieces of evidence."""
 
     spread: Tensor
@@ -120,17 +93,7 @@ class Graded(Network, kind="graded"):
         self.register_buffer("spread", torch.stack([torch.zeros(4), torch.ones(4)]))
         self.register_buffer("isolation", torch.zeros(prototypes))
 
-    def fit(self, features: Tensor, prototypes: Tensor) -> None:
-        """Before training, set each view's scale and prototypes, and the prototypes' isolation."""
-        for view in (self.plain, self.compressed):
-            view.fit(features, prototypes)
-        points = self.compressed.prototypes
-        count = min(len(points), 1 + max(_SCORED_NEIGHBOURS, int(_NEIGHBOURHOOD * len(points))))  # itself included
-        sums = [torch.cdist(block, points).topk(count, largest=False).values.sum(dim=1) for block in points.split(1024)]
-        radius = torch.cat(sums) / max(count - 1, 1)
-        self.isolation = (radius - radius.quantile(1 - _ISOLATED)).clamp_min(0)
-
-    def evidence(self, features: Tensor, own: Tensor | None = None) -> Tensor:
+    def evidence(self, features: Tensor) -> Tensor:
         """(rows, 4): the root of each view's expected level, and log distances to the nearest prototypes and the mean.
 
         A classifier is sure of anything far out, so the distances have to rank such rows.
@@ -138,7 +101,7 @@ class Graded(Network, kind="graded"):
         pieces = []
         for view in (self.plain, self.compressed):
             scaled = view.scale(features)
-            distances, nearest = view.nearest(scaled, own)
+            distances, nearest = view.nearest(scaled)
             chances = view(scaled, distances).softmax(dim=1)
             levels = torch.linspace(0, 1, chances.shape[1], device=features.device, dtype=features.dtype)
             pieces.append(((chances * levels).sum(dim=1) + 1e-8).sqrt())

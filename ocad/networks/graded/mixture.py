@@ -1,0 +1,53 @@
+"""A mixture of Gaussians, scored with Student's tails so that one wild value does not decide."""
+
+import torch
+from torch import Tensor, nn
+
+from ocad.networks.perceptron import linear
+
+_MOST_COMPONENTS = 8
+_MOST_AXES = 128
+_ROUNDS = 12
+_DEGREES_OF_FREEDOM = 5
+
+
+class Mixture(nn.Module):
+    """In a wide table it keeps to the principal axes."""
+
+    whitening: Tensor
+    """(components * axes, features). With `shift`, it takes a row to each component's own units."""
+    shift: Tensor
+    log_heights: Tensor
+
+    def __init__(self, width: int, rows: int) -> None:
+        super().__init__()
+        self.axes = width if width <= _MOST_AXES else min(_MOST_AXES, rows)
+        self.components = min(max(rows // (5 * self.axes + 20), 1), _MOST_COMPONENTS)
+        self.register_buffer("whitening", torch.zeros(self.components * self.axes, width))
+        self.register_buffer("shift", torch.zeros(self.components * self.axes))
+        self.register_buffer("log_heights", torch.zeros(self.components))
+
+    def fit(self, rows: Tensor) -> None:
+        """By expectation maximisation, starting from the first rows, which must be in random order."""
+        identity = torch.eye(self.axes)
+        basis = identity if rows.shape[1] == self.axes else torch.pca_lowrank(rows, self.axes)[2]
+        points = rows @ basis
+        nearest = torch.cdist(points[: self.components], points).argmin(dim=0)
+        shares = nn.functional.one_hot(nearest, self.components).T.float()  # (components, rows)
+        for _ in range(_ROUNDS):
+            sizes = shares.sum(dim=1) + 1e-3
+            means = shares @ points / sizes[:, None]
+            centred = points - means[:, None]
+            scatter = (centred * shares[:, :, None]).mT @ centred + 0.1 * identity
+            factors = torch.linalg.cholesky((scatter / (sizes[:, None, None] + 1) + 1e-3 * identity).double())
+            whitening = torch.linalg.inv(factors).float()
+            log_heights = (sizes / len(rows)).log() - factors.diagonal(dim1=1, dim2=2).log().sum(dim=1).float()
+            shares = (log_heights[:, None] - (centred @ whitening.mT).square().sum(dim=2) / 2).softmax(dim=0)
+        self.whitening, self.log_heights = (whitening @ basis.T).flatten(0, 1), log_heights
+        self.shift = -(whitening @ means[:, :, None]).flatten()
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """The negative log density, but for a constant."""
+        squares = linear(rows, self.whitening, self.shift).unflatten(1, (self.components, -1)).square().sum(dim=2)
+        tails = (self.axes + _DEGREES_OF_FREEDOM) / 2 * (squares / _DEGREES_OF_FREEDOM).log1p()
+        return -(self.log_heights - tails).logsumexp(dim=1)
