@@ -1,8 +1,11 @@
 """Files that are written whole or not at all."""
 
+import glob
 import json
 import os
+import platform
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +19,7 @@ PARTIAL = ".*.partial"
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path beside `path`, which takes its place only if the block succeeds."""
     path = path.resolve()  # a link stays a link
-    scratch = path.with_name(PARTIAL.replace("*", f"{path.name[:50]}.{token_hex(4)}"))
+    scratch = path.with_name(PARTIAL.replace("*", f"{_stem(path)}.{os.getpid()}.{token_hex(4)}"))
     try:
         yield scratch
         with scratch.open("r+b") as file:
@@ -26,6 +29,22 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _stem(path: Path) -> str:
+    """It names the machine, since a process id means nothing on another."""
+    return f"{path.name[:50]}.{zlib.crc32(platform.node().encode()):x}"
+
+
+def remove_abandoned(path: Path) -> None:
+    """Remove what killed processes of this machine had written toward `path`."""
+    path = path.resolve()
+    for scratch in path.parent.glob(PARTIAL.replace("*", f"{glob.escape(_stem(path))}.*")):
+        import psutil
+
+        process = scratch.name.split(".")[-3]
+        if process.isdecimal() and not psutil.pid_exists(int(process)):
+            scratch.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -16,8 +16,10 @@ import torch
 from ocad.errors import InputError, quoted
 from ocad.tables import Chunk, Role, Rows
 from ocad.tables.binary import in_chunks
-from ocad.tables.cells import is_gap, looks_numeric, number_text
+from ocad.tables.cells import is_gap, looks_numeric, number_text, other_spellings
 from ocad.tables.names import match_columns
+from ocad.tables.options import DecimalMark
+from ocad.tables.units import BOOLEAN
 
 MAX_CATEGORIES = 5_000
 UNSEEN = -1
@@ -39,6 +41,12 @@ class Column:
     has_gaps: bool = False
     has_infinities: bool = False
     categories: tuple[str, ...] = ()
+    unit: str = ""
+
+    @property
+    def notation(self) -> str:
+        """The unit to read its cells with."""
+        return self.unit or (BOOLEAN if self.kind == "binary" else "")
 
     @property
     def is_scalar(self) -> bool:
@@ -54,6 +62,9 @@ class Column:
             return self._codes[category]
         if is_gap(category):
             return next((code for known, code in self._codes.items() if is_gap(known)), UNSEEN)
+        for spelling in other_spellings(category):
+            if spelling in self._codes or (self.kind == "port" and spelling.isdigit() and spelling != category):
+                return self.code(spelling)
         return self._codes.get(port_range(category), UNSEEN) if self.kind == "port" else UNSEEN
 
     def text(self, value: float) -> str:
@@ -75,6 +86,8 @@ class Encoder:
     """The features, in the table's order."""
     roles: Mapping[str, Role]
     """Every column of the training table in order, which is how a file with no header is matched."""
+    decimal: DecimalMark | None = None
+    """The training table's mark, for files whose numbers read either way."""
 
     @classmethod
     def fit(
@@ -90,7 +103,7 @@ class Encoder:
         for name, role in roles.items():
             if role in (Role.CATEGORY, Role.PORT):
                 columns[name] = _categorical_column(rows, name, role, (categories or {}).get(name))
-        return cls(tuple(columns[name] for name in roles if name in columns), dict(roles))
+        return cls(tuple(columns[name] for name in roles if name in columns), dict(roles), rows.table.decimal)
 
     @cached_property
     def scalars(self) -> list[int]:
@@ -128,7 +141,7 @@ class Encoder:
         """`{name in training: name in this file}`, checked on the file's first rows."""
         found = match_columns(chunk, self.names, list(self.roles))
         chunk = chunk.renamed(found)
-        worded = [c for c in self.columns if c.kind == "categorical" and not any(map(looks_numeric, c.categories))]
+        worded = [column for column in self.columns if column.kind == "categorical" and _all_words(column.categories)]
         coded = [column for column in worded if _all_numbers(chunk.categories(column.name)[1])]
         if coded and (len(chunk) >= 10 or len(coded) == len(worded) > 1):
             name, example = coded[0].name, max(coded[0].categories, key=len)
@@ -156,7 +169,7 @@ class Encoder:
         values = np.empty((len(self.columns), len(chunk)))
         for index, column in enumerate(self.columns):
             if column.is_scalar:
-                values[index] = chunk.numbers(column.name)
+                values[index] = chunk.numbers(column.name, unit=column.notation)
             else:
                 positions, names = chunk.categories(column.name)
                 values[index] = np.array([column.code(name) for name in names])[positions]
@@ -181,12 +194,13 @@ class Encoder:
         return Encoded(torch.from_numpy(features), outside)
 
     def to_json(self) -> dict[str, Any]:
-        return {"columns": [asdict(column) for column in self.columns], "roles": list(self.roles.items())}
+        columns = [asdict(column) for column in self.columns]
+        return {"columns": columns, "roles": list(self.roles.items()), "decimal": self.decimal}
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
         columns = (Column(**column | {"categories": tuple(column["categories"])}) for column in content["columns"])
-        return cls(tuple(columns), {name: Role(role) for name, role in content["roles"]})
+        return cls(tuple(columns), {name: Role(role) for name, role in content["roles"]}, content.get("decimal"))
 
 
 def port_range(port: str) -> str:
@@ -194,6 +208,10 @@ def port_range(port: str) -> str:
     if not (port.isascii() and port.isdigit()) or len(port) > 5:
         return port
     return "0-1023" if int(port) < 1024 else "1024-49151" if int(port) < 49152 else "49152-65535"
+
+
+def _all_words(names: Collection[str]) -> bool:
+    return not any(looks_numeric(name) or other_spellings(name) for name in names)
 
 
 def _all_numbers(names: Collection[str]) -> bool:
@@ -234,6 +252,7 @@ def _scalar_columns(rows: Rows, names: Sequence[str], held_out: Sequence[Rows]) 
     columns = {}
     for index, (name, sample) in enumerate(zip(names, np.hstack(samples), strict=True)):
         column = Column(name, "binary", has_gaps=bool(gaps[index]), has_infinities=bool(infinities[index]))
+        column = replace(column, unit=rows.table.units.get(name, ""))
         if not binary[index]:
             column = replace(column, kind="numeric", low=float(low[index]), high=float(high[index]))
         known = np.sort(sample[~np.isnan(sample)])

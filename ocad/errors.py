@@ -30,6 +30,11 @@ def quoted(text: str, most: int = 40) -> str:
     return repr(text if len(text) <= most else text[:most] + "...")
 
 
+def printable(text: str) -> str:
+    """Text from a user's file must not steer the terminal on which it is shown."""
+    return "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in text)
+
+
 @contextmanager
 def needing_extra(extra: str, subject: str) -> Iterator[None]:
     try:

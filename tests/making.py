@@ -1,12 +1,15 @@
 """Small tables and detectors for the tests."""
 
+import os
+
 import numpy as np
 import pandas as pd
 
 from ocad import AnomalyClassifier
 from ocad.data import DataModule, Labelled
-from ocad.tables import ReadOptions, load_table
+from ocad.tables import ReadOptions, find_files, load_table
 
+FUZZED = int(os.environ.get("OCAD_FUZZ", "100"))
 QUICK = ["model.width=16", "trainer.max_epochs=3", "logger=none"]
 
 
@@ -69,4 +72,4 @@ class Frames(DataModule):
 
 def read_frame(path, **options):
     """A file as ocad reads it."""
-    return load_table([path], ReadOptions(**options)).rows().whole().batch.to_pandas()
+    return load_table(find_files(path), ReadOptions(**options)).rows().whole().batch.to_pandas()

@@ -1,6 +1,7 @@
 """`key=value` arguments for the commands that are not Hydra applications. A value needs no quoting of its own."""
 
 import inspect
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,6 +16,11 @@ from ocad.settings import checked
 
 if TYPE_CHECKING:
     from ocad.detector import Detector
+
+_RUN_FILES = (
+    *("config.yaml", "status.json", "metrics.json", "scores.csv", "history.csv", "train.log", "last.ckpt", "best.ckpt"),
+    *("precision_recall.png", "score_histogram.png", "score_timeline.png"),
+)
 
 
 def _items(value: str) -> list[str]:
@@ -78,10 +84,32 @@ def keyword_command(run: Callable[..., Exit]) -> Callable[[], None]:
     return command(main)
 
 
-def refuse_overwriting(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+def refuse_overwriting(outputs: Sequence[Path], inputs: Sequence[Path], writes_detector: bool = False) -> None:
     for position, output in enumerate(outputs):
-        if output.name in ("scores.csv", "metrics.json", "status.json") and (output.parent / "status.json").exists():
+        if str(output) == "-":
+            continue
+        real = output.resolve()
+        if real.name in _RUN_FILES and (real.parent / "status.json").exists():
             raise InputError(f"{output} is a training run's own file, and would be lost. Choose another name.")
-        others = [*inputs, *outputs[:position]]
-        if str(output) != "-" and any(output.resolve() == other.resolve() for other in others):
+        if any(_is_same(output, other) for other in [*inputs, *outputs[:position]]):
             raise InputError(f"{output} is also an input or another output, and would be lost. Choose another name.")
+        if not writes_detector and _is_detector(real):
+            raise InputError(f"{output} is a detector, and would be lost. Choose another name.")
+
+
+def _is_same(output: Path, other: Path) -> bool:
+    """`-` is whichever file standard input has been redirected from."""
+    if str(other) != "-":
+        return output.resolve() == other.resolve()
+    try:
+        return output.is_file() and os.path.samestat(output.stat(), os.fstat(sys.stdin.fileno()))
+    except OSError:  # standard input is no file at all
+        return False
+
+
+def _is_detector(path: Path) -> bool:
+    """A safetensors file starts with its header's length, and then the header."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(10)[4:] == b'\0\0\0\0{"'

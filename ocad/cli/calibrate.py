@@ -44,13 +44,13 @@ def run(
       ocad-calibrate detector=my-run input=last-week.csv output=this-week.safetensors
     """
     paths = find_files(input)
-    refuse_overwriting([output], paths)
+    refuse_overwriting([output], paths, writes_detector=True)
     check_writable(output)
     if output.exists() and not overwrite:
         raise InputError(f"{output} exists. Choose another name, or pass overwrite=true to replace it.")
 
     old = load_detector(detector, config_dir).with_fpr(fpr)
-    options = ReadOptions(separator, decimal, header, encoding, sheet, quotes)
+    options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, usual_decimal=old.encoder.decimal)
     new = old.calibrated_on(old.stage(read_chunks(paths, options)))
     new.save(output)
     for caveat in new.calibration.caveats():

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from functools import wraps
-from typing import Any
+from typing import Any, TextIO
 
-from ocad.errors import InputError, Interrupted, stop_on_signals
+from ocad.errors import InputError, Interrupted, printable, stop_on_signals
 
 _NOT_OUR_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG)
 
@@ -33,7 +33,7 @@ class _Remarks(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno == logging.WARNING and (message := record.getMessage()) not in self.said:
             self.said.add(message)
-            print(printable(f"Note: {message}"), file=sys.stderr)
+            say(f"Note: {message}", sys.stderr)
 
 
 def show_remarks() -> None:
@@ -90,17 +90,17 @@ def exiting_on_mistakes() -> Iterator[None]:
 
 
 def complain(message: str, code: Exit = Exit.FAILURE) -> Exit:
-    print(printable(f"Error: {message}"), file=sys.stderr)
+    say(f"Error: {message}", sys.stderr)
     return code
 
 
-def printable(text: str) -> str:
-    """Text from a user's file must not steer the terminal."""
-    return "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in text)
-
-
-def say(text: str = "") -> None:
-    print(printable(text), flush=True)
+def say(text: str = "", file: TextIO | None = None) -> None:
+    """A reader that has gone, as after `| head`, is no reason to stop the work."""
+    file = file or sys.stdout
+    try:
+        print(printable(text), file=file, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
@@ -114,7 +114,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int 
         table.add_column(printable(name), justify="left" if position < left else "right")
     for row in rows:
         table.add_row(*map(printable, row))
-    Console(markup=False, highlight=False, emoji=False, width=1000).print(table)
+    Console(file=(text := io.StringIO()), markup=False, highlight=False, emoji=False, width=1000).print(table)
+    say(text.getvalue().removesuffix("\n"))
 
 
 def show_metrics(metrics: dict[str, Any]) -> None:

@@ -82,7 +82,7 @@ def run(
     if explain > len(loaded.encoder.columns):
         raise InputError(f"explain={explain}: the detector has only {len(loaded.encoder.columns)} columns.")
     tally, listed = Tally(loaded), bool(top or by)
-    options = ReadOptions(separator, decimal, header, encoding, sheet, quotes)
+    options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, usual_decimal=loaded.encoder.decimal)
     chunks = loaded.stage(read_chunks(paths, options, on_header_only=loaded.encoder.match))
     kept = list(dict.fromkeys([*(by or ()), *(keep or ())]))
     stream: Iterable[Scored] = score_stream(loaded, chunks, tally, kept, located=listed)

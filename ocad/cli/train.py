@@ -136,6 +136,8 @@ def _conclude(sweep: "Sweep", stopped: str | None = None) -> Exit:
         return Exit.DONE
     lines = [f"{len(unfinished)} of {len(sweep.members)} jobs did not finish:"]
     lines += [f"  {job.path.name}: {job.why_unfinished().splitlines()[0]}" for job in unfinished]
+    if sweep.is_grid and not stopped and (kept := sweep.restore_replaced(unfinished)):
+        lines += [f"{kept} of them still hold their earlier run."]
     lines += [f"To resume, run the same command with hydra.sweep.dir={shlex.quote(str(sweep.folder))}"]
     if sweep.verdict and not stopped:
         log.warning("\n".join(lines))

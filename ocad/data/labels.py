@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ocad.data.labelled import NORMAL, Labelled
-from ocad.errors import InputError, listing, quoted
+from ocad.errors import InputError, listing, printable, quoted
 from ocad.tables import Rows
 from ocad.tables.cells import category_name, is_gap, looks_numeric
 from ocad.tables.roles import SAMPLE_ROWS, words
@@ -15,6 +15,20 @@ _NORMAL_WORDS = ("normal", "benign")
 _USUALLY_NORMAL = (*_NORMAL_WORDS, "0", "no", "ok", "good", "legitimate", "inlier")
 _LABEL_WORDS = {"label", "labels", "attack", "anomaly", "anomalous", "malicious", "outlier", "fraud", "difficulty"}
 _LABEL_NAMES = (["class"], ["target"], ["y"], ["outcome"], ["attack", "cat"], ["attack", "type"], ["ground", "truth"])
+_EVENT_WORDS = {
+    "att",
+    "atk",
+    "attacked",
+    "changepoint",
+    "fault",
+    "faulty",
+    "failure",
+    "intrusion",
+    "incident",
+    "abnormal",
+}
+_PLACEHOLDERS = {"no label", "nolabel", "needmanuallabel", "needlabel", "unlabeled", "unlabelled", "unknown"}
+_FEW_VALUES = 10
 _MOST_GROUPS = 200
 
 
@@ -56,8 +70,27 @@ def read_groups(
             f"Column {group or label} has {len(distinct):,} kinds of anomaly; the limit is {_MOST_GROUPS}."
         )
     coded = not group and len(distinct) == 1 and len(normals) <= 1 and all(map(looks_numeric, distinct))
-    renamed = {name: ANOMALY if coded or name == NORMAL or is_gap(name) else name for name in distinct}
+    renamed = {name: ANOMALY if coded or name == NORMAL or is_gap(name) else printable(name) for name in distinct}
     return np.array([NORMAL if fine else renamed[name] for fine, name in zip(is_normal, names, strict=True)], object)
+
+
+def idle_labels(rows: Rows, columns: Sequence[str], label: str | None) -> dict[str, str]:
+    """Columns that are plainly labels, and that nobody would want to learn from, each with the reason."""
+    sample, found = rows.spread(SAMPLE_ROWS), {}
+    for name in (name for name in columns if words(name)[-1:] in (["label"], ["labels"])):
+        if all(is_gap(value) or _plain(value) in _PLACEHOLDERS for value in set(sample.categories(name))):
+            found[name] = "holds no labels"
+        elif label and words(name) == ["detailed", *words(label)]:
+            found[name] = f"details {label} (data.group='{name}' reports by it)"
+    return found
+
+
+def possible_labels(rows: Rows, features: Sequence[str]) -> list[str]:
+    """Features with a few values, under a name that speaks of an event. They may well be real features."""
+    sample = rows.spread(SAMPLE_ROWS)
+    hints = _EVENT_WORDS | _LABEL_WORDS
+    named = (name for name in features if hints.intersection([*words(name), "".join(words(name))]))
+    return [name for name in named if len(set(sample.categories(name))) <= _FEW_VALUES]
 
 
 def refuse_hidden_labels(labelled: Labelled, columns: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ocad.data.base import DataModule
 from ocad.data.labelled import NORMAL, Labelled
-from ocad.data.labels import read_groups, refuse_hidden_labels
+from ocad.data.labels import idle_labels, possible_labels, read_groups, refuse_hidden_labels
 from ocad.data.repeats import row_hashes
 from ocad.data.splits import Split, hold_out
 from ocad.data.wild import tamed
@@ -17,7 +17,8 @@ from ocad.encoding import Encoder
 from ocad.errors import InputError, listing
 from ocad.features.packets import Jitter, PacketFeatures
 from ocad.settings import FractionOrZero, PathName, SettingError, checked
-from ocad.tables import Chunk, ReadOptions, Role, Rows, Table, find_files, load_table
+from ocad.tables import Chunk, ReadOptions, Role, Rows, Table, find_files, load_table, read_chunks
+from ocad.tables.files import Partition
 from ocad.tables.names import find_columns, match_names
 from ocad.tables.options import DecimalMark, Separator, TextEncoding
 from ocad.tables.roles import find_roles
@@ -93,7 +94,8 @@ class UserTable(DataModule):
         return [name for role, names in self.named.values() if role is not Role.NUMBER for name in names]
 
     def default_split(self) -> Split:
-        several = self.train_files is not None and len(find_files(self.train_files)) > 1
+        files = find_files(self.train_files) if self.train_files else []
+        several = len(files) > 1 and not isinstance(files[0], Partition)  # partitions need not follow time
         return "ordered" if several or self._table.unit == "packet" else "random"
 
     @cached_property
@@ -115,7 +117,8 @@ class UserTable(DataModule):
         if not self.label or self.label not in table.names:
             return Labelled(table.rows())
         group = self.group if self.group in table.names else None
-        unsettled = not self.train_files and self.normal_labels is None  # else all test rows may well be anomalies
+        # Where training has settled which value is normal, all test rows may well be anomalies.
+        unsettled = self.normal_labels is None and not (self.train_files and self._trains_with_label)
         return Labelled(table.rows(), read_groups(table.rows(), self.label, self.normal_labels, group, unsettled))
 
     def read_known(self) -> list[Rows]:
@@ -138,7 +141,9 @@ class UserTable(DataModule):
     def _load_like_training(self, files: Files) -> Table:
         numeric = [column.name for column in self.encoder.columns if column.is_scalar]
         text = [name for name in (*self.encoder.roles, self.label, self.group) if name and name not in numeric]
-        load = partial(load_table, find_files(files), self.options, text=text, numeric=numeric)
+        units = {column.name: column.notation for column in self.encoder.columns}
+        options = replace(self.options, usual_decimal=self.encoder.decimal)
+        load = partial(load_table, find_files(files), options, text=text, numeric=numeric, units=units)
         return load(stage=self.stage, prepare=self._as_in_training, variant=repr(list(self.encoder.roles)))
 
     def _as_in_training(self, chunk: Chunk) -> Chunk:
@@ -150,7 +155,16 @@ class UserTable(DataModule):
 
     def remarks(self) -> list[str]:
         remarks, labelled = [], self._labelled
-        if self.label and self.normal_labels is None:
+        remarks += [f"Left out column {name}, which {reason}." for name, reason in self._idle_labels.items()]
+        for name in possible_labels(labelled.rows, [name for name in self.feature_columns if name not in self._given]):
+            kind = "numeric" if self._table.is_numeric(name) else "categorical"
+            remarks.append(
+                f"Column {name} looks like a label, and is used as a feature. If it is one, pass data.label='{name}' "
+                f"or data.drop=['{name}']; if not, data.{kind}=['{name}']."
+            )
+        if self.label and not self._trains_with_label:
+            remarks.append(f"{self._table.source} has no column {self.label}, so all its rows count as normal.")
+        elif self.label and self.normal_labels is None:
             value = labelled.rows[~labelled.is_anomaly][:1].categories(self._column(Role.LABEL))[0]
             remarks.append(f"Rows with {self.label} = {value} count as normal (data.normal decides).")
         if self.label and self.test.groups is None:
@@ -177,11 +191,30 @@ class UserTable(DataModule):
     def _given(self) -> dict[str, Role]:
         given: dict[str, Role] = {}
         for key, (role, names) in self.named.items():
+            if role in _LABELS and not self._trains_with_label:
+                continue
             for name in find_columns(f"data.{key}", names, self._table.names, self._table.source):
                 if name in given and Role.DROPPED not in (role, given[name]) and {role, given[name]} != _LABELS:
                     raise InputError(f"Column {name} is named twice: in data.{key}, and as a {given[name]}.")
                 given[name] = role
         return given
+
+    @cached_property
+    def _trains_with_label(self) -> bool:
+        """Healthy rows often come without the label that the test rows have."""
+        if not self.label:
+            return False
+        if match_names([self.label], self._table.names) or not self.test_files:
+            return True
+        options = replace(self.options, usual_decimal=self._table.decimal)
+        first = next(read_chunks(find_files(self.test_files), options), None)
+        return first is None or not match_names([self.label], first.names)
+
+    @cached_property
+    def _idle_labels(self) -> dict[str, str]:
+        return idle_labels(
+            self._table.rows(), [name for name in self._table.names if name not in self._given], self.label
+        )
 
     def _column(self, role: Role) -> str:
         (name,) = self.named["label" if role is Role.LABEL else "group"][1]
@@ -190,12 +223,14 @@ class UserTable(DataModule):
     @cached_property
     def _labelled(self) -> Labelled:
         rows, given, groups = self._table.rows(), self._given, None
-        if self.label:
+        if self._trains_with_label:
             group = self._column(Role.GROUP) if self.group else None
             groups = read_groups(rows, self._column(Role.LABEL), self.normal_labels, group, must_occur=True)
         labelled = Labelled(rows, groups)
         carried = {name for name, role in self._table.declared.items() if role.is_carried}
-        refuse_hidden_labels(labelled, [name for name in self._table.names if name not in {*given, *carried}])
+        refuse_hidden_labels(
+            labelled, [name for name in self._table.names if name not in {*given, *carried, *self._idle_labels}]
+        )
         return labelled
 
     @cached_property
@@ -203,6 +238,7 @@ class UserTable(DataModule):
         """Judged on the normal training rows alone."""
         normal = self.train.rows[~self.train.is_anomaly]
         found = find_roles(normal, [name for name in self._table.names if name not in self._given]) | self._given
+        found |= dict.fromkeys(self._idle_labels, Role.DROPPED)
         roles = {name: found[name] for name in self._table.names}
         if not any(role.is_feature for role in roles.values()):
             raise InputError(

@@ -36,7 +36,8 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
     """`path` is the file or its run folder."""
     path = path.expanduser()
     if path.is_dir():
-        path = path / FILE_NAME
+        being_replaced = path / ".replaced" / FILE_NAME  # while overwrite=true trains its successor
+        path = being_replaced if being_replaced.exists() else path / FILE_NAME
         if not path.exists():
             raise InputError(f"{path.parent} holds no {FILE_NAME}. Only a finished run of a network model has one.")
     if not path.exists():

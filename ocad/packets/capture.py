@@ -20,6 +20,8 @@ Frame = tuple[float, int, int, bytes]
 """The time in Unix seconds, the length on the wire, the link type and the captured bytes."""
 
 _BLOCK_BYTES = 1 << 20
+_HAS_CHECKSUM = 1 << 26  # in the link type, whose top four bits then give its length in pairs of bytes
+_FLAGS_OPTION = 2
 _LARGEST_RECORD = 16 << 20
 
 log = logging.getLogger(__name__)
@@ -46,7 +48,7 @@ def read_frames(file: BufferedIOBase, source: str, live: bool = False) -> Iterat
                 count, frames = count + len(frames), []
             if not more:
                 break
-    except (_DamagedError, dpkt.Error, struct.error, IndexError, UnicodeError):
+    except (_DamagedError, dpkt.Error, struct.error, IndexError, KeyError, UnicodeError):
         raise InputError(
             f"{source} is damaged after packet {count + len(frames):,}. Copy it again, or repair it with pcapfix."
         ) from None
@@ -80,7 +82,8 @@ class _Pcap:
             header = (pcap.LEFileHdr if record.__hdr_fmt__.startswith("<") else pcap.FileHdr)(data)
             self.record = struct.Struct(record.__hdr_fmt__)
             self.ticks = 1e9 if header.magic == pcap.TCPDUMP_MAGIC_NANO else 1e6
-            self.links.append(_supported(header.linktype & 0xFFFF, self.source))  # the high bits describe a checksum
+            self.links.append(_supported(header.linktype & 0xFFFF, self.source))
+            self.checksum = 2 * (header.linktype >> 28) if header.linktype & _HAS_CHECKSUM else 0
         unpack, size, ticks, link, end = self.record.unpack_from, self.record.size, self.ticks, self.links[0], len(data)
         while (start := position + size) <= end:
             seconds, fraction, captured, length = unpack(data, position)[:4]
@@ -89,7 +92,9 @@ class _Pcap:
             if start + captured > end:
                 break
             position = start + captured
-            frames.append((seconds + fraction / ticks, length or captured, link, data[start:position]))
+            frames.append(
+                (seconds + fraction / ticks, max((length or captured) - self.checksum, 0), link, data[start:position])
+            )
         return position
 
 
@@ -98,6 +103,8 @@ class _Interface:
     link: int
     ticks: int = 10**6
     offset: int = 0
+    checksum: int = 0
+    """The bytes at the end of each frame that are no part of its size."""
 
 
 class _Pcapng:
@@ -137,7 +144,9 @@ class _Pcapng:
         options = {option.code: option.data for option in described.opts}
         resolution = options.get(pcapng.PCAPNG_OPT_IF_TSRESOL, b"\x06")[0]
         (offset,) = struct.unpack(f"{self.order}q", options.get(pcapng.PCAPNG_OPT_IF_TSOFFSET, bytes(8)))
-        return _Interface(described.linktype, (2 if resolution & 0x80 else 10) ** (resolution & 0x7F), offset)
+        checksum = options.get(pcapng.PCAPNG_OPT_IF_FCSLEN, b"\0")[0]
+        checksum = checksum if checksum < 8 else checksum // 8  # writers give bytes or bits
+        return _Interface(described.linktype, (2 if resolution & 0x80 else 10) ** (resolution & 0x7F), offset, checksum)
 
     def _packet(self, block: bytes, index_format: str) -> Frame:
         index, high, low, captured, length = struct.unpack_from(f"{self.order}{index_format}4I", block, 8)
@@ -146,4 +155,16 @@ class _Pcapng:
         interface = self.links[index]
         seconds, fraction = divmod(high << 32 | low, interface.ticks)
         time = interface.offset + seconds + fraction / interface.ticks
-        return time, length or captured, _supported(interface.link, self.source), block[28 : 28 + captured]
+        size = max(
+            (length or captured) - (self._checksum(block, 28 + captured + -captured % 4) or interface.checksum), 0
+        )
+        return time, size, _supported(interface.link, self.source), block[28 : 28 + captured]
+
+    def _checksum(self, block: bytes, position: int) -> int:
+        """Its length by the packet's own flags, which are among the options from `position` on, or else 0."""
+        while position + 12 <= len(block):
+            code, size, flags = struct.unpack_from(f"{self.order}HHI", block, position)
+            if code == _FLAGS_OPTION:
+                return int(flags >> 5 & 15)
+            position += 4 + size + -size % 4
+        return 0

@@ -13,6 +13,8 @@ LINK_TYPES = frozenset({_ETHERNET, _COOKED, _COOKED_2, *_BARE})
 
 _IPV4, _IPV6, _ARP = b"\x08\x00", b"\x86\xdd", b"\x08\x06"
 _VLAN = frozenset({b"\x81\x00", b"\x88\xa8", b"\x91\x00"})
+_PPPOE, _MPLS = b"\x88\x64", frozenset({b"\x88\x47", b"\x88\x48"})
+_IN_PPP = {b"\x00\x21": _IPV4, b"\x00\x57": _IPV6, b"\x02\x81": b"\x88\x47"}
 _TCP_OR_UDP = frozenset({6, 17})
 _ICMP_ERRORS = frozenset({b"\x03", b"\x04", b"\x05", b"\x0b", b"\x0c"})
 _HOP_BY_HOP, _ROUTING, _FRAGMENT, _AUTHENTICATION, _DESTINATION = 0, 43, 44, 51, 60
@@ -27,6 +29,12 @@ def parse(link: int, frame: bytes) -> Ends:
     missing = 14 - start
     while kind in _VLAN:
         kind, start = frame[start + 2 : start + 4], start + 4
+    if kind == _PPPOE:
+        kind, start = _IN_PPP.get(frame[start + 6 : start + 8], b""), start + 8
+    if kind in _MPLS:
+        while start + 4 <= len(frame) and not frame[start + 2] & 1:  # the last label has this bit
+            start += 4
+        kind, start = _ip_version(frame, start + 4), start + 4
     if kind == _IPV4 and len(frame) >= start + 20:
         source, destination = frame[start + 12 : start + 16], frame[start + 16 : start + 20]
         return sender, receiver, source, destination, *_ipv4_ports(frame, start), False, missing
@@ -53,7 +61,12 @@ def _other_link(link: int, frame: bytes) -> tuple[bytes, bytes, int]:
     if link == _COOKED_2:
         return frame[12:20][: int.from_bytes(frame[11:12])], frame[:2], 20
     start = _BARE[link]
-    return b"", {4: _IPV4, 6: _IPV6}.get(int.from_bytes(frame[start : start + 1]) >> 4, b""), start
+    return b"", _ip_version(frame, start), start
+
+
+def _ip_version(frame: bytes, start: int) -> bytes:
+    """As an EtherType, where no header before says what follows."""
+    return {4: _IPV4, 6: _IPV6}.get(int.from_bytes(frame[start : start + 1]) >> 4, b"")
 
 
 def _ports(frame: bytes, start: int) -> tuple[int, int]:

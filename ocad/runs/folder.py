@@ -23,9 +23,11 @@ from ocad.settings import flat_without
 FORMAT_VERSION = 2
 DRY_RUN, QUEUED = "dry run", "queued"
 _SUBMISSION = ".submitted.json"
+_REPLACED = ".replaced"
 _OPEN = (None, QUEUED, "running")
 _RESULTS = ("detector.safetensors", "metrics.json", "scores.csv", "history.csv", "last.ckpt", "best.ckpt")
 _PLOTS = ("precision_recall.png", "score_histogram.png", "score_timeline.png")
+_OWN_FILES = ("config.yaml", *_RESULTS, *_PLOTS, "wandb/run-id", "status.json")
 _CIRCUMSTANCES = (
     *("output_dir", "overwrite", "dry_run", "logger", "launcher", "search"),
     *("versions", "swept", "choices", "format_version"),
@@ -198,10 +200,45 @@ class RunFolder:
         return status.get("error") or states.get(status.get("status", ""), "It did not run.")
 
     def clear(self) -> None:
-        """Remove an earlier run's files, and nothing that a user put beside them."""
+        """Make room for a new run, and touch nothing that a user put here.
+
+        The earlier run is set aside until the new one has finished. An unfinished one never displaces it there.
+        """
         self.check_is_ours()
+        aside = self.path / _REPLACED
+        try:
+            is_worth_keeping = self.is_finished or (self.has_work and not aside.exists())
+        except InputError:  # its status is damaged
+            is_worth_keeping = not aside.exists()
+        if is_worth_keeping:
+            self.forget_replaced()
+            self._move_run(self.path, aside)
+        self._remove_run()
+
+    def restore_replaced(self) -> bool:
+        """Put back the run that `clear` set aside, if there is one."""
+        if not (self.path / _REPLACED).exists():
+            return False
+        self._remove_run()
+        self._move_run(self.path / _REPLACED, self.path)
+        self.forget_replaced()
+        return True
+
+    def forget_replaced(self) -> None:
+        shutil.rmtree(self.path / _REPLACED, ignore_errors=True)
+
+    @staticmethod
+    def _move_run(source: Path, target: Path) -> None:
+        run_id = source / "wandb/run-id"
+        offline = run_id.parent.glob(f"offline-run-*-{run_id.read_text()}") if run_id.exists() else ()
+        for path in [*offline, *(source / name for name in _OWN_FILES)]:
+            if path.exists():
+                (moved := target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+                path.replace(moved)
+
+    def _remove_run(self) -> None:
         self.forget_offline_runs()
-        for name in ("config.yaml", *_RESULTS, *_PLOTS, "wandb/run-id", _SUBMISSION, "status.json"):
+        for name in (_SUBMISSION, *_OWN_FILES):
             (self.path / name).unlink(missing_ok=True)
 
     def forget_offline_runs(self) -> None:
@@ -222,7 +259,7 @@ class RunFolder:
 
 def read_runs(folders: Sequence[Path]) -> list[Run]:
     found = {path.parent.resolve(): path.parent for folder in folders for path in sorted(folder.rglob("status.json"))}
-    return [run for path in found.values() if (run := _read(RunFolder(path)))]
+    return [run for path in found.values() if path.name != _REPLACED and (run := _read(RunFolder(path)))]
 
 
 def _read(folder: RunFolder) -> Run | None:

@@ -145,6 +145,8 @@ class Job:
                 reason = "".join(traceback.format_exception_only(error)).strip()
                 log.exception("The run failed.")
             self.folder.set_status("failed", reason)
+            if not self.sweep and not isinstance(error, Interrupted) and self.folder.restore_replaced():
+                log.warning("The earlier run in %s is kept.", self.folder.path)
             if isinstance(error, Interrupted) and self.say and self.folder.checkpoint.exists():
                 self.say(f"To resume, run the same command with output_dir={shlex.quote(str(self.folder.path))}")
             raise

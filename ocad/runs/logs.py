@@ -5,12 +5,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ocad.errors import printable
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
 
 @contextmanager
 def logging_to(path: Path) -> Iterator[None]:
     """Our messages, Lightning's and Python's warnings all go to the log. The warnings go nowhere else."""
     file = logging.FileHandler(path, encoding="utf-8")
-    file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    file.setFormatter(_Printable("%(asctime)s %(levelname)s %(message)s"))
     ours, warnings, lightning = map(logging.getLogger, ("ocad", "py.warnings", "lightning.pytorch"))
     earlier = [(each, each.handlers, each.level, each.propagate) for each in (ours, warnings, lightning)]
     # A command has a handler that shows our warnings. A caller in Python gets the one that prints them plainly.

@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -108,6 +108,16 @@ class Sweep:
             if not folder.submission():
                 folder.mark_dead(stopped or "Its process ended without a result. Was it killed?")
         return folders
+
+    @staticmethod
+    def restore_replaced(failed: Sequence[RunFolder]) -> int:
+        """Once their failures have been reported. Returns how many had an earlier run."""
+        restored = 0
+        for folder in failed:
+            if not folder.submission() and folder.status().get("status") == "failed":
+                with suppress(InputError), folder.locked():
+                    restored += folder.restore_replaced()
+        return restored
 
     def _admit(self, jobs: Sequence[tuple[str, ...]]) -> list[Member]:
         new = [self.compose(overrides, number) for number, overrides in enumerate(jobs, len(self.members))]

@@ -72,6 +72,7 @@ class Training:
             test_rows=detector.origin.test_rows,
             remarks=[*remarks, *plan.model.remarks],
         )
+        folder.forget_replaced()
         return metrics
 
     def fit(self, plan: Plan) -> Fitted:

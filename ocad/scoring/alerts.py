@@ -38,10 +38,12 @@ class Scored:
         unseen = {cell: text for cell, text in self.unseen.items() if cell[0] in left}
         return replace(self, batch=batch, values=self.values[:, rows], unseen=unseen)
 
-    def joined(self, other: Self) -> Self:
-        pairs = zip(self.batch.columns, other.batch.columns, strict=True)
-        batch = pa.record_batch([pa.concat_arrays(pair) for pair in pairs], schema=self.batch.schema)
-        return type(self)(batch, np.hstack([self.values, other.values]), {**self.unseen, **other.unseen})
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        columns = zip(*(part.batch.columns for part in parts), strict=True)
+        batch = pa.record_batch([pa.concat_arrays(pieces) for pieces in columns], schema=parts[0].batch.schema)
+        unseen = {cell: text for part in parts for cell, text in part.unseen.items()}
+        return cls(batch, np.hstack([part.values for part in parts]), unseen)
 
 
 def output_name(name: str) -> str:

@@ -1,7 +1,6 @@
-"""Tables that are not text: Parquet files, Excel workbooks, NumPy archives, and arrays or frames in memory."""
+"""Tables of typed arrays: Parquet, NumPy and MATLAB files, and arrays or frames in memory."""
 
 import logging
-import zipfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,13 +9,10 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from ocad.errors import InputError, listing, suggestion
-from ocad.tables.cells import number_text
+from ocad.errors import InputError, listing
 from ocad.tables.chunk import Chunk
-from ocad.tables.delimited import without_blank_rows
-from ocad.tables.dialect import find_decimal, find_header
 from ocad.tables.names import check_width, numbered, unique_names
-from ocad.tables.options import CHUNK_CELLS, ReadOptions
+from ocad.tables.options import CHUNK_CELLS
 
 log = logging.getLogger(__name__)
 
@@ -32,36 +28,53 @@ def parquet_chunks(file: BinaryIO, source: str) -> Iterator[Chunk]:
 
     try:
         reader = parquet.ParquetFile(file)
-        names = unique_names(reader.schema_arrow.names)
+        names = unique_names(_flat(reader.schema_arrow.empty_table()).column_names)
         check_width(len(names), source)
         first = 1
         for batch in reader.iter_batches(max(1, CHUNK_CELLS // max(1, len(names)))):
-            yield Chunk(batch.rename_columns(names), source, first + np.arange(batch.num_rows), "row")
+            columns = [column.combine_chunks() for column in _flat(pa.table(batch)).columns]
+            yield Chunk(pa.record_batch(columns, names=names), source, first + np.arange(batch.num_rows), "row")
             first += batch.num_rows
     except (pa.ArrowException, OSError):
         raise InputError(f"{source} is a Parquet file that is cut off or damaged. Fetch or export it again.") from None
 
 
-def zipped_chunks(file: BinaryIO, source: str, options: ReadOptions) -> Iterator[Chunk]:
-    """Workbooks and NumPy archives are both zip files."""
-    try:
-        members = zipfile.ZipFile(file).namelist()
-        file.seek(0)
-        if members and all(member.endswith(".npy") for member in members):
-            return in_chunks(_numpy_archive(file, source))
-    except (zipfile.BadZipFile, zlib.error):
-        raise InputError(f"{source} is cut off or damaged. Fetch or export it again.") from None
-    if not {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}.intersection(members):
-        raise InputError(f"{source} is a zip archive of {listing(members, most=3)}. Unpack it first.")
-    return workbook_chunks(file, source, options)
+def _flat(table: pa.Table) -> pa.Table:
+    """The fields of a struct become columns, named as in JSON."""
+    while any(pa.types.is_struct(field.type) for field in table.schema):
+        table = table.flatten()
+    return table
 
 
-def _numpy_archive(file: BinaryIO, source: str) -> Chunk:
-    """The one matrix, and beside it each vector of the same length under its own name."""
+def numpy_chunks(file: BinaryIO, source: str) -> Iterator[Chunk]:
+    file.seek(0)
     try:
         arrays = dict(np.load(file, allow_pickle=False))
     except ValueError:
         raise InputError(f"{source} holds Python objects or is damaged. Save numbers, or use Parquet.") from None
+    return in_chunks(_of_arrays(arrays, source))
+
+
+def matlab_chunks(file: BinaryIO, source: str) -> Iterator[Chunk]:
+    from scipy import io, sparse
+
+    try:
+        variables = {name: value for name, value in io.loadmat(file).items() if not name.startswith("__")}
+    except NotImplementedError:
+        raise InputError(f"{source} is in MATLAB's format 7.3. Save it again with -v7, or as CSV.") from None
+    except (io.matlab.MatReadError, ValueError, TypeError, IndexError, OSError, zlib.error):
+        raise InputError(f"{source} is a MATLAB file that is cut off or damaged. Fetch or save it again.") from None
+    arrays = {}
+    for name, value in variables.items():
+        if sparse.issparse(value) or value.dtype.kind not in "biuf":
+            log.warning("%s: left out %s, which is no dense array of numbers.", source, name)
+        else:  # MATLAB has no vectors, only matrices of one row or column
+            arrays[name] = value[0] if value.shape[:-1] == (1,) and len(variables) > 1 else value
+    return in_chunks(_of_arrays(arrays, source))
+
+
+def _of_arrays(arrays: dict[str, np.ndarray], source: str) -> Chunk:
+    """The one matrix, and beside it each vector of the same length under its own name."""
     arrays = {name: array[:, 0] if array.shape[1:] == (1,) else array for name, array in arrays.items()}
     matrices = [name for name, array in arrays.items() if array.ndim > 1]
     if len(matrices) > 1 or not arrays:
@@ -76,35 +89,6 @@ def _numpy_archive(file: BinaryIO, source: str) -> Chunk:
     chunk = from_memory(first, source)
     batch = pa.record_batch([*chunk.batch.columns, *vectors.values()], names=unique_names([*chunk.names, *vectors]))
     return replace(chunk, batch=batch, lines=chunk.lines + 1, has_header=bool(vectors))
-
-
-def workbook_chunks(file: BinaryIO, source: str, options: ReadOptions) -> Iterator[Chunk]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        workbook = CalamineWorkbook.from_filelike(file)
-        sheets = {name: workbook.get_sheet_by_name(name) for name in workbook.sheet_names}
-    except CalamineError as error:
-        raise InputError(f"{source} cannot be read as a workbook ({error}). Save it again, as xlsx or CSV.") from None
-    filled = [name for name, sheet in sheets.items() if sheet.start is not None]
-    if options.sheet is not None and options.sheet not in filled:
-        raise InputError(f"{source} has no sheet {options.sheet} with rows. {suggestion(options.sheet, filled)}")
-    if options.sheet is None and len(filled) > 1:
-        raise InputError(f"{source} has the sheets {listing(filled)}. Choose one with {options.section}sheet=.")
-    if not filled:
-        return iter(())
-    sheet = sheets[options.sheet or filled[0]]
-    top = sheet.start[0] if sheet.start else 0
-    cells = {top + 1 + index: row for index, row in enumerate(sheet.to_python()) if any(cell != "" for cell in row)}
-    rows = [[number_text(cell) if isinstance(cell, float) else str(cell) for cell in row] for row in cells.values()]
-    names, has_header, start = find_header(rows[:200], source, options)
-    sample = list(cells.values())[start:200]
-    typed_in = [[cell for cell in row if isinstance(cell, str)] for row in sample]
-    has_fractions = any(isinstance(cell, float) and cell % 1 for row in sample for cell in row)
-    decimal = options.decimal or (None if has_fractions else find_decimal(typed_in, ",", source, options))
-    columns = [pa.array([row[index] or None for row in rows[start:]], pa.string()) for index in range(len(names))]
-    whole = Chunk(pa.record_batch(columns, names=names), source, np.array(list(cells)[start:]), "row", has_header)
-    return in_chunks(without_blank_rows(replace(whole, decimal=decimal)))
 
 
 def from_memory(rows: Any, source: str = "the input") -> Chunk:

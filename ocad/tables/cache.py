@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
+import platform
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,7 @@ def cached(paths: Sequence[Path], recipe: str, parse: Parser) -> tuple[MappedBat
     folder = cache_folder() / "tables" / _digest([str(path.resolve()) for path in paths], recipe)
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        _drop_outdated(folder.parent)
         with file_lock(folder / "lock", wait=True) as is_alone:
             data = folder / f"{_fingerprint(paths)}.arrow"
             if not (facts := _facts_of(data)):
@@ -79,6 +81,21 @@ def _facts_of(data: Path) -> dict[str, Any] | None:
     return facts if facts.get("written") == [state.st_size, state.st_mtime_ns] else None
 
 
+def _drop_outdated(cache: Path) -> None:
+    """Entries whose sources have changed or gone. Another machine's may have sources that this one cannot see."""
+    for record in cache.glob("*/*.json"):
+        with suppress(OSError, ValueError):  # another job is at it
+            facts = json.loads(record.read_text())
+            sources = [Path(name) for name in facts.get("sources", ())]
+            if sources and all(path.exists() for path in sources):
+                is_outdated = _fingerprint(sources) != record.stem
+            else:
+                is_outdated = facts.get("machine") in (None, platform.node())
+            if is_outdated:
+                record.with_suffix(".arrow").unlink(missing_ok=True)
+                record.unlink()
+
+
 def _remove_stale(data: Path, is_alone: bool) -> None:
     """What an older source or a killed job left. Without the lock, a partial file may be a live job's."""
     older = [path for path in data.parent.iterdir() if path.suffix in (".json", ".arrow") and path.stem != data.stem]
@@ -87,7 +104,11 @@ def _remove_stale(data: Path, is_alone: bool) -> None:
 
 
 def _build(data: Path, parse: Parser, paths: Sequence[Path]) -> dict[str, Any]:
-    facts: dict[str, Any] = {"batches": 0}
+    facts: dict[str, Any] = {
+        "batches": 0,
+        "sources": [str(path.resolve()) for path in paths],
+        "machine": platform.node(),
+    }
     with replacing(data) as scratch, ExitStack() as stack:
         for batch in parse(facts):
             if not facts["batches"]:

@@ -10,12 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ocad.tables.options import DecimalMark
+from ocad.tables.units import BOOLEAN, bare, without_unit
 
 GAPS = frozenset(
     {"", "-", "--", "?", ".", "\u2013", "\u2014", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n"}
 )
 
 _WORDS = {"true": "1", "false": "0", "\u221e": "inf", "-\u221e": "-inf"}
+_BOOLEANS = {"t": "1", "f": "0", "yes": "1", "no": "0"}
+_HEX = r"0x[0-9a-f]{1,8}"
+_TRIED_CELLS = 64
 _PLAIN = r"-?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity|nan)"
 _SPACES = " '\u2019\u00a0\u202f"
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, then the mark between thousands
@@ -39,7 +43,7 @@ def is_gap(text: str) -> bool:
 
 def looks_numeric(text: str) -> bool:
     """Whether this is a number in any of the ways that people write one."""
-    text = text.strip()
+    text = bare(text.strip())
     return bool(_LOOKS_NUMERIC.fullmatch(text)) and (
         text[-1].isalpha() or any(form.fullmatch(text.replace("\u2212", "-")) for form in _IS_WRITTEN_WITH.values())
     )
@@ -49,7 +53,7 @@ def decimal_evidence(cells: Iterable[str]) -> tuple[DecimalMark | None, list[str
     """The decimal mark that most of these cells can only be read with, and the cells that read either way."""
     point = comma = 0
     either = []
-    for cell in map(str.strip, cells):
+    for cell in map(bare, map(str.strip, cells)):
         if _EITHER_WAY.fullmatch(cell):
             either.append(cell)
         elif ("." in cell or "," in cell) and cell.count(".") != 3:  # three points are an address
@@ -58,23 +62,37 @@ def decimal_evidence(cells: Iterable[str]) -> tuple[DecimalMark | None, list[str
     return (None if not point and not comma else "point" if point >= comma else "comma"), either
 
 
-def parse_numbers(column: pa.Array, decimal: DecimalMark | None) -> tuple[np.ndarray, np.ndarray]:
-    """The column as float64 with NaN for gaps, and the positions of the cells that are neither."""
+def parse_numbers(
+    column: pa.Array, decimal: DecimalMark | None, unit: str = "", hexadecimal: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """The column as float64 with NaN for gaps, and the positions of the cells that are neither.
+
+    A column that is known to hold numbers may have some in `hexadecimal`, as Argus writes ICMP's type for a port.
+    """
     if pa.types.is_float64(column.type):
         return column.to_numpy(zero_copy_only=False), np.empty(0, int)
     if pa.types.is_duration(column.type):
         return column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"), np.empty(0, int)
     if decimal != "comma" or not pa.types.is_string(column.type):
         try:
+            column[:_TRIED_CELLS].cast(pa.float64(), safe=False)  # Arrow is slow to fail on a whole column of text
             return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), np.empty(0, int)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             pass
     coded = as_text(column).fill_null("").dictionary_encode()
     text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(coded.dictionary)), "\u2212", "-")
-    for word, number in (_WORDS | dict.fromkeys(GAPS, "nan")).items():
-        text = pc.if_else(pc.equal(text, word), number, text)
+    words = _WORDS | dict.fromkeys(GAPS, "nan") | (_BOOLEANS if unit == BOOLEAN else {})
+    if hexadecimal:
+        words |= {
+            cell: str(int(cell, 16)) for cell in text.filter(pc.match_substring_regex(text, f"^{_HEX}$")).to_pylist()
+        }
+    text = pc.coalesce(
+        pa.array(words.values()).take(pc.index_in(text, pa.array(words.keys()))), without_unit(text, unit)
+    )
     valid = pc.match_substring_regex(text, "^(?:-?inf|-?infinity|nan)$")
     if decimal is None:
+        has_both_marks = pc.match_substring_regex(text, r"^[+-]?[1-9]\d{0,2}(?:,\d{3})+\.\d+$")
+        text = pc.if_else(has_both_marks, pc.replace_substring(text, ",", ""), text)
         valid = pc.match_substring_regex(text, rf"^\+?{_PLAIN}$")
     else:
         mark, between = _MARKS[decimal]
@@ -107,3 +125,12 @@ def category_name(text: str, decimal: DecimalMark | None = None) -> str:
     if len(number) < 24 and _IS_PLAIN.fullmatch(number) and not (number.isdigit() and len(number) > 15):
         return number_text(float(number))
     return _WORDS.get(lower, text)
+
+
+def other_spellings(category: str) -> list[str]:
+    """How another program, or another of its formats, writes this boolean or number."""
+    lower = category.lower()
+    if re.fullmatch(_HEX, lower):
+        return [str(int(lower, 16))]
+    value = _BOOLEANS.get(lower, lower)
+    return {"1": ["1", "T", "t", "yes"], "0": ["0", "F", "f", "no"]}.get(value, [])

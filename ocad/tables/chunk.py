@@ -1,5 +1,6 @@
 """Some rows of a table, with what it takes to name a cell in a message."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -11,6 +12,7 @@ import pyarrow as pa
 from ocad.errors import InputError, quoted
 from ocad.tables.cells import as_text, category_name, looks_numeric, parse_numbers
 from ocad.tables.options import DecimalMark
+from ocad.tables.units import bare
 
 
 class Role(StrEnum):
@@ -81,12 +83,19 @@ class Chunk:
     def text(self, name: str) -> pa.Array:
         return as_text(self.batch[name])
 
-    def numbers(self, name: str, advice: str = "Correct the cell or leave it empty.") -> np.ndarray:
+    def numbers(self, name: str, advice: str = "Correct the cell or leave it empty.", unit: str = "") -> np.ndarray:
         """Float64, with NaN for a gap."""
-        numbers, bad = parse_numbers(self.batch[name], self.decimal)
+        numbers, bad = parse_numbers(self.batch[name], self.decimal, unit, hexadecimal=True)
         if len(bad):
             cell = self.text(name)[int(bad[0])].as_py()
-            if looks_numeric(cell):
+            if bare(cell.strip()) != cell.strip():
+                advice = f"The column's numbers have {f'the unit {unit}' if unit else 'no unit'}. Write them all alike."
+            elif re.fullmatch(r"\d+(?:,\d+)+", cell) and self.decimal is None:
+                advice = (
+                    "If it holds several values, as tshark writes a field that repeats, export with -E occurrence=f.\n"
+                    "If it is one number, name the decimal mark with the key decimal (point or comma)."
+                )
+            elif looks_numeric(cell):
                 advice = "Write all numbers alike, or name the decimal mark with the key decimal (point or comma)."
             raise InputError(f"{self.place(bad[0])}, column {name}: {quoted(cell)} is not a number.\n{advice}")
         return numbers

@@ -1,5 +1,6 @@
 """Parse delimited text block by block, keeping every row's line number."""
 
+import logging
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -14,11 +15,16 @@ from pyarrow import csv
 from ocad.errors import InputError
 from ocad.tables.chunk import Chunk
 from ocad.tables.dialect import Dialect
-from ocad.tables.names import unique_names
 from ocad.tables.options import MAX_LINE_BYTES
 from ocad.tables.text import count_lines
 
 _MOST_THREADS = 4
+_FOOTER = re.compile(  # of nfdump, psql and Oracle's or SQL Server's clients
+    rb"(?m)^(?:Summary(?::.*)?\n(?:.*\n){0,5}|\(\d+ rows?(?: affected)?\)\n|\d+ rows? selected\.?\n)\s*\Z"
+)
+_FOOTER_BYTES = 2048
+
+log = logging.getLogger(__name__)
 
 
 def delimited_chunks(blocks: Iterable[bytes], dialect: Dialect, source: str, numbers_only: bool) -> Iterator[Chunk]:
@@ -51,34 +57,37 @@ def _whole_rows(blocks: Iterable[bytes], dialect: Dialect, source: str) -> Itera
         if skip:
             *skipped, block = block.split(b"\n", skip)
             skip -= len(skipped)
-        _check_repeated_headers(block, dialect, source)
-        data = _tidy(rest + block, dialect)
-        end = _end_of_whole_rows(data, dialect)
+        block = dialect.tidy(block) if dialect.tidy else _without_headers(block, dialect, source)
+        data = _without_padding(rest + block, dialect)
+        footer = _FOOTER.search(data, max(0, len(data) - _FOOTER_BYTES)) if len(dialect.names) > 1 else None
+        end = _end_of_whole_rows(data[: footer.start()] if footer else data, dialect)
         data, rest = data[:end], data[end:]
         if data:
             yield data, range(line, line := line + count_lines(data))
         if len(rest) > MAX_LINE_BYTES:
             break
-    if rest:
+    if _FOOTER.match(rest):
+        log.warning("%s: skipped the footer from line %d on.", source, line)
+    elif rest:
         raise InputError(
             f"{source}, line {line} opens a quote that is never closed. Is the file cut off?\n"
             f"If quotes in this file are only characters, pass {dialect.section}quotes=false."
         )
 
 
-def _check_repeated_headers(block: bytes, dialect: Dialect, source: str) -> None:
-    """Zeek logs that were joined each bring their own."""
-    if dialect.comment == "#" and b"#fields" in block:
-        for fields in re.findall(rb"(?m)^#fields.(.*)", block):
-            if unique_names(fields.decode().split(dialect.separator)) != dialect.names:
-                raise InputError(f"{source} joins Zeek logs with different #fields. Give them as separate files.")
+def _without_headers(block: bytes, dialect: Dialect, source: str) -> bytes:
+    """Files that were joined each bring their own."""
+    if not dialect.header_line or dialect.header_line not in block:
+        return block
+    block, count = re.subn(rb"(?m)^%s$" % re.escape(dialect.header_line), b"", block)
+    if count:
+        log.warning("%s: skipped the header where it stands again among the rows.", source)
+    return block
 
 
-def _tidy(data: bytes, dialect: Dialect) -> bytes:
-    """Blank the comments, and drop the padding that Arrow would take for cells or for part of one."""
+def _without_padding(data: bytes, dialect: Dialect) -> bytes:
+    """Arrow would take it for cells or for part of one."""
     separator = dialect.separator.encode()
-    if dialect.comment and dialect.comment.encode() in data:
-        data = re.sub(rb"(?m)^%s.*" % dialect.comment.encode(), b"", data)
     if dialect.quote and b" " in data:
         quote = dialect.quote.encode()
         in_quotes = rb"(%s[^%s]*%s)" % (quote, quote, quote)
@@ -91,7 +100,7 @@ def _tidy(data: bytes, dialect: Dialect) -> bytes:
 
 def _end_of_whole_rows(data: bytes, dialect: Dialect) -> int:
     """Where the last row ends that has no open quote. A quote opens only at the start of a cell."""
-    if not dialect.quote or dialect.escape or (quote := dialect.quote.encode()) not in data:
+    if not dialect.quote or (quote := dialect.quote.encode()) not in data:
         return len(data)
     inside_cell = rb"[^%s\n]" % re.escape(dialect.separator.encode())
     # A cell may span lines only if it ends where its quote closes. Else two stray quotes would swallow rows.
@@ -110,11 +119,13 @@ def _parse_numbers(data: bytes, lines: range, dialect: Dialect, source: str) -> 
 
 
 def _parse(data: bytes, span: range, dialect: Dialect, source: str, kind: pa.DataType | None = None) -> Chunk:
-    spaces: list[csv.InvalidRow] = []
+    skipped: list[csv.InvalidRow] = []
     wrong: list[csv.InvalidRow] = []
 
     def note(row: csv.InvalidRow) -> str:
-        (wrong if row.text.strip(dialect.separator + " \t") else spaces).append(row)
+        if is_comment := row.text.startswith(("#", "//")) and 2 * row.actual_columns <= len(dialect.names) + 1:
+            log.warning("%s: skipped comment lines among the rows.", source)
+        (skipped if is_comment or not row.text.strip(dialect.separator + " \t") else wrong).append(row)
         return "skip"
 
     table = csv.read_csv(
@@ -123,7 +134,6 @@ def _parse(data: bytes, span: range, dialect: Dialect, source: str, kind: pa.Dat
         csv.ParseOptions(
             delimiter=dialect.separator,
             quote_char=dialect.quote or False,
-            escape_char=dialect.escape or False,
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=note,
@@ -146,13 +156,28 @@ def _parse(data: bytes, span: range, dialect: Dialect, source: str, kind: pa.Dat
             f"{source}, line {line} has {wrong[0].actual_columns} columns where {len(dialect.names)} are expected.\n"
             + ("Is the file cut off, or is that line a note?" if short else "Put quotes around cells with separators.")
         )
-    records = np.delete(np.arange(batch.num_rows + len(spaces)), [row.number - 1 for row in spaces])
+    records = np.delete(np.arange(batch.num_rows + len(skipped)), [row.number - 1 for row in skipped])
     lines = span.start + records
-    if len(records) + len(spaces) < len(span):
+    if len(records) + len(skipped) < len(span):
         breaks = sum(pc.count_substring(column, "\n").fill_null(0).to_numpy() for column in batch.columns)
         lines += np.cumsum(breaks) - breaks
+    if dialect.has_byte_escapes and b"\\" in data and kind is None:
+        batch = pa.record_batch(list(map(_unescaped, batch.columns)), names=dialect.names)
     chunk = Chunk(batch, source, lines, "line", dialect.has_header, dialect.decimal, dialect.declared)
     return without_blank_rows(chunk)
+
+
+def _unescaped(column: pa.Array) -> pa.Array:
+    """Zeek writes a byte as `\\xNN`, and a backslash twice. Bytes that make no character stay as they were."""
+
+    def plain(text: str) -> str:
+        raw = re.sub(rb"\\x([0-9a-fA-F]{2})|\\(\\)", lambda m: m[2] or bytes.fromhex(m[1].decode()), text.encode())
+        return raw.decode(errors="backslashreplace")
+
+    if not pc.any(pc.match_substring(column, "\\")).as_py():
+        return column
+    coded = column.dictionary_encode()
+    return pa.array(map(plain, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
 
 
 def without_blank_rows(chunk: Chunk) -> Chunk:

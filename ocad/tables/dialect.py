@@ -5,7 +5,7 @@ import io
 import logging
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, zip_longest
 
@@ -14,9 +14,11 @@ from ocad.tables.cells import decimal_evidence, is_gap, looks_numeric
 from ocad.tables.chunk import Role
 from ocad.tables.names import check_width, numbered, unique_names
 from ocad.tables.options import MAX_LINE_BYTES, DecimalMark, ReadOptions
+from ocad.tables.streams import EmptyFileError
 
 _SEPARATORS = "\t;|,"
 _SAMPLE_ROWS = 200
+_TSHARK_FIELD = re.compile(r"(?:frame|eth|ip|ipv6|tcp|udp|icmp|dns|http|tls|_ws)\.[\w.]+")
 
 log = logging.getLogger(__name__)
 Row = Sequence[str]
@@ -30,12 +32,14 @@ class Dialect:
     """The lines before the first row of data."""
     separator: str = ","
     quote: str | None = '"'
-    escape: str | None = None
     decimal: DecimalMark | None = None
     gaps: tuple[str, ...] = ("",)
-    comment: str | None = None
     declared: Mapping[str, Role] = field(default_factory=dict)
     section: str = ""
+    tidy: Callable[[bytes], bytes] | None = None
+    """Turns a block of a format's own lines into plain rows, line for line."""
+    has_byte_escapes: bool = False
+    header_line: bytes = b""
 
 
 def sniff(head: str, source: str, options: ReadOptions) -> Dialect:
@@ -47,12 +51,17 @@ def sniff(head: str, source: str, options: ReadOptions) -> Dialect:
     separator = options.separator or (hint[1] if hint else _find_separator(head))
     ends, rows = _split(head, separator)
     if not rows:
-        raise InputError(f"{source} holds no rows.")
+        raise EmptyFileError(f"{source} holds no rows.")
     names, has_header, start = find_header(rows, source, options)
     skip = ends[start - 1] if start else 0
-    decimal = options.decimal or find_decimal(rows[start:], separator, source, options)
+    decimal = options.decimal
+    if not decimal and not any(map(_TSHARK_FIELD.fullmatch, names)):  # there a comma joins a field's repeats
+        decimal = find_decimal(rows[start:], separator, source, options)
+    lines = head.split("\n", skip)[:skip] if has_header and len(names) > 1 else []
+    header_line = next((line for line in reversed(lines) if any(map(str.isalpha, line))), "")
+    quote = '"' if options.quotes else None
     return Dialect(
-        names, has_header, skip, separator, '"' if options.quotes else None, decimal=decimal, section=options.section
+        names, has_header, skip, separator, quote, decimal, section=options.section, header_line=header_line.encode()
     )
 
 
@@ -139,6 +148,11 @@ def _is_header(first: Row, body: Sequence[Row], source: str, options: ReadOption
         for cell, column in zip(cells, columns, strict=False)
         if not is_gap(cell) and 2 * sum(map(looks_numeric, column)) > len(column)
     ]
+    if _names_a_scale(cells, columns):
+        raise InputError(
+            f"{source}: the first row may be names that are numbers, such as {quoted(cells[-1])}.\n"
+            f"Say whether it holds names, with {options.section}header=true or false."
+        )
     if not over_numbers:
         recurs = any(cell in column for cell, column in zip(cells, columns, strict=False))
         return not recurs and not any(map(looks_numeric, cells))
@@ -151,16 +165,40 @@ def _is_header(first: Row, body: Sequence[Row], source: str, options: ReadOption
     return bool(words)
 
 
+def _names_a_scale(cells: Row, columns: Sequence[Row]) -> bool:
+    """Whether the row rises or falls, as wavelengths or years do, and lies far from the values below it."""
+    numbers = _plain_numbers(cells)
+    if len(numbers) < max(3, len(cells) - 3) or sorted(set(numbers)) not in (numbers, numbers[::-1]):
+        return False
+    apart = 0
+    for cell, column in zip(cells, columns, strict=False):
+        own, below = _plain_numbers([cell]), _plain_numbers(column)
+        if own and len(set(below)) >= 10:
+            low, high = min(below), max(below)
+            apart += not 2 * low - high <= own[0] <= 2 * high - low
+    return 2 * apart > len(numbers)
+
+
+def _plain_numbers(cells: Row) -> list[float]:
+    return [float(cell) for cell in cells if re.fullmatch(r"\s*-?\d+(?:\.\d+)?\s*", cell, re.ASCII)]
+
+
 def find_decimal(rows: Sequence[Row], separator: str, source: str, options: ReadOptions) -> DecimalMark | None:
+    """The mark that the numbers show, or else that of earlier files. None if no number has one."""
     columns = ([cell for cell in column if not is_gap(cell)] for column in zip_longest(*rows, fillvalue=""))
     numeric = (column for column in columns if 2 * sum(map(looks_numeric, column)) > len(column))
     decimal, either_way = decimal_evidence(cell for column in numeric for cell in column)
-    doubtful = [cell for cell in either_way if "," in cell or separator == ";"]
+    with_commas = [cell for cell in either_way if "," in cell]
+    doubtful = either_way if separator == ";" else with_commas
     if decimal == "comma" and separator == "," and (pointed := [cell for cell in either_way if "." in cell]):
         decimal, doubtful = None, pointed  # the commas may be in lists, such as of ports
-    if decimal is None and doubtful:
-        raise InputError(
-            f"{source}: {quoted(doubtful[0])} reads as a fraction or as thousands.\n"
-            f"Name the decimal mark, with {options.section}decimal=point or comma."
-        )
-    return decimal
+    if decimal:
+        return decimal
+    if options.usual_decimal and (separator != "," or doubtful):  # a program that writes plain CSV writes points
+        return options.usual_decimal
+    advice = f"Name the decimal mark, with {options.section}decimal=point or comma."
+    if doubtful:
+        raise InputError(f"{source}: {quoted(doubtful[0])} reads as a fraction or as thousands.\n{advice}")
+    if either_way and separator != ",":
+        log.warning("%s: %s reads two ways, and is taken as a fraction. %s", source, quoted(either_way[0]), advice)
+    return "point" if either_way else None

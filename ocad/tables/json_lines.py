@@ -1,43 +1,108 @@
-"""JSON Lines: one object a line. Nested keys are joined with points, and an absent key is a gap."""
+"""JSON Lines, or one array of objects. Nested keys are joined with points, and an absent key is a gap."""
 
 import json
+import logging
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ocad.errors import InputError
+from ocad.errors import InputError, quoted
 from ocad.tables.chunk import Chunk
-from ocad.tables.names import check_width, unique_names
+from ocad.tables.names import unique_names
+from ocad.tables.options import MAX_COLUMNS
+
+MAX_ARRAY_BYTES = 64 << 20
+_ARRAY_ROWS = 10_000
+_MOST_GAPS = 20_000_000  # in one chunk, if under a hundredth of its cells are filled
+_COMMENTS = r"(?:\s|(?://|#).*+)*+"
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+
+log = logging.getLogger(__name__)
+Record = dict[str, str | None]
 
 
-def json_chunks(blocks: Iterable[bytes], source: str) -> Iterator[Chunk]:
+def starts_as_json(head: str) -> bool:
+    return bool(re.match(_COMMENTS + r'(?:\[\s*)?\{\s*"', head))
+
+
+def json_chunks(blocks: Iterator[bytes], source: str) -> Iterator[Chunk]:
     """A chunk has the keys that have appeared up to its end."""
+    first = next(blocks)
+    is_array = re.match(_COMMENTS.encode() + rb"\[", first)
+    parts = (_array if is_array else _lines)(chain([first], blocks), source)
     keys: dict[str, None] = {}
-    number = 0
-    for block in blocks:
-        lines, records = [], []
-        for line in block.splitlines():
-            number += 1
-            if line.strip():
-                records.append(_record(line, f"{source}, line {number}"))
-                lines.append(number)
-                keys.update(dict.fromkeys(records[-1]))
-        check_width(len(keys), source)
+    for part in parts:
+        places, records, cells = [], [], 0
+        for place, record in part:
+            places.append(place)
+            records.append(record)
+            keys.update(dict.fromkeys(record))
+            cells += len(record)
+            if len(keys) > MAX_COLUMNS or len(keys) * len(records) > max(_MOST_GAPS, 100 * cells):
+                raise _too_many_keys(keys, source)
         if keys and records:
             columns = [pa.array([record.get(key) for record in records], pa.string()) for key in keys]
-            yield Chunk(pa.record_batch(columns, names=unique_names(keys)), source, np.array(lines), sparse=True)
+            batch = pa.record_batch(columns, names=unique_names(keys))
+            yield Chunk(batch, source, np.array(places), "row" if is_array else "line", sparse=True)
 
 
-def _record(line: bytes, place: str) -> dict[str, str | None]:
+def _too_many_keys(keys: Iterable[str], source: str) -> InputError:
+    ((field, count),) = Counter(key.partition(".")[0] if "." in key else "" for key in keys).most_common(1)
+    holder = f"the field {quoted(field)}" if field else "the top level"
+    return InputError(
+        f"{source}: {holder} has {count:,} different keys, and each would be a column. Remove them.\n"
+        f"The limit is {MAX_COLUMNS:,} columns, or fewer if nearly all cells are gaps."
+    )
+
+
+def _lines(blocks: Iterable[bytes], source: str) -> Iterator[Iterator[tuple[int, Record]]]:
+    def records(lines: list[str], first: int) -> Iterator[tuple[int, Record]]:
+        for number, line in enumerate(lines, first):
+            if line.startswith(("//", "#")):
+                log.warning("%s: skipped comment lines.", source)
+            elif line.strip():
+                yield number, _record(_decoded(line), f"{source}, line {number}")
+
+    first = 1
+    for block in blocks:
+        lines = block.decode().split("\n")[:-1]
+        yield records(lines, first)
+        first += len(lines)
+
+
+def _array(blocks: Iterable[bytes], source: str) -> Iterator[Iterator[tuple[int, Record]]]:
+    content = bytearray()
+    for block in blocks:
+        content += block
+        if len(content) > MAX_ARRAY_BYTES:
+            raise InputError(f"{source} is a JSON array over the limit of {MAX_ARRAY_BYTES >> 20} MB. Use JSON Lines.")
+    items = _decoded(re.sub("^" + _COMMENTS, "", content.decode()))
+    if not isinstance(items, list):
+        raise InputError(f"{source} is not one whole JSON array. Is the file cut off?")
+    records = ((number, _record(item, f"{source}, row {number}")) for number, item in enumerate(items, 1))
+    for _ in range(0, len(items), _ARRAY_ROWS):
+        yield islice(records, _ARRAY_ROWS)
+
+
+def _decoded(text: str) -> Any:
     try:
-        record = json.loads(line, parse_float=str, parse_int=str, parse_constant=str)
+        return _DECODER.decode(text)
     except (json.JSONDecodeError, RecursionError):
-        record = None
-    if not isinstance(record, dict):
+        return None
+
+
+def _record(item: Any, place: str) -> Record:
+    if not isinstance(item, dict):
         raise InputError(f"{place} is not one whole JSON object. Save the table as JSON Lines, with an object a line.")
-    return dict(_flatten(record, ""))
+    try:
+        return dict(_flatten(item, ""))
+    except RecursionError:
+        raise InputError(f"{place} is nested too deeply for a table.") from None
 
 
 def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str | None]]:

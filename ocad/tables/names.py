@@ -30,7 +30,8 @@ def unique_names(header: Iterable[str]) -> list[str]:
     names: dict[str, None] = {}
     repeats: Counter[str] = Counter()
     for position, cell in enumerate(header):
-        name = first = " ".join(cell.replace("\ufeff", "").split()) or f"Unnamed: {position}"
+        text = cell.replace("\ufeff", "").encode(errors="backslashreplace").decode()  # JSON allows lone surrogates
+        name = first = " ".join(text.split()) or f"Unnamed: {position}"
         while name in names:
             repeats[first] += 1
             name = f"{first}.{repeats[first]}"

@@ -44,6 +44,8 @@ class ReadOptions:
     sheet: str | None = None
     quotes: bool = True
     """Whether a double quote at the start of a cell quotes it, or is only a character."""
+    usual_decimal: DecimalMark | None = None
+    """How earlier files wrote their numbers. It decides for a file whose own numbers do not."""
     numbers_only: bool = False
     """A promise that no cell is needed as text, which makes parsing faster."""
     section: str = ""

@@ -1,41 +1,76 @@
 """The one table reader. It knows a format by the file's content, whatever its name."""
 
+import logging
 import re
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
 
-from ocad.errors import InputError, quoted
-from ocad.tables.binary import parquet_chunks, workbook_chunks, zipped_chunks
+import pyarrow as pa
+
+from ocad.errors import InputError, listing, quoted
+from ocad.tables.arff import arff_dialect
+from ocad.tables.binary import matlab_chunks, numpy_chunks, parquet_chunks
 from ocad.tables.captures import frame_chunks, is_capture
 from ocad.tables.chunk import Chunk
-from ocad.tables.declared import declared_dialect
 from ocad.tables.delimited import delimited_chunks
 from ocad.tables.dialect import sniff
-from ocad.tables.json_lines import json_chunks
+from ocad.tables.files import Partition
+from ocad.tables.json_lines import json_chunks, starts_as_json
 from ocad.tables.options import ReadOptions
-from ocad.tables.streams import Stream, open_stream
+from ocad.tables.streams import EmptyFileError, Stream, open_stream, unpacked
 from ocad.tables.text import text_blocks
+from ocad.tables.workbooks import workbook_chunks
+from ocad.tables.zeek import zeek_dialect
 
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum(?:me|a)?:?|gesamt:?|totale?:?", re.I)
-_ARCHIVES = {b"BZh9": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "Zstandard", b"7z\xbc\xaf": "7-Zip"}
+_PARQUET, _ZIP, _OLD_WORKBOOK, _MATLAB = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", (b"MATLAB 5", b"MATLAB 7")
+_WORKBOOK_MEMBERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+
+log = logging.getLogger(__name__)
 
 
 def read_chunks(
     paths: Sequence[Path], options: ReadOptions, on_header_only: Callable[[Chunk], object] | None = None
 ) -> Iterator[Chunk]:
     """The rows of each file in turn. No chunk is empty: a text file with no rows goes to `on_header_only` instead."""
+    without_rows = []
     for path in paths:
+        last = None
+        for chunk in _file_chunks(path, options, may_be_empty=len(paths) > 1):
+            if len(chunk):
+                last = _with_partition(chunk, path) if isinstance(path, Partition) else chunk
+                yield last
+            elif on_header_only:
+                on_header_only(chunk)
+        if last is None:
+            without_rows.append(path)
+        elif last.unit != "packet":
+            _refuse_totals(last)
+            options = replace(options, usual_decimal=options.usual_decimal or last.decimal)
+    if without_rows and len(paths) > 1:
+        log.warning("Skipped %d file(s) with no rows: %s.", len(without_rows), listing(without_rows, most=3))
+
+
+def _file_chunks(path: Path, options: ReadOptions, may_be_empty: bool) -> Iterator[Chunk]:
+    try:
         with open_stream(path) as stream:
-            last = None
-            for chunk in frame_chunks(stream) if is_capture(stream) else _chunks(stream, options):
-                if len(chunk):
-                    last = chunk
-                    yield chunk
-                elif on_header_only:
-                    on_header_only(chunk)
-            if last:
-                _refuse_totals(last)
+            yield from _chunks(stream, options)
+    except EmptyFileError:
+        if not may_be_empty:
+            raise
+
+
+def _with_partition(chunk: Chunk, path: Partition) -> Chunk:
+    batch = chunk.batch
+    for name, value in path.columns().items():
+        if name not in chunk.names:
+            batch = batch.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(chunk)))
+    return replace(chunk, batch=batch)
 
 
 def _refuse_totals(chunk: Chunk) -> None:
@@ -46,29 +81,55 @@ def _refuse_totals(chunk: Chunk) -> None:
             raise InputError(f"{chunk.place(len(chunk) - 1)} looks like a row of totals ({quoted(cell)}). Remove it.")
 
 
-def _chunks(stream: Stream, options: ReadOptions) -> Iterator[Chunk]:
-    for magic, kind in _ARCHIVES.items():
-        if stream.magic.startswith(magic):
-            raise InputError(f"{stream.name} is compressed with {kind}. Unpack it first, or use gzip.")
-    if not stream.magic.startswith((b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+def _chunks(stream: Stream, options: ReadOptions, is_zipped: bool = False) -> Iterator[Chunk]:
+    if is_capture(stream):
+        yield from frame_chunks(stream)
+    elif stream.magic.startswith((b"7z\xbc\xaf", b"Rar!\x1a")):
+        raise InputError(f"{stream.name} is a 7-Zip or RAR archive. Unpack it first.")
+    elif not stream.magic.startswith((_PARQUET, _ZIP, _OLD_WORKBOOK, *_MATLAB)):
         yield from _text_chunks(stream, options)
-        return
-    with stream.seekable() as file:
-        if stream.magic.startswith(b"PAR1"):
-            yield from parquet_chunks(file, stream.name)
-        elif stream.magic.startswith(b"PK"):
-            yield from zipped_chunks(file, stream.name, options)
+    else:
+        with stream.seekable() as file:
+            if stream.magic.startswith(_PARQUET):
+                yield from parquet_chunks(file, stream.name)
+            elif stream.magic.startswith(_ZIP):
+                yield from _zipped_chunks(file, stream.name, options, is_zipped)
+            elif stream.magic.startswith(_MATLAB):
+                yield from matlab_chunks(file, stream.name)
+            else:
+                yield from workbook_chunks(file, stream.name, options)
+
+
+def _zipped_chunks(file: BinaryIO, source: str, options: ReadOptions, is_zipped: bool) -> Iterator[Chunk]:
+    """Workbooks and NumPy archives are zip files too."""
+    try:
+        archive = zipfile.ZipFile(file)
+        names = [each.filename for each in archive.infolist() if not each.is_dir()]
+        members = [name for name in names if not PurePosixPath(name).name.startswith(".")]  # macOS adds some
+        if _WORKBOOK_MEMBERS.intersection(members):
+            yield from workbook_chunks(file, source, options)
+        elif members and all(member.endswith(".npy") for member in members):
+            yield from numpy_chunks(file, source)
+        elif len(members) == 1 and not is_zipped and not archive.getinfo(members[0]).flag_bits & 1:
+            with archive.open(members[0]) as member, unpacked(member, source, None, live=False) as stream:
+                yield from _chunks(stream, options, is_zipped=True)
         else:
-            yield from workbook_chunks(file, stream.name, options)
+            raise InputError(f"{source} is a zip archive of {listing(members, most=3)}. Unpack it first.")
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError):
+        raise InputError(
+            f"{source} is cut off or damaged, or packed in a rare way. Unpack or fetch it again."
+        ) from None
 
 
 def _text_chunks(stream: Stream, options: ReadOptions) -> Iterator[Chunk]:
     blocks = text_blocks(stream, options)
     first = next(blocks, b"")
     head, blocks = first.decode(), chain([first], blocks)
-    if re.match(r'\s*(?:\{|\[\s*\{)\s*"', head):
+    if starts_as_json(head):
         return json_chunks(blocks, stream.name)
     if re.match(r"\s*<(?:!doctype|html|\?xml)", head, re.I):
         raise InputError(f"{stream.name} is a web page or XML, not a table. Did its download fail?")
-    dialect = declared_dialect(head, stream.name) or sniff(head, stream.name, options)
+    if head.startswith("version https://git-lfs."):
+        raise InputError(f"{stream.name} is a Git LFS pointer, not the table itself. Run `git lfs pull`.")
+    dialect = zeek_dialect(head, stream.name) or arff_dialect(head, stream.name) or sniff(head, stream.name, options)
     return delimited_chunks(blocks, dialect, stream.name, options.numbers_only)

@@ -33,6 +33,13 @@ _LAST_WORDS = {
     Role.ADDRESS: {"ip", "srcip", "dstip", "addr", "address", "mac"},
 }
 _TIME_WORDS = {"ts", "time", "timestamp", "date", "datetime", "stime", "ltime", "epoch"}
+_DATE_WORDS = {"ts", "timestamp", "date", "datetime", "day"}
+_QUANTITY_WORDS = {
+    *("bytes", "byte", "bits", "size", "mem", "memory", "count", "total", "amount", "freq", "frequency", "hz"),
+    *("response", "latency", "duration", "delay", "wait", "cpu", "run", "processing", "delta", "iat", "rtt"),
+}
+_ZEEK_NAMES = {"history": Role.CATEGORY, "tunnel_parents": Role.IDENTIFIER}
+_NEARLY_ALL = 0.95
 _COUNTING_WORDS = {"count", "ct", "cnt", "num", "n", "unique", "distinct", "per", "is", "same", "has"}
 
 
@@ -49,6 +56,8 @@ def _role(sample: Chunk, name: str, table: Table) -> Role:
     declared = sample.declared.get(name)
     if declared is not None:
         return declared
+    if name in _ZEEK_NAMES and not table.is_numeric(name) and {"conn_state", "id.orig_h", "uid"} & {*table.names}:
+        return _ZEEK_NAMES[name]
     numbers, bad = parse_numbers(sample.batch[name], sample.decimal)
     if not len(bad) and np.isnan(numbers).all():
         return Role.EMPTY
@@ -78,11 +87,7 @@ def _role_of_numbers(numbers: np.ndarray, name: str, named: Role | None, table_r
     if not len(numbers):
         return Role.NUMBER
     low, high, whole = numbers.min(), numbers.max(), bool((numbers % 1 == 0).all())
-    timely = bool(_TIME_WORDS.intersection(words(name)))
-    # Unix time from seconds to nanoseconds, then dates as digits and a spreadsheet's days.
-    unix = any(9e8 * unit < low and high < 2.2e9 * unit for unit in (1, 1e3, 1e6, 1e9))
-    dated = any(1.99e7 * unit < low and high < 2.1e7 * unit for unit in (1, 1e6)) or 3.6e4 < low <= high < 5e4
-    if (unix and (timely or 0 < high - low < 0.05 * low)) or (dated and timely):
+    if _is_time(numbers, set(words(name))):
         return Role.TIME
     if not whole:
         return Role.NUMBER
@@ -98,6 +103,24 @@ def _role_of_numbers(numbers: np.ndarray, name: str, named: Role | None, table_r
     if named is Role.ADDRESS and high > 1 << 24:
         return Role.ADDRESS
     return Role.IDENTIFIER if counts_up else Role.NUMBER
+
+
+def _is_time(numbers: np.ndarray, named: set[str]) -> bool:
+    """It takes two signs of three: a name, the size of a date, and values that rise from row to row."""
+    numbers = numbers[numbers != 0] if 2 * np.count_nonzero(numbers) > len(numbers) else numbers  # 0 is "not set"
+    if named & _QUANTITY_WORDS and not named & _DATE_WORDS:
+        return False
+
+    def lie_within(low: float, high: float, units: tuple[float, ...]) -> bool:
+        return any(np.mean((low * unit < numbers) & (numbers < high * unit)) >= _NEARLY_ALL for unit in units)
+
+    steps = np.diff(numbers[:: max(1, len(numbers) // 200)])
+    rises = len(steps) >= 20 and np.mean(steps >= 0) >= _NEARLY_ALL and np.mean(steps > 0) > 0.5
+    is_unix = lie_within(9e8, 2.2e9, (1, 1e3, 1e6, 1e9))  # from seconds to nanoseconds
+    if not named & (_TIME_WORDS | _DATE_WORDS | {"elapsed"}):
+        return bool(is_unix and rises)
+    is_serial_day = lie_within(3.6e4, 5e4, (1,)) and (bool(named & _DATE_WORDS) or named == {"time"})
+    return bool(is_unix or rises or is_serial_day or lie_within(1.99e7, 2.1e7, (1, 1e6)))
 
 
 def _role_of_text(values: list[str], counts: np.ndarray, named: Role | None) -> Role:

@@ -1,47 +1,37 @@
-"""Find files and read their bytes, gzipped or not, from a path or a pipe."""
+"""A file's bytes, compressed or not, from a path or a pipe."""
 
-import glob
+import bz2
 import gzip
 import io
+import lzma
 import os
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
+import pyarrow as pa
 from tqdm import tqdm
 
 from ocad.errors import InputError
 from ocad.progress import progress_bar
+from ocad.tables.files import STANDARD_INPUT
 
-STANDARD_INPUT = Path("-")
 _MAGIC_BYTES = 8
+_COMPRESSIONS: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
+    "gzip": (rb"\x1f\x8b", gzip.open),
+    "bzip2": (rb"BZh[1-9](?:1AY&|\x17rE8)", bz2.open),
+    "xz": (rb"\xfd7zXZ", lzma.open),
+    "Zstandard": (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", lambda file: pa.input_stream(file, "zstd")),
+}
 
 
-class CutOffError(InputError):
-    """A compressed file ends before its data does."""
-
-
-def find_files(patterns: str | Path | Iterable[str | Path]) -> list[Path]:
-    """The files that names or globs stand for. A glob's files come in natural order: `day2` before `day10`."""
-    files = []
-    for pattern in [patterns] if isinstance(patterns, str | Path) else patterns:
-        path = Path(os.path.expanduser(pattern))  # noqa: PTH111 - Path raises for an unknown user
-        if path.is_dir():
-            raise InputError(f"{path} is a folder. Name a file in it, or several with a glob such as '{path}/*.csv'.")
-        if path == STANDARD_INPUT or path.exists():
-            files.append(path)
-        elif matches := [Path(each) for each in glob.glob(str(path), recursive=True) if Path(each).is_file()]:  # noqa: PTH207
-            files += sorted(matches, key=lambda each: re.sub(r"\d+", lambda run: run[0].zfill(20), str(each)))
-        else:
-            raise InputError(f"There is no file {path}. Relative names start from {Path.cwd()}.")
-    if not files:
-        raise InputError("The list of files is empty.")
-    return files
+class EmptyFileError(InputError):
+    """A file holds nothing, not even a header."""
 
 
 class _Peeked(io.RawIOBase):
@@ -86,16 +76,25 @@ def open_stream(path: Path) -> Iterator[Stream]:
         except OSError as error:
             raise InputError(f"{name} cannot be read: {error.strerror}.") from None
         live = not file.seekable()
-        size = None if live else os.fstat(file.fileno()).st_size
-        raw = _Peeked(file, stack.enter_context(progress_bar(path.name, size, "B")))
-        direct = None if live or path == STANDARD_INPUT else path
-        try:
-            if raw.magic.startswith(b"\x1f\x8b"):
-                raw, direct = _Peeked(gzip.GzipFile(fileobj=io.BufferedReader(raw))), None
-            if not raw.magic:
-                raise InputError(f"{name} is empty. Fetch or export it again.")
-            yield Stream(name, io.BufferedReader(raw), raw.magic, direct, live)
-        except EOFError:
-            raise CutOffError(f"{name} is a gzip file that is cut off. Fetch or copy it again.") from None
-        except (gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{name} is a damaged gzip file ({error}). Fetch or copy it again.") from None
+        progress = stack.enter_context(progress_bar(path.name, None if live else os.fstat(file.fileno()).st_size, "B"))
+        with unpacked(file, name, None if live or path == STANDARD_INPUT else path, live, progress) as stream:
+            yield stream
+
+
+@contextmanager
+def unpacked(
+    file: IO[bytes], name: str, path: Path | None, live: bool, progress: tqdm | None = None
+) -> Iterator[Stream]:
+    raw = _Peeked(file, progress)
+    kind = next((kind for kind, (magic, _) in _COMPRESSIONS.items() if re.match(magic, raw.magic)), None)
+    try:
+        if kind:
+            raw, path = _Peeked(_COMPRESSIONS[kind][1](io.BufferedReader(raw))), None
+        if not raw.magic:
+            raise EmptyFileError(f"{name} is empty. Fetch or export it again.")
+        yield Stream(name, io.BufferedReader(raw), raw.magic, path, live)
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        if not kind or getattr(error, "errno", None):  # the system's errors are not the file's
+            raise
+        fault = f"a {kind} file that is cut off" if isinstance(error, EOFError) else f"a damaged {kind} file ({error})"
+        raise InputError(f"{name} is {fault}. Fetch or copy it again.") from None

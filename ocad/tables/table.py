@@ -1,6 +1,5 @@
 """A whole table with one type for each column, in memory or mapped from the cache, and selections of its rows."""
 
-import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,19 +8,16 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from ocad.errors import InputError, listing
+from ocad.errors import listing
 from ocad.tables.binary import from_memory, in_chunks
 from ocad.tables.cache import MappedBatches, cached
-from ocad.tables.cells import parse_numbers
 from ocad.tables.chunk import Chunk, Role
-from ocad.tables.names import match_columns, match_names
+from ocad.tables.files import STANDARD_INPUT
 from ocad.tables.options import DecimalMark, ReadOptions
 from ocad.tables.reader import read_chunks
-from ocad.tables.streams import STANDARD_INPUT
+from ocad.tables.typed import typed
 
 CACHE_FROM_BYTES = 32 << 20
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,18 +31,21 @@ class Table:
     decimal: DecimalMark | None
     declared: Mapping[str, Role]
     unit: str
+    units: Mapping[str, str]
+    """What stood beside the numbers of a column, such as `$` or `ms`."""
 
     @classmethod
     def of(cls, rows: Any, source: str = "the input", text: Collection[str] = ()) -> Self:
         """From a DataFrame or a matrix."""
         facts: dict[str, Any] = {}
-        batches = list(_typed(in_chunks(from_memory(rows, source)), source, facts, text, (), None))
+        batches = list(typed(in_chunks(from_memory(rows, source)), source, facts, text, (), None))
         return cls.from_facts(batches, source, facts)
 
     @classmethod
     def from_facts(cls, batches: Any, source: str, facts: Mapping[str, Any]) -> Self:
         declared = {name: Role(role) for name, role in facts["declared"].items()}
-        return cls(batches, source, facts["sizes"], facts["has_header"], facts["decimal"], declared, facts["unit"])
+        sizes, has_header, decimal = facts["sizes"], facts["has_header"], facts["decimal"]
+        return cls(batches, source, sizes, has_header, decimal, declared, facts["unit"], facts["units"])
 
     def __len__(self) -> int:
         return sum(self.sizes)
@@ -107,6 +106,7 @@ def load_table(
     *,
     text: Collection[str] = (),
     numeric: Collection[str] = (),
+    units: Mapping[str, str] | None = None,
     stage: Callable[[Iterable[Chunk]], Iterator[Chunk]] | None = None,
     prepare: Callable[[Chunk], Chunk] | None = None,
     variant: str = "",
@@ -121,64 +121,11 @@ def load_table(
 
     def parse(facts: dict[str, Any]) -> Iterator[pa.RecordBatch]:
         chunks = stage(read_chunks(paths, options)) if stage else read_chunks(paths, options)
-        return _typed(map(prepare, chunks) if prepare else chunks, source, facts, text, numeric, options.section)
+        return typed(map(prepare, chunks) if prepare else chunks, source, facts, text, numeric, options.section, units)
 
     regular = all(path != STANDARD_INPUT and path.is_file() for path in paths)
     if regular and (always_cache or sum(path.stat().st_size for path in paths) >= CACHE_FROM_BYTES):
-        mapped, facts = cached(paths, repr((options, stage, sorted(text), sorted(numeric), variant)), parse)
+        mapped, facts = cached(paths, repr((options, stage, sorted(text), sorted(numeric), units, variant)), parse)
         return Table.from_facts(mapped, source, facts)
     facts = {}
     return Table.from_facts(list(parse(facts)), source, facts)
-
-
-def _typed(
-    chunks: Iterable[Chunk],
-    source: str,
-    facts: dict[str, Any],
-    text: Collection[str],
-    numeric: Collection[str],
-    section: str | None,
-) -> Iterator[pa.RecordBatch]:
-    """Give all chunks the first one's columns and types, and note in `facts` what a `Table` keeps beside them."""
-    names: list[str] = []
-    advice: dict[str, str] = {}  # for each column of numbers, what to do about a cell that is none
-    ignored: set[str] = set()
-    for chunk in chunks:
-        if not names:
-            names = chunk.names
-            facts.update(sizes=[], has_header=chunk.has_header, decimal=chunk.decimal, unit=chunk.unit)
-            facts["declared"] = {name: role for name, role in chunk.declared.items() if name in names}
-            forced, as_text = set(match_names(numeric, names).values()), set(match_names(text, names).values())
-            for name in names:
-                if name in forced or (name not in as_text and _holds_numbers(chunk, name)):
-                    other = f", or pass {section}categorical=['{name}']" if section and name not in forced else ""
-                    advice[name] = f"Correct the cell or leave it empty{other}."
-        if chunk.names != names:
-            found = match_columns(chunk, names, names)
-            if extra := [name for name in chunk.names if name not in {*found.values(), *ignored}]:
-                log.warning("%s: left out %s, which the first rows do not have.", chunk.source, listing(extra))
-                ignored.update(extra)
-            chunk = chunk.renamed({name: found[name] for name in names})
-        columns = [_numbers(chunk, name, advice[name]) if name in advice else chunk.text(name) for name in names]
-        facts["sizes"].append(len(chunk))
-        yield pa.record_batch(columns, names=names)
-    if not names:
-        raise InputError(f"{source} holds no rows.")
-
-
-def _numbers(chunk: Chunk, name: str, advice: str) -> pa.Array:
-    column = chunk.batch[name]
-    return (
-        column if pa.types.is_float64(column.type) and not column.null_count else pa.array(chunk.numbers(name, advice))
-    )
-
-
-def _holds_numbers(chunk: Chunk, name: str) -> bool:
-    """Mostly numbers means numbers, so that a stray word is reported and does not turn them into categories."""
-    if name in chunk.declared:
-        return chunk.declared[name] is Role.NUMBER
-    column = chunk.batch[name]
-    if pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type):
-        return False
-    numbers, bad = parse_numbers(column, chunk.decimal)
-    return pa.types.is_floating(column.type) or int(np.count_nonzero(~np.isnan(numbers))) > len(bad)

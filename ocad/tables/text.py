@@ -4,6 +4,7 @@ import codecs
 import logging
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -12,14 +13,15 @@ from ocad.tables.options import MAX_LINE_BYTES, ReadOptions
 from ocad.tables.streams import Stream
 
 BLOCK_BYTES = 4 << 20
+_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp1252".split()
 
 log = logging.getLogger(__name__)
 
 
 def text_blocks(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
     """Leaves out what is not the table's own: byte order marks, and the end-of-file mark of DOS."""
-    line, rest, guessed = 1, b"", False
-    for piece in _pieces(stream, options):
+    line, rest = 1, b""
+    for piece in chain(_in_utf8(stream, options), [b""]):
         data = rest + piece if piece else rest.rstrip(b"\x1a") + b"\n" * bool(rest.strip(b"\x1a"))
         # A CR at the very end may be half of a CRLF.
         end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, len(data.rstrip(b"\r")))) + 1
@@ -32,15 +34,10 @@ def text_blocks(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
             line += block.count(b"\n", 0, null)
             raise InputError(
                 f"{stream.name}, line {line} holds binary data, so the file is damaged or is no table.\n"
-                "ocad reads CSV, TSV, Parquet, xlsx, ARFF, npz, JSON Lines, Zeek logs, pcap and pcapng."
+                "ocad reads CSV, TSV, Parquet, xlsx, ARFF, npz, MATLAB, JSON, Zeek logs, pcap and pcapng."
             )
         if not block.isascii():
             block = block.replace(codecs.BOM_UTF8, b"")
-            if not _is_utf8(block):
-                block = b"\n".join(map(_from_windows, block.split(b"\n")))
-                if not guessed:
-                    log.warning("%s is not UTF-8; read as cp1252 (%sencoding= decides).", stream.name, options.section)
-                guessed = True
         if block:
             yield block
             line += count_lines(block)
@@ -51,41 +48,24 @@ def count_lines(block: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
 
 
-def _pieces(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
-    """The stream's bytes, recoded if their encoding is known, and then one empty piece."""
-    encoding = options.encoding or _wide_encoding(stream.magic)
+def _in_utf8(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
+    """Plain ASCII is UTF-8 already. A byte that is no character of the encoding is spelt out, as in `\\xff`."""
     pieces = iter(partial(stream.file.read, BLOCK_BYTES), b"")
-    if encoding is None:
-        yield from pieces
-    else:
+    for piece in pieces:
+        if not options.encoding and piece.isascii() and b"\0" not in piece:
+            yield piece
+            continue
+        import chardet
+
+        found = (
+            options.encoding or chardet.detect(piece, include_encodings=_ENCODINGS, max_bytes=len(piece))["encoding"]
+        )
+        encoding = codecs.lookup(found or "utf-8").name
+        if encoding == "cp1252" and not options.encoding:
+            log.warning("%s is not UTF-8; read as cp1252 (%sencoding= decides).", stream.name, options.section)
         try:
-            yield from (text.encode() for text in codecs.iterdecode(pieces, encoding))
+            yield from map(str.encode, codecs.iterdecode(chain([piece], pieces), encoding, "backslashreplace"))
         except UnicodeError:
             raise InputError(
-                f"{stream.name} is cut off or is not {encoding} text. {options.section}encoding= names another."
+                f"{stream.name} is not {encoding} text. {options.section}encoding= names another."
             ) from None
-    yield b""
-
-
-def _wide_encoding(magic: bytes) -> str | None:
-    if magic.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if magic.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(magic) >= 4 and all(magic[::2]) and not any(magic[1::2]):
-        return "utf-16-le"
-    if len(magic) >= 4 and all(magic[1::2]) and not any(magic[::2]):
-        return "utf-16-be"
-    return None
-
-
-def _is_utf8(data: bytes) -> bool:
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _from_windows(line: bytes) -> bytes:
-    return line if _is_utf8(line) else line.decode("cp1252", errors="backslashreplace").encode()

@@ -1,6 +1,7 @@
 """Write a table in batches, as CSV or Parquet, whole or not at all."""
 
 import gzip
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,15 +11,19 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ocad.atomic import replacing
-from ocad.errors import InputError
+from ocad.atomic import remove_abandoned, replacing
+from ocad.errors import InputError, printable
 
 STANDARD_OUTPUT = Path("-")
+_CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"
 _NUMBER = r"^[+-]?(?:[\d.,]+(?:[eE][+-]?\d+)?|(?i:inf|infinity|nan))?$"
 
 
 def inert(text: pa.Array) -> pa.Array:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula, and spell out terminal codes."""
+    if pc.any(pc.match_substring_regex(text, _CONTROL)).as_py():
+        spelt = (cell and re.sub(_CONTROL, lambda code: printable(code[0]), cell) for cell in text.to_pylist())
+        text = pa.array(spelt, pa.string())
     runs = pc.and_not(pc.match_substring_regex(text, r"^\s*[=+@-]|^[\t\r]"), pc.match_substring_regex(text, _NUMBER))
     return pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
 
@@ -48,6 +53,7 @@ def table_writer(path: Path) -> Iterator[Callable[[pa.RecordBatch], None]]:
         if path != STANDARD_OUTPUT:
             # A pipe, a device or an open descriptor cannot be replaced.
             in_place = (path.exists() and not path.is_file()) or str(path).startswith(("/dev/fd/", "/dev/std"))
+            remove_abandoned(path)
             file = stack.enter_context((path if in_place else stack.enter_context(replacing(path))).open("wb"))
         if path.suffix.lower() == ".gz":
             file = stack.enter_context(gzip.GzipFile(path.stem, "wb", 6, file))

@@ -16,7 +16,7 @@ from tests.making import Frames, flows, labelled_flows
     ("rows", "sizes"), [(5000, (4000, 500, 500)), (500, (350, 50, 100)), (100, (60, 10, 30)), (3, (1, 1, 1))]
 )
 def test_calibration_grows_toward_100_rows_in_a_small_table(rows, sizes):
-    parts = Frames(flows(rows)).normal
+    parts = Frames(flows(rows).assign(duration=np.arange(rows) ** 0.5)).normal
     assert (len(parts.fit), len(parts.validation), len(parts.calibration)) == sizes
 
 

@@ -49,24 +49,33 @@ def pcap(packets, link=1, order="<", nano=False, snap=None):
     return data + b"".join(records)
 
 
-def pcapng(packets, order="<"):
+def pcapng(packets, order="<", checksum=0, flags=0):
     """Two interfaces in turn: one in microseconds, and one in nanoseconds from an offset."""
 
     def block(kind, body):
         body += bytes(-len(body) % 4)
         return struct.pack(f"{order}II", kind, len(body) + 12) + body + struct.pack(f"{order}I", len(body) + 12)
 
-    interface = struct.pack(f"{order}HHI", 1, 0, 0)
+    interface = struct.pack(f"{order}HHI", 1, 0, 0) + (
+        struct.pack(f"{order}HHB3x", 13, 1, checksum) if checksum else b""
+    )
+    options = struct.pack(f"{order}HHI4x", 2, 4, flags) if flags else b""
     blocks = [
         block(0x0A0D0D0A, struct.pack(f"{order}IHHq", 0x1A2B3C4D, 1, 0, -1)),
-        block(1, interface),
+        block(1, interface + (bytes(4) if checksum else b"")),
         block(5, bytes(12)),
     ]
     blocks.append(block(1, interface + struct.pack(f"{order}HHB3xHHq4x", 9, 1, 9, 14, 8, 50)))
     for index, (time, body) in enumerate(packets):
         ticks = round(time * 1e6) if index % 2 == 0 else (round(time * 1e6) - 50_000_000) * 1000
         blocks.append(
-            block(6, struct.pack(f"{order}5I", index % 2, *divmod(ticks, 1 << 32), len(body), len(body)) + body)
+            block(
+                6,
+                struct.pack(f"{order}5I", index % 2, *divmod(ticks, 1 << 32), len(body), len(body))
+                + body
+                + bytes(-len(body) % 4)
+                + options,
+            )
         )
     return b"".join(blocks)
 

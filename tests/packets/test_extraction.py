@@ -4,12 +4,13 @@ import struct
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ocad import InputError
 from ocad.packets import headers
 from ocad.packets.columns import FEATURES
+from tests.making import FUZZED
 from tests.packets import reference
 from tests.packets.making import features, frame, matching, pcap, pcapng, traffic
 
@@ -153,9 +154,10 @@ def test_any_frame_parses_to_printable_ends(link, start, kept, rest):
     assert (headers.address_text(source) + headers.address_text(destination)).isascii()
 
 
+@settings(max_examples=FUZZED)
 @given(
-    st.sampled_from([pcap(PACKETS[:3], snap=60), pcapng(PACKETS[:1])]),
-    st.integers(4, 150),
+    st.sampled_from([pcap(PACKETS[:3], snap=60), pcapng(PACKETS[:1], checksum=4, flags=128)]),
+    st.integers(4, 300),
     st.binary(min_size=1, max_size=4),
 )
 def test_a_damaged_capture_gives_finite_rows_or_a_message(tmp_path, content, position, noise):
@@ -164,3 +166,18 @@ def test_a_damaged_capture_gives_finite_rows_or_a_message(tmp_path, content, pos
     except InputError as error:
         outcome = "capture0" in str(error)
     assert outcome
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_pppoe_and_mpls_packets_have_their_addresses_and_ports(version):
+    plain = frame(1, 2, version=version)
+    pppoe = b"\x88\x64\x11\x00\x00\x01\x00\x58" + (b"\x00\x21" if version == 4 else b"\x00\x57")
+    for wrapper in (pppoe, b"\x81\x00\x00\x07" + pppoe, b"\x88\x47\x00\x01\x00\x40\x00\x02\x01\x40"):
+        assert headers.parse(1, plain[:12] + wrapper + plain[14:]) == headers.parse(1, plain)
+
+
+def test_a_checksum_is_no_part_of_a_packets_size(tmp_path):
+    checked = [(time, body + bytes(4)) for time, body in PACKETS]
+    captures = pcap(checked, link=0x2400_0001), pcapng(checked, checksum=4), pcapng(checked, flags=4 << 5)
+    for capture in captures:
+        np.testing.assert_array_equal(features(tmp_path, capture), features(tmp_path, pcap(PACKETS)))

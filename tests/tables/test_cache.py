@@ -85,3 +85,15 @@ def test_jobs_that_start_together_parse_once(source):
         tables = list(pool.map(lambda _: load(source, note), range(6)))
     assert lines == [2, 3, 4, 5]
     assert all(len(table["x"]) == 4 for table in tables)
+
+
+def test_entries_go_once_their_source_has_changed_or_gone(source, tmp_path):
+    others = [source.with_name(name) for name in ("changed", "gone", "kept")]
+    for path in others:
+        path.write_text("x\n1\n")
+        load(path)
+    others[0].write_text("x\n22\n")
+    others[1].unlink()
+    load(source)
+    assert len(list(tmp_path.rglob("*.arrow"))) == 2
+    assert load(others[2], never) == {"x": [1]}

@@ -1,13 +1,20 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
+import zipfile
+from datetime import timedelta
 
 import numpy as np
+import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.io import savemat
 
 from ocad import InputError
 from ocad.tables import ReadOptions, Role, find_files, read_chunks, text
@@ -23,6 +30,14 @@ RECORDS = [{key: value for key, value in row.items() if value == value} for row 
 ARFF = "% note\n@RELATION t\n@attribute size real\n@attribute 'name' string\n@attribute count numeric\n@data\n"
 ZEEK = "#separator \\x09\n#unset_field\t-\n#fields\tsize\tname\tcount\n#types\tdouble\tstring\tcount\n"
 
+
+def zipped(**members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return buffer.getvalue()
+
+
 SAVED = {
     "clean": CLEAN.encode(),
     "no last newline": CLEAN.strip().encode(),
@@ -32,6 +47,21 @@ SAVED = {
     "dos end mark": CLEAN.encode() + b"\x1a",
     **{encoding: CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")},
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+    "bzip2": bz2.compress(CLEAN.encode(), 1),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "zip": zipped(**{"a/table.csv": CLEAN, "__MACOSX/._table.csv": "x"}),
+    "joined": CLEAN.replace("\n,d", "\nsize,name,count\n,d").encode(),
+    "comment": CLEAN.replace("\n,d", "\n# restarted\n,d").encode(),
+    "nfdump's footer": f"{CLEAN}Summary\nflows,bytes,packets\n4,5,6\n".encode(),
+    "psql's footer": f"{CLEAN}(4 rows)\n\n".encode(),
+    "money": CLEAN.replace("1.5", "$1.50").replace("2000.25", '"$2,000.25"').replace("-4", "($4)").encode(),
+    "units": GERMAN.replace(";1\n", ";1 ms\n").replace(";2\n", ";2ms\n").replace(";3\n", ";3 ms\n").encode(),
+    "hexadecimal": CLEAN.replace("e,4", "e,0x0004").encode(),
+    "json array": json.dumps(RECORDS, indent=1).encode(),
+    "json after a comment": "\n".join(["// exported", *map(json.dumps, RECORDS)]).encode(),
+    "arff's freedoms": f"{ARFF}1.5\t\"café\"\t1 % a note\n2000.25 'b\\, c' 2\n?,d,3, {{5}}\n-4,'e',4\n".encode(),
+    "zeek, indented": f"\t{ZEEK}1.5\tcaf\\xc3\\xa9\t1\n2000.25\tb\\x2c c\t2\n-\td\t3\n-4\te\t4\n".encode(),
     "decimal commas": GERMAN.encode(),
     "excel's hint": f"sep=;\n{GERMAN}".encode(),
     "tabs": TABS.encode(),
@@ -78,6 +108,55 @@ def test_a_workbook_with_two_sheets_needs_a_choice(tmp_path):
     with pytest.raises(InputError, match=r"notes, rows. Choose one with sheet="):
         read_frame(tmp_path / "b.xlsx")
     assert_is_the_table(read_frame(tmp_path / "b.xlsx", sheet="rows"))
+
+
+def test_a_workbooks_durations_and_typed_numbers_are_numbers_and_a_stray_cell_is_named(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["took", "sum", "share"], [timedelta(hours=26), "1.234,5", 0.125], [timedelta(minutes=1), 2, 0.5]):
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    expected = {"took": [93_600, 60], "sum": [1234.5, 2], "share": [0.125, 0.5]}
+    assert read_frame(tmp_path / "a.xlsx").to_dict("list") == expected
+    book.active["C1048576"] = "x"
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(InputError, match="stray cell at C1048576"):
+        read_frame(tmp_path / "a.xlsx")
+
+
+def test_parquet_in_partitions_and_with_structs_is_one_flat_table(tmp_path):
+    pd.DataFrame({"kind": ["a b", "c"], "s": [{"x": 1, "t": {"y": 2}}, None]}).to_parquet(
+        tmp_path, partition_cols=["kind"]
+    )
+    (tmp_path / "_SUCCESS").touch()
+    expected = pd.DataFrame({"s.x": [1, np.nan], "s.t.y": [2, np.nan], "kind": ["a b", "c"]})
+    pd.testing.assert_frame_equal(read_frame(tmp_path), expected, check_dtype=False)
+
+
+def test_files_without_rows_are_skipped_among_others(tmp_path, caplog):
+    for name, content in {
+        "0.log": ZEEK,
+        "1.log": SAVED["zeek"].decode(),
+        "2.log": "",
+        "3.log": "\n",
+        "README": "x",
+    }.items():
+        (tmp_path / name).write_text(content)
+    assert_is_the_table(read_frame(tmp_path))
+    assert "Skipped 3 file(s) with no rows" in caplog.text
+
+
+def test_a_matlab_file_gives_its_matrix_and_vectors(tmp_path):
+    savemat(tmp_path / "a.mat", {"X": [[1, 2], [3, 4], [5, 6]], "y": [0, 1, 0], "about": "text"})
+    assert read_frame(tmp_path / "a.mat").to_dict("list") == {
+        "column_1": [1, 3, 5],
+        "column_2": [2, 4, 6],
+        "y": [0, 1, 0],
+    }
+
+
+def test_a_windows_letter_deep_in_a_file_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 1000)
+    assert read_frame(saved(tmp_path, ("a,b\n" + "1,x\n" * 999 + "2,café\n").encode("cp1252"))).b.iloc[-1] == "café"
 
 
 def test_a_numpy_archive_gives_its_matrix_and_vectors(tmp_path):
@@ -134,6 +213,16 @@ def test_zeek_declares_its_roles(tmp_path):
         (b"1,x,3\n4,5,6\n", "header=true or false"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut off"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-8] + bytes(8), "damaged gzip"),
+        (lzma.compress(CLEAN.encode())[:-20], "xz file that is cut off"),
+        (pa.compress(CLEAN.encode() * 9, "zstd", asbytes=True)[:-9], "Zstandard"),
+        (zipped(a=CLEAN, b=CLEAN), "zip archive of a, b"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:01\nsize 5\n", "Git LFS pointer"),
+        (b"ip.proto\tip.ttl\n17\t64\n6\t64\n1,17\t64,63\n", "(?s)line 4, column ip.proto.*tshark"),
+        (b"wait,x\n" + b"".join(b"%d ms,1\n%d s,2\n" % (n, n) for n in range(20)), "mixes the units ms, s"),
+        (b"id,400,410,420\n" + b"".join(b"s%d,0.%d,0.%d1,0.0%d\n" % ((n,) * 4) for n in range(30)), "header=true"),
+        pytest.param(
+            b"".join(b'{"tags": {"k%d": 1}}\n' % n for n in range(9000)), "(?s)'tags' has .* limit", id="keys"
+        ),
         (b"PAR1 and no more", "Parquet file that is cut off"),
         (b"PK\x03\x04 and no more", "cut off or damaged"),
         (b"\x89PNG\r\n\x1a\n\0\0", "binary data"),

@@ -1,0 +1,99 @@
+"""Decide from a table's first rows which columns hold numbers, and in what unit, and hold all rows to that."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ocad.errors import InputError, listing
+from ocad.tables.cells import parse_numbers
+from ocad.tables.chunk import Chunk, Role
+from ocad.tables.names import match_columns, match_names
+from ocad.tables.units import count_units
+
+_JUDGED_ROWS = 20_000
+_FEW_VALUES = 20
+
+log = logging.getLogger(__name__)
+
+
+def typed(
+    chunks: Iterable[Chunk],
+    source: str,
+    facts: dict[str, Any],
+    text: Collection[str],
+    numeric: Collection[str],
+    section: str | None,
+    units: Mapping[str, str] | None = None,
+) -> Iterator[pa.RecordBatch]:
+    """Give all chunks the first one's columns and types, and note in `facts` what a `Table` keeps beside them.
+
+    `units` are those of an earlier table, which this one must follow.
+    """
+    names: list[str] = []
+    advice: dict[str, str] = {}  # for each column of numbers, what to do about a cell that is none
+    ignored: set[str] = set()
+    for chunk in chunks:
+        if not names:
+            names = chunk.names
+            facts.update(sizes=[], has_header=chunk.has_header, decimal=chunk.decimal, unit=chunk.unit)
+            facts["declared"] = {name: role for name, role in chunk.declared.items() if name in names}
+            forced, as_text = set(match_names(numeric, names).values()), set(match_names(text, names).values())
+            if units is None:
+                units = {name: unit for name in names if name not in as_text and (unit := _unit(chunk, name, section))}
+            facts["units"] = dict(units)
+            for name in names:
+                if name in forced or (name not in as_text and _holds_numbers(chunk, name, units.get(name, ""))):
+                    other = f", or pass {section}categorical=['{name}']" if section and name not in forced else ""
+                    advice[name] = f"Correct the cell or leave it empty{other}."
+        if chunk.names != names:
+            found = match_columns(chunk, names, names)
+            if extra := [name for name in chunk.names if name not in {*found.values(), *ignored}]:
+                log.warning("%s: left out %s, which the first rows do not have.", chunk.source, listing(extra))
+                ignored.update(extra)
+            chunk = chunk.renamed({name: found[name] for name in names})
+        columns = [
+            _numbers(chunk, name, advice[name], facts["units"].get(name, "")) if name in advice else chunk.text(name)
+            for name in names
+        ]
+        facts["sizes"].append(len(chunk))
+        yield pa.record_batch(columns, names=names)
+    if not names:
+        raise InputError(f"{source} holds no rows.")
+
+
+def _numbers(chunk: Chunk, name: str, advice: str, unit: str) -> pa.Array:
+    column = chunk.batch[name]
+    return (
+        column
+        if pa.types.is_float64(column.type) and not column.null_count
+        else pa.array(chunk.numbers(name, advice, unit))
+    )
+
+
+def _unit(chunk: Chunk, name: str, section: str | None) -> str:
+    """The one that most cells have. A few values in several units, such as `512 MB` and `2 GB`, are categories."""
+    column = chunk.batch[name][:_JUDGED_ROWS]
+    if name in chunk.declared or column.type not in (pa.string(), pa.large_string()):
+        return ""
+    cells = column.drop_null().cast(pa.string())
+    if not count_units(cells[:_FEW_VALUES]) or 2 * (units := count_units(cells)).total() <= len(cells):
+        return ""
+    if len(units) > 1 and len(cells.unique()) > _FEW_VALUES:
+        keys = f", or pass {section}drop=['{name}']" if section else ""
+        raise InputError(f"{chunk.source}, column {name} mixes the units {listing(units)}.\nConvert it to one{keys}.")
+    return next(iter(units)) if len(units) == 1 else ""
+
+
+def _holds_numbers(chunk: Chunk, name: str, unit: str) -> bool:
+    """Mostly numbers means numbers, so that a stray word is reported and does not turn them into categories."""
+    if name in chunk.declared:
+        return chunk.declared[name] is Role.NUMBER
+    column = chunk.batch[name]
+    if pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type):
+        return False
+    stride = -(-len(column) // _JUDGED_ROWS)
+    numbers, bad = parse_numbers(column[::stride], chunk.decimal, unit)
+    return pa.types.is_floating(column.type) or int(np.count_nonzero(~np.isnan(numbers))) > len(bad)

@@ -1,0 +1,61 @@
+"""Zeek's logs, whose header declares their columns."""
+
+import re
+from functools import partial
+
+from ocad.errors import InputError
+from ocad.tables.chunk import Role
+from ocad.tables.dialect import Dialect
+from ocad.tables.names import check_width, unique_names
+
+_ROLES = {
+    "addr": Role.ADDRESS,
+    "subnet": Role.ADDRESS,
+    "time": Role.TIME,
+    "port": Role.PORT,
+    "enum": Role.CATEGORY,
+    "bool": Role.CATEGORY,
+} | dict.fromkeys(("count", "int", "double", "interval"), Role.NUMBER)
+_IOT23_SEPARATOR = "   "  # before the labels that this data set adds
+
+
+def zeek_dialect(head: str, source: str) -> Dialect | None:
+    if not re.match(r"\s*#(?:separator|fields)", head):
+        return None
+    code = re.match(r"\s*#separator \\x([0-7][0-9a-fA-F])", head)
+    separator = chr(int(code[1], 16)) if code else "\t"
+    if separator in '\0\n\r"':
+        raise InputError(f"{source} starts as a Zeek log, but no log has its #separator.")
+    has_labels = bool(re.search(rf"(?m)^#fields.*\S{_IOT23_SEPARATOR}\S", head))
+    header: dict[str, list[str]] = {}
+    for line in re.findall(r"(?m)^[ \t]*#(.*)", head):
+        key, *values = (line.replace(_IOT23_SEPARATOR, separator) if has_labels else line).split(separator)
+        header.setdefault(key, values)
+    if not header.get("fields"):
+        raise InputError(f"{source} starts as a Zeek log, but has no #fields line.")
+    names = unique_names(header["fields"])
+    check_width(len(names), source)
+    types = zip(names, header.get("types", ()), strict=False)
+    return Dialect(
+        names,
+        has_header=True,
+        skip=0,
+        separator=separator,
+        quote=None,
+        gaps=("", *header.get("unset_field", ["-"]), *header.get("empty_field", ["(empty)"])),
+        declared={name: _ROLES[kind] for name, kind in types if kind in _ROLES},
+        tidy=partial(_rows_only, names, separator, has_labels, source),
+        has_byte_escapes=True,
+    )
+
+
+def _rows_only(names: list[str], separator: str, has_labels: bool, source: str, block: bytes) -> bytes:
+    """Logs that were joined each bring their own header."""
+    if has_labels:
+        block = block.replace(_IOT23_SEPARATOR.encode(), separator.encode())
+    if b"#" not in block:
+        return block
+    for fields in re.findall(rb"(?m)^#fields.(.*)", block):
+        if unique_names(fields.decode().split(separator)) != names:
+            raise InputError(f"{source} joins Zeek logs with different #fields. Give them as separate files.")
+    return re.sub(rb"(?m)^(?:#|[ \t]+#separator).*", b"", block)

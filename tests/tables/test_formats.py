@@ -1,0 +1,89 @@
+"""Any table reads back from each format, and any damage to such a file gives a table or a message."""
+
+import io
+import json
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ocad import InputError
+from tests.making import FUZZED, read_frame
+
+WORDS = st.text("ab ,'\"%\\{}\té#", max_size=6).map(lambda text: f"x{text}x")
+ROWS = st.lists(st.tuples(st.floats(-1e15, 1e15, width=64).map(lambda x: round(x, 4)), WORDS), min_size=1, max_size=8)
+
+
+def frame(rows):
+    return pd.DataFrame(rows, columns=["number", "words"])
+
+
+def arff(rows):
+    def quoted(text, quote):
+        return quote + text.replace("\\", "\\\\").replace(quote, "\\" + quote).replace("\t", "\\t") + quote
+
+    ways = [(",", "'", ""), ("\t", '"', " % it's a note"), (" , ", "'", ", {2}"), (" ", '"', "")] * 2
+    lines = [
+        f"{x!r}{between}{quoted(text, quote)}{end}\n"
+        for (x, text), (between, quote, end) in zip(rows, ways, strict=False)
+    ]
+    return "".join(["@relation r\n@attribute number real\n@attribute 'words' string\n@data\n", *lines]).encode()
+
+
+def zeek(rows):
+    def escaped(text):
+        return "".join(chr(byte) if 32 <= byte < 127 and byte != 92 else f"\\x{byte:02x}" for byte in text.encode())
+
+    header = "#separator \\x09\n#fields\tnumber\twords\n#types\tdouble\tstring\n"
+    return "".join([header, *(f"{number!r}\t{escaped(text)}\n" for number, text in rows), "#close\n"]).encode()
+
+
+def workbook(rows):
+    frame(rows).to_excel(buffer := io.BytesIO(), index=False)
+    return buffer.getvalue()
+
+
+OURS = {
+    "csv": lambda rows: frame(rows).to_csv(index=False).encode(),
+    "arff": arff,
+    "zeek": zeek,
+    "json lines": lambda rows: "\n".join(map(json.dumps, frame(rows).to_dict("records"))).encode(),
+    "json array": lambda rows: json.dumps(frame(rows).to_dict("records"), indent=1).encode(),
+}
+WRITERS = OURS | {"parquet": lambda rows: frame(rows).to_parquet(), "workbook": workbook}
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+@settings(max_examples=30)
+@given(ROWS)
+def test_a_table_reads_back(tmp_path, kind, rows):
+    (tmp_path / "table").write_bytes(WRITERS[kind](rows))
+    pd.testing.assert_frame_equal(read_frame(tmp_path / "table"), frame(rows), check_dtype=False, rtol=1e-14)
+
+
+@pytest.mark.parametrize("kind", OURS)
+@settings(max_examples=FUZZED)
+@given(
+    ROWS,
+    st.lists(
+        st.tuples(
+            st.integers(0, 500),
+            st.integers(0, 9),
+            st.binary(max_size=3) | st.sampled_from([b"\n", b'"', b"'", b",", b"\t", b"\\", b"{", b"[", b"#"]),
+        ),
+        min_size=1,
+        max_size=4,
+    ),
+)
+def test_a_damaged_file_gives_rows_or_a_message(tmp_path, kind, rows, edits):
+    content = bytearray(OURS[kind](rows))
+    for position, removed, added in edits:
+        start = position % (len(content) + 1)
+        content[start : start + removed] = added
+    (tmp_path / "table").write_bytes(content)
+    try:
+        outcome = len(read_frame(tmp_path / "table"))
+    except InputError as error:
+        outcome = "table" in str(error)
+    assert outcome
