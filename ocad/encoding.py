@@ -16,7 +16,7 @@ import torch
 from ocad.errors import InputError, quoted
 from ocad.tables import Chunk, Role, Rows
 from ocad.tables.binary import in_chunks
-from ocad.tables.cells import is_gap, looks_numeric, number_text, other_spellings
+from ocad.tables.cells import category_name, is_gap, looks_numeric, meaning, number_text, unescaped
 from ocad.tables.names import match_columns
 from ocad.tables.options import DecimalMark
 from ocad.tables.units import BOOLEAN
@@ -56,16 +56,20 @@ class Column:
     def _codes(self) -> dict[str, int]:
         return {category: code for code, category in enumerate(self.categories)}
 
+    @cached_property
+    def _other_spellings(self) -> dict[str, int]:
+        """Detectors of format 1 and 2 hold Zeek's text with its escapes."""
+        return {meaning(category_name(unescaped(category))): code for category, code in self._codes.items()}
+
     def code(self, category: str) -> int:
         """A gap matches however the fitting rows spelt theirs, and a rare port matches its range."""
         if category in self._codes:
             return self._codes[category]
         if is_gap(category):
             return next((code for known, code in self._codes.items() if is_gap(known)), UNSEEN)
-        for spelling in other_spellings(category):
-            if spelling in self._codes or (self.kind == "port" and spelling.isdigit() and spelling != category):
-                return self.code(spelling)
-        return self._codes.get(port_range(category), UNSEEN) if self.kind == "port" else UNSEEN
+        if (meant := meaning(category)) in self._other_spellings:
+            return self._other_spellings[meant]
+        return self._codes.get(port_range(meant), UNSEEN) if self.kind == "port" else UNSEEN
 
     def text(self, value: float) -> str:
         """What a number from `Encoder.read` stands for."""
@@ -211,7 +215,7 @@ def port_range(port: str) -> str:
 
 
 def _all_words(names: Collection[str]) -> bool:
-    return not any(looks_numeric(name) or other_spellings(name) for name in names)
+    return not any(looks_numeric(meaning(name)) for name in names)
 
 
 def _all_numbers(names: Collection[str]) -> bool:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ocad import InputError
-from ocad.encoding import Encoder
+from ocad.encoding import UNSEEN, Column, Encoder
 from ocad.tables import Role, Table
 from ocad.tables.binary import from_memory
 
@@ -77,3 +77,8 @@ def test_fitting_rows_lie_in_the_box_and_any_row_encodes_finitely(rows, others):
     assert not outside.any()
     for part in encode(encoder, x=others, kind=["a"] * len(others)):
         assert np.isfinite(part).all()
+
+
+def test_a_category_is_found_in_another_programs_spelling():
+    column = Column("a", "categorical", categories=("No", "Yes", r"caf\xc3\xa9"))
+    assert [column.code(name) for name in ("0", "T", "café", "maybe")] == [0, 1, 2, UNSEEN]

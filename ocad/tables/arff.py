@@ -13,8 +13,9 @@ _ROLES = {"{": Role.CATEGORY, "date": Role.TIME} | dict.fromkeys(("real", "numer
 _START = re.compile(r"(?:\s|%.*+)*+@relation\b", re.I)
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"^[ \t]*@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\{{|\w+)", re.I | re.M)
-_TOKEN = re.compile(rf"""{_QUOTED}|%.*|,|[^\s,%]++(?: ++[^\s,%'"][^\s,%]*+)*+""")
-_WORD = re.compile(rf"{_QUOTED}|%.*|[^\s%]+")
+_REST = r"(?:[^\s,%]|%(?=,|\s*$))*+"  # a value may end in a per cent sign, which else starts a comment
+_TOKEN = re.compile(rf"""{_QUOTED}|%.*|,|[^\s,%]{_REST}(?: ++[^\s,%'"]{_REST})*+""")
+_WORD = re.compile(rf"{_QUOTED}|%.*|[^\s%]{_REST}")
 _WEIGHT = re.compile(r"[\s,]*\{[^{}]*\}$")
 _ESCAPES = {"n": "\\n", "r": "\\r", "t": "\t"}  # a line break stays spelt out, so that a row is one line
 

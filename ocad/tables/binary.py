@@ -68,7 +68,7 @@ def matlab_chunks(file: BinaryIO, source: str) -> Iterator[Chunk]:
     for name, value in variables.items():
         if sparse.issparse(value) or value.dtype.kind not in "biuf":
             log.warning("%s: left out %s, which is no dense array of numbers.", source, name)
-        else:  # MATLAB has no vectors, only matrices of one row or column
+        elif value.size:  # MATLAB has no vectors, only matrices of one row or column
             arrays[name] = value[0] if value.shape[:-1] == (1,) and len(variables) > 1 else value
     return in_chunks(_of_arrays(arrays, source))
 
@@ -77,7 +77,9 @@ def _of_arrays(arrays: dict[str, np.ndarray], source: str) -> Chunk:
     """The one matrix, and beside it each vector of the same length under its own name."""
     arrays = {name: array[:, 0] if array.shape[1:] == (1,) else array for name, array in arrays.items()}
     matrices = [name for name, array in arrays.items() if array.ndim > 1]
-    if len(matrices) > 1 or not arrays:
+    if not arrays:
+        raise InputError(f"{source} holds no array of numbers. Save the rows as a matrix, X.")
+    if len(matrices) > 1:
         raise InputError(f"{source} holds the matrices {listing(matrices)}. Save one of them to a file, as X.")
     first = arrays.pop(matrices[0]) if matrices else None
     length = len(first) if first is not None else max(array.size for array in arrays.values())

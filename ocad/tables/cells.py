@@ -13,7 +13,25 @@ from ocad.tables.options import DecimalMark
 from ocad.tables.units import BOOLEAN, bare, without_unit
 
 GAPS = frozenset(
-    {"", "-", "--", "?", ".", "\u2013", "\u2014", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n"}
+    {
+        "",
+        "-",
+        "--",
+        "$-",
+        "?",
+        ".",
+        "\u2013",
+        "\u2014",
+        "na",
+        "n/a",
+        "#n/a",
+        "<na>",
+        "nan",
+        "-nan",
+        "null",
+        "none",
+        "\\n",
+    }
 )
 
 _WORDS = {"true": "1", "false": "0", "\u221e": "inf", "-\u221e": "-inf"}
@@ -43,18 +61,26 @@ def is_gap(text: str) -> bool:
 
 def looks_numeric(text: str) -> bool:
     """Whether this is a number in any of the ways that people write one."""
-    text = bare(text.strip())
+    text = text.strip()
     return bool(_LOOKS_NUMERIC.fullmatch(text)) and (
         text[-1].isalpha() or any(form.fullmatch(text.replace("\u2212", "-")) for form in _IS_WRITTEN_WITH.values())
     )
+
+
+def is_amount(text: str) -> bool:
+    """Whether this is a number, with a unit or without."""
+    return looks_numeric(bare(text.strip()))
 
 
 def decimal_evidence(cells: Iterable[str]) -> tuple[DecimalMark | None, list[str]]:
     """The decimal mark that most of these cells can only be read with, and the cells that read either way."""
     point = comma = 0
     either = []
-    for cell in map(bare, map(str.strip, cells)):
-        if _EITHER_WAY.fullmatch(cell):
+    for amount in map(str.strip, cells):
+        cell = bare(amount)
+        if _EITHER_WAY.fullmatch(cell) and {"$", "\u00a3"} & set(amount):  # these currencies are written with points
+            point += 1
+        elif _EITHER_WAY.fullmatch(cell):
             either.append(cell)
         elif ("." in cell or "," in cell) and cell.count(".") != 3:  # three points are an address
             point += bool(_IS_WRITTEN_WITH["point"].fullmatch(cell))
@@ -127,10 +153,13 @@ def category_name(text: str, decimal: DecimalMark | None = None) -> str:
     return _WORDS.get(lower, text)
 
 
-def other_spellings(category: str) -> list[str]:
-    """How another program, or another of its formats, writes this boolean or number."""
+def meaning(category: str) -> str:
+    """The same for a boolean or a number however another program, or another of its formats, writes it."""
     lower = category.lower()
-    if re.fullmatch(_HEX, lower):
-        return [str(int(lower, 16))]
-    value = _BOOLEANS.get(lower, lower)
-    return {"1": ["1", "T", "t", "yes"], "0": ["0", "F", "f", "no"]}.get(value, [])
+    return str(int(lower, 16)) if re.fullmatch(_HEX, lower) else _BOOLEANS.get(lower, category)
+
+
+def unescaped(text: str) -> str:
+    """Zeek writes a byte as `\\xNN`, and a backslash twice. Bytes that make no character stay as they were."""
+    raw = re.sub(rb"\\x([0-9a-fA-F]{2})|\\(\\)", lambda m: m[2] or bytes.fromhex(m[1].decode()), text.encode())
+    return raw.decode(errors="backslashreplace")

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from ocad.errors import InputError
+from ocad.tables.cells import unescaped
 from ocad.tables.chunk import Chunk
 from ocad.tables.dialect import Dialect
 from ocad.tables.options import MAX_LINE_BYTES
@@ -20,7 +21,7 @@ from ocad.tables.text import count_lines
 
 _MOST_THREADS = 4
 _FOOTER = re.compile(  # of nfdump, psql and Oracle's or SQL Server's clients
-    rb"(?m)^(?:Summary(?::.*)?\n(?:.*\n){0,5}|\(\d+ rows?(?: affected)?\)\n|\d+ rows? selected\.?\n)\s*\Z"
+    rb"(?m)^(?:Summary(?:: total flows.*)?\n(?:.*\n){0,5}|\(\d+ rows?(?: affected)?\)\n|\d+ rows? selected\.?\n)\s*\Z"
 )
 _FOOTER_BYTES = 2048
 
@@ -123,7 +124,7 @@ def _parse(data: bytes, span: range, dialect: Dialect, source: str, kind: pa.Dat
     wrong: list[csv.InvalidRow] = []
 
     def note(row: csv.InvalidRow) -> str:
-        if is_comment := row.text.startswith(("#", "//")) and 2 * row.actual_columns <= len(dialect.names) + 1:
+        if is_comment := re.match(r"(?:#|//)(?!\S*\d)", row.text):  # `#120` may be a row's name
             log.warning("%s: skipped comment lines among the rows.", source)
         (skipped if is_comment or not row.text.strip(dialect.separator + " \t") else wrong).append(row)
         return "skip"
@@ -168,16 +169,10 @@ def _parse(data: bytes, span: range, dialect: Dialect, source: str, kind: pa.Dat
 
 
 def _unescaped(column: pa.Array) -> pa.Array:
-    """Zeek writes a byte as `\\xNN`, and a backslash twice. Bytes that make no character stay as they were."""
-
-    def plain(text: str) -> str:
-        raw = re.sub(rb"\\x([0-9a-fA-F]{2})|\\(\\)", lambda m: m[2] or bytes.fromhex(m[1].decode()), text.encode())
-        return raw.decode(errors="backslashreplace")
-
     if not pc.any(pc.match_substring(column, "\\")).as_py():
         return column
     coded = column.dictionary_encode()
-    return pa.array(map(plain, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
+    return pa.array(map(unescaped, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
 
 
 def without_blank_rows(chunk: Chunk) -> Chunk:

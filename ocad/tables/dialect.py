@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import islice, zip_longest
 
 from ocad.errors import InputError, quoted
-from ocad.tables.cells import decimal_evidence, is_gap, looks_numeric
+from ocad.tables.cells import decimal_evidence, is_amount, is_gap, looks_numeric
 from ocad.tables.chunk import Role
 from ocad.tables.names import check_width, numbered, unique_names
 from ocad.tables.options import MAX_LINE_BYTES, DecimalMark, ReadOptions
@@ -54,15 +54,24 @@ def sniff(head: str, source: str, options: ReadOptions) -> Dialect:
         raise EmptyFileError(f"{source} holds no rows.")
     names, has_header, start = find_header(rows, source, options)
     skip = ends[start - 1] if start else 0
-    decimal = options.decimal
-    if not decimal and not any(map(_TSHARK_FIELD.fullmatch, names)):  # there a comma joins a field's repeats
-        decimal = find_decimal(rows[start:], separator, source, options)
+    decimal = options.decimal or _find_decimal_below(names, rows[start:], separator, source, options)
     lines = head.split("\n", skip)[:skip] if has_header and len(names) > 1 else []
     header_line = next((line for line in reversed(lines) if any(map(str.isalpha, line))), "")
     quote = '"' if options.quotes else None
     return Dialect(
         names, has_header, skip, separator, quote, decimal, section=options.section, header_line=header_line.encode()
     )
+
+
+def _find_decimal_below(
+    names: Row, rows: Sequence[Row], separator: str, source: str, options: ReadOptions
+) -> DecimalMark | None:
+    """tshark joins a field's repeats with commas, so there only a column that is full of them has fractions."""
+    if 2 * sum(bool(_TSHARK_FIELD.fullmatch(name)) for name in names) <= len(names):
+        return find_decimal(rows, separator, source, options)
+    columns = zip_longest(*rows, fillvalue="")
+    has_fractions = any(all(re.fullmatch(r"\d+,\d{4,}", cell) for cell in column) for column in columns)
+    return "comma" if has_fractions else None
 
 
 def _split(head: str, separator: str) -> tuple[list[int], list[list[str]]]:
@@ -186,7 +195,7 @@ def _plain_numbers(cells: Row) -> list[float]:
 def find_decimal(rows: Sequence[Row], separator: str, source: str, options: ReadOptions) -> DecimalMark | None:
     """The mark that the numbers show, or else that of earlier files. None if no number has one."""
     columns = ([cell for cell in column if not is_gap(cell)] for column in zip_longest(*rows, fillvalue=""))
-    numeric = (column for column in columns if 2 * sum(map(looks_numeric, column)) > len(column))
+    numeric = (column for column in columns if 2 * sum(map(is_amount, column)) > len(column))
     decimal, either_way = decimal_evidence(cell for column in numeric for cell in column)
     with_commas = [cell for cell in either_way if "," in cell]
     doubtful = either_way if separator == ";" else with_commas

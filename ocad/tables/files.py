@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from ocad.errors import InputError
 
 STANDARD_INPUT = Path("-")
-_NO_DATA = re.compile(r"[._].*|(?:readme|licen[cs]e)(?:\..*)?|.*\.md", re.I)
+_NO_DATA = re.compile(r"\..*|_[^=]*|thumbs\.db|desktop\.ini|(?:readme|licen[cs]e)(?:\..*)?|.*\.md", re.I)
 _HIVE_GAP = "__HIVE_DEFAULT_PARTITION__"
 
 if TYPE_CHECKING:

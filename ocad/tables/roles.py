@@ -34,9 +34,11 @@ _LAST_WORDS = {
 }
 _TIME_WORDS = {"ts", "time", "timestamp", "date", "datetime", "stime", "ltime", "epoch"}
 _DATE_WORDS = {"ts", "timestamp", "date", "datetime", "day"}
+_EVENT_WORDS = {"at", "created", "updated", "modified", "seen", "start", "started", "end", "ended", "first", "last"}
+_CLOCK_WORDS = {"elapsed", "relative", "frame", "s", "sec", "seconds", "ms", "us", "ns"}
 _QUANTITY_WORDS = {
     *("bytes", "byte", "bits", "size", "mem", "memory", "count", "total", "amount", "freq", "frequency", "hz"),
-    *("response", "latency", "duration", "delay", "wait", "cpu", "run", "processing", "delta", "iat", "rtt"),
+    *("response", "latency", "duration", "delay", "wait", "cpu", "processing", "delta", "iat", "rtt"),
 }
 _ZEEK_NAMES = {"history": Role.CATEGORY, "tunnel_parents": Role.IDENTIFIER}
 _NEARLY_ALL = 0.95
@@ -106,7 +108,7 @@ def _role_of_numbers(numbers: np.ndarray, name: str, named: Role | None, table_r
 
 
 def _is_time(numbers: np.ndarray, named: set[str]) -> bool:
-    """It takes two signs of three: a name, the size of a date, and values that rise from row to row."""
+    """It takes two signs of three: a name, the size of a date, and values that are in order."""
     numbers = numbers[numbers != 0] if 2 * np.count_nonzero(numbers) > len(numbers) else numbers  # 0 is "not set"
     if named & _QUANTITY_WORDS and not named & _DATE_WORDS:
         return False
@@ -115,12 +117,14 @@ def _is_time(numbers: np.ndarray, named: set[str]) -> bool:
         return any(np.mean((low * unit < numbers) & (numbers < high * unit)) >= _NEARLY_ALL for unit in units)
 
     steps = np.diff(numbers[:: max(1, len(numbers) // 200)])
-    rises = len(steps) >= 20 and np.mean(steps >= 0) >= _NEARLY_ALL and np.mean(steps > 0) > 0.5
-    is_unix = lie_within(9e8, 2.2e9, (1, 1e3, 1e6, 1e9))  # from seconds to nanoseconds
-    if not named & (_TIME_WORDS | _DATE_WORDS | {"elapsed"}):
-        return bool(is_unix and rises)
-    is_serial_day = lie_within(3.6e4, 5e4, (1,)) and (bool(named & _DATE_WORDS) or named == {"time"})
-    return bool(is_unix or rises or is_serial_day or lie_within(1.99e7, 2.1e7, (1, 1e6)))
+    moves = steps[steps != 0]
+    is_ordered = len(moves) >= 20 and max(np.mean(moves > 0), np.mean(moves < 0)) >= _NEARLY_ALL
+    is_timely = bool(named & (_TIME_WORDS | _DATE_WORDS | {"elapsed"}))
+    if lie_within(9e8, 2.2e9, (1, 1e3, 1e6, 1e9)):  # Unix time, from seconds to nanoseconds
+        return bool(is_timely or is_ordered or named & _EVENT_WORDS)
+    is_only_time = named <= _TIME_WORDS | _DATE_WORDS | _EVENT_WORDS | _CLOCK_WORDS  # unlike a lap's time
+    is_serial_day = lie_within(3.6e4, 5e4, (1,)) and bool(is_only_time or named & _DATE_WORDS)
+    return is_timely and bool(is_serial_day or lie_within(1.99e7, 2.1e7, (1, 1e6)) or (is_ordered and is_only_time))
 
 
 def _role_of_text(values: list[str], counts: np.ndarray, named: Role | None) -> Role:

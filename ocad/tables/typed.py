@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ocad.errors import InputError, listing
+from ocad.errors import InputError, listing, quoted
 from ocad.tables.cells import parse_numbers
 from ocad.tables.chunk import Chunk, Role
 from ocad.tables.names import match_columns, match_names
@@ -42,7 +42,7 @@ def typed(
             facts["declared"] = {name: role for name, role in chunk.declared.items() if name in names}
             forced, as_text = set(match_names(numeric, names).values()), set(match_names(text, names).values())
             if units is None:
-                units = {name: unit for name in names if name not in as_text and (unit := _unit(chunk, name, section))}
+                units = {name: unit for name in names if name not in as_text and (unit := _unit(chunk, name))}
             facts["units"] = dict(units)
             for name in names:
                 if name in forced or (name not in as_text and _holds_numbers(chunk, name, units.get(name, ""))):
@@ -73,18 +73,24 @@ def _numbers(chunk: Chunk, name: str, advice: str, unit: str) -> pa.Array:
     )
 
 
-def _unit(chunk: Chunk, name: str, section: str | None) -> str:
-    """The one that most cells have. A few values in several units, such as `512 MB` and `2 GB`, are categories."""
+def _unit(chunk: Chunk, name: str) -> str:
+    """The one that all cells are written in. A few values in several, such as `512 MB` and `2 GB`, are categories."""
     column = chunk.batch[name][:_JUDGED_ROWS]
     if name in chunk.declared or column.type not in (pa.string(), pa.large_string()):
         return ""
     cells = column.drop_null().cast(pa.string())
     if not count_units(cells[:_FEW_VALUES]) or 2 * (units := count_units(cells)).total() <= len(cells):
         return ""
-    if len(units) > 1 and len(cells.unique()) > _FEW_VALUES:
-        keys = f", or pass {section}drop=['{name}']" if section else ""
-        raise InputError(f"{chunk.source}, column {name} mixes the units {listing(units)}.\nConvert it to one{keys}.")
-    return next(iter(units)) if len(units) == 1 else ""
+    unit = units.most_common(1)[0][0]
+    others = parse_numbers(cells, chunk.decimal, unit)[1]
+    if len(others) and len(cells.unique()) > _FEW_VALUES:
+        mixed = (
+            f"the units {listing(units)}" if len(units) > 1 else f"numbers with {quoted(str(cells[int(others[0])]))}"
+        )
+        log.warning(
+            "%s, column %s mixes %s, so it is text. Convert it to one unit to use it.", chunk.source, name, mixed
+        )
+    return "" if len(others) else unit
 
 
 def _holds_numbers(chunk: Chunk, name: str, unit: str) -> bool:

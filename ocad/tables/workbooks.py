@@ -30,8 +30,7 @@ def workbook_chunks(file: BinaryIO, source: str, options: ReadOptions) -> Iterat
         return iter(())
     sample = list(cells.values())[:200]
     names, has_header, start = find_header([[_text(cell) for cell in row] for row in sample], source, options)
-    typed_in = [[cell if isinstance(cell, str) else "" for cell in row] for row in sample[start:]]
-    decimal, rows = options.decimal or find_decimal(typed_in, ",", source, options), list(cells.values())[start:]
+    decimal, rows = options.decimal or _find_decimal(sample[start:], source, options), list(cells.values())[start:]
     columns = [pa.array([_text(row[at], decimal) or None for row in rows], pa.string()) for at in range(len(names))]
     whole = Chunk(pa.record_batch(columns, names=names), source, np.array(list(cells)[start:]), "row", has_header)
     return in_chunks(without_blank_rows(replace(whole, decimal=decimal)))
@@ -59,6 +58,16 @@ def _filled_rows(file: BinaryIO, source: str, options: ReadOptions) -> dict[int,
     return {top + 1 + index: row for index, row in enumerate(sheet.to_python()) if any(cell != "" for cell in row)}
 
 
+def _find_decimal(rows: list[list[Any]], source: str, options: ReadOptions) -> DecimalMark | None:
+    """Of the numbers that were typed in as text. Beside real fractions, text such as `80,443` is rather a list."""
+    has_fractions = any(isinstance(cell, float) and cell % 1 for row in rows for cell in row)
+
+    def is_telling(cell: Any) -> bool:
+        return isinstance(cell, str) and (not has_fractions or {".", ","} <= set(cell))
+
+    return find_decimal([[cell if is_telling(cell) else "" for cell in row] for row in rows], ",", source, options)
+
+
 def _text(cell: Any, decimal: DecimalMark | None = None) -> str:
     """A number is written with the mark of those that were typed in as text. A duration is its seconds."""
     if isinstance(cell, timedelta):
@@ -77,9 +86,9 @@ def _refuse_stray_cells(file: BinaryIO, source: str) -> None:
         if re.fullmatch(r"xl/worksheets/[^/]+\.xml", member.filename) and member.file_size < _SCANNED_BYTES:
             cells = _FILLED_CELL.findall(archive.read(member))
             right = max(cells, key=lambda cell: (len(cell[0]), cell[0]), default=(b"A", b"1"))
-            bottom = cells[-1] if cells else right
+            top, bottom = (cells[0], cells[-1]) if cells else (right, right)
             width = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(right[0])))
-            if width * int(bottom[1]) > _MOST_EMPTY_CELLS + 20 * len(cells):
+            if width * (int(bottom[1]) - int(top[1]) + 1) > _MOST_EMPTY_CELLS + 20 * len(cells):
                 stray = bottom if int(bottom[1]) > len(cells) else right
                 raise InputError(
                     f"{source} has a stray cell at {b''.join(stray).decode()}, far from its {len(cells) - 1:,} others. "

@@ -154,6 +154,17 @@ def test_a_matlab_file_gives_its_matrix_and_vectors(tmp_path):
     }
 
 
+def test_mixed_units_are_named_and_stay_text(tmp_path, caplog):
+    content = "wait,x\n" + "".join(f"{n} ms,1\n{n} s,2\n" for n in range(20))
+    assert read_frame(saved(tmp_path, content)).wait[1] == "0 s"
+    assert "column wait mixes the units ms, s" in caplog.text
+
+
+def test_lists_beside_a_workbooks_fractions_stay_text(tmp_path):
+    pd.DataFrame({"x": [0.5, 1.5], "y": ["1,2", "80,443"]}).to_excel(tmp_path / "a.xlsx", index=False)
+    assert read_frame(tmp_path / "a.xlsx").y.tolist() == ["1,2", "80,443"]
+
+
 def test_a_windows_letter_deep_in_a_file_is_read(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 1000)
     assert read_frame(saved(tmp_path, ("a,b\n" + "1,x\n" * 999 + "2,café\n").encode("cp1252"))).b.iloc[-1] == "café"
@@ -176,6 +187,12 @@ def test_a_numpy_archive_gives_its_matrix_and_vectors(tmp_path):
         ('x,y\n6.096,"80,8080"\n7.123,a\n8.5,b\n', {"x": [6.096, 7.123, 8.5], "y": ["80,8080", "a", "b"]}),
         ("1,a|b,2\n3,c|d,4\n", {"column_1": [1, 3], "column_2": ["a|b", "c|d"], "column_3": [2, 4]}),
         ("op,x\nmean,1\nsum,2\n", {"op": ["mean", "sum"], "x": [1, 2]}),
+        ("1min,5min\n1,2\n", {"1min": [1], "5min": [2]}),
+        ("x,y\n1,3G\n2,4G\n3,WiFi\n", {"x": [1, 2, 3], "y": ["3G", "4G", "WiFi"]}),
+        ('x,y\n1 month,"$85,496"\n2 months,$(8)\n', {"x": [1, 2], "y": [85_496, -8]}),
+        ("x,y\n1,a\nSummary: b,c\nd,e\n", {"x": ["1", "Summary: b", "d"], "y": ["a", "c", "e"]}),
+        ("frame.time_delta\tip.ttl\n0,007290\t64\n", {"frame.time_delta": [0.00729], "ip.ttl": [64]}),
+        ("@relation r\n@attribute x {10%,a}\n@data\n10%\na% note\n", {"x": ["10%", "a"]}),
         ("0,1,2\n5,6,7\n", {"0": [5], "1": [6], "2": [7]}),
         ("# x y\n1 2\n3 4\n", {"x": [1, 3], "y": [2, 4]}),
         ("# x,y\n1,2\n3,4\n", {"x": [1, 3], "y": [2, 4]}),
@@ -218,7 +235,6 @@ def test_zeek_declares_its_roles(tmp_path):
         (zipped(a=CLEAN, b=CLEAN), "zip archive of a, b"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:01\nsize 5\n", "Git LFS pointer"),
         (b"ip.proto\tip.ttl\n17\t64\n6\t64\n1,17\t64,63\n", "(?s)line 4, column ip.proto.*tshark"),
-        (b"wait,x\n" + b"".join(b"%d ms,1\n%d s,2\n" % (n, n) for n in range(20)), "mixes the units ms, s"),
         (b"id,400,410,420\n" + b"".join(b"s%d,0.%d,0.%d1,0.0%d\n" % ((n,) * 4) for n in range(30)), "header=true"),
         pytest.param(
             b"".join(b'{"tags": {"k%d": 1}}\n' % n for n in range(9000)), "(?s)'tags' has .* limit", id="keys"
