@@ -1,18 +1,51 @@
-"""The graded classifier on NSL-KDD: fitting beside the authors' recipe, and scoring beside exact neighbours."""
+"""The graded classifier: fitting beside LUNAR and the authors' recipe, scoring beside exact neighbours, and reasons."""
 
+import statistics
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.speed.measuring import Figure, alternate, seconds
+import numpy as np
+import pandas as pd
+
+from benchmarks.datasets import find_data_sets
+from benchmarks.peers import lunar
+from benchmarks.speed.measuring import Figure, alternate, command, seconds, usage
 from benchmarks.speed.training import AUTHORS_EPOCHS, stock_epoch
-from ocad import Detector
+from ocad import AnomalyClassifier, Detector
 from ocad.data.nsl_kdd import NslKdd
 from ocad.models.catalogue import MODELS
 from ocad.training import Loop, fit
 
 
 def measure(folder: Path, repeats: int) -> Iterator[Figure]:
+    yield from on_nsl_kdd(repeats)
+    yield from beside_lunar(NslKdd().root.parent)
+    yield from explaining(folder)
+
+
+def beside_lunar(root: Path) -> Iterator[Figure]:
+    """They take turns on every eighteenth of OddBench's tables."""
+    ours, theirs = [], []
+    for data_set in [each for each in find_data_sets(root) if each.suite in ("development", "confirmation")][::18]:
+        data = data_set.build()
+        rows = data.encoder.encode_rows(data.train.rows).features.double().numpy()
+        ours.append(seconds(partial(fit, MODELS["graded"](), data, Loop(accelerator="cpu"))))
+        theirs.append(seconds(partial(lunar, rows, 0)))
+    if ours:
+        yield Figure("median seconds to fit an OddBench table", statistics.median(ours))
+        yield Figure("that over LUNAR's", statistics.median(ours) / statistics.median(theirs), at_most=1 / 3)
+
+
+def explaining(folder: Path) -> Iterator[Figure]:
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(1200, 1000))).add_prefix("x")
+    AnomalyClassifier(trainer_params={"max_epochs": 1}).fit(rows[:1000]).detector_.save(folder / "wide")
+    (rows[1000:] * 2).to_parquet(folder / "odd.parquet")
+    keys = f"detector={folder}/wide", f"input={folder}/odd.parquet", f"output={folder}/out.csv", "explain=3"
+    yield Figure("MB to explain 200 alerts of 1,000 columns", usage(command("score"), *keys).megabytes, at_most=1000)
+
+
+def on_nsl_kdd(repeats: int) -> Iterator[Figure]:
     detectors: dict[str, Detector] = {}
 
     def fit_seconds(label: str, name: str, max_rows: int | None = None) -> float:

@@ -13,6 +13,8 @@ from ocad.tables.roles import SAMPLE_ROWS
 _LEAP = 1e6
 _MOST_WILD = 0.1  # of the values
 _FEWEST_TAME = 10
+_LEAST_WILD = 9e8  # or any real value would be wild beside rounding noise
+_MOST_WILD_VALUES = 10  # more different ones are measurements
 
 log = logging.getLogger(__name__)
 
@@ -52,4 +54,5 @@ def _reach(numbers: np.ndarray, column: Column) -> float:
     if not len(outer):
         return np.inf
     is_last = np.r_[outer[1:] / _LEAP > outer[:-1], True]
-    return float(outer[is_last.argmax()]) * _LEAP
+    reach = max(float(outer[is_last.argmax()]) * _LEAP, _LEAST_WILD / 2)
+    return reach if len(np.unique(distances[distances > reach])) <= _MOST_WILD_VALUES else np.inf

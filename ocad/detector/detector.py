@@ -56,7 +56,7 @@ class Detector:
 
     @classmethod
     def build(cls, encoder: Encoder, scorer: Scorer, calibration: Rows, fitted: Rows, fpr: float) -> Self:
-        """Calibrate a trained network, and keep some of its fitting rows that it finds plainly normal."""
+        """Calibrate a trained network, and keep some of its fitting rows that it finds normal."""
         scorer.network.cpu().eval()
         blank = cls(encoder, scorer, Calibration(np.zeros(1), fpr), np.empty((len(encoder.columns), 0)))
         detector = blank.calibrated_on(calibration.chunks())
@@ -64,7 +64,8 @@ class Detector:
             return detector
         values = encoder.read(fitted.spread(REFERENCE_ROWS).whole())
         scores = detector.score_values(values)
-        return replace(detector, references=values[:, scores <= np.quantile(scores, 0.9)])
+        # A lower cut can take a whole kind of row, and its alerts would be blamed on being of that kind.
+        return replace(detector, references=values[:, scores <= max(detector.threshold, np.quantile(scores, 0.9))])
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:

@@ -128,7 +128,7 @@ def test_the_column_that_was_pushed_is_the_first_reason(real, table, model):
     """Beyond the range, the guard alone can name the column. At its edge, only the network's gradients can."""
     data = UserTable(**table | {"train": str(real(f"tables/{table['train']}"))})
     detector = fit(MODELS[model](), data, Loop(max_epochs=3)).detector
-    normal = detector.encoder.read(data.test.rows[~data.test.is_anomaly].spread(400).whole())
+    normal = detector.encoder.read(data.test.rows[~data.test.is_anomaly].spread(800).whole())
     normal = normal[:, ~detector.calibration.flags(detector.score_values(normal))]
     numeric = [index for index, column in enumerate(detector.encoder.columns) if column.kind == "numeric"]
     for where, ranges in (("beyond", [1, 3, 30]), ("inside", [0])):

@@ -50,6 +50,11 @@ def test_a_few_huge_cells_are_named_and_blind_nothing(model, wild, caplog):
     assert f"column load: {wild:.3g} in data row 11," in caplog.text
 
 
+def test_real_values_beside_rounding_noise_keep_their_range():
+    rows = machines(400, 0).assign(size=lambda rows: np.where(rows.index % 20, rows["size"] * 1e-20, 272))
+    assert fitted("theory", rows).encoder.columns[1].high == 272
+
+
 def test_a_heavy_tail_keeps_its_range(caplog):
     rows = machines(400, 0).assign(size=np.random.default_rng(0).lognormal(5, 6, 400))
     assert fitted("theory", rows).encoder.columns[1].high > 1e7
