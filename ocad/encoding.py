@@ -5,9 +5,9 @@ each categorical column.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -15,19 +15,20 @@ import torch
 
 from ocad.errors import InputError, quoted
 from ocad.tables import Chunk, Role, Rows
-from ocad.tables.binary import in_chunks
 from ocad.tables.cells import category_name, is_gap, looks_numeric, meaning, number_text, unescaped
-from ocad.tables.names import match_columns
+from ocad.tables.memory import in_chunks
+from ocad.tables.names import match_columns, match_names
 from ocad.tables.options import DecimalMark
 from ocad.tables.units import BOOLEAN
 
 MAX_CATEGORIES = 5_000
 UNSEEN = -1
 _ENCODED_CELLS = 1 << 22
+LOG_STEPS = 2.0**30
 _MEDIAN_ROWS = 20_000
-_FEATURE_LIMIT = 1e12  # keeps float32 layers finite when the guard is off
-_DISTANCE_LIMIT = 1e300  # keeps a sum over all columns finite
-_INFINITE_DISTANCE = 1e6
+FEATURE_LIMIT = 1e12  # keeps float32 layers finite when the guard is off
+DISTANCE_LIMIT = 1e300  # keeps a sum over all columns finite
+INFINITE_DISTANCE = 1e6
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,17 @@ class Column:
     has_infinities: bool = False
     categories: tuple[str, ...] = ()
     unit: str = ""
+    is_logarithmic: bool = False
+    """Whether it is scaled by log(1 + x), as the counts and totals of windows are."""
+
+    def bent(self, numbers: Any) -> Any:
+        return np.sign(numbers) * np.log1p(np.abs(numbers)) if self.is_logarithmic else numbers
+
+    @cached_property
+    def halves(self) -> tuple[float, float]:
+        """Of the range's low end and of its width, on its scale."""
+        low, high = float(self.bent(self.low)), float(self.bent(self.high))
+        return low / 2, (high / 2 - low / 2) or 0.5
 
     @property
     def notation(self) -> str:
@@ -51,6 +63,14 @@ class Column:
     @property
     def is_scalar(self) -> bool:
         return self.kind in ("numeric", "binary")
+
+    @property
+    def may_be_absent(self) -> bool:
+        return self.has_gaps or any(map(is_gap, self.categories))
+
+    @cached_property
+    def has_only_words(self) -> bool:
+        return self.kind == "categorical" and not any(looks_numeric(meaning(name)) for name in self.categories)
 
     @cached_property
     def _codes(self) -> dict[str, int]:
@@ -144,8 +164,8 @@ class Encoder:
     def match(self, chunk: Chunk) -> dict[str, str]:
         """`{name in training: name in this file}`, checked on the file's first rows."""
         found = match_columns(chunk, self.names, list(self.roles))
-        chunk = chunk.renamed(found)
-        worded = [column for column in self.columns if column.kind == "categorical" and _all_words(column.categories)]
+        worded = [column for column in self.columns if column.has_only_words]
+        chunk = chunk.renamed({column.name: found[column.name] for column in worded})
         coded = [column for column in worded if _all_numbers(chunk.categories(column.name)[1])]
         if coded and (len(chunk) >= 10 or len(coded) == len(worded) > 1):
             name, example = coded[0].name, max(coded[0].categories, key=len)
@@ -155,14 +175,31 @@ class Encoder:
             )
         return found
 
+    def with_usual_gaps(self, dicts: Chunk) -> Chunk:
+        """A key that they all lack is a gap if training had gaps there. Any other is more likely a mistake."""
+        present = match_names(self.names, dicts.names)
+        absent = [each.name for each in self.columns if each.name not in present and each.may_be_absent]
+        whole = dicts.renamed({name: name for name in (*dicts.names, *absent)}) if absent else dicts
+        return replace(whole, sparse=False)
+
     def values(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, np.ndarray]]:
         """Each chunk, cut to a size that encodes in little memory, with its values in these columns."""
+        return (read() for read in self.readings(chunks) if read)
+
+    def readings(self, chunks: Iterable[Chunk]) -> Iterator[Callable[[], tuple[Chunk, np.ndarray]] | None]:
+        """The work of `values`, for any thread to do. None is a pause."""
         header, names = None, {}
         for chunk in chunks:
+            if chunk.is_pause:
+                yield None
+                continue
             if header != (chunk.source, chunk.names):
                 header, names = (chunk.source, chunk.names), self.match(chunk)
             for piece in in_chunks(chunk, self.rows_at_once):
-                yield piece, self.read(piece.renamed(names))
+                yield partial(piece.read_sound, partial(self._read_as, names))
+
+    def _read_as(self, names: Mapping[str, str], chunk: Chunk) -> np.ndarray:
+        return self.read(chunk.renamed(names))
 
     def encode_rows(self, rows: Rows) -> Encoded:
         """All at once, for a batch or a sample."""
@@ -214,10 +251,6 @@ def port_range(port: str) -> str:
     return "0-1023" if int(port) < 1024 else "1024-49151" if int(port) < 49152 else "49152-65535"
 
 
-def _all_words(names: Collection[str]) -> bool:
-    return not any(looks_numeric(meaning(name)) for name in names)
-
-
 def _all_numbers(names: Collection[str]) -> bool:
     return any(map(looks_numeric, names)) and all(looks_numeric(name) or is_gap(name) for name in names)
 
@@ -226,15 +259,17 @@ def _scale(numbers: np.ndarray, column: Column, outside: np.ndarray) -> np.ndarr
     """Min-max scaling in float64, in halves so that no difference overflows. Writes the distances to `outside`."""
     finite = np.isfinite(numbers)
     clean = numbers if finite.all() else np.where(finite, numbers, column.fill)
-    half_range = (column.high / 2 - column.low / 2) or 0.5
+    half_low, half_range = column.halves
     with np.errstate(over="ignore"):
-        scaled = (clean / 2 - column.low / 2) / half_range
+        scaled = (column.bent(clean) / 2 - half_low) / half_range
+    if column.is_logarithmic:  # libraries differ in a logarithm's last bit, which must not make a known value new
+        scaled = np.round(scaled * LOG_STEPS) / LOG_STEPS
     if scaled.min(initial=0) < 0 or scaled.max(initial=1) > 1:
-        outside[:] = np.minimum(np.abs(scaled - scaled.clip(0, 1)), _DISTANCE_LIMIT)
-        scaled = scaled.clip(-_FEATURE_LIMIT, _FEATURE_LIMIT)
+        outside[:] = np.minimum(np.abs(scaled - scaled.clip(0, 1)), DISTANCE_LIMIT)
+        scaled = scaled.clip(-FEATURE_LIMIT, FEATURE_LIMIT)
     if clean is not numbers:
         outside[np.isnan(numbers)] = 0 if column.has_gaps else 1
-        outside[np.isinf(numbers)] = 0 if column.has_infinities else _INFINITE_DISTANCE
+        outside[np.isinf(numbers)] = 0 if column.has_infinities else INFINITE_DISTANCE
     return scaled
 
 
@@ -260,7 +295,9 @@ def _scalar_columns(rows: Rows, names: Sequence[str], held_out: Sequence[Rows]) 
         if not binary[index]:
             column = replace(column, kind="numeric", low=float(low[index]), high=float(high[index]))
         known = np.sort(sample[~np.isnan(sample)])
-        columns[name] = replace(column, fill=float(known[len(known) // 2]) if len(known) else column.low)
+        is_set_or_absent = column.kind == "binary" and low[index] == 1  # as a log writes its flags
+        fill = float(known[len(known) // 2]) if len(known) and not (is_set_or_absent and gaps[index]) else column.low
+        columns[name] = replace(column, fill=fill)
     return columns
 
 

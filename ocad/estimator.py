@@ -17,6 +17,7 @@ from ocad.errors import InputError, listing
 from ocad.models.catalogue import MODELS
 from ocad.settings import choose
 from ocad.tables import Rows, Table
+from ocad.tables.memory import from_memory, has_names
 from ocad.tables.names import numbered
 from ocad.training import Loop, fit
 
@@ -37,7 +38,7 @@ class _InMemory(UserTable):
 
 
 class AnomalyClassifier(OutlierMixin, BaseEstimator):
-    """Fits on normal rows: a DataFrame, whose columns may hold text and gaps, or a matrix of numbers.
+    """Fits on normal rows: a pandas, polars or Arrow table, which may hold text and gaps, or a matrix of numbers.
 
     The signs are scikit-learn's, and the opposite of the rest of ocad: `predict` gives -1 for an anomaly, and a
     lower `score_samples` is more anomalous.
@@ -110,7 +111,8 @@ class AnomalyClassifier(OutlierMixin, BaseEstimator):
         return np.where(self.decision_function(X) < 0, -1, 1)
 
     def _checked(self, rows: Any, reset: bool) -> Any:
-        if hasattr(rows, "iloc") and hasattr(rows, "columns"):
+        if has_names(rows):
+            rows = rows if hasattr(rows, "iloc") else from_memory(rows, "X").batch.to_pandas()
             return validate_data(self, rows, reset=reset, skip_check_array=True)
         fewest = FEWEST_ROWS if reset else 1
         return validate_data(self, rows, reset=reset, ensure_all_finite=False, ensure_min_samples=fewest)

@@ -14,6 +14,8 @@ from ocad.errors import InputError, suggestion
 P = ParamSpec("P")
 T = TypeVar("T")
 
+PATH_KEYS = ("root", "train", "test", "anomalies", "feedback", "feedback_from", "start_from")
+
 
 def _not_a_flag(value: object) -> object:
     if isinstance(value, bool):

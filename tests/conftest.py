@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from tests.making import flows, train_detector
+from tests.making import connections, flows, train_detector, train_on_windows
 from tests.running import run_main
 
 settings.register_profile(
@@ -57,4 +57,11 @@ def detector():
 def detector_file(detector, tmp_path_factory):
     path = tmp_path_factory.mktemp("detector") / "flows.safetensors"
     detector.save(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def windows_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("detector") / "windows.safetensors"
+    train_on_windows(connections()).save(path)
     return path

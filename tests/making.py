@@ -73,3 +73,30 @@ class Frames(DataModule):
 def read_frame(path, **options):
     """A file as ocad reads it."""
     return load_table(find_files(path), ReadOptions(**options)).rows().whole().batch.to_pandas()
+
+
+def connections(hours=6, seed=0, start=1_699_999_200, hosts=12):
+    """A log of hosts that each make a few connections a minute. `start` is a whole hour."""
+    generator, count = np.random.default_rng(seed), hours * hosts * 120
+    return pd.DataFrame(
+        {
+            "ts": (start + np.sort(generator.random(count)) * hours * 3600).round(6),
+            "host": [f"10.0.0.{number}" for number in generator.integers(1, hosts + 1, count)],
+            "peer": [f"198.51.100.{number}" for number in generator.integers(1, 30, count)],
+            "dst_port": generator.choice([443, 80, 53], count, p=[0.7, 0.2, 0.1]),
+            "state": generator.choice(["SF", "S1"], count, p=[0.9, 0.1]),
+            "bytes": generator.lognormal(6, 1, count).astype(int),
+        }
+    )
+
+
+def scan(host, start, count=600, seconds=600):
+    times, ports = start + np.arange(count) * seconds / count, 1000 + np.arange(count)
+    return pd.DataFrame(
+        {"ts": times, "host": host, "peer": "10.0.0.200", "dst_port": ports, "state": "REJ", "bytes": 0}
+    )
+
+
+def train_on_windows(records, model="graded", **keys):
+    data = {"entity": "host", "window": "5m"} | keys
+    return AnomalyClassifier(model, fpr=0.02, data_params=data).fit(records).detector_

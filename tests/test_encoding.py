@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from ocad import InputError
 from ocad.encoding import UNSEEN, Column, Encoder
 from ocad.tables import Role, Table
-from ocad.tables.binary import from_memory
+from ocad.tables.memory import from_memory
 
 
 def fitted(frame, **roles):

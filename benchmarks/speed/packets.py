@@ -33,7 +33,13 @@ def capture(hosts: int, packets: int) -> bytes:
 
 
 def extract(content: bytes) -> None:
-    deque(map(Extractor(relative_jitter=False), read_frames(io.BytesIO(content), "the capture")), maxlen=0)
+    deque(
+        map(
+            Extractor(relative_jitter=False),
+            read_frames(iter(partial(io.BytesIO(content).read, 1 << 20), b""), "the capture"),
+        ),
+        maxlen=0,
+    )
 
 
 def measure(folder: Path, repeats: int) -> Iterator[Figure]:

@@ -2,6 +2,12 @@ _target_: ocad.data.table.UserTable
 train: null
 test: null
 anomalies: null
+feedback: null
+feedback_from: null
+entity: null
+window: null
+time: null
+time_format: null
 label: null
 normal: null
 group: null

@@ -51,7 +51,7 @@ def run(
 
     old = load_detector(detector, config_dir).with_fpr(fpr)
     options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, usual_decimal=old.encoder.decimal)
-    new = old.calibrated_on(old.stage(read_chunks(paths, options)))
+    new = old.recalibrated_on(old.stage(read_chunks(paths, options)))
     new.save(output)
     for caveat in new.calibration.caveats():
         log.warning(caveat)

@@ -2,21 +2,26 @@
 
 import logging
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ocad.atomic import write_json
-from ocad.cli.arguments import Items, keyword_command, load_detector, refuse_overwriting
-from ocad.cli.console import Exit
-from ocad.errors import InputError
+from ocad.cli.arguments import Items, keyword_command, load_detector
+from ocad.cli.console import Exit, say
+from ocad.cli.outputs import Outputs
+from ocad.errors import Interrupted
+from ocad.features.times import Duration, microseconds
 from ocad.settings import Count, Fraction, Natural
-from ocad.tables import ReadOptions, find_files, read_chunks
-from ocad.tables.options import DecimalMark, Separator, TextEncoding
-from ocad.tables.writer import STANDARD_OUTPUT, check_writable, table_writer
+from ocad.tables import ReadOptions, find_files
+from ocad.tables.damage import Skipped
+from ocad.tables.options import BadRows, DecimalMark, Separator, TextEncoding
+from ocad.tables.writer import STANDARD_OUTPUT
 
 if TYPE_CHECKING:
-    from ocad.scoring.tally import Tally
+    from ocad.scoring.job import Job
+
+_NAMED_MOVES = 5
+_MOST_THREADS = 4
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +36,13 @@ def run(
     explain: Natural = 0,
     top: Count | None = None,
     by: Items | None = None,
+    episodes: Path | None = None,
+    report: Path | None = None,
     summary: Path | None = None,
+    allow: Path | None = None,
+    follow: bool = False,
+    wait: Duration | None = None,
+    bad_rows: BadRows = "stop",
     fail_on_alert: bool = False,
     separator: Separator | None = None,
     decimal: DecimalMark | None = None,
@@ -42,17 +53,24 @@ def run(
     device: str = "cpu",
     config_dir: str | None = None,
 ) -> Exit:
-    """Score tables or packet captures of any size with a saved detector.
+    """Score tables, logs or packet captures of any size with a saved detector.
 
     Keys:
       detector=PATH        the detector file or its run folder
-      input=FILE           a table or a capture; also a list, a quoted glob, or - for standard input
-      output=FILE          .csv, .tsv, .csv.gz or .parquet (default: standard output)
+      input=FILE           a table, a log or a capture; also a folder, a list, a quoted glob, or - for standard input
+      output=FILE          .csv, .tsv, .jsonl, .csv.gz or .parquet (default: standard output)
       fpr=RATE             another false-alarm rate than the detector's
       keep=[COLUMN,...]    input columns to copy, beside the identifiers, addresses and times
       explain=K            the K columns most to blame for each alert
       top=N                only the N worst alerts, worst first, with their file and line
-      by=[COLUMN,...]      one row for each group: its worst alert, and how many it has
+      by=[COLUMN,...]      one row for each group: its worst alert, and how many it has. With windows,
+                           the entities are ranked by all of theirs
+      episodes=FILE        with windows, one row for each run of an entity's alerts
+      report=FILE.html     a page with the ranked entities, their timelines and reasons, and what drifted
+      allow=FILE           raise no alert for these: a line for each address, range, entity or COLUMN=VALUE
+      follow=true          go on as the last input grows and is rotated, and add to the output until stopped
+      wait=TIME            how long a live window waits for late records (default: its length, up to 2m)
+      bad_rows=skip        count and name damaged rows, and go on (default: stop)
       summary=FILE.json    the closing counts, for a script
       fail_on_alert=true   exit with 3 if any row is flagged
       device=cuda          score on a GPU, such as cuda or cuda:1 (default: cpu)
@@ -62,51 +80,59 @@ def run(
     Examples:
       ocad-score detector=my-run input=today.csv output=scores.csv
       ocad-score detector=my-run input='logs/*.log.gz' output=alerts.csv top=20 explain=3 by=[id.orig_h]
+      ocad-score detector=my-run input=conn.log output=alerts.jsonl follow=true bad_rows=skip
       tcpdump -U -w - | ocad-score detector=my-run input=-
 
     Exit codes: 0 done, 2 bad input, 1 any other failure, 3 alerts found.
     """
     paths = find_files(input)
-    outputs = [output, summary] if summary else [output]
-    refuse_overwriting(outputs, [*paths, detector, detector / "detector.safetensors"])
-    check_writable(output)
-    if summary == STANDARD_OUTPUT:
-        raise InputError("summary=- names no file. The same counts always go to standard error.")
-    if summary:
-        check_writable(summary, table=False)
-    from ocad.scoring.alerts import Scored, score_stream, with_reasons
-    from ocad.scoring.shortlist import shortlist
-    from ocad.scoring.tally import Tally
+    outputs = Outputs(output, episodes, report, summary, keep or (), by or (), top, explain)
+    outputs.check([*paths, detector, detector / "detector.safetensors", *([allow] if allow else [])], follow)
+    from ocad.scoring.job import Job
 
     loaded = load_detector(detector, config_dir).with_fpr(fpr).to(device)
-    if explain > len(loaded.encoder.columns):
-        raise InputError(f"explain={explain}: the detector has only {len(loaded.encoder.columns)} columns.")
-    tally, listed = Tally(loaded), bool(top or by)
-    options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, usual_decimal=loaded.encoder.decimal)
-    chunks = loaded.stage(read_chunks(paths, options, on_header_only=loaded.encoder.match))
-    kept = list(dict.fromkeys([*(by or ()), *(keep or ())]))
-    stream: Iterable[Scored] = score_stream(loaded, chunks, tally, kept, located=listed)
-    with table_writer(output) as write:
-        for scored in [shortlist(stream, top, by or ())] if listed else stream:
-            write(with_reasons(scored, loaded, explain))
+    outputs.check_for(loaded, follow, wait)
+    skipped = Skipped() if bad_rows == "skip" else None
+    options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, skipped=skipped)
+    job = Job(loaded, options, _share_threads() if loaded.scorer.device.type == "cpu" else 0)
+    if allow:
+        job.allow(allow, outputs.by)
+    try:
+        outputs.write(job, paths, follow, None if wait is None else microseconds(wait))
+    except Interrupted:
+        if follow:  # it is how following ends
+            _conclude(job, summary)
+        raise
+    _conclude(job, summary)
+    return Exit.ALERTS if fail_on_alert and job.tally.alerts else Exit.DONE
+
+
+def _share_threads() -> int:
+    """A thread for each chunk keeps all cores busy. torch's own would wait for each other, and for the reading."""
+    import torch
+
+    available = torch.get_num_threads()
+    if available == 1:
+        return 0
+    threads = min(available, _MOST_THREADS)
+    torch.set_num_threads(available // threads)
+    return threads
+
+
+def _conclude(job: "Job", summary: Path | None) -> None:
     if summary:
-        write_json(summary, tally.to_json())
-    _conclude(tally)
-    return Exit.ALERTS if fail_on_alert and tally.alerts else Exit.DONE
-
-
-def _conclude(tally: "Tally") -> None:
-    fpr, share = tally.calibration.fpr, tally.alerts / max(tally.rows, 1)
-    counts = f"Scored {tally.rows:,} rows and flagged {tally.alerts:,} ({share:.2%})."
-    print(f"{counts} If all were normal, fpr={fpr:.3g} would flag about {fpr * tally.rows:,.0f}.", file=sys.stderr)
-    for remark in [*tally.calibration.caveats(), *tally.remarks()]:
+        write_json(summary, job.summary())
+    say(" ".join(job.counts()), sys.stderr)
+    for remark in [*job.tally.calibration.caveats(), *job.tally.remarks()]:
         log.warning(remark)
-    if tally.drifts:
-        print(
+    if job.tally.drifts:
+        lines = [
             "Warning: far more rows are flagged than fpr predicts. Either many are anomalies, or normal rows have "
-            "drifted.\nIf they have, reset the threshold on newer normal rows with ocad-calibrate, or train again.",
-            file=sys.stderr,
-        )
+            "drifted.",
+            *(f"  {move}." for move in job.tally.moves()[:_NAMED_MOVES]),
+            "If they have, reset the threshold on newer normal rows with ocad-calibrate, or train again.",
+        ]
+        say("\n".join(lines), sys.stderr)
 
 
 main = keyword_command(run)

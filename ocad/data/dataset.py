@@ -2,11 +2,13 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import ClassVar
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor
 
@@ -16,11 +18,13 @@ from ocad.data.splits import FEWEST_ROWS, Parts, Split, split_normal, split_seen
 from ocad.detector import Detector
 from ocad.encoding import Encoded, Encoder
 from ocad.features.packets import PacketFeatures
+from ocad.features.stage import Stage
 from ocad.seeding import Stream, derive_seed
 from ocad.tables import Role, Rows
 from ocad.tables.cache import cache_folder
 
 IN_MEMORY_BYTES = 1 << 30
+_CLEARED_SHARE = 0.1
 _DEVELOPMENT_ROWS = 10_000  # of each class, since they are scored in every epoch
 
 
@@ -53,6 +57,10 @@ class DataSet:
         """Anomalies to train on that stand apart from the training rows."""
         return []
 
+    def read_cleared(self) -> pa.RecordBatch | None:
+        """False alerts to learn as normal, with the training table's columns."""
+        return None
+
     def default_split(self) -> Split:
         return "ordered" if self.is_stream else "random"
 
@@ -77,9 +85,10 @@ class DataSet:
 
     def fingerprint(self) -> str:
         """The same as long as all rows that it trains on are."""
-        return "".join(each.fingerprint() for each in (self.train, *map(Labelled, self.known_anomalies)))
+        apart = [*self.known_anomalies, *([self.cleared] if self.cleared else [])]
+        return "".join(each.fingerprint() for each in (self.train, *map(Labelled, apart)))
 
-    def borrow(self, encoder: Encoder, stage: PacketFeatures) -> None:
+    def borrow(self, encoder: Encoder, stage: Stage) -> None:
         """Encode as a trained network expects, whatever these rows' own ranges and categories are."""
         if (vars(self).get("encoder"), vars(self).get("stage")) != (encoder, stage):
             self._forget_encoding()
@@ -99,9 +108,9 @@ class DataSet:
         return self._split or self.default_split()
 
     @cached_property
-    def stage(self) -> PacketFeatures:
-        """How a detector trained on these rows must extract a capture."""
-        return PacketFeatures.behind(self.train.rows, self.encoder.names)
+    def stage(self) -> Stage:
+        """How a detector trained on these rows must make its rows of new input."""
+        return Stage(PacketFeatures.behind(self.train.rows, self.encoder.names))
 
     @property
     def test_seed(self) -> int:
@@ -120,7 +129,17 @@ class DataSet:
     def normal(self) -> Parts:
         rows, seed = self.train.rows[~self.train.is_anomaly], derive_seed(self.seed, Stream.SPLIT)
         copied = originals(rows, self.feature_columns) if self.may_hold_copies and len(rows) >= FEWEST_ROWS else None
-        return split_normal(rows, self.split, seed, self.max_rows, copied)
+        parts = split_normal(rows, self.split, seed, self.max_rows, copied)
+        if not self.cleared:
+            return parts
+        fit, validation = (_with_repeats(part, self.cleared.whole().batch) for part in (parts.fit, parts.validation))
+        return replace(parts, fit=fit, validation=validation)
+
+    @cached_property
+    def cleared(self) -> Rows | None:
+        """They fit and stop early. Among the calibration rows they would raise the threshold for all."""
+        batch = self.read_cleared()
+        return replace(self.train.rows.table, batches=[batch], sizes=[len(batch)]).rows() if batch else None
 
     @property
     def feature_columns(self) -> list[str]:
@@ -161,6 +180,13 @@ class DataSet:
         most = min(_DEVELOPMENT_ROWS, 4 * self.encoder.rows_at_once)
         normal = self.normal.validation
         return self.encoder.encode_rows(normal.spread(most)), self.encoder.encode_rows(anomalies.spread(most))
+
+
+def _with_repeats(rows: Rows, cleared: pa.RecordBatch) -> Rows:
+    """A few rows among many would hardly move a network."""
+    repeats = max(round(_CLEARED_SHARE * len(rows) / len(cleared)), 1)
+    table = rows.table.extended(cleared.take(np.tile(np.arange(len(cleared)), repeats)))
+    return table.rows(np.r_[rows.index, len(rows.table) : len(table)])
 
 
 def encode_rows(encoder: Encoder, rows: Rows) -> Tensor:

@@ -12,6 +12,7 @@ from ocad.data.folders import data_folder
 from ocad.data.labelled import NORMAL, Labelled
 from ocad.errors import InputError, listing
 from ocad.features.packets import PacketFeatures
+from ocad.features.stage import Stage
 from ocad.packets.columns import FEATURES
 from ocad.settings import Count, PathName, checked, choose
 from ocad.tables import Chunk, ReadOptions, load_table
@@ -51,8 +52,8 @@ class Kitsune(DataModule):
         self.train_rows = train_rows or (55_000 if attack == "mirai" else 1_000_000)
 
     @cached_property
-    def stage(self) -> PacketFeatures:
-        return PacketFeatures("published")
+    def stage(self) -> Stage:
+        return Stage(PacketFeatures("published"))
 
     def read_train(self) -> Labelled:
         return self._capture[: self.train_rows]

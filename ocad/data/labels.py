@@ -8,7 +8,8 @@ from ocad.data.labelled import NORMAL, Labelled
 from ocad.errors import InputError, listing, printable, quoted
 from ocad.tables import Rows
 from ocad.tables.cells import category_name, is_gap, looks_numeric
-from ocad.tables.roles import SAMPLE_ROWS, words
+from ocad.tables.names import words
+from ocad.tables.roles import SAMPLE_ROWS
 
 ANOMALY = "anomaly"
 _NORMAL_WORDS = ("normal", "benign")

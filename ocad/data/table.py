@@ -6,22 +6,27 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ocad.data.base import DataModule
+from ocad.data.feedback import Feedback
 from ocad.data.labelled import NORMAL, Labelled
 from ocad.data.labels import idle_labels, possible_labels, read_groups, refuse_hidden_labels
 from ocad.data.repeats import row_hashes
 from ocad.data.splits import Split, hold_out
 from ocad.data.wild import tamed
+from ocad.data.windowing import WindowKeys, windowed, with_log_scales
 from ocad.encoding import Encoder
 from ocad.errors import InputError, listing
-from ocad.features.packets import Jitter, PacketFeatures
+from ocad.features.packets import Jitter, PacketFeatures, header_records
+from ocad.features.stage import Stage
+from ocad.features.times import Duration, microseconds
 from ocad.settings import FractionOrZero, PathName, SettingError, checked
 from ocad.tables import Chunk, ReadOptions, Role, Rows, Table, find_files, load_table, read_chunks
 from ocad.tables.files import Partition
 from ocad.tables.names import find_columns, match_names
 from ocad.tables.options import DecimalMark, Separator, TextEncoding
-from ocad.tables.roles import find_roles
+from ocad.tables.roles import SAMPLE_ROWS, find_roles
 
 Files = PathName | Sequence[PathName]
 _LABELS = {Role.LABEL, Role.GROUP}
@@ -34,6 +39,12 @@ class UserTable(DataModule):
         train: A file, a list or a glob.
         test: Likewise. Without it, `holdout` of the normal rows test, beside the anomalies.
         anomalies: Files of known anomalies to train on. They need no label.
+        feedback: Outputs of `ocad-score` with a column `verdict`.
+        feedback_from: The files that were scored, if the feedback does not name them.
+        entity: The column that says who a record is about. Each then has its own windows.
+        window: How long a window is, such as `5m`. With this or `entity`, the rows are windows of the records.
+        time: The column that windows follow.
+        time_format: Its format as for `strptime`, or the unit of its numbers.
         normal: The label's value or values for normal rows. By default 0, `normal`, `benign` or the like.
         group: The column that names each anomaly's kind.
         categorical: Columns to use as categories, whatever they look like.
@@ -50,6 +61,12 @@ class UserTable(DataModule):
         train: Files | None = None,
         test: Files | None = None,
         anomalies: Files | None = None,
+        feedback: Files | None = None,
+        feedback_from: Files | None = None,
+        entity: str | None = None,
+        window: Duration | None = None,
+        time: str | None = None,
+        time_format: str | None = None,
         label: str | None = None,
         normal: bool | str | Sequence[str] | None = None,
         group: str | None = None,
@@ -70,6 +87,17 @@ class UserTable(DataModule):
         for key, value in (("normal", normal), ("group", group), ("seen", self.seen or None)):
             if value is not None and label is None:
                 raise SettingError(key, " needs data.label, the column that says which rows are normal.")
+        if window is not None and not microseconds(window):
+            raise SettingError("window", f"={window} holds no record. Give a time such as 5m.")
+        for key, value in (("time", time), ("time_format", time_format)):
+            if value is not None and not (entity or window):
+                raise SettingError(key, " is for windows, and needs data.window.")
+        if feedback_from and not feedback:
+            raise SettingError("feedback_from", " needs data.feedback, the file with the verdicts.")
+        self.window_keys = None
+        if entity or window:
+            self.window_keys = WindowKeys(entity, microseconds(window) if window else None, time, time_format)
+        self.feedback_files, self.scored_files = feedback, feedback_from
         self.train_files, self.test_files, self.holdout, self._jitter = train, test, holdout, jitter
         self.label, self.group, self.anomaly_files = label, group, anomalies
         self.normal_labels = [str(normal)] if isinstance(normal, str | bool) else normal
@@ -86,26 +114,33 @@ class UserTable(DataModule):
         """The whole training table. A subclass may take it from elsewhere than files."""
         if not self.train_files:
             raise InputError("data=table needs a file. Name it with data.train=FILE.")
-        paths, stage = find_files(self.train_files), PacketFeatures(self._jitter or "relative")
+        paths = find_files(self.train_files)
+        stage = header_records if self.window_keys else PacketFeatures(self._jitter or "relative")
         return load_table(paths, self.options, text=self.text_columns, numeric=self.named["numeric"][1], stage=stage)
 
     @property
     def text_columns(self) -> list[str]:
-        return [name for role, names in self.named.values() if role is not Role.NUMBER for name in names]
+        named = [name for role, names in self.named.values() if role is not Role.NUMBER for name in names]
+        return [*named, self.window_keys.entity] if self.window_keys and self.window_keys.entity else named
 
     def default_split(self) -> Split:
+        if self.window_keys:  # windows come in the order of time
+            return "ordered" if self.window_keys.length else "random"
         files = find_files(self.train_files) if self.train_files else []
         several = len(files) > 1 and not isinstance(files[0], Partition)  # partitions need not follow time
         return "ordered" if several or self._table.unit == "packet" else "random"
 
     @cached_property
-    def stage(self) -> PacketFeatures:
+    def stage(self) -> Stage:
+        if self.window_keys:
+            normal = self._records.rows[~self._records.is_anomaly]
+            return Stage(windows=self.window_keys.fit(normal, self._roles_in(normal)))
         if self._jitter or self._table.unit == "packet":
-            return PacketFeatures(self._jitter or "relative")
+            return Stage(PacketFeatures(self._jitter or "relative"))
         return super().stage
 
     def roles(self) -> dict[str, Role]:
-        return self._roles
+        return dict(self._labelled.rows.table.declared) if self.window_keys else self._roles
 
     def read_train(self) -> Labelled:
         return self._labelled if self.test_files else self._labelled[~self._held_out]
@@ -113,7 +148,9 @@ class UserTable(DataModule):
     def read_test(self) -> Labelled:
         if not self.test_files:
             return self._labelled[self._held_out]
-        table = self._load_like_training(self.test_files)
+        return self._as_rows(self._test_records(self._load_like_training(self.test_files)))
+
+    def _test_records(self, table: Table) -> Labelled:
         if not self.label or self.label not in table.names:
             return Labelled(table.rows())
         group = self.group if self.group in table.names else None
@@ -122,23 +159,46 @@ class UserTable(DataModule):
         return Labelled(table.rows(), read_groups(table.rows(), self.label, self.normal_labels, group, unsettled))
 
     def read_known(self) -> list[Rows]:
-        if not self.anomaly_files:
-            return []
-        rows = self._load_like_training(self.anomaly_files).rows()
+        known = [self._as_rows(Labelled(self._known_records(self.anomaly_files))).rows] if self.anomaly_files else []
+        if confirmed := self._feedback.get(True):
+            known.append(replace(self._labelled.rows.table, batches=[confirmed], sizes=[len(confirmed)]).rows())
+        return known
+
+    def read_cleared(self) -> pa.RecordBatch | None:
+        return self._feedback.get(False)
+
+    def _known_records(self, files: Files) -> Rows:
+        rows = self._load_like_training(files).rows()
         if not self.label or self.label not in rows.table.names:
-            return [rows]
+            return rows
         is_anomaly = read_groups(rows, self.label, self.normal_labels, None, must_occur=False) != NORMAL
         if not is_anomaly.all():
             raise InputError(
                 f"data.anomalies: {rows.table.source} has {np.count_nonzero(~is_anomaly):,} row(s) that column "
                 f"{self.label} calls normal.\nRemove them, or train on labelled groups with data.seen."
             )
-        return [rows]
+        return rows
 
     def fit_encoder(self) -> Encoder:
-        return tamed(super().fit_encoder(), self.normal.fit, self.train.rows[~self.train.is_anomaly])
+        encoder = tamed(super().fit_encoder(), self.normal.fit, self.train.rows[~self.train.is_anomaly])
+        return with_log_scales(encoder, self.stage.windows) if self.window_keys and self.stage.windows else encoder
+
+    def _as_rows(self, records: Labelled) -> Labelled:
+        return windowed(records, self.stage.windows) if self.stage.windows else records
+
+    def _forget_encoding(self) -> None:
+        """Another detector's windows are other rows."""
+        super()._forget_encoding()
+        for name in ("_labelled", "_feedback", "train", "normal", "cleared", "anomalies") if self.window_keys else ():
+            vars(self).pop(name, None)
 
     def _load_like_training(self, files: Files) -> Table:
+        if windows := self.stage.windows:
+            units = {summary.column: summary.unit for summary in windows.summaries if summary.is_numeric}
+            text = [name for name in (*windows.columns, self.label, self.group) if name and name not in units]
+            options = replace(self.options, usual_decimal=self.encoder.decimal)
+            load = partial(load_table, find_files(files), options, text=text, numeric=list(units), units=units)
+            return load(stage=header_records, prepare=self._as_in_training, variant=repr(windows))
         numeric = [column.name for column in self.encoder.columns if column.is_scalar]
         text = [name for name in (*self.encoder.roles, self.label, self.group) if name and name not in numeric]
         units = {column.name: column.notation for column in self.encoder.columns}
@@ -148,15 +208,17 @@ class UserTable(DataModule):
 
     def _as_in_training(self, chunk: Chunk) -> Chunk:
         """The features under their training names, and the label and group under the names that the user gave."""
-        found, asked = self.encoder.match(chunk), [name for name in (self.label, self.group) if name]
+        windows, asked = self.stage.windows, [name for name in (self.label, self.group) if name]
+        found, needed = (windows or self.encoder).match(chunk), windows.columns if windows else self.encoder.names
         labels = match_names(asked, chunk.names) if chunk.has_header else {}
         labels = {name: found[known] for name, known in match_names(asked, found).items()} | labels
-        return replace(chunk.renamed({name: found[name] for name in self.encoder.names} | labels), has_header=True)
+        return replace(chunk.renamed({name: found[name] for name in needed} | labels), has_header=True)
 
     def remarks(self) -> list[str]:
-        remarks, labelled = [], self._labelled
+        remarks, labelled = [], self._records
         remarks += [f"Left out column {name}, which {reason}." for name, reason in self._idle_labels.items()]
-        for name in possible_labels(labelled.rows, [name for name in self.feature_columns if name not in self._given]):
+        used = self.stage.windows.columns if self.stage.windows else self.feature_columns
+        for name in possible_labels(labelled.rows, [name for name in used if name not in self._given]):
             kind = "numeric" if self._table.is_numeric(name) else "categorical"
             remarks.append(
                 f"Column {name} looks like a label, and is used as a feature. If it is one, pass data.label='{name}' "
@@ -222,6 +284,21 @@ class UserTable(DataModule):
 
     @cached_property
     def _labelled(self) -> Labelled:
+        return self._as_rows(self._records) if self.window_keys else self._records
+
+    @cached_property
+    def _feedback(self) -> dict[bool, pa.RecordBatch]:
+        """The rows behind true alerts and false ones. An encoder of its own reads them, as the real one needs them."""
+        if not self.feedback_files:
+            return {}
+        reader = Encoder.fit(self.train.rows.spread(SAMPLE_ROWS), self.roles())
+        stage = self.stage if self.window_keys else Stage(PacketFeatures(self._jitter or "relative"))
+        options = replace(self.options, usual_decimal=self._table.decimal)
+        feedback = Feedback(stage, reader, options, find_files(self.scored_files) if self.scored_files else None)
+        return feedback.read(find_files(self.feedback_files), like=self._labelled.rows.table)
+
+    @cached_property
+    def _records(self) -> Labelled:
         rows, given, groups = self._table.rows(), self._given, None
         if self._trains_with_label:
             group = self._column(Role.GROUP) if self.group else None
@@ -236,16 +313,18 @@ class UserTable(DataModule):
     @cached_property
     def _roles(self) -> dict[str, Role]:
         """Judged on the normal training rows alone."""
-        normal = self.train.rows[~self.train.is_anomaly]
-        found = find_roles(normal, [name for name in self._table.names if name not in self._given]) | self._given
-        found |= dict.fromkeys(self._idle_labels, Role.DROPPED)
-        roles = {name: found[name] for name in self._table.names}
+        roles = self._roles_in(self.train.rows[~self.train.is_anomaly])
         if not any(role.is_feature for role in roles.values()):
             raise InputError(
                 f"{self._table.source} has no column to learn from: {listing(f'{n} is {r}' for n, r in roles.items())}."
                 "\nName some in data.numeric or data.categorical, or set data.separator if the columns ran together."
             )
         return roles
+
+    def _roles_in(self, normal: Rows) -> dict[str, Role]:
+        found = find_roles(normal, [name for name in self._table.names if name not in self._given]) | self._given
+        found |= dict.fromkeys(self._idle_labels, Role.DROPPED)
+        return {name: found[name] for name in self._table.names}
 
     @cached_property
     def _held_out(self) -> np.ndarray:

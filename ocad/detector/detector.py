@@ -1,13 +1,15 @@
 """`Detector`: raw rows in; scores, p-values, alerts and reasons out."""
 
-from collections.abc import Iterable, Mapping
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from ocad.detector import storage
@@ -16,10 +18,19 @@ from ocad.detector.explanation import REFERENCE_ROWS, Blame, blame
 from ocad.detector.scorer import Scorer
 from ocad.encoding import Encoder
 from ocad.errors import InputError, quoted
-from ocad.features.packets import PacketFeatures
+from ocad.features.stage import Stage
 from ocad.networks import Network
-from ocad.tables import Chunk, Rows
-from ocad.tables.binary import from_memory, in_chunks
+from ocad.scoring.job import Job
+from ocad.tables import Chunk, Rows, find_files
+from ocad.tables.memory import from_memory, in_chunks
+from ocad.tables.options import read_options
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Files = str | Path | Sequence[str | Path]
+
+log = logging.getLogger(__name__)
 
 
 class UnknownNetworkError(InputError):
@@ -37,13 +48,16 @@ class Origin:
     epochs: int | None = None
     fit_seconds: float | None = None
     dev_aupr: float | None = None
+    model: str = ""
+    """The name of its class."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Detector:
     """A trained and calibrated detector. A higher score is more anomalous.
 
-    `rows` is a DataFrame, whose columns are matched by name, or a matrix with the training table's column order.
+    `rows` is a dict, a list of dicts, or a pandas, polars or Arrow table, with columns that are matched by name. It
+    may also be a matrix in the training table's order. Any thread may use a detector, and it can be pickled.
     """
 
     encoder: Encoder
@@ -51,7 +65,7 @@ class Detector:
     calibration: Calibration
     references: np.ndarray
     """(columns, rows): the normal training rows that explanations compare with."""
-    stage: PacketFeatures = field(default_factory=PacketFeatures)
+    stage: Stage = field(default_factory=Stage)
     origin: Origin = Origin()
 
     @classmethod
@@ -85,7 +99,7 @@ class Detector:
             Scorer(network.eval(), description["guard"], description["ceiling"], description["floor"]),
             Calibration(scores, description["fpr"]),
             references,
-            PacketFeatures(**description["features"]["packets"]),
+            Stage.from_json(description["features"]),
             Origin(**description["origin"]),
         )
 
@@ -100,7 +114,7 @@ class Detector:
             "ceiling": self.scorer.ceiling,
             "floor": self.scorer.floor,
             "fpr": self.calibration.target_fpr,
-            "features": {"packets": asdict(self.stage)},
+            "features": self.stage.to_json(),
             "origin": asdict(self.origin),
         }
         tensors = {f"network.{name}": tensor for name, tensor in network.state_dict().items()}
@@ -119,7 +133,7 @@ class Detector:
         return self.calibration.fpr
 
     def score(self, rows: Any) -> np.ndarray:
-        scores = [self.score_values(values) for _, values in self.encoder.values(in_chunks(from_memory(rows)))]
+        scores = [self.score_values(values) for _, values in self.encoder.values(self._chunks(rows))]
         return np.concatenate([np.empty(0), *scores])
 
     def p_values(self, rows: Any) -> np.ndarray:
@@ -129,6 +143,17 @@ class Detector:
     def predict(self, rows: Any) -> np.ndarray:
         """1 for an anomaly and 0 for a normal row."""
         return self.calibration.flags(self.score(rows)).astype(int)
+
+    def explain(self, rows: Any, k: int = 3) -> "pd.DataFrame":
+        """What `ocad-score explain=k` writes for these rows. Only flagged ones have reasons."""
+        return _frame(Job(self).batches(self._chunks(rows), k))
+
+    def score_file(
+        self, path: Files, explain: int = 0, keep: Sequence[str] = (), **reading: Any
+    ) -> Iterator["pd.DataFrame"]:
+        """What `ocad-score` writes, in batches. `path` and the keywords are as that command's keys."""
+        job = Job(self, read_options(**reading))
+        return (_frame([batch]) for batch in job.batches(job.rows(find_files(path)), explain, keep))
 
     def with_fpr(self, fpr: float | None) -> Self:
         """The same detector at another false-alarm rate."""
@@ -146,7 +171,18 @@ class Detector:
 
     def calibrate(self, rows: Any) -> Self:
         """A detector with its threshold from these normal rows, which training must not have seen."""
-        return self.calibrated_on(in_chunks(from_memory(rows)))
+        return self.recalibrated_on(self._chunks(rows))
+
+    def recalibrated_on(self, chunks: Iterable[Chunk]) -> Self:
+        new = self.calibrated_on(chunks)
+        if (flagged := self.calibration.flags(new.calibration.scores).mean()) > max(0.5, 2 * self.fpr):
+            log.warning(
+                "These rows look like alerts, not like a sample of normal rows: the detector flags %.0f%% of them. "
+                "With a threshold from them, it will miss anomalies that it finds now.\n"
+                "If they are false alerts, keep the old detector, and train again with data.feedback.",
+                100 * flagged,
+            )
+        return new
 
     def calibrated_on(self, chunks: Iterable[Chunk]) -> Self:
         measured = [self.scorer.measure(self.encoder.encode(values)) for _, values in self.encoder.values(chunks)]
@@ -155,8 +191,21 @@ class Detector:
         scorer, scores = self.scorer.calibrated(measured)
         return replace(self, scorer=scorer, calibration=Calibration(np.sort(scores), self.calibration.target_fpr))
 
+    def _chunks(self, rows: Any) -> Iterable[Chunk]:
+        """A detector on windows takes their rows, or the records to make them of."""
+        chunk = from_memory(rows)
+        if self.stage.windows and chunk.has_header and self.encoder.names[-1] not in chunk.names:
+            return self.stage(in_chunks(chunk))
+        return in_chunks(self.encoder.with_usual_gaps(chunk) if chunk.sparse else chunk)
+
     def score_values(self, values: np.ndarray) -> np.ndarray:
         return self.scorer(self.encoder.encode(values))
 
     def blame(self, values: np.ndarray) -> Blame:
         return blame(values, self.references, self.encoder, self.scorer)
+
+
+def _frame(batches: Iterable[pa.RecordBatch]) -> "pd.DataFrame":
+    """Its index is `row`, so that batches join up."""
+    frame = pa.Table.from_batches(batches).to_pandas()
+    return frame.set_axis(frame["row"].to_numpy())

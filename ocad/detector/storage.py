@@ -61,6 +61,7 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
     if header.get("sha256") != _checksum(header.get("description", ""), tensors):
         raise damaged
     description = json.loads(header["description"])
+    description["versions"] = {"format": int(version), "ocad": header.get("ocad_version")}
     if int(version) == 1:
         description["features"] = {"packets": {"jitter": description["origin"].pop("jitter")}}
     if int(version) < 3:

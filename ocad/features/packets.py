@@ -3,24 +3,23 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
 
 from ocad.errors import needing_extra
 from ocad.packets.columns import FEATURES, MAX_STREAMS
-from ocad.packets.headers import address_text, port_text
+from ocad.packets.headers import Ends, address_text, parse, port_text
 from ocad.tables import Chunk, Role, Rows, Table
 from ocad.tables.names import match_names
-
-if TYPE_CHECKING:
-    from ocad.packets.extractor import Packets
 
 Jitter = Literal["published", "relative"]
 CONTEXT = {"time": Role.TIME, "src": Role.ADDRESS, "dst": Role.ADDRESS}
 CONTEXT |= dict.fromkeys(("src_port", "dst_port", "warming_up"), Role.CONTEXT)
 _ROLES = dict.fromkeys(FEATURES, Role.NUMBER) | CONTEXT
+_HEADER_ROLES = {"time": Role.TIME, "src": Role.ADDRESS, "dst": Role.ADDRESS, "src_port": Role.PORT}
+_HEADER_ROLES |= {"dst_port": Role.PORT, "length": Role.NUMBER}
 _LAST_SECOND = 253_402_300_799  # of the year 9999
 _LONGEST_GAP = 1e7  # seconds: four months, where a date is decades
 _FORGETTING_GAP = 3_000  # seconds: only a longer silence leaves a weight that rounds to 1
@@ -57,8 +56,19 @@ class PacketFeatures:
                     from ocad.packets.extractor import Extractor
                 extractor = Extractor(self.jitter == "relative", self.max_streams)
             packets = extractor(list(zip(*chunk.batch.to_pydict().values(), strict=True)))
-            columns = [*np.ascontiguousarray(packets.features.T), *_context(packets)]
+            columns = [*np.ascontiguousarray(packets.features.T), *_context(packets.times, packets.ends)]
+            columns.append(pa.array(packets.warming_up.astype(np.int8)))
             yield replace(chunk, batch=pa.record_batch(columns, names=list(_ROLES)), declared=_ROLES)
+
+
+def header_records(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Frames become plain records, as in a log, for windows to count. Any other chunk is records already."""
+    for chunk in chunks:
+        if chunk.unit == "packet":
+            ends = list(map(parse, chunk.batch["link"].to_pylist(), chunk.batch["data"].to_pylist()))
+            columns = [*_context(chunk.batch["time"].to_numpy(), ends), chunk.batch["length"]]
+            chunk = replace(chunk, batch=pa.record_batch(columns, names=list(_HEADER_ROLES)), declared=_HEADER_ROLES)
+        yield chunk
 
 
 def _jitter_columns(table: Table, features: Sequence[str]) -> dict[str, str]:
@@ -86,12 +96,11 @@ def _jitter_of(chunks: Iterable[Chunk]) -> Jitter:
     return "published" if starts > np.count_nonzero(gaps == 0) else "relative"
 
 
-def _context(packets: "Packets") -> list[pa.Array]:
-    microseconds = (packets.times.clip(0, _LAST_SECOND) * 1e6).round().astype("datetime64[us]")
-    _, _, sources, destinations, source_ports, destination_ports, _, _ = zip(*packets.ends, strict=True)
+def _context(times: np.ndarray, ends: Sequence[Ends]) -> list[pa.Array]:
+    microseconds = (times.clip(0, _LAST_SECOND) * 1e6).round().astype("datetime64[us]")
+    _, _, sources, destinations, source_ports, destination_ports, _, _ = zip(*ends, strict=True)
     return [
         pa.array(np.datetime_as_string(microseconds, timezone="UTC")),
         *(pa.array(list(map(address_text, addresses))) for addresses in (sources, destinations)),
         *(pa.array(list(map(port_text, ports))) for ports in (source_ports, destination_ports)),
-        pa.array(packets.warming_up.astype(np.int8)),
     ]

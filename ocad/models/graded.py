@@ -77,17 +77,27 @@ class GradedClassifier(NetworkModel):
         self.encoder = data.encoder
         with _drawing_alike(data):
             self._population = prototypes.population(data, self.prototypes, self.contamination)
+            self._cleared = prototypes.cleared(data, self.prototypes // 4)
             known = torch.cat([data.fitting[1], data.validation[1]])
             self._known = known[torch.randperm(len(known))[:_MOST_KNOWN]]
-        sizes = data.encoder.width, min(len(self._population), self.prototypes), len(self._known)
-        self.network = Graded(*sizes, self.width, self.depth, self.levels, self.dropout, self._piece_weights())
+        sizes = data.encoder.width, min(len(self._population) + len(self._cleared), self.prototypes), len(self._known)
+        self.network = Graded(
+            *sizes, self.width, self.depth, self.levels, self.dropout, self._piece_weights(), len(self._cleared)
+        )
 
     def on_fit_start(self) -> None:
         """The prototypes are always rows of the data in training, even if the weights came from a checkpoint."""
         with _drawing_alike(self._datamodule()):
-            on_cpu, chosen = Graded(**self.network.settings), prototypes.choose(self._population, self.prototypes)
+            on_cpu = Graded(**self.network.settings)
+            chosen = torch.cat(
+                [prototypes.choose(self._population, self.prototypes - len(self._cleared)), self._cleared]
+            )
             on_cpu.fit(chosen, self._population, self._known)
         on_cpu.surprise = prototypes.surprise(chosen, self.encoder)
+        if on_cpu.cleared:
+            on_cpu.cleared.fit(self._cleared, chosen)
+        if "activity" in on_cpu.pieces:
+            on_cpu.activity_scale = prototypes.activity_scale(self._population, self.encoder)
         self.network.load_state_dict(on_cpu.state_dict() | dict(self.network.named_parameters()))
 
     def _piece_weights(self) -> dict[str, float]:
@@ -107,6 +117,8 @@ class GradedClassifier(NetworkModel):
         }
         if self.contamination:  # hidden anomalies vouch for each other in all pieces but this one
             weights = {piece: weight / 3 for piece, weight in weights.items()} | {"remoteness": 24 * whole}
+        if any(column.is_logarithmic for column in self.encoder.columns):
+            weights["activity"] = 64 * whole
         if len(self._known):
             weights |= {"likeness": 6.0, "closeness": 12.0}
         return {piece: weight for piece, weight in weights.items() if weight}
@@ -133,7 +145,9 @@ class GradedClassifier(NetworkModel):
     @torch.no_grad()
     def conclude(self, data: DataModule) -> None:
         was_training = self.network.training
-        self.network.eval().standardise(self._population[:_SCALING_ROWS].to(self.network.spread))
+        self.network.eval().standardise(
+            *(rows.to(self.network.spread) for rows in (self._population[:_SCALING_ROWS], self._cleared))
+        )
         self.network.train(was_training)
 
 

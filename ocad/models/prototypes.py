@@ -15,6 +15,7 @@ from ocad.networks.graded.views import Ranks
 _MOST_ROWS = 1 << 16
 _MOST_CELLS = 1 << 23
 _BLOCK_ROWS = 1024
+_LEAST_LOG_DEVIATION = 0.15
 _TRIMMING_MARGIN = 3  # remoteness ranks anomalies only roughly, so more rows go than are expected to be odd
 
 
@@ -33,6 +34,12 @@ def population(data: DataModule, at_least: int, contamination: float) -> Tensor:
         kept = math.ceil(len(rows) * max(1 - _TRIMMING_MARGIN * contamination, 0.5))
         rows = rows[distances.argsort(stable=True)[:kept].sort().values]
     return _thinned(rows)
+
+
+def cleared(data: DataModule, most: int) -> Tensor:
+    """False alerts are kept whatever else is."""
+    rows = data.encoder.encode_rows(data.cleared).features if data.cleared else torch.empty(0, data.encoder.width)
+    return rows[torch.randperm(len(rows))[:most]]
 
 
 def _remoteness(rows: Tensor) -> Tensor:
@@ -79,6 +86,17 @@ def surprise(prototypes: Tensor, encoder: Encoder) -> Tensor:
     for block in encoder.blocks.values():
         surprises[block] = of_counts(prototypes[:, block].sum(dim=0)) / (block.stop - block.start)
     return surprises
+
+
+def activity_scale(rows: Tensor, encoder: Encoder) -> Tensor:
+    """A count that hardly varies would make much of one record more, so no deviation is taken to be small."""
+    deviation, mean = torch.std_mean(rows, dim=0, correction=0)
+    scale = torch.zeros(encoder.width)
+    for position, column in enumerate(encoder.columns[owner] for owner in encoder.owners):
+        if column.is_logarithmic:
+            span = 2 * column.halves[1]
+            scale[position] = 1 / max(float(deviation[position]), _LEAST_LOG_DEVIATION / span)
+    return torch.stack([mean, scale])
 
 
 def sparsity(rows: Tensor) -> float:

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from os import PathLike, fspath
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from torch import Tensor
 from ocad.data.base import DataModule
 from ocad.encoding import Encoder
 from ocad.errors import InputError, listing
-from ocad.features.packets import PacketFeatures
+from ocad.features.stage import Stage
 from ocad.models.base import Model
 from ocad.networks import Network
 
@@ -27,12 +27,12 @@ class Inputs:
     """What a network's weights were made for. They mean nothing on rows that are encoded otherwise."""
 
     encoder: Encoder
-    stage: PacketFeatures
+    stage: Stage
     seed: int
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(Encoder.from_json(stored["encoder"]), PacketFeatures(**stored["packets"]), stored["seed"])
+        return cls(Encoder.from_json(stored["encoder"]), Stage.from_json(stored), stored["seed"])
 
 
 class Restorable(Model, LightningModule):
@@ -120,7 +120,7 @@ class Restorable(Model, LightningModule):
         checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = hyperparameters
         checkpoint["state_dict"].update(self._unplaced)
         if inputs := self._trained_for:
-            stored: dict[str, Any] = {"encoder": inputs.encoder.to_json(), "packets": asdict(inputs.stage)}
+            stored: dict[str, Any] = {"encoder": inputs.encoder.to_json(), **inputs.stage.to_json()}
             if self.network.can_be_saved:
                 stored["network"] = {"kind": self.network.kind, "settings": self.network.settings}
             checkpoint["ocad"] = json.dumps(stored | {"seed": inputs.seed, "left_out": left_out})

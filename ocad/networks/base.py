@@ -44,6 +44,11 @@ class Network(nn.Module):
     def can_be_saved(self) -> bool:
         return self.kind is not None
 
+    @property
+    def stored_rows(self) -> dict[str, int]:
+        """How many training rows of each kind are among its weights."""
+        return {}
+
     def anomaly_score(self, features: Tensor) -> Tensor:
         """(rows, width) to (rows,). Higher is more anomalous, and no row depends on another."""
         raise NotImplementedError

@@ -24,7 +24,7 @@ def hard_tanh(x: Tensor, tau: float) -> Tensor:
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Without gradients, large products go through oneDNN, which on AMD processors is twice as fast as torch's BLAS."""
-    large = rows.ndim == 2 and len(rows) >= 256 and weight.numel() >= 1 << 15
+    large = rows.ndim == 2 and weight.numel() >= 1 << 15
     plain = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or rows.dtype != torch.float32
     if plain or not large or not rows.is_cpu or not torch.backends.mkldnn.is_available():
         return nn.functional.linear(rows, weight, bias)

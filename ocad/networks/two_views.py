@@ -93,6 +93,10 @@ class TwoViews(Network, kind="graded"):
         self.register_buffer("spread", torch.stack([torch.zeros(4), torch.ones(4)]))
         self.register_buffer("isolation", torch.zeros(prototypes))
 
+    @property
+    def stored_rows(self) -> dict[str, int]:
+        return {"prototypes": self.settings["prototypes"]}
+
     def evidence(self, features: Tensor) -> Tensor:
         """(rows, 4): the root of each view's expected level, and log distances to the nearest prototypes and the mean.
 

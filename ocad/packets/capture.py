@@ -8,7 +8,7 @@ import logging
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from io import BufferedIOBase
+from itertools import chain
 
 import dpkt
 from dpkt import pcap, pcapng
@@ -19,7 +19,7 @@ from ocad.packets.headers import LINK_TYPES
 Frame = tuple[float, int, int, bytes]
 """The time in Unix seconds, the length on the wire, the link type and the captured bytes."""
 
-_BLOCK_BYTES = 1 << 20
+_BATCH_FRAMES = 8192
 _HAS_CHECKSUM = 1 << 26  # in the link type, whose top four bits then give its length in pairs of bytes
 _FLAGS_OPTION = 2
 _LARGEST_RECORD = 16 << 20
@@ -31,27 +31,29 @@ class _DamagedError(Exception):
     pass
 
 
-def read_frames(file: BufferedIOBase, source: str, live: bool = False) -> Iterator[list[Frame]]:
-    """Batches of frames. From a `live` pipe, a batch is whatever has arrived."""
-    data = file.read(4)
-    reader = _Pcapng(source) if data == pcapng.PCAPNG_BT_SHB.to_bytes(4) else _Pcap(source)
+def read_frames(pieces: Iterator[bytes], source: str, live: bool = False) -> Iterator[list[Frame]]:
+    """Batches of frames, if `live` one for each piece of the file. An empty piece is a pause, and so is its batch."""
+    data = next(pieces)
+    reader = _Pcapng(source) if data[:4] == pcapng.PCAPNG_BT_SHB.to_bytes(4) else _Pcap(source)
     count, frames, cut = 0, list[Frame](), False
+    pieces, data = chain([data], pieces), b""
     try:
-        while True:
-            try:
-                more = file.read1(_BLOCK_BYTES)
-            except EOFError:  # inside gzip
-                more, cut = b"", True
-            data = (data + more)[reader.read(data + more, frames) :]
-            if frames and (live or not more or len(frames) >= 8192):
+        for piece in pieces:
+            data = (data + piece)[reader.read(data + piece, frames) :]
+            if frames and (live or len(frames) >= _BATCH_FRAMES):
                 yield frames
                 count, frames = count + len(frames), []
-            if not more:
-                break
+            if not piece:
+                yield []
+    except EOFError:  # inside gzip
+        cut = True
     except (_DamagedError, dpkt.Error, struct.error, IndexError, KeyError, UnicodeError):
         raise InputError(
             f"{source} is damaged after packet {count + len(frames):,}. Copy it again, or repair it with pcapfix."
         ) from None
+    if frames:
+        yield frames
+        count += len(frames)
     if not reader.links and (data or cut):
         raise InputError(f"{source} is cut off before its first packet. Copy it again.")
     if data or cut:

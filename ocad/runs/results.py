@@ -60,6 +60,9 @@ def save_results(results: Results, metrics: Metrics, folder: Path, data: DataMod
             f"are flagged, far more than fpr={calibration.fpr:g} predicts. They differ from the calibration rows; "
             "ocad-calibrate resets the threshold on newer normal rows."
         )
+        if not metrics["anomalies"]:  # or they would be among the rows that moved
+            for move in results.tally.moves()[:3]:
+                log.warning("Drift: %s.", move)
     results.write_scores(folder / "scores.csv")
     plots = draw_results(results, folder, data.is_stream)
     write_json(folder / "metrics.json", metrics)

@@ -10,7 +10,7 @@ from omegaconf import DictConfig, OmegaConf, read_write
 
 from ocad.extensions import import_from
 from ocad.runs.config import DEFAULT, explaining, locate, tailored
-from ocad.settings import defaults
+from ocad.settings import PATH_KEYS, defaults
 
 PLUG_INS = {"model": "loss", "data": "sampler"}
 """The keys whose value may be the name of a YAML in the user's folder."""
@@ -69,8 +69,4 @@ def with_full_paths(keys: dict[str, Any], start: Path) -> dict[str, Any]:
     def full(value: Any) -> Any:
         return [full(each) for each in value] if isinstance(value, list) else str(start / Path(str(value)).expanduser())
 
-    return keys | {
-        key: full(keys[key])
-        for key in ("root", "train", "test", "anomalies", "start_from")
-        if keys.get(key) is not None
-    }
+    return keys | {key: full(keys[key]) for key in PATH_KEYS if keys.get(key) is not None}

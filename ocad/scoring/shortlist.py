@@ -1,8 +1,6 @@
 """The worst alerts of a stream, alone or one for each group. Memory grows with the list, not with the stream."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,38 +8,37 @@ import pyarrow.compute as pc
 
 from ocad.scoring.alerts import Scored, output_name
 
+_HELD_VALUES = 1 << 21
+
 
 def shortlist(stream: Iterable[Scored], top: int | None, by: Sequence[str]) -> Scored:
     """Worst first. With `by`, each group's worst alert stands for it, and `alerts` counts all of them."""
-    counts: Counter[tuple[str, ...]] = Counter()
+    columns = [output_name(name) for name in by]
     parts: list[Scored] = []
     waiting = 0
     for scored in stream:
-        parts.append(scored.take(np.flatnonzero(scored["anomaly"])))
-        counts.update(_groups(parts[-1], by))
-        waiting += len(parts[-1])
-        if waiting >= 2 * len(parts[0]):  # so that a long list is not sorted again for each chunk
-            parts, waiting = [_worst(parts, top, by)], 0
-        elif not len(parts[-1]):
-            parts.pop()
-    worst = _worst(parts, top, by)
-    if not by:
-        return worst
-    sizes = pa.array([counts[group] for group in _groups(worst, by)], pa.int64())
-    return replace(worst, batch=worst.batch.append_column("alerts", sizes))
+        alerts = scored.take(np.flatnonzero(scored["anomaly"]))
+        if len(alerts) or not parts:
+            parts.append(alerts.with_columns({"alerts": np.ones(len(alerts), np.int64)}) if by else alerts)
+        waiting += len(alerts)
+        if waiting > max(
+            4 * len(parts[0]), _HELD_VALUES // len(alerts.values)
+        ):  # so that a long list is not sorted again for each chunk
+            parts, waiting = [_worst(Scored.joined(parts), None if by else top, columns)], 0
+    return _worst(Scored.joined(parts), top, columns)
 
 
-def _worst(parts: Sequence[Scored], top: int | None, by: Sequence[str]) -> Scored:
-    alerts = Scored.joined(parts)
-    order = np.lexsort((alerts["row"], -alerts["score"]))
-    if by:
-        batch = alerts.batch.take(order)
-        keys = {str(at): pc.utf8_trim_whitespace(batch[output_name(name)].fill_null("")) for at, name in enumerate(by)}
-        places = pa.table(keys | {"place": np.arange(len(order))}).group_by(list(keys)).aggregate([("place", "min")])
-        order = order[np.sort(places["place_min"].to_numpy())]
+def group_keys(batch: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
+    """One text for each group. Spaces around a cell do not count."""
+    cells = [pc.utf8_trim_whitespace(batch[name].fill_null("")) for name in columns]
+    return pc.binary_join_element_wise(*cells, "\0") if cells else pa.repeat("", len(batch))
+
+
+def _worst(alerts: Scored, top: int | None, columns: Sequence[str]) -> Scored:
+    """Rows that tie are in the order in which they came, and stay in it."""
+    order = np.argsort(-alerts["score"], kind="stable")
+    if columns:
+        groups = group_keys(alerts.batch, columns).dictionary_encode().indices.to_numpy()
+        alerts = alerts.with_columns({"alerts": np.bincount(groups, alerts["alerts"]).astype(np.int64)[groups]})
+        order = order[np.sort(np.unique(groups[order], return_index=True)[1])]
     return alerts.take(order[:top])
-
-
-def _groups(scored: Scored, by: Sequence[str]) -> list[tuple[str, ...]]:
-    columns = ([(cell or "").strip() for cell in scored.batch[output_name(name)].to_pylist()] for name in by)
-    return list(zip(*columns, strict=True))

@@ -1,26 +1,37 @@
 """Counts over all scored rows, in constant memory."""
 
 import math
-from typing import Any
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ocad.detector import Detector
 from ocad.encoding import UNSEEN
 from ocad.errors import listing
+from ocad.scoring.drift import Move, Sample, moves
+
+if TYPE_CHECKING:
+    from ocad.detector import Detector
 
 _ODDITIES = {"missing": "Gaps", "infinite": "Infinities", "unseen": "Unseen categories"}
 
 
 class Tally:
-    def __init__(self, detector: Detector) -> None:
+    def __init__(self, detector: "Detector") -> None:
         self.calibration, self.columns = detector.calibration, detector.encoder.columns
-        self.rows = self.alerts = self.ties = 0
+        self.rows = self.alerts = self.ties = self.silenced_rows = self.silenced_alerts = 0
+        self._sample, self._training = Sample(len(self.columns)), detector.references
+        self._of_windows = bool(detector.stage.windows)
         self.counts = {oddity: np.zeros(len(self.columns), int) for oddity in _ODDITIES}
 
-    def add(self, values: np.ndarray, scores: np.ndarray) -> None:
+    def add(self, values: np.ndarray, scores: np.ndarray, is_silenced: np.ndarray | None = None) -> None:
         """`values` is (columns, rows), as `Encoder.read` returns it."""
         self.rows += len(scores)
+        if is_silenced is not None:
+            self.silenced_rows += int(is_silenced.sum())
+            self.silenced_alerts += int(self.calibration.flags(scores[is_silenced]).sum())
+            values, scores = values[:, ~is_silenced], scores[~is_silenced]
+        self._sample.add(values)
         self.alerts += int(np.count_nonzero(self.calibration.flags(scores)))
         self.ties += int(np.count_nonzero(scores == self.calibration.threshold))
         if not np.isfinite(values).all():
@@ -32,11 +43,21 @@ class Tally:
 
     @property
     def drifts(self) -> bool:
-        return exceeds(self.alerts, self.rows, self.calibration.fpr, len(self.calibration.scores))
+        return exceeds(self.alerts, self.rows - self.silenced_rows, self.calibration.fpr, len(self.calibration.scores))
+
+    def moves(self) -> list[Move]:
+        return moves(self.columns, self._sample.values, self._training)
 
     def by_column(self, oddity: str) -> dict[str, int]:
         counts = zip(self.columns, self.counts[oddity].tolist(), strict=True)
         return {column.name: count for column, count in counts if count}
+
+    def _remarkable(self, oddity: str) -> dict[str, int]:
+        """A window of few records has no shares, which is no news."""
+        counts = self.by_column(oddity)
+        return {
+            name: count for name, count in counts.items() if not (self._of_windows and name.startswith("share of "))
+        }
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -48,13 +69,15 @@ class Tally:
             "threshold": self.calibration.threshold,
             "ties_at_threshold": self.ties,
             "drift": self.drifts,
+            "moved": [asdict(move) for move in self.moves()],
+            "silenced_alerts": self.silenced_alerts,
         } | {oddity: self.by_column(oddity) for oddity in _ODDITIES}
 
     def remarks(self) -> list[str]:
         remarks = [
             f"{label}: {listing((f'{count:,} in {name}' for name, count in counts.items()), most=4)}."
             for oddity, label in _ODDITIES.items()
-            if (counts := self.by_column(oddity))
+            if (counts := self._remarkable(oddity))
         ]
         if self.ties:
             remarks.append(f"{self.ties:,} row(s) tie at the threshold, and are not flagged.")

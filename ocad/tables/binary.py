@@ -1,26 +1,21 @@
-"""Tables of typed arrays: Parquet, NumPy and MATLAB files, and arrays or frames in memory."""
+"""Tables of typed arrays: Parquet, NumPy and MATLAB files."""
 
 import logging
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
 from ocad.errors import InputError, listing
 from ocad.tables.chunk import Chunk
-from ocad.tables.names import check_width, numbered, unique_names
+from ocad.tables.memory import as_array, flat, from_memory, in_chunks
+from ocad.tables.names import check_width, unique_names
 from ocad.tables.options import CHUNK_CELLS
 
 log = logging.getLogger(__name__)
-
-
-def in_chunks(whole: Chunk, size: int | None = None) -> Iterator[Chunk]:
-    size = size or max(1, CHUNK_CELLS // max(1, len(whole.names)))
-    for start in range(0, len(whole), size):
-        yield replace(whole, batch=whole.batch.slice(start, size), lines=whole.lines[start : start + size])
 
 
 def parquet_chunks(file: BinaryIO, source: str) -> Iterator[Chunk]:
@@ -28,22 +23,15 @@ def parquet_chunks(file: BinaryIO, source: str) -> Iterator[Chunk]:
 
     try:
         reader = parquet.ParquetFile(file)
-        names = unique_names(_flat(reader.schema_arrow.empty_table()).column_names)
+        names = unique_names(flat(reader.schema_arrow.empty_table()).column_names)
         check_width(len(names), source)
         first = 1
         for batch in reader.iter_batches(max(1, CHUNK_CELLS // max(1, len(names)))):
-            columns = [column.combine_chunks() for column in _flat(pa.table(batch)).columns]
+            columns = [column.combine_chunks() for column in flat(pa.table(batch)).columns]
             yield Chunk(pa.record_batch(columns, names=names), source, first + np.arange(batch.num_rows), "row")
             first += batch.num_rows
     except (pa.ArrowException, OSError):
         raise InputError(f"{source} is a Parquet file that is cut off or damaged. Fetch or export it again.") from None
-
-
-def _flat(table: pa.Table) -> pa.Table:
-    """The fields of a struct become columns, named as in JSON."""
-    while any(pa.types.is_struct(field.type) for field in table.schema):
-        table = table.flatten()
-    return table
 
 
 def numpy_chunks(file: BinaryIO, source: str) -> Iterator[Chunk]:
@@ -83,7 +71,7 @@ def _of_arrays(arrays: dict[str, np.ndarray], source: str) -> Chunk:
         raise InputError(f"{source} holds the matrices {listing(matrices)}. Save one of them to a file, as X.")
     first = arrays.pop(matrices[0]) if matrices else None
     length = len(first) if first is not None else max(array.size for array in arrays.values())
-    vectors = {name: _arrow(array) for name, array in arrays.items() if array.shape == (length,)}
+    vectors = {name: as_array(array) for name, array in arrays.items() if array.shape == (length,)}
     for name in [name for name, array in arrays.items() if name not in vectors and array.size > 1]:
         log.warning("%s: left out %s, which has %d values for %d rows.", source, name, arrays[name].size, length)
     if first is None:
@@ -91,26 +79,3 @@ def _of_arrays(arrays: dict[str, np.ndarray], source: str) -> Chunk:
     chunk = from_memory(first, source)
     batch = pa.record_batch([*chunk.batch.columns, *vectors.values()], names=unique_names([*chunk.names, *vectors]))
     return replace(chunk, batch=batch, lines=chunk.lines + 1, has_header=bool(vectors))
-
-
-def from_memory(rows: Any, source: str = "the input") -> Chunk:
-    """A DataFrame, or anything that NumPy makes a matrix of. Rows count from 0 here, as in Python."""
-    if has_header := hasattr(rows, "iloc") and hasattr(rows, "columns"):
-        names = unique_names(map(str, rows.columns))
-        columns = [rows.iloc[:, index] for index in range(len(names))]
-    else:
-        rows = np.asarray(rows)
-        if rows.ndim != 2:
-            raise InputError(f"{source} has the shape {rows.shape}. Give a matrix, with a row for each case.")
-        names, columns = numbered(rows.shape[1]), list(rows.T)
-    check_width(len(names), source)
-    batch = pa.record_batch([_arrow(column) for column in columns], names=names)
-    return Chunk(batch, source, np.arange(len(rows)), "row", has_header)
-
-
-def _arrow(column: Any) -> pa.Array:
-    try:
-        array = pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # numbers and text in one column
-        array = pa.array([None if cell is None else str(cell) for cell in column], pa.string())
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

@@ -1,18 +1,21 @@
 """Some rows of a table, with what it takes to name a cell in a message."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from ocad.errors import InputError, quoted
 from ocad.tables.cells import as_text, category_name, looks_numeric, parse_numbers
+from ocad.tables.damage import BadCellsError, Skipped, refuse_or_skip
 from ocad.tables.options import DecimalMark
 from ocad.tables.units import bare
+
+T = TypeVar("T")
 
 
 class Role(StrEnum):
@@ -54,6 +57,17 @@ class Chunk:
     """The roles that the file's own header gives."""
     sparse: bool = False
     """Whether the format leaves out a column in which all these rows have a gap."""
+    skipped: Skipped | None = None
+    """Where rows with a bad cell are counted, if they are to be left out and not refused."""
+
+    @classmethod
+    def pause(cls, source: str) -> Self:
+        """It has no columns, and says that live input has been read as far as it is written."""
+        return cls(pa.record_batch({}), source, np.empty(0, int))
+
+    @property
+    def is_pause(self) -> bool:
+        return not self.batch.num_columns
 
     def __len__(self) -> int:
         return self.batch.num_rows
@@ -97,8 +111,27 @@ class Chunk:
                 )
             elif looks_numeric(cell):
                 advice = "Write all numbers alike, or name the decimal mark with the key decimal (point or comma)."
-            raise InputError(f"{self.place(bad[0])}, column {name}: {quoted(cell)} is not a number.\n{advice}")
+            raise self.bad_cells(name, bad, f"is not a number.\n{advice}")
         return numbers
+
+    def bad_cells(self, name: str, rows: np.ndarray, fault: str) -> BadCellsError:
+        cells = self.text(name).fill_null("")
+        messages = [
+            f"{self.place(row)}, column {name}: {quoted(cells[int(row)].as_py())} {fault}"
+            for row in (rows if self.skipped else rows[:1])
+        ]
+        return BadCellsError(messages, rows)
+
+    def read_sound(self, read: Callable[[Self], T]) -> tuple[Self, T]:
+        """The rows that `read` finds no bad cell in, and what it makes of them. Without `skipped`, one is an error."""
+        chunk = self
+        while True:
+            try:
+                return chunk, read(chunk)
+            except BadCellsError as error:
+                for message in error.messages:
+                    refuse_or_skip(message, self.skipped)
+                chunk = chunk.take(np.delete(np.arange(len(chunk)), error.rows))
 
     def categories(self, name: str) -> tuple[np.ndarray, list[str]]:
         """Each row's position in a list of names. A name can stand in the list more than once."""

@@ -2,22 +2,23 @@
 
 import logging
 import re
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from ocad.errors import InputError
 from ocad.tables.cells import unescaped
 from ocad.tables.chunk import Chunk
+from ocad.tables.damage import Skipped, refuse_or_skip
 from ocad.tables.dialect import Dialect
-from ocad.tables.options import MAX_LINE_BYTES
+from ocad.tables.options import MAX_LINE_BYTES, ReadOptions
 from ocad.tables.text import count_lines
+from ocad.threads import in_threads
 
 _MOST_THREADS = 4
 _FOOTER = re.compile(  # of nfdump, psql and Oracle's or SQL Server's clients
@@ -28,52 +29,60 @@ _FOOTER_BYTES = 2048
 log = logging.getLogger(__name__)
 
 
-def delimited_chunks(blocks: Iterable[bytes], dialect: Dialect, source: str, numbers_only: bool) -> Iterator[Chunk]:
+def delimited_chunks(blocks: Iterable[bytes], dialect: Dialect, source: str, options: ReadOptions) -> Iterator[Chunk]:
     """Every cell stays text here, so that no type is guessed from one block alone, unless all are `numbers_only`."""
     is_empty = True
-    for chunk in filter(len, _parsed(_whole_rows(blocks, dialect, source), dialect, source, numbers_only)):
-        is_empty = False
-        yield chunk
+    for chunk in _parsed(_whole_rows(blocks, dialect, source, options.skipped), dialect, source, options):
+        is_empty = is_empty and not len(chunk)
+        if len(chunk) or chunk.is_pause:
+            yield chunk
     if is_empty:
         nothing = pa.record_batch({name: pa.array([], pa.string()) for name in dialect.names})
         yield Chunk(nothing, source, np.empty(0, int))
 
 
-def _parsed(parts: Iterable[tuple[bytes, range]], dialect: Dialect, source: str, numbers_only: bool) -> Iterator[Chunk]:
+def _parsed(
+    parts: Iterable[tuple[bytes, range]], dialect: Dialect, source: str, options: ReadOptions
+) -> Iterator[Chunk]:
     """A few blocks at a time in other threads, in order."""
-    threads = min(pa.cpu_count(), _MOST_THREADS)
-    pending: deque[Future[Chunk]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for data, lines in parts:
-            pending.append(pool.submit(_parse_numbers if numbers_only else _parse, data, lines, dialect, source))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        yield from (each.result() for each in pending)
+    parse = _parse_numbers if options.numbers_only else _parse
+    tasks = (partial(parse, data, lines, dialect, source, options.skipped) if data else None for data, lines in parts)
+    for chunk in in_threads(tasks, min(pa.cpu_count(), _MOST_THREADS)):
+        yield Chunk.pause(source) if chunk is None else chunk
 
 
-def _whole_rows(blocks: Iterable[bytes], dialect: Dialect, source: str) -> Iterator[tuple[bytes, range]]:
-    """Blocks that end where a row does, each with its line numbers."""
+def _whole_rows(
+    blocks: Iterable[bytes], dialect: Dialect, source: str, skipped: Skipped | None
+) -> Iterator[tuple[bytes, range]]:
+    """Blocks that end where a row does, each with its line numbers. An empty one is a pause."""
     line, skip, rest = dialect.skip + 1, dialect.skip, b""
-    for block in blocks:
-        if skip:
-            *skipped, block = block.split(b"\n", skip)
-            skip -= len(skipped)
-        block = dialect.tidy(block) if dialect.tidy else _without_headers(block, dialect, source)
-        data = _without_padding(rest + block, dialect)
-        footer = _FOOTER.search(data, max(0, len(data) - _FOOTER_BYTES)) if len(dialect.names) > 1 else None
-        end = _end_of_whole_rows(data[: footer.start()] if footer else data, dialect)
-        data, rest = data[:end], data[end:]
-        if data:
-            yield data, range(line, line := line + count_lines(data))
-        if len(rest) > MAX_LINE_BYTES:
-            break
-    if _FOOTER.match(rest):
+    for block in chain(blocks, [None]):
+        is_pause, is_end = block == b"", block is None
+        if block and skip:
+            *before, block = block.split(b"\n", skip)
+            skip -= len(before)
+        if block:
+            block = dialect.tidy(block) if dialect.tidy else _without_headers(block, dialect, source)
+            rest = _without_padding(rest + block, dialect)
+        while True:
+            footer = _FOOTER.search(rest, max(0, len(rest) - _FOOTER_BYTES)) if len(dialect.names) > 1 else None
+            end = _end_of_whole_rows(rest[: footer.start()] if footer else rest, dialect)
+            data, rest = rest[:end], rest[end:]
+            if data:
+                yield data, range(line, line := line + count_lines(data))
+            may_close = not is_end and len(rest) <= MAX_LINE_BYTES and not (is_pause and skipped)
+            if not rest or may_close or _FOOTER.match(rest):
+                break
+            refuse_or_skip(
+                f"{source}, line {line} opens a quote that is never closed. Is the file cut off?\n"
+                f"If quotes in this file are only characters, pass {dialect.section}quotes=false.",
+                skipped,
+            )
+            line, rest = line + 1, rest.partition(b"\n")[2]
+        if is_pause:
+            yield b"", range(0)
+    if rest:
         log.warning("%s: skipped the footer from line %d on.", source, line)
-    elif rest:
-        raise InputError(
-            f"{source}, line {line} opens a quote that is never closed. Is the file cut off?\n"
-            f"If quotes in this file are only characters, pass {dialect.section}quotes=false."
-        )
 
 
 def _without_headers(block: bytes, dialect: Dialect, source: str) -> bytes:
@@ -111,22 +120,21 @@ def _end_of_whole_rows(data: bytes, dialect: Dialect) -> int:
     return rows.end() if rows else 0
 
 
-def _parse_numbers(data: bytes, lines: range, dialect: Dialect, source: str) -> Chunk:
+def _parse_numbers(data: bytes, lines: range, dialect: Dialect, source: str, skipped: Skipped | None) -> Chunk:
     """Straight to float64, in half the time. A block with anything odd in it is read as text after all."""
     if dialect.decimal != "comma":
         with suppress(pa.ArrowInvalid):
-            return _parse(data, lines, dialect, source, pa.float64())
-    return _parse(data, lines, dialect, source)
+            return _parse(data, lines, dialect, source, skipped, pa.float64())
+    return _parse(data, lines, dialect, source, skipped)
 
 
-def _parse(data: bytes, span: range, dialect: Dialect, source: str, kind: pa.DataType | None = None) -> Chunk:
-    skipped: list[csv.InvalidRow] = []
-    wrong: list[csv.InvalidRow] = []
+def _parse(
+    data: bytes, span: range, dialect: Dialect, source: str, skipped: Skipped | None, kind: pa.DataType | None = None
+) -> Chunk:
+    misfits: list[csv.InvalidRow] = []
 
     def note(row: csv.InvalidRow) -> str:
-        if is_comment := re.match(r"(?:#|//)(?!\S*\d)", row.text):  # `#120` may be a row's name
-            log.warning("%s: skipped comment lines among the rows.", source)
-        (skipped if is_comment or not row.text.strip(dialect.separator + " \t") else wrong).append(row)
+        misfits.append(row)
         return "skip"
 
     table = csv.read_csv(
@@ -150,22 +158,34 @@ def _parse(data: bytes, span: range, dialect: Dialect, source: str, kind: pa.Dat
         [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns],
         names=dialect.names,
     )
-    if wrong:
-        line = span.start + data.count(b"\n", 0, (b"\n" + data).find(b"\n%s\n" % wrong[0].text.encode()))
-        short = wrong[0].actual_columns < len(dialect.names)
-        raise InputError(
-            f"{source}, line {line} has {wrong[0].actual_columns} columns where {len(dialect.names)} are expected.\n"
-            + ("Is the file cut off, or is that line a note?" if short else "Put quotes around cells with separators.")
-        )
-    records = np.delete(np.arange(batch.num_rows + len(skipped)), [row.number - 1 for row in skipped])
-    lines = span.start + records
-    if len(records) + len(skipped) < len(span):
-        breaks = sum(pc.count_substring(column, "\n").fill_null(0).to_numpy() for column in batch.columns)
-        lines += np.cumsum(breaks) - breaks
+    lines, misfit_lines = _line_numbers(batch, misfits, span)
+    for row, line in zip(misfits, misfit_lines, strict=True):
+        if re.match(r"(?:#|//)(?!\S*\d)", row.text):  # `#120` may be a row's name
+            log.warning("%s: skipped comment lines among the rows.", source)
+        elif row.text.strip(dialect.separator + " \t"):
+            short = row.actual_columns < len(dialect.names)
+            refuse_or_skip(
+                f"{source}, line {line} has {row.actual_columns} columns where {len(dialect.names)} are expected.\n"
+                + ("Is the file cut off, or is it a note?" if short else "Put quotes around cells with separators."),
+                skipped,
+            )
     if dialect.has_byte_escapes and b"\\" in data and kind is None:
         batch = pa.record_batch(list(map(_unescaped, batch.columns)), names=dialect.names)
     chunk = Chunk(batch, source, lines, "line", dialect.has_header, dialect.decimal, dialect.declared)
     return without_blank_rows(chunk)
+
+
+def _line_numbers(batch: pa.RecordBatch, misfits: list[csv.InvalidRow], span: range) -> tuple[np.ndarray, np.ndarray]:
+    """Where each of the batch's rows starts, and each row that was left out of it. A quoted cell may span lines."""
+    is_misfit = np.zeros(batch.num_rows + len(misfits), bool)
+    is_misfit[[row.number - 1 for row in misfits]] = True
+    lines = span.start + np.arange(len(is_misfit))
+    if len(lines) < len(span):
+        breaks = np.zeros(len(lines), int)
+        breaks[~is_misfit] = sum(pc.count_substring(column, "\n").fill_null(0).to_numpy() for column in batch.columns)
+        breaks[is_misfit] = [row.text.count("\n") for row in misfits]
+        lines += np.cumsum(breaks) - breaks
+    return lines[~is_misfit], lines[is_misfit]
 
 
 def _unescaped(column: pa.Array) -> pa.Array:

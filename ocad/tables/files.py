@@ -43,7 +43,7 @@ def find_files(patterns: str | Path | Iterable[str | Path]) -> list[Path]:
         elif path == STANDARD_INPUT or path.exists():
             files.append(path)
         elif matches := [Path(each) for each in glob.glob(str(path), recursive=True) if Path(each).is_file()]:  # noqa: PTH207
-            files += sorted(matches, key=_natural)
+            files += sorted(matches, key=natural_order)
         else:
             raise InputError(f"There is no file {path}. Relative names start from {Path.cwd()}.")
     if not files:
@@ -55,7 +55,7 @@ def _in_folder(folder: Path) -> list[Path]:
     """At any depth, but for hidden files, a tool's marks such as `_SUCCESS`, and pages about the data."""
     found = [
         Partition(path) if "=" in path.relative_to(folder).parent.name else path
-        for path in sorted(folder.rglob("*"), key=_natural)
+        for path in sorted(folder.rglob("*"), key=natural_order)
         if path.is_file() and not any(map(_NO_DATA.fullmatch, path.relative_to(folder).parts))
     ]
     if not found:
@@ -63,5 +63,5 @@ def _in_folder(folder: Path) -> list[Path]:
     return found
 
 
-def _natural(path: Path) -> str:
+def natural_order(path: Path) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))

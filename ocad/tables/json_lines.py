@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from ocad.errors import InputError, quoted
 from ocad.tables.chunk import Chunk
+from ocad.tables.damage import Skipped, refuse_or_skip
 from ocad.tables.names import unique_names
 from ocad.tables.options import MAX_COLUMNS
 
@@ -24,19 +25,23 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 log = logging.getLogger(__name__)
 Record = dict[str, str | None]
+Part = Iterator[tuple[int, Record]]
 
 
 def starts_as_json(head: str) -> bool:
     return bool(re.match(_COMMENTS + r'(?:\[\s*)?\{\s*"', head))
 
 
-def json_chunks(blocks: Iterator[bytes], source: str) -> Iterator[Chunk]:
-    """A chunk has the keys that have appeared up to its end."""
+def json_chunks(blocks: Iterator[bytes], source: str, skipped: Skipped | None) -> Iterator[Chunk]:
+    """A chunk has the keys that have appeared up to its end. An empty block is a pause."""
     first = next(blocks)
     is_array = re.match(_COMMENTS.encode() + rb"\[", first)
-    parts = (_array if is_array else _lines)(chain([first], blocks), source)
+    parts = (_array if is_array else _lines)(chain([first], blocks), source, skipped)
     keys: dict[str, None] = {}
     for part in parts:
+        if part is None:
+            yield Chunk.pause(source)
+            continue
         places, records, cells = [], [], 0
         for place, record in part:
             places.append(place)
@@ -60,22 +65,22 @@ def _too_many_keys(keys: Iterable[str], source: str) -> InputError:
     )
 
 
-def _lines(blocks: Iterable[bytes], source: str) -> Iterator[Iterator[tuple[int, Record]]]:
-    def records(lines: list[str], first: int) -> Iterator[tuple[int, Record]]:
+def _lines(blocks: Iterable[bytes], source: str, skipped: Skipped | None) -> Iterator[Part | None]:
+    def records(lines: list[str], first: int) -> Part:
         for number, line in enumerate(lines, first):
             if line.startswith(("//", "#")):
                 log.warning("%s: skipped comment lines.", source)
-            elif line.strip():
-                yield number, _record(_decoded(line), f"{source}, line {number}")
+            elif line.strip() and (record := _record(_decoded(line), f"{source}, line {number}", skipped)) is not None:
+                yield number, record
 
     first = 1
     for block in blocks:
         lines = block.decode().split("\n")[:-1]
-        yield records(lines, first)
+        yield records(lines, first) if block else None
         first += len(lines)
 
 
-def _array(blocks: Iterable[bytes], source: str) -> Iterator[Iterator[tuple[int, Record]]]:
+def _array(blocks: Iterable[bytes], source: str, skipped: Skipped | None) -> Iterator[Part | None]:
     content = bytearray()
     for block in blocks:
         content += block
@@ -84,7 +89,8 @@ def _array(blocks: Iterable[bytes], source: str) -> Iterator[Iterator[tuple[int,
     items = _decoded(re.sub("^" + _COMMENTS, "", content.decode()))
     if not isinstance(items, list):
         raise InputError(f"{source} is not one whole JSON array. Is the file cut off?")
-    records = ((number, _record(item, f"{source}, row {number}")) for number, item in enumerate(items, 1))
+    read = ((number, _record(item, f"{source}, row {number}", skipped)) for number, item in enumerate(items, 1))
+    records = ((number, record) for number, record in read if record is not None)
     for _ in range(0, len(items), _ARRAY_ROWS):
         yield islice(records, _ARRAY_ROWS)
 
@@ -96,13 +102,15 @@ def _decoded(text: str) -> Any:
         return None
 
 
-def _record(item: Any, place: str) -> Record:
-    if not isinstance(item, dict):
-        raise InputError(f"{place} is not one whole JSON object. Save the table as JSON Lines, with an object a line.")
+def _record(item: Any, place: str, skipped: Skipped | None) -> Record | None:
+    fault = "is not one whole JSON object.\nSave the table as JSON Lines, with an object a line."
     try:
-        return dict(_flatten(item, ""))
+        if isinstance(item, dict):
+            return dict(_flatten(item, ""))
     except RecursionError:
-        raise InputError(f"{place} is nested too deeply for a table.") from None
+        fault = "is nested too deeply for a table."
+    refuse_or_skip(f"{place} {fault}", skipped)
+    return None
 
 
 def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str | None]]:

@@ -6,11 +6,15 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from ocad.errors import InputError, listing, suggestion
 from ocad.tables.chunk import Chunk
 from ocad.tables.options import MAX_COLUMNS
 
 _GENERIC = re.compile(r"(?:column|col|c|field|feature|f|var|v|x|unnamed)?\d+")
+_FLAGS = ("^[0-9a-fA-F]{2}$", "^[0-9a-fA-F]{4}$", "^0x[0-9a-fA-F]+$")
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +50,17 @@ def loosely(name: str) -> str:
 
 def are_generic(names: Iterable[str]) -> bool:
     return all(_GENERIC.fullmatch(loosely(name)) for name in names)
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def are_flags(name: str, column: pa.Array) -> bool:
+    """Bits in hexadecimal, as Suricata writes them. `16` and `02` only look like numbers, and `1b` will come."""
+    if "flags" not in words(name) or not pa.types.is_string(column.type):
+        return False
+    return any(pc.all(pc.match_substring_regex(column, form)).as_py() for form in _FLAGS)
 
 
 def match_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:

@@ -6,6 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
+from ocad.settings import checked
+from ocad.tables.damage import Skipped
+
 MAX_COLUMNS = 10_000
 MAX_LINE_BYTES = 8 << 20
 CHUNK_CELLS = 1 << 20
@@ -31,6 +34,7 @@ def _encoding(value: str) -> str:
 Separator = Annotated[str, AfterValidator(_separator)]
 TextEncoding = Annotated[str, AfterValidator(_encoding)]
 DecimalMark = Literal["point", "comma"]
+BadRows = Literal["stop", "skip"]
 
 
 @dataclass(frozen=True)
@@ -50,3 +54,21 @@ class ReadOptions:
     """A promise that no cell is needed as text, which makes parsing faster."""
     section: str = ""
     """What stands before these keys on the command line, for messages: `data.` or nothing."""
+    skipped: Skipped | None = None
+    """Where damaged rows are counted, if they are to be left out and not refused."""
+
+
+@checked
+def read_options(
+    *,
+    separator: Separator | None = None,
+    decimal: DecimalMark | None = None,
+    header: bool | None = None,
+    encoding: TextEncoding | None = None,
+    sheet: str | None = None,
+    quotes: bool = True,
+    bad_rows: BadRows = "stop",
+) -> ReadOptions:
+    """From a user's keys."""
+    skipped = Skipped() if bad_rows == "skip" else None
+    return ReadOptions(separator, decimal, header, encoding, sheet, quotes, skipped=skipped)

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -38,13 +38,28 @@ def read_chunks(
     paths: Sequence[Path], options: ReadOptions, on_header_only: Callable[[Chunk], object] | None = None
 ) -> Iterator[Chunk]:
     """The rows of each file in turn. No chunk is empty: a text file with no rows goes to `on_header_only` instead."""
-    without_rows = []
-    for path in paths:
+    return filter(len, read_live(paths, options, on_header_only))
+
+
+def read_live(
+    paths: Sequence[Path],
+    options: ReadOptions,
+    on_header_only: Callable[[Chunk], object] | None = None,
+    follow: bool = False,
+) -> Iterator[Chunk]:
+    """Like `read_chunks`, with a pause whenever live input has to be waited for.
+
+    With `follow`, the last file is read as it grows, and again from its start each time that it is rotated.
+    """
+    without_rows, follows = [], follow and paths[-1].is_file()
+    for position, path in enumerate(chain(paths, repeat(paths[-1])) if follows else paths, 1):
         last = None
-        for chunk in _file_chunks(path, options, may_be_empty=len(paths) > 1):
+        for chunk in _file_chunks(path, options, len(paths) > 1 or follow, follows and position >= len(paths)):
             if len(chunk):
-                last = _with_partition(chunk, path) if isinstance(path, Partition) else chunk
+                last = replace(_with_partition(chunk, path), skipped=options.skipped)
                 yield last
+            elif chunk.is_pause:
+                yield chunk
             elif on_header_only:
                 on_header_only(chunk)
         if last is None:
@@ -56,16 +71,18 @@ def read_chunks(
         log.warning("Skipped %d file(s) with no rows: %s.", len(without_rows), listing(without_rows, most=3))
 
 
-def _file_chunks(path: Path, options: ReadOptions, may_be_empty: bool) -> Iterator[Chunk]:
+def _file_chunks(path: Path, options: ReadOptions, may_be_empty: bool, follow: bool) -> Iterator[Chunk]:
     try:
-        with open_stream(path) as stream:
+        with open_stream(path, follow) as stream:
             yield from _chunks(stream, options)
     except EmptyFileError:
         if not may_be_empty:
             raise
 
 
-def _with_partition(chunk: Chunk, path: Partition) -> Chunk:
+def _with_partition(chunk: Chunk, path: Path) -> Chunk:
+    if not isinstance(path, Partition):
+        return chunk
     batch = chunk.batch
     for name, value in path.columns().items():
         if name not in chunk.names:
@@ -111,7 +128,7 @@ def _zipped_chunks(file: BinaryIO, source: str, options: ReadOptions, is_zipped:
         elif members and all(member.endswith(".npy") for member in members):
             yield from numpy_chunks(file, source)
         elif len(members) == 1 and not is_zipped and not archive.getinfo(members[0]).flag_bits & 1:
-            with archive.open(members[0]) as member, unpacked(member, source, None, live=False) as stream:
+            with archive.open(members[0]) as member, unpacked(member, source) as stream:
                 yield from _chunks(stream, options, is_zipped=True)
         else:
             raise InputError(f"{source} is a zip archive of {listing(members, most=3)}. Unpack it first.")
@@ -123,13 +140,20 @@ def _zipped_chunks(file: BinaryIO, source: str, options: ReadOptions, is_zipped:
 
 def _text_chunks(stream: Stream, options: ReadOptions) -> Iterator[Chunk]:
     blocks = text_blocks(stream, options)
-    first = next(blocks, b"")
+    first = next(filter(None, blocks), b"")
+    while stream.live and _ends_in_header(first) and (more := next(filter(None, blocks), b"")):
+        first += more
     head, blocks = first.decode(), chain([first], blocks)
     if starts_as_json(head):
-        return json_chunks(blocks, stream.name)
+        return json_chunks(blocks, stream.name, options.skipped)
     if re.match(r"\s*<(?:!doctype|html|\?xml)", head, re.I):
         raise InputError(f"{stream.name} is a web page or XML, not a table. Did its download fail?")
     if head.startswith("version https://git-lfs."):
         raise InputError(f"{stream.name} is a Git LFS pointer, not the table itself. Run `git lfs pull`.")
     dialect = zeek_dialect(head, stream.name) or arff_dialect(head, stream.name) or sniff(head, stream.name, options)
-    return delimited_chunks(blocks, dialect, stream.name, options.numbers_only)
+    return delimited_chunks(blocks, dialect, stream.name, options)
+
+
+def _ends_in_header(text: bytes) -> bool:
+    """Whether the last line is blank, a comment, or one of the many lines in a Zeek or ARFF header."""
+    return text.rstrip().rpartition(b"\n")[2][:1] in (b"", b"#", b"%", b"@") and not re.search(rb"(?m)^#types", text)

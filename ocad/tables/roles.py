@@ -7,6 +7,7 @@ import numpy as np
 
 from ocad.tables.cells import is_gap, parse_numbers
 from ocad.tables.chunk import Chunk, Role
+from ocad.tables.names import are_flags, words
 from ocad.tables.table import Rows, Table
 
 SAMPLE_ROWS = 20_000
@@ -45,10 +46,6 @@ _NEARLY_ALL = 0.95
 _COUNTING_WORDS = {"count", "ct", "cnt", "num", "n", "unique", "distinct", "per", "is", "same", "has"}
 
 
-def words(name: str) -> list[str]:
-    return re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-
-
 def find_roles(rows: Rows, names: Sequence[str]) -> dict[str, Role]:
     sample = rows.spread(SAMPLE_ROWS).whole()
     return {name: _role(sample, name, rows.table) for name in names}
@@ -60,6 +57,10 @@ def _role(sample: Chunk, name: str, table: Table) -> Role:
         return declared
     if name in _ZEEK_NAMES and not table.is_numeric(name) and {"conn_state", "id.orig_h", "uid"} & {*table.names}:
         return _ZEEK_NAMES[name]
+    if name == "pcap_cnt":  # Suricata's number for a packet, which its events do not come in the order of
+        return Role.IDENTIFIER
+    if are_flags(name, sample.batch[name]):
+        return Role.CATEGORY
     numbers, bad = parse_numbers(sample.batch[name], sample.decimal)
     if not len(bad) and np.isnan(numbers).all():
         return Role.EMPTY

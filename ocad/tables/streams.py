@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
@@ -20,8 +21,10 @@ from tqdm import tqdm
 from ocad.errors import InputError
 from ocad.progress import progress_bar
 from ocad.tables.files import STANDARD_INPUT
+from ocad.tables.live import Growing, Wait, arrivals, waiting_on
 
 _MAGIC_BYTES = 8
+_FIRST_BYTES = 1 << 16
 _COMPRESSIONS: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
     "gzip": (rb"\x1f\x8b", gzip.open),
     "bzip2": (rb"BZh[1-9](?:1AY&|\x17rE8)", bz2.open),
@@ -39,7 +42,10 @@ class _Peeked(io.RawIOBase):
 
     def __init__(self, file: Any, progress: tqdm | None = None) -> None:
         self._file, self._progress = file, progress
-        self.magic = self._pending = file.read(_MAGIC_BYTES)
+        self._pending = b""
+        while len(self._pending) < _MAGIC_BYTES and (more := file.read1(_FIRST_BYTES)):
+            self._pending += more
+        self.magic = self._pending[:_MAGIC_BYTES]
 
     def readable(self) -> bool:
         return True
@@ -62,28 +68,37 @@ class Stream:
     """Set if the bytes are just those of a regular file."""
     live: bool
     """Whether the bytes come down a pipe, so that more may be a long time coming."""
+    wait: Wait | None
+    """Set if it is live and not compressed."""
+
+    def pieces(self, size: int) -> Iterator[bytes]:
+        """An empty one is a pause: all that has been written so far has been read."""
+        return arrivals(self.file, self.wait, size) if self.wait else iter(partial(self.file.read, size), b"")
 
     def seekable(self) -> BinaryIO:
         return self.path.open("rb") if self.path else io.BytesIO(self.file.read())
 
 
 @contextmanager
-def open_stream(path: Path) -> Iterator[Stream]:
+def open_stream(path: Path, follow: bool = False) -> Iterator[Stream]:
+    """With `follow`, a file does not end until it is rotated."""
     name = "standard input" if path == STANDARD_INPUT else str(path)
     with ExitStack() as stack:
+        file: Any = sys.stdin.buffer
         try:
-            file: IO[bytes] = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
+            if path != STANDARD_INPUT:
+                file = stack.enter_context(Growing(path) if follow and path.is_file() else path.open("rb"))
         except OSError as error:
             raise InputError(f"{name} cannot be read: {error.strerror}.") from None
-        live = not file.seekable()
-        progress = stack.enter_context(progress_bar(path.name, None if live else os.fstat(file.fileno()).st_size, "B"))
-        with unpacked(file, name, None if live or path == STANDARD_INPUT else path, live, progress) as stream:
+        wait = None if file.seekable() else file.wait if isinstance(file, Growing) else waiting_on(file)
+        progress = stack.enter_context(progress_bar(path.name, None if wait else os.fstat(file.fileno()).st_size, "B"))
+        with unpacked(file, name, None if wait or path == STANDARD_INPUT else path, wait, progress) as stream:
             yield stream
 
 
 @contextmanager
 def unpacked(
-    file: IO[bytes], name: str, path: Path | None, live: bool, progress: tqdm | None = None
+    file: IO[bytes], name: str, path: Path | None = None, wait: Wait | None = None, progress: tqdm | None = None
 ) -> Iterator[Stream]:
     raw = _Peeked(file, progress)
     kind = next((kind for kind, (magic, _) in _COMPRESSIONS.items() if re.match(magic, raw.magic)), None)
@@ -92,7 +107,7 @@ def unpacked(
             raw, path = _Peeked(_COMPRESSIONS[kind][1](io.BufferedReader(raw))), None
         if not raw.magic:
             raise EmptyFileError(f"{name} is empty. Fetch or export it again.")
-        yield Stream(name, io.BufferedReader(raw), raw.magic, path, live)
+        yield Stream(name, io.BufferedReader(raw), raw.magic, path, wait is not None, None if kind else wait)
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
         if not kind or getattr(error, "errno", None):  # the system's errors are not the file's
             raise

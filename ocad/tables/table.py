@@ -3,16 +3,16 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
 
 from ocad.errors import listing
-from ocad.tables.binary import from_memory, in_chunks
-from ocad.tables.cache import MappedBatches, cached
+from ocad.tables.cache import cached
 from ocad.tables.chunk import Chunk, Role
 from ocad.tables.files import STANDARD_INPUT
+from ocad.tables.memory import from_memory, in_chunks
 from ocad.tables.options import DecimalMark, ReadOptions
 from ocad.tables.reader import read_chunks
 from ocad.tables.typed import typed
@@ -20,11 +20,29 @@ from ocad.tables.typed import typed
 CACHE_FROM_BYTES = 32 << 20
 
 
+class Batches(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> pa.RecordBatch: ...
+
+
+@dataclass(frozen=True)
+class _Extended:
+    earlier: Batches
+    last: pa.RecordBatch
+
+    def __len__(self) -> int:
+        return len(self.earlier) + 1
+
+    def __getitem__(self, index: int) -> pa.RecordBatch:
+        return self.last if index == len(self.earlier) else self.earlier[index]
+
+
 @dataclass(frozen=True)
 class Table:
     """Each column is float64 or text."""
 
-    batches: Sequence[pa.RecordBatch] | MappedBatches
+    batches: Batches
     source: str
     sizes: Sequence[int]
     has_header: bool
@@ -37,8 +55,12 @@ class Table:
     @classmethod
     def of(cls, rows: Any, source: str = "the input", text: Collection[str] = ()) -> Self:
         """From a DataFrame or a matrix."""
+        return cls.of_chunks(in_chunks(from_memory(rows, source)), source, text)
+
+    @classmethod
+    def of_chunks(cls, chunks: Iterable[Chunk], source: str, text: Collection[str] = ()) -> Self:
         facts: dict[str, Any] = {}
-        batches = list(typed(in_chunks(from_memory(rows, source)), source, facts, text, (), None))
+        batches = list(typed(chunks, source, facts, text, (), None))
         return cls.from_facts(batches, source, facts)
 
     @classmethod
@@ -56,6 +78,10 @@ class Table:
 
     def is_numeric(self, name: str) -> bool:
         return pa.types.is_floating(self.batches[0].schema.field(name).type)
+
+    def extended(self, batch: pa.RecordBatch) -> Self:
+        """With more rows at its end, which have its columns and types."""
+        return replace(self, batches=_Extended(self.batches, batch), sizes=[*self.sizes, len(batch)])
 
     def rows(self, index: np.ndarray | None = None) -> "Rows":
         return Rows(self, np.arange(len(self)) if index is None else np.sort(index))
@@ -125,7 +151,11 @@ def load_table(
 
     regular = all(path != STANDARD_INPUT and path.is_file() for path in paths)
     if regular and (always_cache or sum(path.stat().st_size for path in paths) >= CACHE_FROM_BYTES):
-        mapped, facts = cached(paths, repr((options, stage, sorted(text), sorted(numeric), units, variant)), parse)
+        mapped, facts = cached(
+            paths,
+            repr((options, getattr(stage, "__name__", stage), sorted(text), sorted(numeric), units, variant)),
+            parse,
+        )
         return Table.from_facts(mapped, source, facts)
     facts = {}
     return Table.from_facts(list(parse(facts)), source, facts)

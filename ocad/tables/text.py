@@ -3,12 +3,12 @@
 import codecs
 import logging
 from collections.abc import Iterator
-from functools import partial
 from itertools import chain
 
 import numpy as np
 
 from ocad.errors import InputError
+from ocad.tables.damage import refuse_or_skip
 from ocad.tables.options import MAX_LINE_BYTES, ReadOptions
 from ocad.tables.streams import Stream
 
@@ -19,10 +19,10 @@ log = logging.getLogger(__name__)
 
 
 def text_blocks(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
-    """Leaves out what is not the table's own: byte order marks, and the end-of-file mark of DOS."""
+    """An empty block is a pause in live input. Byte order marks and the end-of-file mark of DOS are left out."""
     line, rest = 1, b""
-    for piece in chain(_in_utf8(stream, options), [b""]):
-        data = rest + piece if piece else rest.rstrip(b"\x1a") + b"\n" * bool(rest.strip(b"\x1a"))
+    for piece in chain(_in_utf8(stream, options), [None]):
+        data = rest.rstrip(b"\x1a") + b"\n" * bool(rest.strip(b"\x1a")) if piece is None else rest + piece
         # A CR at the very end may be half of a CRLF.
         end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, len(data.rstrip(b"\r")))) + 1
         block, rest = data[:end], data[end:]
@@ -30,17 +30,26 @@ def text_blocks(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
             raise InputError(f"{stream.name}, line {line} is longer than the limit of {MAX_LINE_BYTES >> 20} MB.")
         if b"\r" in block:
             block = block.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        if (null := block.find(b"\0")) >= 0:
-            line += block.count(b"\n", 0, null)
-            raise InputError(
-                f"{stream.name}, line {line} holds binary data, so the file is damaged or is no table.\n"
-                "ocad reads CSV, TSV, Parquet, xlsx, ARFF, npz, MATLAB, JSON, Zeek logs, pcap and pcapng."
-            )
+        if b"\0" in block:
+            block = _without_binary(block, line, stream.name, options)
         if not block.isascii():
             block = block.replace(codecs.BOM_UTF8, b"")
-        if block:
+        if block or piece == b"":
             yield block
             line += count_lines(block)
+
+
+def _without_binary(block: bytes, first_line: int, source: str, options: ReadOptions) -> bytes:
+    lines = block.split(b"\n")
+    for position, text in enumerate(lines):
+        if b"\0" in text:
+            refuse_or_skip(
+                f"{source}, line {first_line + position} holds binary data, so the file is damaged or is no table.\n"
+                "ocad reads CSV, TSV, Parquet, xlsx, ARFF, npz, MATLAB, JSON, Zeek logs, pcap and pcapng.",
+                options.skipped,
+            )
+            lines[position] = b""
+    return b"\n".join(lines)
 
 
 def count_lines(block: bytes) -> int:
@@ -50,7 +59,7 @@ def count_lines(block: bytes) -> int:
 
 def _in_utf8(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
     """Plain ASCII is UTF-8 already. A byte that is no character of the encoding is spelt out, as in `\\xff`."""
-    pieces = iter(partial(stream.file.read, BLOCK_BYTES), b"")
+    pieces = stream.pieces(BLOCK_BYTES)
     for piece in pieces:
         if not options.encoding and piece.isascii() and b"\0" not in piece:
             yield piece
@@ -63,8 +72,11 @@ def _in_utf8(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
         encoding = codecs.lookup(found or "utf-8").name
         if encoding == "cp1252" and not options.encoding:
             log.warning("%s is not UTF-8; read as cp1252 (%sencoding= decides).", stream.name, options.section)
+        decoder = codecs.getincrementaldecoder(encoding)("backslashreplace")
         try:
-            yield from map(str.encode, codecs.iterdecode(chain([piece], pieces), encoding, "backslashreplace"))
+            yield from (decoder.decode(each).encode() for each in chain([piece], pieces))
+            if cut_off := decoder.decode(b"", final=True):
+                yield cut_off.encode()
         except UnicodeError:
             raise InputError(
                 f"{stream.name} is not {encoding} text. {options.section}encoding= names another."

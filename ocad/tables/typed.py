@@ -10,7 +10,7 @@ import pyarrow as pa
 from ocad.errors import InputError, listing, quoted
 from ocad.tables.cells import parse_numbers
 from ocad.tables.chunk import Chunk, Role
-from ocad.tables.names import match_columns, match_names
+from ocad.tables.names import are_flags, match_columns, match_names
 from ocad.tables.units import count_units
 
 _JUDGED_ROWS = 20_000
@@ -99,6 +99,8 @@ def _holds_numbers(chunk: Chunk, name: str, unit: str) -> bool:
         return chunk.declared[name] is Role.NUMBER
     column = chunk.batch[name]
     if pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type):
+        return False
+    if are_flags(name, column):
         return False
     stride = -(-len(column) // _JUDGED_ROWS)
     numbers, bad = parse_numbers(column[::stride], chunk.decimal, unit)

@@ -1,6 +1,7 @@
-"""Write a table in batches, as CSV or Parquet, whole or not at all."""
+"""Write a table in batches, as CSV, JSON Lines or Parquet, whole or not at all."""
 
 import gzip
+import json
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from ocad.atomic import remove_abandoned, replacing
 from ocad.errors import InputError, printable
 
 STANDARD_OUTPUT = Path("-")
+_PARQUET = (".parquet", ".pq")
 _CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"
 _NUMBER = r"^[+-]?(?:[\d.,]+(?:[eE][+-]?\d+)?|(?i:inf|infinity|nan))?$"
 
@@ -44,27 +46,47 @@ def _lines(batch: pa.RecordBatch, separator: str) -> bytes:
     return joined.as_buffer().to_pybytes() + b"\n" if len(rows) else b""
 
 
+def _json_lines(batch: pa.RecordBatch) -> bytes:
+    """Only ASCII is written, so that no character of a log can break a line or steer a terminal."""
+    return "".join(json.dumps(row) + "\n" for row in batch.to_pylist()).encode()
+
+
 @contextmanager
-def table_writer(path: Path) -> Iterator[Callable[[pa.RecordBatch], None]]:
-    """The name decides the format: `.parquet`, `.tsv` or else CSV, `.gz` to compress text, and `-` for a pipe."""
+def table_writer(path: Path, append: bool = False) -> Iterator[Callable[[pa.RecordBatch], None]]:
+    """The name decides the format: `.parquet`, `.jsonl`, `.tsv` or else CSV, `.gz` to compress, and `-` for a pipe.
+
+    With `append`, each batch is in the file as soon as it is written, after those of any earlier run.
+    """
     check_writable(path)
+    kind = Path(path.name.lower().removesuffix(".gz")).suffix
+    if append and path.suffix.lower() in (".gz", *_PARQUET):
+        raise InputError(f"{path} could not be read before it is closed. Write .csv, .tsv or .jsonl.")
+    earlier = _first_line(path) if append and path.is_file() else b""
     with ExitStack() as stack:
         file: Any = sys.stdout.buffer
         if path != STANDARD_OUTPUT:
             # A pipe, a device or an open descriptor cannot be replaced.
             in_place = (path.exists() and not path.is_file()) or str(path).startswith(("/dev/fd/", "/dev/std"))
             remove_abandoned(path)
-            file = stack.enter_context((path if in_place else stack.enter_context(replacing(path))).open("wb"))
+            target = path if in_place or append else stack.enter_context(replacing(path))
+            file = stack.enter_context(target.open("ab" if append else "wb"))
         if path.suffix.lower() == ".gz":
             file = stack.enter_context(gzip.GzipFile(path.stem, "wb", 6, file))
-        separator = "\t" if path.name.lower().endswith((".tsv", ".tsv.gz")) else ","
+        separator = "\t" if kind == ".tsv" else ","
         started: list[Any] = []
 
         def write_text(batch: pa.RecordBatch) -> None:
             if not started:
-                started.append(separator.join(_cells(pa.array(batch.schema.names), separator).to_pylist()) + "\n")
-                file.write(started[0].encode())
+                header = separator.join(_cells(pa.array(batch.schema.names), separator).to_pylist()) + "\n"
+                if earlier not in (b"", header.encode()):
+                    raise InputError(f"{path} has other columns, so these rows cannot join it. Choose another name.")
+                started.append(header)
+                file.write(b"" if earlier else header.encode())
             file.write(_lines(batch, separator))
+            file.flush()
+
+        def write_json(batch: pa.RecordBatch) -> None:
+            file.write(_json_lines(batch))
             file.flush()
 
         def write_parquet(batch: pa.RecordBatch) -> None:
@@ -74,14 +96,19 @@ def table_writer(path: Path) -> Iterator[Callable[[pa.RecordBatch], None]]:
                 started.append(stack.enter_context(parquet.ParquetWriter(file, batch.schema)))
             started[0].write_batch(batch)
 
-        yield write_parquet if path.suffix.lower() in (".parquet", ".pq") else write_text
+        yield write_parquet if kind in _PARQUET else write_json if kind == ".jsonl" else write_text
+
+
+def _first_line(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.readline()
 
 
 def check_writable(path: Path, table: bool = True) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
-    if table and path.name.lower().endswith((".xlsx", ".xls", ".json", ".jsonl", ".npz", ".parquet.gz")):
-        raise InputError(f"{path}: ocad writes .csv, .tsv, either of them as .gz, and .parquet.")
+    if table and path.name.lower().endswith((".xlsx", ".xls", ".json", ".npz", ".parquet.gz")):
+        raise InputError(f"{path}: ocad writes .csv, .tsv, .jsonl, any of them as .gz, and .parquet.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:

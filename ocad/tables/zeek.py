@@ -26,6 +26,7 @@ def zeek_dialect(head: str, source: str) -> Dialect | None:
     separator = chr(int(code[1], 16)) if code else "\t"
     if separator in '\0\n\r"':
         raise InputError(f"{source} starts as a Zeek log, but no log has its #separator.")
+    head = head[: first_row.start()] if (first_row := re.search(r"\n[^#\s]", head)) else head
     has_labels = bool(re.search(rf"(?m)^#fields.*\S{_IOT23_SEPARATOR}\S", head))
     header: dict[str, list[str]] = {}
     for line in re.findall(r"(?m)^[ \t]*#(.*)", head):
@@ -55,7 +56,9 @@ def _rows_only(names: list[str], separator: str, has_labels: bool, source: str, 
         block = block.replace(_IOT23_SEPARATOR.encode(), separator.encode())
     if b"#" not in block:
         return block
-    for fields in re.findall(rb"(?m)^#fields.(.*)", block):
+    # Searching from each line break is many times faster than trying every place for the start of a line.
+    block = b"\n" + block
+    for fields in re.findall(rb"\n#fields.(.*)", block):
         if unique_names(fields.decode().split(separator)) != names:
             raise InputError(f"{source} joins Zeek logs with different #fields. Give them as separate files.")
-    return re.sub(rb"(?m)^(?:#|[ \t]+#separator).*", b"", block)
+    return re.sub(rb"\n(?:#|[ \t]+#separator).*", b"\n", block)[1:]

@@ -77,7 +77,9 @@ def fit(
             model.prepare(data)
     detector = calibrate(model.network, model.guard, data, fpr)
     epochs = len(history.epochs) or None
-    origin = replace(detector.origin, epochs=epochs, fit_seconds=time.perf_counter() - start)
+    origin = replace(
+        detector.origin, model=type(model).__name__, epochs=epochs, fit_seconds=time.perf_counter() - start
+    )
     return Fitted(replace(detector, origin=origin), history.epochs, best.epoch or epochs, best.is_done)
 
 

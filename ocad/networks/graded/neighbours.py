@@ -53,6 +53,13 @@ def soft_count(sizes: Tensor) -> Tensor:
     return (sizes / _SMALL_OFFSET).log1p().sum(dim=-1)
 
 
+def _lowest(ranking: Tensor, count: int) -> Tensor:
+    """Of two that tie, as many do among whole numbers, the earlier wins. `topk` leaves that to each runtime."""
+    places = torch.arange(ranking.shape[1], device=ranking.device, dtype=torch.float64)
+    exact = ranking.double()
+    return torch.addcmul(exact, exact.abs() + 1e-20, places * 2.0**-40).topk(count, largest=False).indices
+
+
 class Points(nn.Module):
     """Rows to search among. They follow from what the network stores, so they are not saved."""
 
@@ -74,7 +81,7 @@ class Points(nn.Module):
         )
 
     def nearest(self, rows: Tensor, count: int) -> Tensor:
-        """The positions of the `count` nearest, in no order.
+        """The positions of the `count` nearest, nearest first.
 
         Among many points it takes only one from each small group, which is faster. So the nearest is always there, but
         now and then a later one gives way to the next.
@@ -82,8 +89,8 @@ class Points(nn.Module):
         ranking = linear(rows.index_select(1, self.varying), self.weight, self.bias)
         groups = ranking.shape[1] // _GROUP
         if groups <= 4 * count:
-            return ranking.topk(count, largest=False, sorted=False).indices
-        best = ranking.unflatten(1, (_GROUP, groups)).amin(dim=1).topk(count, largest=False, sorted=False).indices
+            return _lowest(ranking, count)
+        best = _lowest(ranking.unflatten(1, (_GROUP, groups)).amin(dim=1), count)
         members = ranking.unflatten(1, (_GROUP, groups)).gather(2, best[:, None].expand(-1, _GROUP, -1))
         return best + groups * members.min(dim=1).indices
 
@@ -95,15 +102,12 @@ class Points(nn.Module):
         """No row vouches for itself: one point that equals it, or its row in `sources`, is left out."""
         count = min(NEIGHBOURS + 1, len(self.rows))
         positions = self.nearest(rows, count)
-        distances = torch.linalg.vector_norm(self.offsets(rows, positions), dim=2)
-        from_source = (
-            distances if sources is None else torch.linalg.vector_norm(self.offsets(sources, positions), dim=2)
-        )
+        from_source = torch.linalg.vector_norm(self.offsets(rows if sources is None else sources, positions), dim=2)
         closest, place = from_source.min(dim=1, keepdim=True)
-        is_left_out = (closest == 0) & (torch.arange(count, device=rows.device) == place)
-        order = torch.where(is_left_out, torch.inf, distances).topk(max(count - 1, 1), largest=False).indices
-        positions = positions.gather(1, order)
-        return Neighbourhood(self.offsets(rows, positions), distances.gather(1, order), positions, closest[:, 0] == 0)
+        kept = torch.arange(max(count - 1, 1), device=rows.device)
+        positions = positions.gather(1, (kept + ((closest == 0) & (kept >= place))).clamp_max(count - 1))
+        offsets = self.offsets(rows, positions)
+        return Neighbourhood(offsets, torch.linalg.vector_norm(offsets, dim=2), positions, closest[:, 0] == 0)
 
     def radii(self, rows_at_once: int) -> Tensor:
         """Each point's mean distance to its neighbours."""

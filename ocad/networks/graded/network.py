@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ocad.networks.base import Network
+from ocad.networks.graded.cleared import Cleared
 from ocad.networks.graded.known import Known
 from ocad.networks.graded.mixture import Mixture
 from ocad.networks.graded.neighbours import NEIGHBOURS, Neighbourhood, Points, soft_count
@@ -40,6 +41,8 @@ class Graded(Network, kind="graded_2"):
     clue_spread: Tensor
     spread: Tensor
     """(2, pieces): the mean and deviation of each on normal rows."""
+    activity_scale: Tensor
+    """(2, features): the mean of each count of a window, and 1 over its deviation. Other features have 0."""
     aid: Tensor
     """The scale and shift of the sum that known anomalies join."""
     weights: Tensor
@@ -55,13 +58,15 @@ class Graded(Network, kind="graded_2"):
         levels: int,
         dropout: float,
         weights: dict[str, float],
+        cleared: int = 0,
     ) -> None:
-        sizes = {"inputs": inputs, "prototypes": prototypes, "known": known}
+        sizes = {"inputs": inputs, "prototypes": prototypes, "known": known, "cleared": cleared}
         super().__init__(**sizes, width=width, depth=depth, levels=levels, dropout=dropout, weights=weights)
         self.pieces = list(weights)
         self.rows_at_once = min(max(_CELLS_AT_ONCE // (NEIGHBOURS * inputs), 16), 512)
         self.classify = layers([2 * inputs + _CLUES, *[width] * (depth - 1), levels], "silu", dropout)
         self.known = Known(inputs, known) if known else None
+        self.cleared = Cleared(inputs, cleared) if cleared else None
         self.ranks, self.mixture = Ranks(inputs, prototypes), Mixture(inputs, prototypes)
         self.register_buffer("prototypes", torch.zeros(prototypes, inputs))
         self.register_buffer("surprise", torch.zeros(inputs))
@@ -71,8 +76,14 @@ class Graded(Network, kind="graded_2"):
         self.register_buffer("aid", torch.ones(2))
         unaided = [0.0 if piece in _OF_KNOWN else weight for piece, weight in weights.items()]
         self.register_buffer("weights", torch.tensor([unaided, list(weights.values())]), persistent=False)
+        if "activity" in weights:
+            self.register_buffer("activity_scale", torch.zeros(2, inputs))
         self._index()
         self.register_load_state_dict_post_hook(Graded._index)
+
+    @property
+    def stored_rows(self) -> dict[str, int]:
+        return {"prototypes": self.settings["prototypes"], "known_anomalies": self.settings["known"]}
 
     def _index(self, *_: object) -> None:
         ranked = self.ranks(self.prototypes)
@@ -106,9 +117,10 @@ class Graded(Network, kind="graded_2"):
 
     def anomaly_score(self, features: Tensor) -> Tensor:
         (unaided, aided), (scale, shift) = self._sums(self.evidence(features)), self.aid
-        return torch.maximum(unaided, scale * aided + shift) if self.known else unaided
+        scores = torch.maximum(unaided, scale * aided + shift) if self.known else unaided
+        return scores - self.cleared.relief(features) if self.cleared else scores
 
-    def standardise(self, normal: Tensor) -> None:
+    def standardise(self, normal: Tensor, cleared: Tensor) -> None:
         """Put the pieces on one scale, by their spread over these rows.
 
         The sum with known anomalies is scaled so that 4% of the rows pass the level that 1% pass without them. That
@@ -121,6 +133,9 @@ class Graded(Network, kind="graded_2"):
         spans = [(each.quantile(top) - each.median()).clamp_min(0.01) for each, top in ((unaided, 0.99), (aided, 0.96))]
         scale = spans[0] / spans[1]
         self.aid.copy_(torch.stack([scale, unaided.median() - scale * aided.median()]))
+        if self.cleared:
+            self.cleared.excess.zero_()
+            self.cleared.excess.copy_((self.anomaly_score(cleared) - self.anomaly_score(normal).median()).relu())
 
     def _sums(self, evidence: Tensor) -> tuple[Tensor, ...]:
         mean, deviation = self.spread
@@ -150,6 +165,9 @@ class Graded(Network, kind="graded_2"):
             pieces["residual"], pieces["ratio"] = self._in_range_view(features)
         if "remoteness" in self.pieces:
             pieces["remoteness"] = remoteness(ranked, self.crowd)
+        if "activity" in self.pieces:  # ranks tell ten times the usual from a thousand times by little
+            mean, scale = self.activity_scale
+            pieces["activity"] = torch.linalg.vector_norm(((features - mean) * scale).relu(), dim=1)
         if self.known:
             pieces["likeness"], pieces["closeness"] = self.known.likeness(ranked), self.known.closeness(ranked, near)
         return torch.stack([pieces[name] for name in self.pieces], dim=1)

@@ -1,0 +1,102 @@
+"""Windows in training: choosing their features from a log's normal records, and labelling them."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from ocad.data.labelled import NORMAL, Labelled
+from ocad.encoding import Encoder
+from ocad.errors import InputError, listing
+from ocad.features.summaries import RECORDS, Summary
+from ocad.features.times import Clock
+from ocad.features.windows import MARK, PLACES, START, WINDOW_START, Windows
+from ocad.tables import Chunk, Role, Rows, Table
+from ocad.tables.names import find_columns
+from ocad.tables.roles import SAMPLE_ROWS
+
+_STEADY_SHARE = 0.9  # of the gaps, that lie within a tenth of the usual one
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class WindowKeys:
+    entity: str | None
+    length: int | None
+    time: str | None
+    time_format: str | None
+
+    def fit(self, normal: Rows, roles: Mapping[str, Role]) -> Windows:
+        table, sample = normal.table, normal.spread(SAMPLE_ROWS).whole()
+        entity = self.entity and find_columns("data.entity", [self.entity], table.names, table.source)[0]
+        clock = self._clock(sample, roles)
+        if clock and clock.column == entity:
+            raise InputError(f"data.entity={entity} is the time column. Name who or what each record is about.")
+        if entity in (RECORDS, WINDOW_START):
+            raise InputError(f"data.entity={entity}: windows have a column of that name themselves. Rename it.")
+        others = {name: role for name, role in roles.items() if name not in (entity, clock and clock.column)}
+        summaries = (
+            Summary.of(sample, name, role, table.units.get(name, ""))
+            for name, role in others.items()
+            if role.is_feature or role.is_carried
+        )
+        windows = Windows(entity, self.length, clock, tuple(filter(None, summaries)), tuple(table.names))
+        return replace(windows, is_steady=_is_steady(normal[:SAMPLE_ROWS].whole(), windows))
+
+    def _clock(self, sample: Chunk, roles: Mapping[str, Role]) -> Clock | None:
+        times = [name for name, role in roles.items() if role is Role.TIME]
+        if self.time:
+            (column,) = find_columns("data.time", [self.time], sample.names, sample.source)
+        elif times and self.length:
+            column = min(times, key=lambda name: sample.text(name).null_count)
+            if len(times) > 1:
+                log.warning("Of the time columns %s, windows follow %s (data.time decides).", listing(times), column)
+        elif self.length:
+            raise InputError(f"data.window needs a time, and {sample.source} shows none. Name it with data.time.")
+        else:
+            return None
+        return Clock(column, self.time_format) if self.time_format else Clock.of(sample, column)
+
+
+def with_log_scales(encoder: Encoder, windows: Windows) -> Encoder:
+    columns = (replace(column, is_logarithmic=windows.is_count(column.name)) for column in encoder.columns)
+    return replace(encoder, columns=tuple(columns))
+
+
+def _is_steady(records: Chunk, windows: Windows) -> bool:
+    if not windows.clock or not windows.length:
+        return False
+    records = windows.owned(records)
+    times, entities = windows.clock.read(records), np.zeros(len(records), int)
+    if windows.entity:
+        entities = records.categories(windows.entity)[0]
+    order = np.lexsort((times, entities))
+    gaps = np.diff(times[order])[np.diff(entities[order]) == 0]
+    usual = np.median(gaps) if 2 * len(gaps) > len(records) else 0
+    return bool(0 < usual <= windows.length and np.mean(np.abs(gaps - usual) <= usual / 10) >= _STEADY_SHARE)
+
+
+def windowed(records: Labelled, windows: Windows) -> Labelled:
+    """A window is an anomaly if any of its records is, and of their kind."""
+    kinds = [NORMAL, *records.anomaly_groups]
+    marks = np.zeros(len(records))
+    for mark, kind in enumerate(kinds[1:], 1):
+        marks[records.is_in([kind])] = mark
+    found = []
+
+    def marked() -> Iterator[Chunk]:
+        start = 0
+        for chunk in records.rows.chunks():
+            yield replace(chunk, batch=chunk.batch.append_column(MARK, pa.array(marks[start : start + len(chunk)])))
+            start += len(chunk)
+
+    def unmarked() -> Iterator[Chunk]:
+        for chunk in windows(marked()):
+            found.append(chunk.numbers(MARK).astype(int))
+            yield replace(chunk, batch=chunk.batch.drop_columns([START, PLACES, MARK]))
+
+    rows = Table.of_chunks(unmarked(), f"the windows of {records.rows.table.source}", windows.keys).rows()
+    return Labelled(rows, None if records.groups is None else np.array(kinds, object)[np.concatenate(found)])

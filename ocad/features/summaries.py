@@ -1,0 +1,178 @@
+"""What a window says about its records. It follows from each column's role, whichever program wrote the log."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ocad.features.times import SECOND
+from ocad.tables import Chunk, Role
+from ocad.tables.cells import GAPS, category_name, is_gap, meaning
+from ocad.tables.units import BOOLEAN
+
+RECORDS, MEAN_GAP, REGULARITY = "records", "mean gap in seconds", "regularity of gaps"
+_LEAST_FILLED = 0.01
+_COMMON_SHARE = 0.05
+_MOST_COMMON = 6
+_USUAL_SHARE = 0.01
+_NEARLY_UNIQUE = 0.9
+_FEWEST_FOR_SHARES = 5
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Which window each record is in."""
+
+    of_record: np.ndarray
+    sizes: np.ndarray
+
+    def aggregate(self, records: pa.Table, wanted: Sequence[tuple[str, str]]) -> dict[tuple[str, str], np.ndarray]:
+        """For each column and function of Arrow's, its value in each window. That is NaN where all are gaps."""
+        table = records.append_column("window", pa.array(self.of_record))
+        found = table.group_by("window", use_threads=False).aggregate(list(wanted)).sort_by("window")
+        return {pair: found["_".join(pair)].to_numpy().astype(float) for pair in wanted}
+
+    def count(self, is_counted: np.ndarray) -> np.ndarray:
+        return np.bincount(self.of_record[is_counted], minlength=len(self.sizes))
+
+    def share(self, counts: np.ndarray) -> np.ndarray:
+        """A gap where the records are so few that one of them would swing it, and make every quiet window odd."""
+        return np.where(self.sizes >= _FEWEST_FOR_SHARES, counts / self.sizes, np.nan)
+
+    def variety(self, codes: np.ndarray, is_filled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How many different codes each window has, and how often it has its commonest."""
+        kinds = int(codes.max()) + 1
+        pairs, counts = np.unique((self.of_record * kinds + codes)[is_filled], return_counts=True)
+        most = np.zeros(len(self.sizes), int)
+        np.maximum.at(most, pairs // kinds, counts)
+        return np.bincount(pairs // kinds, minlength=len(self.sizes)), most
+
+
+@dataclass(frozen=True)
+class Summary:
+    """How one column of the records is summed up."""
+
+    column: str
+    kind: Literal["amount", "level", "flag", "address", "category"]
+    """An amount, such as bytes, adds up. A level, such as a temperature, does not."""
+    unit: str = ""
+    common: tuple[str, ...] = ()
+    """The categories whose shares are features."""
+    usual: tuple[str, ...] = ()
+    """Those and all others that are not rare."""
+
+    @classmethod
+    def of(cls, sample: Chunk, column: str, role: Role, unit: str) -> Self | None:
+        """None for a column that is nearly empty, or that only numbers the records."""
+        if role is Role.NUMBER:
+            numbers = sample.numbers(column)
+            numbers = numbers[np.isfinite(numbers)]
+            if len(numbers) < _LEAST_FILLED * len(sample):
+                return None
+            if np.isin(numbers, (0, 1)).all() and numbers.any():
+                return cls(column, "flag", unit or BOOLEAN)
+            adds_up = numbers.min() >= 0 and numbers.std() >= numbers.mean() / 2
+            return cls(column, "amount" if adds_up else "level", unit)
+        positions, names = sample.categories(column)
+        counts: Counter[str] = Counter()
+        for name, count in zip(names, np.bincount(positions).tolist(), strict=True):
+            if not is_gap(name):
+                counts[meaning(name)] += count
+        if counts.total() < _LEAST_FILLED * len(sample):
+            return None
+        if role in (Role.CATEGORY, Role.PORT):
+            spelt = {meaning(name): name for name in names}
+            usual = sorted(name for name, count in counts.items() if count >= _USUAL_SHARE * len(sample))
+            if 2 * sum(counts[name] for name in usual) < counts.total():  # as a client's ports, where none is usual
+                usual = []
+            common = [name for name in usual if counts[name] >= _COMMON_SHARE * len(sample)]
+            common = sorted(sorted(common, key=counts.__getitem__)[-_MOST_COMMON:])
+            return cls(column, "category", "", *(tuple(spelt[name] for name in each) for each in (common, usual)))
+        is_name = role in (Role.IDENTIFIER, Role.TEXT) and len(counts) < _NEARLY_UNIQUE * counts.total()
+        return cls(column, "address") if role is Role.ADDRESS or is_name else None
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.kind in ("amount", "level", "flag")
+
+    @property
+    def measures(self) -> list[str]:
+        """Its features that are no counts or amounts."""
+        if self.kind == "level":
+            return [f"{statistic} {self.column}" for statistic in ("mean", "lowest", "highest")]
+        return [f"share of {self.column}={category}" for category in self.common]
+
+    def read(self, chunk: Chunk) -> pa.Array:
+        if self.is_numeric:
+            return pa.array(chunk.numbers(self.column, unit=self.unit), from_pandas=True)
+        return chunk.text(self.column)
+
+    @property
+    def functions(self) -> tuple[str, ...]:
+        return {"amount": ("sum", "max"), "level": ("mean", "min", "max")}.get(self.kind, ())
+
+    def features(
+        self, values: pa.ChunkedArray, groups: Groups, found: Sequence[np.ndarray]
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """`found` has the result of each of its `functions`."""
+        name = self.column
+        if self.kind == "flag":
+            yield f"records with {name}", groups.count(np.nan_to_num(values.to_numpy()) != 0)
+        elif self.kind == "amount":
+            total, highest = found
+            yield f"total {name}", np.where(np.isnan(total), 0, total)
+            yield f"highest {name}", np.where(np.isnan(highest), 0, highest)
+            yield f"records with no {name}", groups.count(~(values.to_numpy() > 0))
+        elif self.kind == "level":
+            yield from zip(self.measures, found, strict=True)
+        else:
+            yield from self._of_text(values.combine_chunks(), groups)
+
+    def _of_text(self, values: pa.Array, groups: Groups) -> Iterator[tuple[str, np.ndarray]]:
+        coded = values.dictionary_encode(null_encoding="encode")
+        names = pc.utf8_trim_whitespace(coded.dictionary.fill_null("")).dictionary_encode()
+        codes, names = names.indices.to_numpy()[coded.indices.to_numpy()], names.dictionary
+        is_filled = ~pc.is_in(pc.utf8_lower(names), pa.array(GAPS)).to_numpy(zero_copy_only=False)[codes]
+        distinct, most = groups.variety(codes, is_filled)
+        yield f"distinct {self.column}", distinct
+        if self.kind == "address":
+            yield f"most records with one {self.column}", most
+        if self.usual:
+            places = pc.index_in(_meanings(names), pa.array(map(meaning, self.usual))).fill_null(-1).to_numpy()[codes]
+            yield f"records with a rare {self.column}", groups.count(is_filled & (places < 0))
+            for name, category in zip(self.measures, self.common, strict=True):
+                yield name, groups.share(groups.count(places == self.usual.index(category)))
+
+
+def _meanings(names: pa.Array) -> pa.Array:
+    """Plain whole numbers, of which a column of ports has thousands, mean themselves."""
+    is_other = pc.invert(pc.match_substring_regex(names, r"^[1-9][0-9]*$"))
+    meant = pa.array(map(_meaning, names.filter(is_other).to_pylist()), pa.string())
+    return pc.replace_with_mask(names, is_other, meant)
+
+
+@lru_cache(maxsize=1 << 14)
+def _meaning(text: str) -> str:
+    return meaning(category_name(text))
+
+
+def rhythm(times: np.ndarray, groups: Groups, is_steady: bool) -> dict[str, np.ndarray]:
+    """The gaps between a window's records. Their regularity is 1 for a clock, 0.5 for chance and less for bursts."""
+    order = np.argsort(times)
+    order = order[np.argsort(groups.of_record[order].astype(np.min_scalar_type(len(groups.sizes))), kind="stable")]
+    windows = groups.of_record[order]
+    is_inside = windows[1:] == windows[:-1]
+    windows, gaps = windows[1:][is_inside], np.diff(times[order])[is_inside] / SECOND
+    counts = np.maximum(groups.sizes - 1, 1)
+    mean = np.bincount(windows, gaps, len(counts)) / counts
+    if is_steady:
+        return {MEAN_GAP: np.where(groups.sizes > 1, mean, np.nan)}
+    deviation = np.sqrt(np.bincount(windows, (gaps - mean[windows]) ** 2, len(counts)) / counts)
+    # Two gaps that happen to be alike show little, so a few count for less.
+    regularity = mean / np.maximum(mean + deviation, 1 / SECOND) * (1 - 1 / counts)
+    return {REGULARITY: regularity}

@@ -1,0 +1,126 @@
+"""`allow=FILE`: entities and values that are known, and raise no alert."""
+
+import ipaddress
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from ocad.errors import InputError, quoted
+from ocad.tables import Chunk, ReadOptions
+from ocad.tables.cells import category_name, meaning
+from ocad.tables.names import find_columns, match_names
+from ocad.tables.streams import open_stream
+from ocad.tables.text import text_blocks
+
+_ADDRESS_LIKE = re.compile(r"(?:\d+(?:\.\d+){1,3}|[0-9a-f]*:[0-9a-f:.]*)/\d+|\d+\.\d+\.[\d.]*(?:\*|-\d).*", re.I)
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+@dataclass
+class _Values:
+    """Of one column, or of the entity if that is None."""
+
+    column: str | None
+    texts: set[str] = field(default_factory=set)
+    ranges: dict[tuple[int, int], set[int]] = field(default_factory=lambda: defaultdict(set))
+    """By IP version and the number of bits that are free, the other bits."""
+
+    def add(self, value: str, place: str) -> None:
+        try:
+            network = ipaddress.ip_network(value if re.search("[.:]", value) else "", strict=False)
+        except ValueError:
+            if _ADDRESS_LIKE.fullmatch(value):
+                raise InputError(f"{place}: {quoted(value)} is no address range. Write it as 10.0.0.0/24.") from None
+            self.texts.add(meaning(category_name(value)))
+        else:
+            free = network.max_prefixlen - network.prefixlen
+            self.ranges[network.version, free].add(int(network.network_address) >> free)
+
+    def has(self, cell: str) -> bool:
+        if self.ranges and (address := _address(cell)):
+            return any(
+                version == address.version and int(address) >> free in starts
+                for (version, free), starts in self.ranges.items()
+            )
+        return meaning(cell) in self.texts
+
+
+@lru_cache(maxsize=1 << 16)
+def _address(cell: str) -> Address | None:
+    try:
+        address = ipaddress.ip_address(cell)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+@dataclass
+class Allowed:
+    """A row is covered if it meets all conditions of any rule."""
+
+    rules: list[list[_Values]]
+    entities: Sequence[str]
+    """The columns in which a value without a column is looked for."""
+    records: int = 0
+    """How many `without_records` has left out."""
+
+    @classmethod
+    def read(cls, path: Path, entities: Sequence[str]) -> Self:
+        single: dict[str | None, _Values] = {}  # rules of one condition share it, however many they are
+        rules = []
+        for number, line in enumerate(_lines(path), 1):
+            parts = [part for part in re.sub(r"(?:^|\s)#.*", "", line).strip().split(" & ") if part]
+            place, rule = f"{path}, line {number}", []
+            for part in parts:
+                *names, value = (each.strip().strip('"') for each in part.split("=", 1))
+                column = names[0] if names else None
+                if column is None and not entities:
+                    raise InputError(f"{place} names no column, and the rows have no entity. Write COLUMN=VALUE.")
+                rule.append(single.setdefault(column, _Values(column)) if len(parts) == 1 else _Values(column))
+                rule[-1].add(value, place)
+            if len(rule) > 1:
+                rules.append(rule)
+        return cls([*rules, *([values] for values in single.values())], entities)
+
+    def split(self) -> tuple[Self, Self]:
+        """The rules about the entity alone, and those about other columns, which a window does not have."""
+        of_entity, of_others = type(self)([], self.entities), type(self)([], self.entities)
+        for rule in self.rules:
+            is_of_entity = all(not each.column or match_names([each.column], self.entities) for each in rule)
+            (of_entity if is_of_entity else of_others).rules.append(rule)
+        return of_entity, of_others
+
+    def covers(self, chunk: Chunk) -> np.ndarray:
+        is_covered = np.zeros(len(chunk), bool)
+        for rule in self.rules:
+            is_covered |= np.all([self._meets(chunk, values) for values in rule], axis=0)
+        return is_covered
+
+    def without_records(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        for chunk in chunks:
+            is_covered = self.covers(chunk) if len(chunk) else np.zeros(0, bool)
+            self.records += int(is_covered.sum())
+            yield chunk.take(np.flatnonzero(~is_covered)) if is_covered.any() else chunk
+
+    def _meets(self, chunk: Chunk, values: _Values) -> np.ndarray:
+        wanted = [values.column] if values.column else self.entities
+        if values.column and not chunk.sparse:
+            find_columns("allow", wanted, chunk.names, chunk.source)
+        is_met = np.zeros(len(chunk), bool)
+        for column in match_names(wanted, chunk.names).values():
+            positions, names = chunk.categories(column)
+            is_met |= np.array(list(map(values.has, names)))[positions]
+        return is_met
+
+
+def _lines(path: Path) -> list[str]:
+    if path.is_file() and not path.stat().st_size:
+        return []
+    with open_stream(path) as stream:
+        return b"".join(text_blocks(stream, ReadOptions())).decode().split("\n")

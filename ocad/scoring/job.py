@@ -1,0 +1,87 @@
+"""One pass over some files: from their paths to scored rows, with all that is counted on the way."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from ocad.errors import InputError
+from ocad.features.packets import header_records
+from ocad.scoring.alerts import Scored, score_stream
+from ocad.scoring.allowed import Allowed
+from ocad.scoring.reasons import with_reasons
+from ocad.scoring.tally import Tally
+from ocad.tables import Chunk, ReadOptions, Role
+from ocad.tables.reader import read_live
+
+if TYPE_CHECKING:
+    from ocad.detector import Detector
+
+
+class Job:
+    def __init__(self, detector: "Detector", options: ReadOptions | None = None, threads: int = 0) -> None:
+        """`threads` score chunks side by side. Without any, the caller's does."""
+        self._threads = threads
+        self.detector, self.tally = detector, Tally(detector)
+        self._options = replace(options or ReadOptions(), usual_decimal=detector.encoder.decimal)
+        self._allowed_rows: Allowed | None = None
+        self._allowed_records: Allowed | None = None
+
+    def allow(self, path: Path, by: Sequence[str]) -> None:
+        """A value without a column is looked for in the entity, or else in `by`, or else in all that says who."""
+        windows, roles = self.detector.stage.windows, self.detector.encoder.roles
+        if windows:
+            allowed = Allowed.read(path, [windows.entity] if windows.entity else [])
+            self._allowed_rows, self._allowed_records = allowed.split()
+        else:
+            who = [name for name, role in roles.items() if role in (Role.ADDRESS, Role.IDENTIFIER)]
+            self._allowed_rows = Allowed.read(path, by or who)
+
+    def rows(self, paths: Sequence[Path], follow: bool = False, wait: int | None = None) -> Iterator[Chunk]:
+        stage = self.detector.stage
+        chunks = read_live(paths, self._options, (stage.windows or self.detector.encoder).match, follow)
+        if self._allowed_records:
+            chunks = self._allowed_records.without_records(header_records(chunks))
+        return stage(chunks, wait)
+
+    def scored(self, rows: Iterable[Chunk], keep: Sequence[str] = (), located: bool = False) -> Iterator[Scored]:
+        return score_stream(self.detector, rows, self.tally, keep, located, self._allowed_rows, self._threads)
+
+    def batches(self, rows: Iterable[Chunk], reasons: int, keep: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
+        if not isinstance(reasons, Integral) or reasons < 0:
+            raise InputError(f"The number of reasons is {reasons!r}. Give a whole number, from 0 up.")
+        if reasons and not self.detector.references.size:
+            raise InputError("A shallow baseline gives no reasons. Ask for 0, or use a network model.")
+        keep = [keep] if isinstance(keep, str) else keep
+        return (with_reasons(scored, self.detector, reasons) for scored in self.scored(rows, keep))
+
+    @property
+    def _silenced_records(self) -> int:
+        return self._allowed_records.records if self._allowed_records else 0
+
+    def summary(self) -> dict[str, Any]:
+        skipped = self._options.skipped
+        return self.tally.to_json() | {
+            "silenced_records": self._silenced_records,
+            "bad_rows": skipped.count if skipped else 0,
+            "first_bad_rows": skipped.named if skipped else [],
+        }
+
+    def counts(self) -> list[str]:
+        """The summary in sentences."""
+        tally, skipped = self.tally, self._options.skipped
+        fpr, share = tally.calibration.fpr, tally.alerts / max(tally.rows, 1)
+        unit = "windows" if self.detector.stage.windows else "rows"
+        sentences = [
+            f"Scored {tally.rows:,} {unit} and flagged {tally.alerts:,} ({share:.2%}).",
+            f"If all were normal, fpr={fpr:.3g} would flag about {fpr * tally.rows:,.0f}.",
+        ]
+        if self._allowed_rows:
+            records = f", and {self._silenced_records:,} record(s) before the windows" if self._silenced_records else ""
+            sentences.append(f"allow silenced {tally.silenced_alerts:,} alert(s){records}.")
+        if skipped:
+            sentences.append(f"Skipped {skipped.count:,} damaged row(s).")
+        return sentences
