@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 
 .DEFAULT_GOAL := help
-.PHONY: help install train test test-slurm lint data bench gpu accuracy search reproduce pins
+.PHONY: help install train test test-slurm lint data bench gpu accuracy logs search reproduce pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' Makefile
@@ -14,7 +14,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))' \
 		|| { echo "ocad needs Python 3.11 to 3.13. Name one, as in: make install PYTHON=python3.12"; exit 2; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[packets,tensorboard,dashboard,benchmarks,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[packets,onnx,tensorboard,dashboard,benchmarks,dev]'
 	@touch $@
 
 train: $(INSTALLED) ## Train, as in ARGS="data=nsl_kdd model=graded"
@@ -43,6 +43,9 @@ gpu: $(INSTALLED) ## Check every network on a real GPU, and measure jobs an hour
 
 accuracy: $(INSTALLED) ## Compare models with their peers on every data set; it resumes
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+
+logs: $(INSTALLED) ## Measure what windows find in real logs and in a sensor table
+	$(BIN)/python -m benchmarks.logs $(ARGS)
 
 search: $(INSTALLED) ## Compare searches by TPE with random ones and the defaults, on NSL-KDD; it resumes
 	$(BIN)/python -m benchmarks.search $(ARGS)

@@ -5,8 +5,12 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from tests.cli.offline_wandb import read_run
@@ -42,6 +46,49 @@ def test_the_capture_tutorial_finds_the_scanner(tmp_path):
     worst = read_scores(tmp_path / "hosts.csv").iloc[0]
     assert worst.src == "10.0.0.7"
     assert worst.alerts > 1000
+
+
+def test_the_log_tutorial_finds_the_beacon_and_the_scanner(tmp_path):
+    follow("tutorial-logs.md", tmp_path)
+    assert list(read_scores(tmp_path / "hosts.csv")["id.orig_h"][:2]) == ["10.0.0.31", "10.0.0.23"]
+    assert "10.0.0.31" in (tmp_path / "tuesday.html").read_text()
+
+
+def bare_python(folder):
+    """An environment with onnxruntime and NumPy, and neither torch nor ocad."""
+    venv.create(folder)
+    (packages,) = folder.glob("lib/*/site-packages")
+    for name in ("onnxruntime", "numpy"):
+        for path in Path(sysconfig.get_path("purelib")).glob(f"{name}*"):
+            (packages / path.name).symlink_to(path)
+    return folder / "bin/python"
+
+
+def test_the_deploying_pages_programs_give_the_scores_of_the_command(tmp_path):
+    def run(python, program):
+        (tmp_path / "program.py").write_text(program)
+        done = subprocess.run([python, "-I", "program.py"], cwd=tmp_path, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    follow("deploying.md", tmp_path)
+    in_python, in_onnx, on_dask = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/deploying.md").read_text())
+    run_process("score", "detector=mine", "input=today.csv", "output=scores.csv", cwd=tmp_path).succeeded()
+    expected = read_scores(tmp_path / "scores.csv")
+    assert (
+        run(sys.executable, in_python + "print(detector.predict(event), len(alerts))")
+        == f"[1] {expected.anomaly.sum()}\n"
+    )
+    alone = "from importlib.util import find_spec\nassert not find_spec('torch') and not find_spec('ocad')\n"
+    run(bare_python(tmp_path / "bare"), in_onnx + alone + "np.save('onnx.npy', score)")
+    np.testing.assert_allclose(np.load(tmp_path / "onnx.npy"), expected.score, atol=1e-3 * expected.score.std())
+    today = pd.read_csv(tmp_path / "today.csv").reset_index(names="place")
+    today.to_parquet(tmp_path / "flows", partition_cols=["protocol"])
+    run(sys.executable, on_dask)
+    scored = pd.read_parquet(tmp_path / "scored").sort_values("place")
+    np.testing.assert_allclose(
+        scored[["score", "p_value", "anomaly"]], expected[["score", "p_value", "anomaly"]], rtol=1e-5
+    )
 
 
 def test_the_lightning_pages_python_runs(tmp_path):

@@ -1,0 +1,67 @@
+"""What a detector's file holds, and a copy of it that does not say where it was trained."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from ocad import __version__
+from ocad.detector import storage
+from ocad.detector.detector import Detector
+from ocad.encoding import Column
+from ocad.features.times import SECOND
+from ocad.packets.columns import FEATURES
+from ocad.settings import PATH_KEYS
+
+_USUAL_RATES = (0.1, 0.05, 0.01, 0.001, 0.0001)
+
+
+def contents(detector: Detector, path: Path) -> dict[str, Any]:
+    network, calibration, origin = detector.scorer.network, detector.calibration, detector.origin
+    features = {column.name: _described(column) for column in detector.encoder.columns}
+    lowest = 1 / (len(calibration.scores) + 1)
+    return {
+        "model": origin.model or network.kind,
+        "network": {"kind": network.kind, "settings": network.settings, "guard": detector.scorer.guard},
+        "input": starts_from(detector),
+        "windows": _windows(detector),
+        "columns": [
+            {"name": name, "role": str(role)} | features.get(name, {}) for name, role in detector.encoder.roles.items()
+        ],
+        "fpr": calibration.fpr,
+        "threshold": calibration.threshold,
+        "calibration_rows": len(calibration.scores),
+        "lowest_fpr": lowest,
+        "thresholds": {f"{rate:g}": detector.with_fpr(rate).threshold for rate in _USUAL_RATES if rate >= lowest},
+        "training_rows": {"references": detector.references.shape[1], **network.stored_rows},
+        "data": origin.data or None,
+        "paths": {key: origin.settings[key] for key in PATH_KEYS if origin.settings.get(key)},
+        "versions": storage.read(path)[0]["versions"] | {"reader": __version__},
+    }
+
+
+def starts_from(detector: Detector) -> str:
+    if detector.stage.windows:
+        return "windows"
+    return "packets" if set(detector.encoder.names) <= set(FEATURES) else "rows"
+
+
+def without_paths(detector: Detector) -> Detector:
+    """It scores and explains alike. `ocad-evaluate` can no longer find its test rows by itself."""
+    return replace(detector, origin=replace(detector.origin, data="", settings={}, test_rows=None))
+
+
+def _described(column: Column) -> dict[str, Any]:
+    if column.is_scalar:
+        return {"kind": column.kind, "low": column.low, "high": column.high, "unit": column.unit}
+    return {"kind": column.kind, "categories": list(column.categories)}
+
+
+def _windows(detector: Detector) -> dict[str, Any] | None:
+    if not (windows := detector.stage.windows):
+        return None
+    return {
+        "entity": windows.entity,
+        "seconds": windows.length and windows.length / SECOND,
+        "time": windows.clock and asdict(windows.clock),
+        "reads": windows.columns,
+    }

@@ -1,0 +1,1 @@
+"""A detector as one ONNX graph. It needs the extra `onnx`."""

@@ -1,0 +1,63 @@
+"""Whether a graph gives the scores of the detector that it was made from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import onnxruntime
+
+from ocad.detector import Detector
+from ocad.encoding import Column
+from ocad.export.graph import input_name
+
+TOLERANCE = 1e-3
+_ODD_ROWS = 64
+Columns = dict[Column, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Difference:
+    kind: str
+    rows: int
+    size: float
+    """The largest, in deviations of the calibration scores, or of these rows' own if those are wider."""
+
+
+def compare(detector: Detector, graph: bytes) -> list[Difference]:
+    session, differences = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"]), []
+    for kind, columns in _trials(detector):
+        (theirs,) = session.run(["score"], {input_name(column): cells for column, cells in columns.items()})
+        ours = detector.score_values(np.array([_values(column, cells) for column, cells in columns.items()]))
+        deviation = max(float(detector.calibration.scores.std()), float(ours.std()), 1e-9)
+        differences.append(
+            Difference(kind, len(ours), float(np.nan_to_num(np.abs(theirs - ours), nan=np.inf).max()) / deviation)
+        )
+    return differences
+
+
+def _values(column: Column, cells: np.ndarray) -> np.ndarray:
+    return cells if column.is_scalar else np.array([column.code(cell) for cell in cells], float)
+
+
+def _trials(detector: Detector) -> Iterator[tuple[str, Columns]]:
+    """The stored rows, and copies of them in which some cells are replaced."""
+    generator, stored = np.random.default_rng(0), {}
+    for column, values in zip(detector.encoder.columns, detector.references, strict=True):
+        values = values if len(values) else np.full(1, column.fill)
+        stored[column] = values if column.is_scalar else np.array([column.text(value) for value in values], object)
+    yield "stored rows", stored
+
+    def with_cells(shares: list[float], texts: list[str]) -> Columns:
+        """`shares` are places in a column's range. Each row has about one such cell."""
+        rows, changed = generator.integers(len(next(iter(stored.values()))), size=_ODD_ROWS), {}
+        for column, cells in stored.items():
+            with np.errstate(over="ignore"):
+                odd = column.low + np.array(shares) * (column.high - column.low or 1) if column.is_scalar else texts
+            is_changed = generator.random(_ODD_ROWS) < 1.5 / len(stored)
+            changed[column] = np.where(is_changed, generator.choice(np.array(odd, cells.dtype), _ODD_ROWS), cells[rows])
+        return changed
+
+    yield "gaps", with_cells([np.nan], ["", "NA", "-"])
+    yield "new values and categories", with_cells([0.13, 0.71, 1.4, -0.6], ["never seen", "22", "8081", "60000"])
+    yield "values beyond the range", with_cells([3.5, -2.5, 40, 1e3], ["never seen"])
+    yield "huge values", with_cells([1e9, -1e30, 1e300, np.inf, -np.inf], ["never seen"])

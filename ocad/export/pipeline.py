@@ -1,0 +1,71 @@
+"""The encoder, the network, the guard and the calibration as one module, for torch's exporter to trace.
+
+It must do what `Encoder.encode`, `Scorer` and `Calibration` do. Every export is checked against those.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from ocad.detector import Detector
+from ocad.detector.scorer import BEYOND, FAR, SCORE_LIMIT
+from ocad.encoding import DISTANCE_LIMIT, FEATURE_LIMIT, INFINITE_DISTANCE, LOG_STEPS, UNSEEN
+from ocad.export.operations import Portable, searchsorted
+
+
+def _doubles(values: object) -> Tensor:
+    """A constant as a tensor, since the exporter would write a plain number in single precision."""
+    return torch.tensor(values, dtype=torch.float64)
+
+
+class Pipeline(nn.Module):
+    def __init__(self, detector: Detector) -> None:
+        super().__init__()
+        self.detector, self.network = detector, detector.scorer.network
+
+    def forward(self, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """`values` is (rows, columns): numbers as they are, and categories as their codes."""
+        encoder, calibration = self.detector.encoder, self.detector.calibration
+        parts = [self._scaled(values[:, encoder.scalars])] if encoder.scalars else []
+        parts += [_one_hot(values[:, index], block.stop - block.start) for index, block in encoder.blocks.items()]
+        features, outside = (torch.cat(each, dim=1) for each in zip(*parts, strict=True))
+        scores = self._scores(features, outside)
+        count = len(calibration.scores)
+        at_least_as_high = count - searchsorted(_doubles(calibration.scores), scores)
+        p_values = (1 + at_least_as_high).double() / _doubles(count + 1)
+        return scores, p_values, (scores > _doubles(calibration.threshold)).long()
+
+    def _scaled(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
+        columns = [self.detector.encoder.columns[index] for index in self.detector.encoder.scalars]
+        is_gap, is_infinite = (
+            numbers.isnan(),
+            numbers.abs() == _doubles(torch.inf),
+        )  # `isinf` is exported in single precision
+        clean = torch.where(is_gap | is_infinite, _doubles([each.fill for each in columns]), numbers)
+        if any(is_logarithmic := [each.is_logarithmic for each in columns]):
+            clean = torch.where(torch.tensor(is_logarithmic), clean.sign() * (1 + clean.abs()).log(), clean)
+        half_low, half_range = _doubles([each.halves for each in columns]).T
+        scaled = (clean / 2 - half_low) / half_range
+        if any(is_logarithmic):
+            scaled = torch.where(torch.tensor(is_logarithmic), (scaled * LOG_STEPS).round() / LOG_STEPS, scaled)
+        outside = torch.minimum((scaled - scaled.clamp(0, 1)).abs(), _doubles(DISTANCE_LIMIT))
+        outside = torch.where(is_gap, _doubles([0 if each.has_gaps else 1 for each in columns]), outside)
+        of_infinity = _doubles([0 if each.has_infinities else INFINITE_DISTANCE for each in columns])
+        return scaled.clamp(-FEATURE_LIMIT, FEATURE_LIMIT).float(), torch.where(is_infinite, of_infinity, outside)
+
+    def _scores(self, features: Tensor, outside: Tensor) -> Tensor:
+        scorer = self.detector.scorer
+        with Portable():
+            scores = self.network.anomaly_score(scorer.inputs(features))
+        scores = torch.where(scores.isnan(), SCORE_LIMIT, scores.clamp(-SCORE_LIMIT, SCORE_LIMIT)).double()
+        if not scorer.guard:
+            return scores
+        distance, lowest = outside.sum(dim=1), _doubles(-SCORE_LIMIT)
+        floor = lowest if scorer.floor is None else _doubles(scorer.floor)
+        least = torch.where(outside.amax(dim=1) >= _doubles(BEYOND), floor, lowest)
+        least = torch.where(distance >= FAR, _doubles(scorer.ceiling), least)
+        return scores + ((1 + distance).log() + (least - scores).clamp_min(0))
+
+
+def _one_hot(codes: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    is_unseen = codes[:, None] == UNSEEN
+    return torch.where(is_unseen, 1 / count, (codes[:, None].long() == torch.arange(count)).float()), is_unseen.double()

@@ -1,0 +1,63 @@
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+
+from ocad import AnomalyClassifier, Detector
+from ocad.export import pipeline
+from tests.making import flows
+from tests.running import ROOT
+
+RELEASED = ROOT / "tests/fixtures/format1"
+
+
+def assert_agrees(detector, rows):
+    session = onnxruntime.InferenceSession("model.onnx")
+    columns = {
+        each.name: rows[each.name].to_numpy(float)
+        if each.type == "tensor(double)"
+        else rows[each.name].fillna("").astype(str).to_numpy(object)
+        for each in session.get_inputs()
+    }
+    scores, p_values, flags = session.run(["score", "p_value", "anomaly"], columns)
+    np.testing.assert_allclose(scores, detector.score(rows), rtol=1e-5, atol=1e-3 * detector.calibration.scores.std())
+    np.testing.assert_array_equal(p_values, detector.calibration.p_values(scores))
+    np.testing.assert_array_equal(flags, scores > detector.threshold)
+    assert len(session.run(None, {name: cells[:1] for name, cells in columns.items()})[0]) == 1
+
+
+@pytest.mark.parametrize("model", ["theory", "geometric", "equality", "graded", "deep_svdd"])
+def test_a_released_detector_is_exported(ocad, model):
+    ocad("export", f"detector={RELEASED}/{model}.safetensors", "output=model.onnx").succeeded()
+    assert_agrees(Detector.load(RELEASED / f"{model}.safetensors"), pd.read_csv(RELEASED / "rows.csv"))
+    assert str(ROOT).encode() not in Path("model.onnx").read_bytes()
+
+
+def test_graded_agrees_on_ports_ties_and_known_anomalies(ocad):
+    def table(count, seed):
+        generator = np.random.default_rng(seed)
+        ports = np.where(generator.random(count) < 0.9, 443, generator.integers(1, 65_536, count))
+        return flows(count, seed)[["packets", "secure", "service"]].assign(
+            dst_port=ports, tries=generator.poisson(2, count)
+        )
+
+    detector = AnomalyClassifier().fit(table(2000, 0), anomalies=table(5, 1).assign(tries=30)).detector_
+    detector.save("graded.safetensors")
+    ocad("export", "detector=graded.safetensors", "output=model.onnx").succeeded()
+    rows = table(500, 2).astype({"packets": float})
+    rows.loc[:3, "packets"], rows.loc[4:5, "service"] = [np.nan, np.inf, 1e200, -400], ["new", None]
+    assert_agrees(detector, rows)
+
+
+def test_a_graph_on_windows_says_where_it_starts(ocad, windows_file):
+    assert "starts from a window's" in ocad("export", f"detector={windows_file}", "output=model.onnx").succeeded().out
+    assert "distinct peer" in [each.name for each in onnxruntime.InferenceSession("model.onnx").get_inputs()]
+
+
+def test_a_graph_that_differs_is_not_written(ocad, detector_file, monkeypatch):
+    monkeypatch.setattr(pipeline, "INFINITE_DISTANCE", 0)
+    outcome = ocad("export", f"detector={detector_file}", "output=model.onnx")
+    assert (outcome.code, Path("model.onnx").exists()) == (1, False)
+    assert "huge values" in outcome.err
