@@ -52,7 +52,7 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
     yield from (Figure(f"seconds: {name}", value) for name, value in took.items())
     scoring = took["2,000,000 rows"] - took["10 rows"]
     yield Figure("speed as a share of the plain pass's, start-up aside", took["a plain forward pass"] / scoring, 0.55)
-    yield Figure("speed as a share of ocad's own pass's", took["ocad's forward pass"] / scoring)
+    yield Figure("speed as a share of ocad's own pass's", took["ocad's forward pass"] / scoring, 0.75)
     yield Figure("MB at the peak", peaks[ROWS], at_most=700)
     yield Figure("that peak over the one for 200,000 rows", peaks[ROWS] / peaks[ROWS // 10], at_most=1.2)
     yield Figure("10 rows over import torch", took["10 rows"] / took["import torch"], at_most=2)

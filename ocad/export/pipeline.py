@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from ocad.detector import Detector
 from ocad.detector.scorer import BEYOND, FAR, SCORE_LIMIT
-from ocad.encoding import DISTANCE_LIMIT, FEATURE_LIMIT, INFINITE_DISTANCE, LOG_STEPS, UNSEEN
+from ocad.encoding import UNSEEN
+from ocad.encoding.scaling import DISTANCE_LIMIT, FEATURE_LIMIT, LOG_STEPS
 from ocad.export.operations import Portable, searchsorted
 
 
@@ -35,22 +36,20 @@ class Pipeline(nn.Module):
         return scores, p_values, (scores > _doubles(calibration.threshold)).long()
 
     def _scaled(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
-        columns = [self.detector.encoder.columns[index] for index in self.detector.encoder.scalars]
-        is_gap, is_infinite = (
-            numbers.isnan(),
-            numbers.abs() == _doubles(torch.inf),
-        )  # `isinf` is exported in single precision
-        clean = torch.where(is_gap | is_infinite, _doubles([each.fill for each in columns]), numbers)
-        if any(is_logarithmic := [each.is_logarithmic for each in columns]):
-            clean = torch.where(torch.tensor(is_logarithmic), clean.sign() * (1 + clean.abs()).log(), clean)
-        half_low, half_range = _doubles([each.halves for each in columns]).T
-        scaled = (clean / 2 - half_low) / half_range
-        if any(is_logarithmic):
-            scaled = torch.where(torch.tensor(is_logarithmic), (scaled * LOG_STEPS).round() / LOG_STEPS, scaled)
+        scaling = self.detector.encoder.scaling
+        is_logarithmic = torch.tensor(scaling.is_logarithmic.T)
+        is_gap = numbers.isnan()
+        is_infinite = numbers.abs() == _doubles(torch.inf)  # `isinf` is exported in single precision
+        clean = torch.where(is_gap | is_infinite, _doubles(scaling.fill.T), numbers)
+        if scaling.is_logarithmic.any():
+            clean = torch.where(is_logarithmic, clean.sign() * (1 + clean.abs()).log(), clean)
+        scaled = (clean / 2 - _doubles(scaling.half_low.T)) / _doubles(scaling.half_range.T)
+        if scaling.is_logarithmic.any():
+            scaled = torch.where(is_logarithmic, (scaled * LOG_STEPS).round() / LOG_STEPS, scaled)
         outside = torch.minimum((scaled - scaled.clamp(0, 1)).abs(), _doubles(DISTANCE_LIMIT))
-        outside = torch.where(is_gap, _doubles([0 if each.has_gaps else 1 for each in columns]), outside)
-        of_infinity = _doubles([0 if each.has_infinities else INFINITE_DISTANCE for each in columns])
-        return scaled.clamp(-FEATURE_LIMIT, FEATURE_LIMIT).float(), torch.where(is_infinite, of_infinity, outside)
+        outside = torch.where(is_gap, _doubles(scaling.of_gap.T), outside)
+        outside = torch.where(is_infinite, _doubles(scaling.of_infinity.T), outside)
+        return scaled.clamp(-FEATURE_LIMIT, FEATURE_LIMIT).float(), outside
 
     def _scores(self, features: Tensor, outside: Tensor) -> Tensor:
         scorer = self.detector.scorer

@@ -95,8 +95,8 @@ def parse_numbers(
 
     A column that is known to hold numbers may have some in `hexadecimal`, as Argus writes ICMP's type for a port.
     """
-    if pa.types.is_float64(column.type):
-        return column.to_numpy(zero_copy_only=False), np.empty(0, int)
+    if pa.types.is_float64(column.type) or pa.types.is_integer(column.type):
+        return column.to_numpy(zero_copy_only=False).astype(float, copy=False), np.empty(0, int)
     if pa.types.is_duration(column.type):
         return column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"), np.empty(0, int)
     if decimal != "comma" or not pa.types.is_string(column.type):
@@ -130,6 +130,8 @@ def parse_numbers(
 
 
 def as_text(column: pa.Array) -> pa.Array:
+    if pa.types.is_string(column.type):
+        return column
     try:
         return column.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # lists, records and raw bytes

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 from typing import Self, TypeVar
 
 import numpy as np
@@ -72,7 +73,7 @@ class Chunk:
     def __len__(self) -> int:
         return self.batch.num_rows
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return self.batch.schema.names
 
@@ -84,6 +85,8 @@ class Chunk:
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """Only these columns, as `{new name: present name}`. One that is absent is all gaps."""
+        if list(names) == list(names.values()) == self.names:
+            return self
         present = set(self.names)
         columns = [self.batch[name] if name in present else pa.nulls(len(self), pa.string()) for name in names.values()]
         return replace(self, batch=pa.record_batch(columns, names=list(names)))
@@ -135,5 +138,6 @@ class Chunk:
 
     def categories(self, name: str) -> tuple[np.ndarray, list[str]]:
         """Each row's position in a list of names. A name can stand in the list more than once."""
-        coded = self.text(name).fill_null("").dictionary_encode()
-        return coded.indices.to_numpy(), [category_name(each, self.decimal) for each in coded.dictionary.to_pylist()]
+        coded = self.text(name).dictionary_encode(null_encoding="encode")
+        names = [category_name(each or "", self.decimal) for each in coded.dictionary.to_pylist()]
+        return coded.indices.to_numpy(), names

@@ -1,0 +1,87 @@
+"""What is known of one feature column: its range or its categories."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from ocad.tables.cells import category_name, is_gap, looks_numeric, meaning, number_text, unescaped
+from ocad.tables.units import BOOLEAN
+
+UNSEEN = -1
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Literal["numeric", "binary", "categorical", "port"]
+    low: float = 0.0
+    high: float = 1.0
+    fill: float = 0.0
+    """The median, which stands in for a gap or an infinity."""
+    has_gaps: bool = False
+    has_infinities: bool = False
+    categories: tuple[str, ...] = ()
+    unit: str = ""
+    is_logarithmic: bool = False
+    """Whether it is scaled by log(1 + x), as the counts and totals of windows are."""
+
+    @cached_property
+    def halves(self) -> tuple[float, float]:
+        """Of the range's low end and of its width, on its scale."""
+        low, high = self.low, self.high
+        if self.is_logarithmic:
+            low, high = float(signed_log(low)), float(signed_log(high))
+        return low / 2, (high / 2 - low / 2) or 0.5
+
+    @property
+    def notation(self) -> str:
+        """The unit to read its cells with."""
+        return self.unit or (BOOLEAN if self.kind == "binary" else "")
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.kind in ("numeric", "binary")
+
+    @property
+    def may_be_absent(self) -> bool:
+        return self.has_gaps or any(map(is_gap, self.categories))
+
+    @cached_property
+    def has_only_words(self) -> bool:
+        return self.kind == "categorical" and not any(looks_numeric(meaning(name)) for name in self.categories)
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {category: code for code, category in enumerate(self.categories)}
+
+    @cached_property
+    def _other_spellings(self) -> dict[str, int]:
+        """Detectors of format 1 and 2 hold Zeek's text with its escapes."""
+        return {meaning(category_name(unescaped(category))): code for category, code in self._codes.items()}
+
+    def code(self, category: str) -> int:
+        """A gap matches however the fitting rows spelt theirs, and a rare port matches its range."""
+        if category in self._codes:
+            return self._codes[category]
+        if is_gap(category):
+            return next((code for known, code in self._codes.items() if is_gap(known)), UNSEEN)
+        if (meant := meaning(category)) in self._other_spellings:
+            return self._other_spellings[meant]
+        return self._codes.get(port_range(meant), UNSEEN) if self.kind == "port" else UNSEEN
+
+    def text(self, value: float) -> str:
+        """What a number from `Encoder.read` stands for."""
+        return number_text(value) if self.is_scalar else self.categories[int(value)] if value != UNSEEN else ""
+
+
+def port_range(port: str) -> str:
+    """IANA's three ranges (RFC 6335)."""
+    if not (port.isascii() and port.isdigit()) or len(port) > 5:
+        return port
+    return "0-1023" if int(port) < 1024 else "1024-49151" if int(port) < 49152 else "49152-65535"
+
+
+def signed_log(numbers: Any) -> Any:
+    return np.sign(numbers) * np.log1p(np.abs(numbers))

@@ -1,0 +1,179 @@
+"""All feature columns of a table: finding them in a file, reading them and encoding them."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from ocad.encoding.column import UNSEEN, Column
+from ocad.encoding.fitting import categorical_column, scalar_columns
+from ocad.encoding.scaling import Scaling
+from ocad.errors import InputError, quoted
+from ocad.tables import Chunk, Role, Rows
+from ocad.tables.cells import is_gap, looks_numeric
+from ocad.tables.memory import in_chunks
+from ocad.tables.names import match_columns, match_names
+from ocad.tables.options import DecimalMark
+
+_ENCODED_CELLS = 1 << 22
+_SCALED_CELLS = 1 << 16  # which fit in a processor's cache
+
+
+@dataclass(frozen=True)
+class Encoded:
+    features: torch.Tensor
+    """(rows, width), not clipped to the box."""
+    outside: np.ndarray
+    """(columns, rows): how many ranges each value lies outside the fitting rows' range."""
+
+
+@dataclass(frozen=True)
+class Encoder:
+    columns: tuple[Column, ...]
+    """The features, in the table's order."""
+    roles: Mapping[str, Role]
+    """Every column of the training table in order, which is how a file with no header is matched."""
+    decimal: DecimalMark | None = None
+    """The training table's mark, for files whose numbers read either way."""
+
+    @classmethod
+    def fit(
+        cls,
+        rows: Rows,
+        roles: Mapping[str, Role],
+        categories: Mapping[str, Sequence[str]] | None = None,
+        held_out: Sequence[Rows] = (),
+    ) -> Self:
+        """Learn ranges and categories from `rows`. Other normal rows tell only whether gaps are normal."""
+        names = [name for name, role in roles.items() if role is Role.NUMBER]
+        columns = scalar_columns(rows, names, held_out) if names else {}
+        for name, role in roles.items():
+            if role in (Role.CATEGORY, Role.PORT):
+                columns[name] = categorical_column(rows, name, role, (categories or {}).get(name))
+        return cls(tuple(columns[name] for name in roles if name in columns), dict(roles), rows.table.decimal)
+
+    @cached_property
+    def scalars(self) -> list[int]:
+        """The positions in `columns` of the numeric and binary ones."""
+        return [index for index, column in enumerate(self.columns) if column.is_scalar]
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        return Scaling([self.columns[index] for index in self.scalars])
+
+    @cached_property
+    def blocks(self) -> dict[int, slice]:
+        """The one-hot features of each categorical column, by its position in `columns`."""
+        blocks, start = {}, len(self.scalars)
+        for index, column in enumerate(self.columns):
+            if not column.is_scalar:
+                blocks[index] = slice(start, start + len(column.categories))
+                start = blocks[index].stop
+        return blocks
+
+    @cached_property
+    def owners(self) -> list[int]:
+        """For each feature, the position of its column."""
+        return self.scalars + [index for index in self.blocks for _ in self.columns[index].categories]
+
+    @property
+    def width(self) -> int:
+        return len(self.owners)
+
+    @property
+    def rows_at_once(self) -> int:
+        return max(1, _ENCODED_CELLS // self.width)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def match(self, chunk: Chunk) -> dict[str, str]:
+        """`{name in training: name in this file}`, checked on the file's first rows."""
+        found = match_columns(chunk, self.names, list(self.roles))
+        worded = [column for column in self.columns if column.has_only_words]
+        chunk = chunk.renamed({column.name: found[column.name] for column in worded})
+        coded = [column for column in worded if _all_numbers(chunk.categories(column.name)[1])]
+        if coded and (len(chunk) >= 10 or len(coded) == len(worded) > 1):
+            name, example = coded[0].name, max(coded[0].categories, key=len)
+            raise InputError(
+                f"{chunk.source}, column {name} holds numbers where the detector knows names such as {quoted(example)}."
+                "\nIf the categories were encoded as integers, that cannot be undone: use the file with the names."
+            )
+        return found
+
+    def with_usual_gaps(self, dicts: Chunk) -> Chunk:
+        """A key that they all lack is a gap if training had gaps there. Any other is more likely a mistake."""
+        present = match_names(self.names, dicts.names)
+        absent = [each.name for each in self.columns if each.name not in present and each.may_be_absent]
+        whole = dicts.renamed({name: name for name in (*dicts.names, *absent)}) if absent else dicts
+        return replace(whole, sparse=False)
+
+    def values(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, np.ndarray]]:
+        """Each chunk, cut to a size that encodes in little memory, with its values in these columns."""
+        return (read() for read in self.readings(chunks) if read)
+
+    def readings(self, chunks: Iterable[Chunk]) -> Iterator[Callable[[], tuple[Chunk, np.ndarray]] | None]:
+        """The work of `values`, for any thread to do. None is a pause."""
+        header, names = None, {}
+        for chunk in chunks:
+            if chunk.is_pause:
+                yield None
+                continue
+            if header != (chunk.source, chunk.names):
+                header, names = (chunk.source, chunk.names), self.match(chunk)
+            for piece in in_chunks(chunk, self.rows_at_once):
+                yield partial(piece.read_sound, partial(self._read_as, names))
+
+    def _read_as(self, names: Mapping[str, str], chunk: Chunk) -> np.ndarray:
+        return self.read(chunk.renamed(names))
+
+    def encode_rows(self, rows: Rows) -> Encoded:
+        """All at once, for a batch or a sample."""
+        return self.encode(np.hstack([values for _, values in self.values(rows.chunks())]))
+
+    def read(self, chunk: Chunk) -> np.ndarray:
+        """(columns, rows) in float64: numbers as they are, and categories as their codes."""
+        values = np.empty((len(self.columns), len(chunk)))
+        for index, column in enumerate(self.columns):
+            if column.is_scalar:
+                values[index] = chunk.numbers(column.name, unit=column.notation)
+            else:
+                positions, names = chunk.categories(column.name)
+                values[index] = np.array([column.code(name) for name in names])[positions]
+        return values
+
+    def encode(self, values: np.ndarray) -> Encoded:
+        """An unseen category, or a gap where normal rows have none, lies one range outside the box.
+
+        The network sees it as an even mix of all categories, the synthetic rows' mean. No category at all would
+        be a point that it never trained near.
+        """
+        rows = values.shape[1]
+        features, outside = np.zeros((rows, self.width), np.float32), np.zeros(values.shape)
+        if self.scalars:
+            step = max(1, _SCALED_CELLS // len(self.scalars))
+            for part in (slice(start, start + step) for start in range(0, rows, step)):
+                scaled, outside[self.scalars, part] = self.scaling(values[self.scalars, part])
+                features[part, : len(scaled)] = scaled.T
+        for index, block in self.blocks.items():
+            outside[index] = is_unseen = values[index] == UNSEEN
+            features[np.arange(rows), block.start + np.maximum(values[index], 0).astype(int)] = 1
+            features[is_unseen, block] = 1 / (block.stop - block.start)
+        return Encoded(torch.from_numpy(features), outside)
+
+    def to_json(self) -> dict[str, Any]:
+        columns = [asdict(column) for column in self.columns]
+        return {"columns": columns, "roles": list(self.roles.items()), "decimal": self.decimal}
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        columns = (Column(**column | {"categories": tuple(column["categories"])}) for column in content["columns"])
+        return cls(tuple(columns), {name: Role(role) for name, role in content["roles"]}, content.get("decimal"))
+
+
+def _all_numbers(names: Collection[str]) -> bool:
+    return any(map(looks_numeric, names)) and all(looks_numeric(name) or is_gap(name) for name in names)
