@@ -94,7 +94,8 @@ class AnomalyClassifier(OutlierMixin, BaseEstimator):
             named = {*settings.get("drop", ()), *settings.get("categorical", ())}
             settings["numeric"] = [name for name in numbered(rows.shape[1]) if name not in named]
         self.detector_ = fit(model, _InMemory(rows, known, **settings), loop, fpr=self.fpr).detector
-        if left_out := [f"{name} ({role})" for name, role in self.detector_.encoder.roles.items() if role.is_carried]:
+        left_out = [f"{name} ({role})" for name, role in self.detector_.encoder.roles.items() if role.is_carried]
+        if left_out and not self.detector_.stage.windows:
             log.warning("Left out %s. In data_params, numeric or categorical keeps a column.", listing(left_out))
         self.offset_ = -self.detector_.threshold
         return self
