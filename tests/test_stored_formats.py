@@ -77,3 +77,11 @@ def test_a_run_of_the_former_graded_is_skipped_if_finished_and_else_trained_agai
     ocad("train", *keys, "model.levels=3").refused("model.levels=8, not 3")
     Path("run/status.json").write_text('{"status": "running"}')
     assert "training starts again" in ocad("train", *keys, "trainer.max_epochs=8").succeeded().err
+
+
+def test_a_stored_detector_on_windows_gives_the_scores_that_it_gave():
+    folder = FIXTURES / "format3"
+    scores = pd.concat(Detector.load(folder / "windows.safetensors").score_file(folder / "log.csv"))
+    expected = read_scores(folder / "windows.csv")
+    assert scores[["host", "window_start", "records"]].to_dict() == expected.drop(columns="score").to_dict()
+    np.testing.assert_allclose(scores.score, expected.score, rtol=1e-3, atol=1e-3)

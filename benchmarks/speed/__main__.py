@@ -5,7 +5,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ["training", "graded", "sweep", "scoring", "serving", "growth", "windows", "kitsune", "packets"]
+NAMES = ["training", "graded", "sweep", "scoring", "serving", "growth", "windows", "live", "kitsune", "packets"]
 
 
 def main() -> None:

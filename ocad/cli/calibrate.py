@@ -1,15 +1,21 @@
 """`ocad-calibrate`."""
 
 import logging
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ocad.cli.arguments import Items, keyword_command, load_detector, refuse_overwriting
 from ocad.cli.console import Exit, say
 from ocad.errors import InputError
 from ocad.settings import Fraction
-from ocad.tables import ReadOptions, find_files, read_chunks
+from ocad.tables import Chunk, ReadOptions, find_files, read_chunks
+from ocad.tables.names import match_names
 from ocad.tables.options import DecimalMark, Separator, TextEncoding
 from ocad.tables.writer import check_writable
+
+if TYPE_CHECKING:
+    from ocad.detector import Detector
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +57,7 @@ def run(
 
     old = load_detector(detector, config_dir).with_fpr(fpr)
     options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, usual_decimal=old.encoder.decimal)
-    new = old.recalibrated_on(old.stage(read_chunks(paths, options)))
+    new = old.recalibrated_on(old.stage(_refusing_alerts(read_chunks(paths, options), old)))
     new.save(output)
     for caveat in new.calibration.caveats():
         log.warning(caveat)
@@ -60,6 +66,19 @@ def run(
     say(f"Calibrated on {len(scores):,} rows, of which the old threshold flagged {flagged:.2%}.")
     say(f"The threshold for fpr={new.fpr:.3g} moves from {old.threshold:.4g} to {new.threshold:.4g}. Saved {output}")
     return Exit.DONE
+
+
+def _refusing_alerts(chunks: Iterable[Chunk], detector: "Detector") -> Iterator[Chunk]:
+    """Where the output has kept all features it can be read, and the share that is flagged tells more."""
+    for chunk in chunks:
+        if {"score", "p_value", "anomaly"} <= set(chunk.names):
+            needed = detector.stage.windows.columns if detector.stage.windows else detector.encoder.names
+            if len(match_names(needed, chunk.names)) < len(needed):
+                raise InputError(
+                    f"{chunk.source} is an output of ocad-score, and calibration needs a sample of all normal rows.\n"
+                    "If these are false alerts, add a column verdict, and train again with data.feedback."
+                )
+        yield chunk
 
 
 main = keyword_command(run)

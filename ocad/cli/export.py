@@ -10,7 +10,7 @@ from ocad.settings import Fraction
 from ocad.tables.writer import STANDARD_OUTPUT, check_writable
 
 _STAGES = {
-    "windows": "The graph starts from a window's features. It does not make windows of a log.",
+    "windows": "The graph starts from a window's features, as ocad-extract detector= writes them. It reads no logs.",
     "packets": "The graph starts from a packet's features, as ocad-extract writes them. It does not read captures.",
 }
 

@@ -6,20 +6,26 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ocad.cli.arguments import Items, keyword_command, refuse_overwriting
+from ocad.cli.arguments import Items, keyword_command, load_detector, refuse_overwriting
 from ocad.cli.console import Exit
 from ocad.errors import InputError
 from ocad.features.packets import CONTEXT, Jitter, PacketFeatures
 from ocad.packets.columns import FEATURES, MAX_STREAMS
 from ocad.settings import Count
-from ocad.tables import Chunk, find_files
+from ocad.tables import Chunk, ReadOptions, find_files, read_chunks
 from ocad.tables.captures import frame_chunks, is_capture
 from ocad.tables.streams import open_stream
 from ocad.tables.writer import table_writer
 
 
 def run(
-    *, input: Items, output: Path, jitter: Jitter = "published", context: bool = False, max_streams: Count = MAX_STREAMS
+    *,
+    input: Items,
+    output: Path,
+    jitter: Jitter = "published",
+    context: bool = False,
+    max_streams: Count = MAX_STREAMS,
+    detector: Path | None = None,
 ) -> Exit:
     """Turn packet captures into the 115 columns of the Kitsune Network Attack Dataset, a row for each packet.
 
@@ -29,6 +35,7 @@ def run(
       jitter=published   a channel's first gap is the Unix time, as in the data set; relative makes it 0
       context=false      true adds each packet's time, addresses and ports, and warming_up
       max_streams=100000 of each kind; past that, the longest silent are forgotten
+      detector=PATH      instead, write the windows that this detector makes of any log
 
     Examples:
       ocad-extract input=traffic.pcap output=features.csv
@@ -36,6 +43,8 @@ def run(
     """
     paths = find_files(input)
     refuse_overwriting([output], paths)
+    if detector:
+        return _write_windows(detector, paths, output)
     names = [*FEATURES, *CONTEXT] if context else FEATURES
     packets = 0
     with table_writer(output) as write:
@@ -45,6 +54,19 @@ def run(
         if not packets:
             write(pa.record_batch({name: pa.array([], pa.float64()) for name in names}))
     print(f"Extracted {packets:,} packets.", file=sys.stderr)
+    return Exit.DONE
+
+
+def _write_windows(path: Path, paths: list[Path], output: Path) -> Exit:
+    detector = load_detector(path, None)
+    if not detector.stage.windows:
+        raise InputError(f"{path} has no windows. To extract packets, leave out detector.")
+    options, windows = ReadOptions(usual_decimal=detector.encoder.decimal), 0
+    with table_writer(output) as write:
+        for chunk in detector.stage(read_chunks(paths, options)):
+            write(chunk.batch.select(list(detector.encoder.roles)))
+            windows += len(chunk)
+    print(f"Extracted {windows:,} windows.", file=sys.stderr)
     return Exit.DONE
 
 

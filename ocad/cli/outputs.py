@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ocad.cli.arguments import refuse_overwriting
 from ocad.errors import InputError
-from ocad.tables.writer import STANDARD_OUTPUT, check_writable, table_writer
+from ocad.tables.writer import STANDARD_OUTPUT, check_writable, is_stream, table_writer
 
 if TYPE_CHECKING:
     from ocad.detector import Detector
@@ -58,9 +58,10 @@ class Outputs:
         detector, windows = job.detector, job.detector.stage.windows
         who = self.by or ([windows.entity] if windows and windows.entity else [])
         is_ranked = bool(windows and self.by)
-        is_located = bool(self.top or self.by or self.episodes or self.report)
+        is_listed = bool(self.top or self.by or self.episodes or self.report)
+        is_awaited = follow or (not is_listed and is_stream(self.table))
         keep = list(dict.fromkeys([*self.by, *self.keep]))
-        stream: Iterable[Scored] = job.scored(job.rows(paths, follow, wait), keep, is_located)
+        stream: Iterable[Scored] = job.scored(job.rows(paths, follow, wait, is_awaited), keep, is_listed or follow)
         watch = Watch(detector, who)
         if is_ranked or self.episodes or self.report:
             stream = watch(stream)
@@ -72,6 +73,7 @@ class Outputs:
                 stream = [shortlist(stream, self.top, self.by)]
             for scored in stream:
                 write(with_reasons(scored, detector, self.explain))
+            job.require_sound_rows()
         if self.episodes:
             with table_writer(self.episodes) as write:
                 write(with_reasons(watch.cases.episodes, detector, self.explain))

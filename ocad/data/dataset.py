@@ -24,7 +24,7 @@ from ocad.tables import Role, Rows
 from ocad.tables.cache import cache_folder
 
 IN_MEMORY_BYTES = 1 << 30
-_CLEARED_SHARE = 0.1
+_CLEARED_SHARE = 0.25
 _DEVELOPMENT_ROWS = 10_000  # of each class, since they are scored in every epoch
 
 

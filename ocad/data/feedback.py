@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from ocad.features.times import Clock
 from ocad.features.windows import START, WINDOW_START, Windows
 from ocad.scoring.alerts import output_name
 from ocad.tables import Chunk, ReadOptions, Table, find_files, read_chunks
+from ocad.tables.damage import Skipped
 from ocad.tables.files import natural_order
 from ocad.tables.names import find_columns, match_names
 from ocad.tables.writer import inert
@@ -58,8 +59,8 @@ class Feedback:
             yield alerts, np.arange(len(alerts))
             return
         paths, is_found = self.scored or self._named_files(alerts), np.zeros(len(alerts), bool)
-        first = 0
-        for chunk in self.stage(read_chunks(paths, self.options)):
+        first, options = 0, replace(self.options, skipped=Skipped())  # scoring left out any damaged row, or it stopped
+        for chunk, _ in self.encoder.values(self.stage(read_chunks(paths, options))):
             if self.stage.windows:
                 rows, positions = _matching_windows(alerts, chunk, self.stage.windows, is_found)
             else:
@@ -71,6 +72,11 @@ class Feedback:
             raise InputError(
                 f"data.feedback: the alert in {alerts.place(int(is_found.argmin()))} is not in {paths[0]}"
                 f"{' or the other files' * (len(paths) > 1)} as it was scored.\n{_NAME_THE_INPUT}"
+                + (
+                    "\nIf an allow rule took records out of its window, remove its verdict."
+                    if self.stage.windows
+                    else ""
+                )
             )
 
     def _named_files(self, alerts: Chunk) -> list[Path]:

@@ -20,7 +20,7 @@ from ocad.encoding import Encoder
 from ocad.errors import InputError, listing
 from ocad.features.packets import Jitter, PacketFeatures, header_records
 from ocad.features.stage import Stage
-from ocad.features.times import Duration, microseconds
+from ocad.features.times import Duration, TimeFormat, microseconds
 from ocad.settings import FractionOrZero, PathName, SettingError, checked
 from ocad.tables import Chunk, ReadOptions, Role, Rows, Table, find_files, load_table, read_chunks
 from ocad.tables.files import Partition
@@ -66,7 +66,7 @@ class UserTable(DataModule):
         entity: str | None = None,
         window: Duration | None = None,
         time: str | None = None,
-        time_format: str | None = None,
+        time_format: TimeFormat | None = None,
         label: str | None = None,
         normal: bool | str | Sequence[str] | None = None,
         group: str | None = None,
@@ -224,6 +224,8 @@ class UserTable(DataModule):
                 f"Column {name} looks like a label, and is used as a feature. If it is one, pass data.label='{name}' "
                 f"or data.drop=['{name}']; if not, data.{kind}=['{name}']."
             )
+        if found := self._feedback:
+            remarks.append(f"The feedback gives {len(found[True]):,} true alert(s) and {len(found[False]):,} false.")
         if self.label and not self._trains_with_label:
             remarks.append(f"{self._table.source} has no column {self.label}, so all its rows count as normal.")
         elif self.label and self.normal_labels is None:

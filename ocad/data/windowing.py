@@ -10,9 +10,9 @@ import pyarrow as pa
 from ocad.data.labelled import NORMAL, Labelled
 from ocad.encoding import Encoder
 from ocad.errors import InputError, listing
-from ocad.features.summaries import RECORDS, Summary
-from ocad.features.times import Clock
-from ocad.features.windows import MARK, PLACES, START, WINDOW_START, Windows
+from ocad.features.summaries import HIDDEN, RECORDS, Summary
+from ocad.features.times import LEAP_YEAR, Clock, is_date, is_time_of_day
+from ocad.features.windows import MARK, WINDOW_START, Windows
 from ocad.tables import Chunk, Role, Rows, Table
 from ocad.tables.names import find_columns
 from ocad.tables.roles import SAMPLE_ROWS
@@ -37,7 +37,8 @@ class WindowKeys:
             raise InputError(f"data.entity={entity} is the time column. Name who or what each record is about.")
         if entity in (RECORDS, WINDOW_START):
             raise InputError(f"data.entity={entity}: windows have a column of that name themselves. Rename it.")
-        others = {name: role for name, role in roles.items() if name not in (entity, clock and clock.column)}
+        keys = [entity, *(clock.columns if clock else ())]
+        others = {name: role for name, role in roles.items() if name not in keys}
         summaries = (
             Summary.of(sample, name, role, table.units.get(name, ""))
             for name, role in others.items()
@@ -50,15 +51,22 @@ class WindowKeys:
         times = [name for name, role in roles.items() if role is Role.TIME]
         if self.time:
             (column,) = find_columns("data.time", [self.time], sample.names, sample.source)
-        elif times and self.length:
-            column = min(times, key=lambda name: sample.text(name).null_count)
-            if len(times) > 1:
-                log.warning("Of the time columns %s, windows follow %s (data.time decides).", listing(times), column)
+        elif times and self.length:  # of a date and a time of day, it is the second
+            column = min(times, key=lambda name: (sample.text(name).null_count, not is_time_of_day(sample, name)))
         elif self.length:
             raise InputError(f"data.window needs a time, and {sample.source} shows none. Name it with data.time.")
         else:
             return None
-        return Clock(column, self.time_format) if self.time_format else Clock.of(sample, column)
+        others = [name for name in times if name != column]
+        date = others[0] if others and is_time_of_day(sample, column) and is_date(sample, others[0]) else None
+        clock = Clock(column, self.time_format, date) if self.time_format else Clock.of(sample, column, date)
+        if not self.time and len(times) > len(clock.columns):
+            log.warning("Of the time columns %s, windows follow %s (data.time decides).", listing(times), column)
+        if is_time_of_day(sample, column) and not date:
+            log.warning("Column %s has no date, so the records of different days share their windows.", column)
+        elif clock.lacks_year:
+            log.warning("Column %s has no year, so its times are taken to be in %d.", column, LEAP_YEAR)
+        return clock
 
 
 def with_log_scales(encoder: Encoder, windows: Windows) -> Encoder:
@@ -96,7 +104,7 @@ def windowed(records: Labelled, windows: Windows) -> Labelled:
     def unmarked() -> Iterator[Chunk]:
         for chunk in windows(marked()):
             found.append(chunk.numbers(MARK).astype(int))
-            yield replace(chunk, batch=chunk.batch.drop_columns([START, PLACES, MARK]))
+            yield chunk.renamed({name: name for name in chunk.names if not name.startswith(HIDDEN)})
 
     rows = Table.of_chunks(unmarked(), f"the windows of {records.rows.table.source}", windows.keys).rows()
     return Labelled(rows, None if records.groups is None else np.array(kinds, object)[np.concatenate(found)])

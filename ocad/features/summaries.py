@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, Self
 
@@ -16,6 +16,7 @@ from ocad.tables.cells import GAPS, category_name, is_gap, meaning
 from ocad.tables.units import BOOLEAN
 
 RECORDS, MEAN_GAP, REGULARITY = "records", "mean gap in seconds", "regularity of gaps"
+HIDDEN = "\0"
 _LEAST_FILLED = 0.01
 _COMMON_SHARE = 0.05
 _MOST_COMMON = 6
@@ -52,6 +53,19 @@ class Groups:
         np.maximum.at(most, pairs // kinds, counts)
         return np.bincount(pairs // kinds, minlength=len(self.sizes)), most
 
+    def commonest(self, names: pa.Array, codes: np.ndarray, is_counted: np.ndarray) -> pa.Array:
+        """Each window's commonest name among these records, if it is that of more than half."""
+        pairs, counts = np.unique(self.of_record[is_counted] * len(names) + codes[is_counted], return_counts=True)
+        pairs = pairs[2 * counts > self.count(is_counted)[pairs // len(names)]]
+        found = np.full(len(self.sizes), -1)
+        found[pairs // len(names)] = pairs % len(names)
+        return names.take(pa.array(found, mask=found < 0))
+
+
+def example_of(feature: str) -> str:
+    """The column, which no file can have, with the value that a count is mostly of."""
+    return f"{HIDDEN}{feature}"
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -65,10 +79,16 @@ class Summary:
     """The categories whose shares are features."""
     usual: tuple[str, ...] = ()
     """Those and all others that are not rare."""
+    has_gaps: bool = True
 
     @classmethod
     def of(cls, sample: Chunk, column: str, role: Role, unit: str) -> Self | None:
         """None for a column that is nearly empty, or that only numbers the records."""
+        summary = cls._by_role(sample, column, role, unit)
+        return summary and replace(summary, has_gaps=bool(summary.read(sample).null_count))
+
+    @classmethod
+    def _by_role(cls, sample: Chunk, column: str, role: Role, unit: str) -> Self | None:
         if role is Role.NUMBER:
             numbers = sample.numbers(column)
             numbers = numbers[np.isfinite(numbers)]
@@ -92,7 +112,9 @@ class Summary:
                 usual = []
             common = [name for name in usual if counts[name] >= _COMMON_SHARE * len(sample)]
             common = sorted(sorted(common, key=counts.__getitem__)[-_MOST_COMMON:])
-            return cls(column, "category", "", *(tuple(spelt[name] for name in each) for each in (common, usual)))
+            return cls(
+                column, "category", "", tuple(spelt[each] for each in common), tuple(spelt[each] for each in usual)
+            )
         is_name = role in (Role.IDENTIFIER, Role.TEXT) and len(counts) < _NEARLY_UNIQUE * counts.total()
         return cls(column, "address") if role is Role.ADDRESS or is_name else None
 
@@ -118,7 +140,7 @@ class Summary:
 
     def features(
         self, values: pa.ChunkedArray, groups: Groups, found: Sequence[np.ndarray]
-    ) -> Iterator[tuple[str, np.ndarray]]:
+    ) -> Iterator[tuple[str, np.ndarray | pa.Array]]:
         """`found` has the result of each of its `functions`."""
         name = self.column
         if self.kind == "flag":
@@ -133,7 +155,7 @@ class Summary:
         else:
             yield from self._of_text(values.combine_chunks(), groups)
 
-    def _of_text(self, values: pa.Array, groups: Groups) -> Iterator[tuple[str, np.ndarray]]:
+    def _of_text(self, values: pa.Array, groups: Groups) -> Iterator[tuple[str, np.ndarray | pa.Array]]:
         coded = values.dictionary_encode(null_encoding="encode")
         names = pc.utf8_trim_whitespace(coded.dictionary.fill_null("")).dictionary_encode()
         codes, names = names.indices.to_numpy()[coded.indices.to_numpy()], names.dictionary
@@ -144,7 +166,9 @@ class Summary:
             yield f"most records with one {self.column}", most
         if self.usual:
             places = pc.index_in(_meanings(names), pa.array(map(meaning, self.usual))).fill_null(-1).to_numpy()[codes]
-            yield f"records with a rare {self.column}", groups.count(is_filled & (places < 0))
+            rare, is_rare = f"records with a rare {self.column}", is_filled & (places < 0)
+            yield rare, groups.count(is_rare)
+            yield example_of(rare), groups.commonest(names, codes, is_rare)
             for name, category in zip(self.measures, self.common, strict=True):
                 yield name, groups.share(groups.count(places == self.usual.index(category)))
 

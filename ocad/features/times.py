@@ -16,6 +16,8 @@ from ocad.tables import Chunk
 from ocad.tables.cells import parse_numbers
 
 SECOND = 1_000_000
+LEAP_YEAR = 2000
+"""The year of a date that names none."""
 _UNITS = {"ms": SECOND // 1000, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND, "d": 86_400 * SECOND}
 _UNITS |= {"": SECOND, "min": 60 * SECOND}
 _LATEST = 253_402_300_799 * SECOND  # of the year 9999
@@ -36,7 +38,16 @@ def _duration(value: str) -> str:
     return value
 
 
+def _time_format(value: str) -> str:
+    directives = re.findall(r"%(.?)", value.replace("%%", ""))
+    are_known = set(directives) <= set("aAbBcdfGHIjmMpSuUVwWxXyYzZ") and len(set(directives)) == len(directives)
+    if value not in _NUMERIC_FORMATS and not (directives and are_known):
+        raise ValueError("give a format such as %d/%m/%Y %H:%M:%S, or one of s, ms, us, ns and days")
+    return value
+
+
 Duration = Annotated[str, AfterValidator(_duration)]
+TimeFormat = Annotated[str, AfterValidator(_time_format)]
 
 
 def time_text(times: np.ndarray, step: int = SECOND) -> pa.Array:
@@ -53,19 +64,34 @@ class Clock:
     column: str
     format: str | None = None
     """As for `strptime`, or the unit of numbers too small to be Unix time: `s`, `ms`, `us`, `ns` or `days`."""
+    date: str | None = None
+    """Another column with the date, which is read as if it stood before the time of day."""
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.date, self.column] if self.date else [self.column]
+
+    @property
+    def lacks_year(self) -> bool:
+        return _lacks_year(self.format)
+
+    def _cells(self, chunk: Chunk) -> pa.Array:
+        return (
+            pc.binary_join_element_wise(*map(chunk.text, self.columns), " ") if self.date else chunk.text(self.column)
+        )
 
     @classmethod
-    def of(cls, sample: Chunk, column: str) -> Self:
+    def of(cls, sample: Chunk, column: str, date: str | None = None) -> Self:
         """With the format that these rows show."""
-        cells = sample.text(column).drop_null()
+        cells = cls(column, None, date)._cells(sample).drop_null()
         numbers, bad = parse_numbers(cells, sample.decimal)
         if 2 * len(bad) < len(cells):
             return cls(column, _format_of_numbers(numbers[np.isfinite(numbers)], column))
         cells = cells.unique()
         cells = cells[:: -(-len(cells) // _TRIED_CELLS) or 1]
         if 2 * _of_text(cells, None).null_count < len(cells):
-            return cls(column)
-        return cls(column, _format_of_text(cells, f"{sample.source}, column {column}"))
+            return cls(column, None, date)
+        return cls(column, _format_of_text(cells, f"{sample.source}, column {column}"), date)
 
     def read(self, chunk: Chunk) -> np.ndarray:
         column = chunk.batch[self.column]
@@ -74,11 +100,29 @@ class Clock:
         elif self.format in (None, *_NUMERIC_FORMATS) and _are_numbers(column, chunk):
             times = _of_numbers(parse_numbers(column, chunk.decimal)[0], self.format)
         else:
-            times = _of_text(chunk.text(self.column), None if self.format in _NUMERIC_FORMATS else self.format)
+            times = _of_text(self._cells(chunk), None if self.format in _NUMERIC_FORMATS else self.format)
         if times.null_count:
             rows = np.flatnonzero(times.is_null().to_numpy(zero_copy_only=False))
             raise chunk.bad_cells(self.column, rows, "is not a time.\nCorrect it, or train with data.time_format.")
         return np.asarray(times.to_numpy())
+
+
+def is_time_of_day(sample: Chunk, column: str) -> bool:
+    return _mostly_match(sample.text(column), r"^\s*\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?\s*$")
+
+
+def is_date(sample: Chunk, column: str) -> bool:
+    """Whether it holds dates without a time of day."""
+    return _mostly_match(sample.text(column), r"^\s*\w{1,9}[-/. ]\w{1,9}[-/., ]+\d{1,4}\s*$")
+
+
+def _mostly_match(cells: pa.Array, pattern: str) -> bool:
+    cells = cells.drop_null()[:_TRIED_CELLS]
+    return bool(2 * pc.match_substring_regex(cells, pattern).true_count > len(cells))
+
+
+def _lacks_year(format: str | None) -> bool:
+    return bool(format and "%d" in format and "%y" not in format.lower())
 
 
 def _are_numbers(column: pa.Array, chunk: Chunk) -> bool:
@@ -109,7 +153,8 @@ def _format_of_text(cells: pa.Array, place: str) -> str:
             for order in (False, True)
         }
     formats = [guess for guess in guesses if guess and not re.match(r"%Y.?%d", guess)]
-    formats += ["%d/%b/%Y:%H:%M:%S %z", "%b %d %H:%M:%S", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M"]  # Apache, syslog, clocks
+    formats += ["%d/%b/%Y:%H:%M:%S %z", "%b %d %H:%M:%S", "%Y-%m-%d %H:%M:%S,%f"]  # Apache, syslog, log4j
+    formats += ["%H:%M:%S", "%H:%M:%S.%f", "%H:%M"]
     read = {each: _of_text(cells, each) for each in sorted(formats)}
     best = min(read, key=lambda each: read[each].null_count)
     if 2 * read[best].null_count >= len(cells):
@@ -146,7 +191,10 @@ def _of_text(cells: pa.Array, format: str | None) -> pa.Array:
     texts = pc.utf8_trim_whitespace(cells).to_pandas()
     parts = []
     for each in dict.fromkeys([format or "ISO8601", "ISO8601"]):
-        times = pd.to_datetime(texts, format=each, utc=True, errors="coerce")
+        if _lacks_year(each):
+            times = pd.to_datetime(f"{LEAP_YEAR} " + texts, format=f"%Y {each}", utc=True, errors="coerce")
+        else:
+            times = pd.to_datetime(texts, format=each, utc=True, errors="coerce")
         parts.append(pa.array(times).cast(pa.timestamp("us", "UTC"), safe=False).cast(pa.int64()))
         if not parts[-1].null_count:
             break

@@ -12,17 +12,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ocad.errors import InputError
+from ocad.errors import InputError, listing
 from ocad.features.backlog import Backlog
 from ocad.features.closing import Closing
-from ocad.features.summaries import MEAN_GAP, RECORDS, REGULARITY, Groups, Summary, rhythm
+from ocad.features.summaries import HIDDEN, MEAN_GAP, RECORDS, REGULARITY, Groups, Summary, rhythm
 from ocad.features.times import Clock, time_text
 from ocad.tables import Chunk, Role
 from ocad.tables.cells import GAPS
 from ocad.tables.names import match_columns, match_names
 
 WINDOW_START = "window_start"
-START, PLACES, MARK = "\0start", "\0places", "\0mark"
+START, PLACES, MARK = f"{HIDDEN}start", f"{HIDDEN}places", f"{HIDDEN}mark"
 """Columns that no file can have: a window's start in microseconds, its lines in each file, and its highest mark."""
 
 _SHARDS = 64  # of a window's entities, so that not even one window's records need to be in memory together
@@ -53,7 +53,7 @@ class Windows:
     @cached_property
     def keys(self) -> list[str]:
         """The columns that place a record in its window."""
-        return [name for name in (self.entity, self.clock and self.clock.column) if name]
+        return [*([self.entity] if self.entity else []), *(self.clock.columns if self.clock else [])]
 
     @cached_property
     def columns(self) -> list[str]:
@@ -79,14 +79,20 @@ class Windows:
         backlog, closing = Backlog(), Closing(self.length, wait)
         sources: dict[str, int] = {}
         header, names, unowned = None, {}, 0
+        lacking: dict[str, list[str]] = {}
         for chunk in chunks:
             if chunk.is_pause:
+                for fault in _faults(lacking):
+                    log.warning("%s Until they come, they count as gaps.", fault)
+                lacking.clear()
                 if (first_open := closing.first_open()) is not None:
                     yield from self._rows(backlog.take(below=first_open * _SHARDS), list(sources))
                 yield chunk
                 continue
             if header != (chunk.source, chunk.names):
                 header, names = (chunk.source, chunk.names), self.match(chunk)
+                always = [each.column for each in self.summaries if not each.has_gaps]
+                lacking[chunk.source] = [name for name in always if names[name] not in chunk.names]
             chunk = chunk.renamed({name: names.get(name, name) for name in (*self.columns, *{MARK} & {*chunk.names})})
             owned = self.owned(chunk)
             if len(owned) < len(chunk):
@@ -96,6 +102,8 @@ class Windows:
             if len(owned):
                 closing.see(records["time"].to_numpy())
                 backlog.add(records)
+        for fault in _faults(lacking):
+            raise InputError(f"{fault}\nIs it the kind of log that trained the detector?")
         if unowned:
             log.warning("Left out %s record(s) without %s.", f"{unowned:,}", self.entity)
         if unowned and not closing.has_seen:
@@ -156,7 +164,7 @@ class Windows:
             )
         if self.clock:
             features |= rhythm(records["time"].to_numpy(), groups, self.is_steady)
-        columns |= {name: values.astype(float) for name, values in features.items()}
+        columns |= {name: each if name.startswith(HIDDEN) else each.astype(float) for name, each in features.items()}
         if marks:
             columns[MARK] = found[MARK, "max"]
         return pa.table(columns | {START: starts, PLACES: _places(records, groups, sources)})
@@ -164,11 +172,17 @@ class Windows:
     def _chunk(self, parts: list[pa.Table]) -> Chunk:
         table = pa.concat_tables(parts).sort_by([(name, "ascending") for name in (START, self.entity) if name])
         (batch,) = table.combine_chunks().to_batches()
-        roles = {name: Role.NUMBER for name in batch.schema.names if name not in (START, PLACES, MARK)}
+        roles = {name: Role.NUMBER for name in batch.schema.names if not name.startswith(HIDDEN)}
         carried = {self.entity: Role.IDENTIFIER, WINDOW_START: Role.TIME}
         carried |= {RECORDS: Role.CONTEXT} if self.is_steady else {}
         roles = {name: carried.get(name, role) for name, role in roles.items()}
-        return Chunk(batch, "the windows", np.arange(len(batch)) + 1, "window", declared=roles)
+        return Chunk(batch, "the table of windows", np.arange(len(batch)) + 1, "window", declared=roles)
+
+
+def _faults(lacking: Mapping[str, list[str]]) -> Iterator[str]:
+    for source, names in lacking.items():
+        if names:
+            yield f"{source} lacks {listing(names)}, which all training records had."
 
 
 def _by_value(cells: pa.Array, function: Any) -> np.ndarray:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ocad.encoding import UNSEEN
-from ocad.features.summaries import RECORDS
+from ocad.features.summaries import HIDDEN, RECORDS, example_of
 from ocad.features.windows import PLACES, START
 from ocad.scoring.allowed import Allowed
 from ocad.scoring.tally import Tally
@@ -33,7 +33,7 @@ class Scored:
     values: np.ndarray
     """(columns, rows), as `Encoder.read` returns them."""
     texts: Mapping[tuple[int, int], str]
-    """What a flagged row's code does not tell, by `row` and column: an unseen category, or a port within its range."""
+    """What a flagged row's number does not tell, by `row` and column: a new category, a port, what a count is of."""
 
     def __len__(self) -> int:
         return self.batch.num_rows
@@ -93,7 +93,7 @@ def score_stream(
             present |= {name: present[found] for name, found in match_names(kept, present).items()}
         kept = kept or []
         is_silenced = allowed.covers(chunk.renamed(present)) if allowed else None
-        names = (*kept, *detector.encoder.names, *{START, PLACES}.intersection(present))
+        names = (*kept, *detector.encoder.names, *(name for name in present if name.startswith(HIDDEN)))
         named = chunk.renamed({name: present.get(name, name) for name in names})
         first = tally.rows
         tally.add(values, scores, is_silenced)
@@ -107,12 +107,15 @@ def _kept(detector: "Detector", keep: Sequence[str], present: Mapping[str, str],
     carried = [name for name, role in roles.items() if role.is_carried and name in present]
     if detector.stage.windows and RECORDS not in carried:
         carried.append(RECORDS)
-    choices = [name for name in present if name not in (START, PLACES)]
+    choices = [name for name in present if not name.startswith(HIDDEN)]
     asked = {present[name] for name in find_columns("keep or by", keep, choices, chunk.source)}
     return [*keep, *(name for name in carried if present[name] not in asked)]
 
 
 def _nothing(detector: "Detector", keep: Sequence[str], located: bool, is_silenced: np.ndarray | None) -> Scored:
+    if detector.stage.windows:
+        carried = [name for name, role in detector.encoder.roles.items() if role.is_carried]
+        keep = list(dict.fromkeys([*keep, *carried, RECORDS]))
     columns = {name: pa.array([], pa.string()) for name in keep}
     if detector.stage.windows:
         place = pa.struct({"source": pa.string(), "first": pa.int64(), "last": pa.int64()})
@@ -146,10 +149,24 @@ def _scored(
     elif located:
         columns |= {"source": pa.repeat(chunk.source, len(scores)), "line": chunk.lines}
     columns |= {output_name(name, is_window): chunk.text(name) for name in kept}
-    texts: dict[tuple[int, int], str] = {}
-    for index in detector.encoder.blocks:
-        column = detector.encoder.columns[index]
-        if len(rows := np.flatnonzero(flags if column.kind == "port" else flags & (values[index] == UNSEEN))):
+    if is_window and RECORDS in kept:
+        columns[RECORDS] = chunk.batch[RECORDS].cast(pa.int64())
+    return Scored(pa.record_batch(columns), values, _texts(detector, chunk, values, np.flatnonzero(flags), first))
+
+
+def _texts(
+    detector: "Detector", chunk: Chunk, values: np.ndarray, flagged: np.ndarray, first: int
+) -> dict[tuple[int, int], str]:
+    texts, present = {}, set(chunk.names)
+    for index, column in enumerate(detector.encoder.columns if len(flagged) else ()):
+        if example_of(column.name) in present:
+            for row, example in zip(
+                flagged, chunk.text(example_of(column.name)).take(flagged).to_pylist(), strict=True
+            ):
+                if example:
+                    texts[first + int(row), index] = f"{column.text(values[index, row])} (mostly {example})"
+        elif not column.is_scalar:
+            rows = flagged if column.kind == "port" else flagged[values[index, flagged] == UNSEEN]
             cells = chunk.text(column.name).take(rows).fill_null("").to_pylist()
             texts |= {(first + int(row), index): text for row, text in zip(rows, cells, strict=True)}
-    return Scored(pa.record_batch(columns), values, texts)
+    return texts

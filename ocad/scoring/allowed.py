@@ -1,6 +1,7 @@
 """`allow=FILE`: entities and values that are known, and raise no alert."""
 
 import ipaddress
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +20,11 @@ from ocad.tables.streams import open_stream
 from ocad.tables.text import text_blocks
 
 _ADDRESS_LIKE = re.compile(r"(?:\d+(?:\.\d+){1,3}|[0-9a-f]*:[0-9a-f:.]*)/\d+|\d+\.\d+\.[\d.]*(?:\*|-\d).*", re.I)
+_ADDRESS_AND_MORE = re.compile(r"(?:\d+(?:\.\d+){3}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*)(?:/\d+)?[\s,;].*", re.I)
+_AND = re.compile(r"\s+&\s+|&(?=[\w.]+=)")
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -30,8 +35,15 @@ class _Values:
     texts: set[str] = field(default_factory=set)
     ranges: dict[tuple[int, int], set[int]] = field(default_factory=lambda: defaultdict(set))
     """By IP version and the number of bits that are free, the other bits."""
+    spans: list[range] = field(default_factory=list)
 
     def add(self, value: str, place: str) -> None:
+        if span := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", value):
+            self.spans.append(range(int(span[1]), int(span[2]) + 1))
+        if _ADDRESS_AND_MORE.fullmatch(value) and _address(re.split(r"[\s,;/]", value)[0]):
+            raise InputError(
+                f"{place}: {quoted(value)} goes on after its address. Write one a line, and # for a remark."
+            )
         try:
             network = ipaddress.ip_network(value if re.search("[.:]", value) else "", strict=False)
         except ValueError:
@@ -48,6 +60,8 @@ class _Values:
                 version == address.version and int(address) >> free in starts
                 for (version, free), starts in self.ranges.items()
             )
+        if self.spans and re.fullmatch("[0-9]{1,18}", cell) and any(int(cell) in span for span in self.spans):
+            return True
         return meaning(cell) in self.texts
 
 
@@ -75,7 +89,7 @@ class Allowed:
         single: dict[str | None, _Values] = {}  # rules of one condition share it, however many they are
         rules = []
         for number, line in enumerate(_lines(path), 1):
-            parts = [part for part in re.sub(r"(?:^|\s)#.*", "", line).strip().split(" & ") if part]
+            parts = [part for part in _AND.split(re.sub(r"(?:^|\s)#.*", "", line).strip()) if part]
             place, rule = f"{path}, line {number}", []
             for part in parts:
                 *names, value = (each.strip().strip('"') for each in part.split("=", 1))
@@ -112,6 +126,8 @@ class Allowed:
         wanted = [values.column] if values.column else self.entities
         if values.column and not chunk.sparse:
             find_columns("allow", wanted, chunk.names, chunk.source)
+        elif values.column and not match_names(wanted, chunk.names):
+            log.warning("allow: %s does not start with a key %s. Is it spelt so?", chunk.source, values.column)
         is_met = np.zeros(len(chunk), bool)
         for column in match_names(wanted, chunk.names).values():
             positions, names = chunk.categories(column)

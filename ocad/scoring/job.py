@@ -40,9 +40,14 @@ class Job:
             who = [name for name, role in roles.items() if role in (Role.ADDRESS, Role.IDENTIFIER)]
             self._allowed_rows = Allowed.read(path, by or who)
 
-    def rows(self, paths: Sequence[Path], follow: bool = False, wait: int | None = None) -> Iterator[Chunk]:
+    def rows(
+        self, paths: Sequence[Path], follow: bool = False, wait: int | None = None, is_awaited: bool = True
+    ) -> Iterator[Chunk]:
+        """Unless each result `is_awaited`, slow input is read as a file is, and no window closes early."""
         stage = self.detector.stage
         chunks = read_live(paths, self._options, (stage.windows or self.detector.encoder).match, follow)
+        if not is_awaited:
+            chunks = (chunk for chunk in chunks if not chunk.is_pause)
         if self._allowed_records:
             chunks = self._allowed_records.without_records(header_records(chunks))
         return stage(chunks, wait)
@@ -57,6 +62,11 @@ class Job:
             raise InputError("A shallow baseline gives no reasons. Ask for 0, or use a network model.")
         keep = [keep] if isinstance(keep, str) else keep
         return (with_reasons(scored, self.detector, reasons) for scored in self.scored(rows, keep))
+
+    def require_sound_rows(self) -> None:
+        """Scoring nothing must not pass for finding nothing."""
+        if (skipped := self._options.skipped) and skipped.count and not self.tally.rows + self._silenced_records:
+            raise InputError(f"All {skipped.count:,} row(s) are damaged. Is this the kind of file that it trained on?")
 
     @property
     def _silenced_records(self) -> int:

@@ -1,18 +1,22 @@
 """The files that names, globs and folders stand for."""
 
 import glob
+import logging
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from ocad.errors import InputError
+from ocad.errors import InputError, listing
 
 STANDARD_INPUT = Path("-")
 _NO_DATA = re.compile(r"\..*|_[^=]*|thumbs\.db|desktop\.ini|(?:readme|licen[cs]e)(?:\..*)?|.*\.md", re.I)
 _HIVE_GAP = "__HIVE_DEFAULT_PARTITION__"
+
+log = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     _ConcretePath = Path
@@ -48,6 +52,8 @@ def find_files(patterns: str | Path | Iterable[str | Path]) -> list[Path]:
             raise InputError(f"There is no file {path}. Relative names start from {Path.cwd()}.")
     if not files:
         raise InputError("The list of files is empty.")
+    if twice := [path for path, count in Counter(map(os.path.abspath, files)).items() if count > 1]:
+        log.warning("Named more than once, and read each time: %s.", listing(twice, most=3))
     return files
 
 

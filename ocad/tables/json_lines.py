@@ -29,7 +29,8 @@ Part = Iterator[tuple[int, Record]]
 
 
 def starts_as_json(head: str) -> bool:
-    return bool(re.match(_COMMENTS + r'(?:\[\s*)?\{\s*"', head))
+    """Also where a log was cut in the middle of its first line."""
+    return bool(re.match(_COMMENTS + r'(?:\[\s*)?\{\s*"', head) or re.match(r'.*+\n\{\s*"[^"\n]*"\s*:', head))
 
 
 def json_chunks(blocks: Iterator[bytes], source: str, skipped: Skipped | None) -> Iterator[Chunk]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ def has_names(rows: Any) -> bool:
 def from_memory(rows: Any, source: str = "the input") -> Chunk:
     if hasattr(rows, "iloc") and not hasattr(rows, "columns") and rows.index.inferred_type == "string":
         rows = rows.to_dict()  # one row of a DataFrame
+    if isinstance(rows, str | PathLike):
+        raise InputError(f"{source} is a file's name, not rows. Read the file first, or use a detector's score_file.")
     is_sparse = _are_dicts(rows)
     if is_sparse:
         columns = _columns_of_dicts(rows, source)
@@ -57,6 +60,8 @@ def _of_matrix(rows: np.ndarray, source: str) -> Chunk:
 
 
 def _are_dicts(rows: Any) -> bool:
+    if hasattr(rows, "toarray"):  # one of SciPy's sparse matrices is a dict too
+        return False
     return isinstance(rows, Mapping) or (isinstance(rows, Sequence) and bool(rows) and isinstance(rows[0], Mapping))
 
 

@@ -65,10 +65,8 @@ def table_writer(path: Path, append: bool = False) -> Iterator[Callable[[pa.Reco
     with ExitStack() as stack:
         file: Any = sys.stdout.buffer
         if path != STANDARD_OUTPUT:
-            # A pipe, a device or an open descriptor cannot be replaced.
-            in_place = (path.exists() and not path.is_file()) or str(path).startswith(("/dev/fd/", "/dev/std"))
             remove_abandoned(path)
-            target = path if in_place or append else stack.enter_context(replacing(path))
+            target = path if is_stream(path) or append else stack.enter_context(replacing(path))
             file = stack.enter_context(target.open("ab" if append else "wb"))
         if path.suffix.lower() == ".gz":
             file = stack.enter_context(gzip.GzipFile(path.stem, "wb", 6, file))
@@ -97,6 +95,12 @@ def table_writer(path: Path, append: bool = False) -> Iterator[Callable[[pa.Reco
             started[0].write_batch(batch)
 
         yield write_parquet if kind in _PARQUET else write_json if kind == ".jsonl" else write_text
+
+
+def is_stream(path: Path) -> bool:
+    """A pipe, a device or an open descriptor cannot be replaced, and its reader sees each batch as it is written."""
+    is_special = path.exists() and not path.is_file()
+    return path == STANDARD_OUTPUT or is_special or str(path).startswith(("/dev/fd/", "/dev/std"))
 
 
 def _first_line(path: Path) -> bytes:

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from ocad import Detector
+from ocad.data import UserTable
 from tests.making import connections, flows, scan
 from tests.running import read_scores
 
@@ -67,3 +68,13 @@ def test_calibrating_on_alerts_points_to_feedback(ocad, detector, detector_file)
         rows.to_csv(f"{name}.csv", index=False)
         outcome = ocad("calibrate", f"detector={detector_file}", f"input={name}.csv", f"output={name}.safetensors")
         assert ("data.feedback" in outcome.succeeded().err) == (name == "alerts")
+
+
+def test_rows_are_found_again_behind_a_damaged_one(ocad):
+    flows(300).to_csv("normal.csv", index=False)
+    today = flows(20, seed=1).astype({"duration": object})
+    today.loc[3, "duration"] = "soon"
+    today.to_csv("today.csv", index=False)
+    pd.DataFrame({"row": [9], "verdict": ["true"]}).to_csv("seen.csv", index=False)
+    (known,) = UserTable(train="normal.csv", feedback="seen.csv", feedback_from="today.csv").read_known()
+    assert known.whole().numbers("duration").tolist() == [today.duration[10]]

@@ -7,8 +7,8 @@ import pytest
 
 from ocad import AnomalyClassifier, Detector
 from ocad.export import pipeline
-from tests.making import flows
-from tests.running import ROOT
+from tests.making import connections, flows
+from tests.running import ROOT, read_scores
 
 RELEASED = ROOT / "tests/fixtures/format1"
 
@@ -53,11 +53,16 @@ def test_graded_agrees_on_ports_ties_and_known_anomalies(ocad):
 
 def test_a_graph_on_windows_says_where_it_starts(ocad, windows_file):
     assert "starts from a window's" in ocad("export", f"detector={windows_file}", "output=model.onnx").succeeded().out
-    assert "distinct peer" in [each.name for each in onnxruntime.InferenceSession("model.onnx").get_inputs()]
+    connections(1, seed=3).to_csv("log.csv", index=False)
+    ocad("extract", f"detector={windows_file}", "input=log.csv", "output=windows.parquet").succeeded()
+    ocad("score", f"detector={windows_file}", "input=log.csv", "output=scores.csv").succeeded()
+    windows, detector = pd.read_parquet("windows.parquet"), Detector.load(windows_file)
+    assert list(detector.score(windows)) == pytest.approx(list(read_scores("scores.csv").score))
+    assert_agrees(detector, windows)
 
 
 def test_a_graph_that_differs_is_not_written(ocad, detector_file, monkeypatch):
-    monkeypatch.setattr(pipeline, "INFINITE_DISTANCE", 0)
+    monkeypatch.setattr(pipeline, "DISTANCE_LIMIT", 1.0)
     outcome = ocad("export", f"detector={detector_file}", "output=model.onnx")
     assert (outcome.code, Path("model.onnx").exists()) == (1, False)
     assert "huge values" in outcome.err

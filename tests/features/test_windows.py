@@ -8,6 +8,7 @@ import pytest
 from ocad import Detector, InputError
 from ocad.data import UserTable
 from ocad.features import backlog
+from ocad.features.closing import Closing
 from ocad.features.times import Clock
 from ocad.tables import ReadOptions, find_files, read_chunks
 from ocad.tables.memory import from_memory
@@ -116,6 +117,8 @@ def test_mistakes_in_the_keys_are_named(ocad):
     ocad("train", *WINDOWS, "data.train=log.csv", "data.window=5m").refused("data.time")
     ocad("train", *WINDOWS, "data.train=log.csv", "data.window=soon").refused("data.window", "5m")
     ocad("train", *WINDOWS, "data.train=log.csv", "data.entity=hots").refused("data.entity", "host")
+    for form in ("%Q", "%Y-%Y", "iso"):
+        ocad("train", *WINDOWS, "data.train=log.csv", "data.window=5m", f"data.time_format={form}").refused("%d/%m")
 
 
 def test_a_captures_packets_are_counted(tmp_path):
@@ -169,3 +172,44 @@ def test_a_servers_widest_scanners_are_among_the_first_twenty(ocad, real):
     ocad("train", *WINDOWS, f"data.train={logs}/2024-04-19", *keys).succeeded()
     ocad("score", "detector=run", f"input={logs}/2024-04-20", "by=[id.orig_h]", "top=20", "output=top.csv").succeeded()
     assert {"165.154.254.36", "80.66.66.145"} <= set(read_scores("top.csv")["id.orig_h"])
+
+
+@pytest.mark.parametrize(
+    ("columns", "first"),
+    [
+        ({"date": "%d/%m/%Y", "time": "%H:%M:%S"}, "2024-02-28T23:00:00Z"),
+        ({"time": "%H:%M:%S", "date": "%Y-%m-%d"}, "2024-02-28T23:00:00Z"),
+        ({"time": "%Y-%m-%d %H:%M:%S,250"}, "2024-02-28T23:00:00Z"),
+        ({"time": "%b %d %H:%M:%S"}, "2000-02-28T23:00:00Z"),
+    ],
+)
+def test_windows_go_on_over_midnight_into_a_leap_day(tmp_path, columns, first):
+    times = pd.date_range("2024-02-28 23:00", periods=720, freq="10s")
+    records = pd.DataFrame({name: times.strftime(form) for name, form in columns.items()})
+    records.assign(level=np.random.default_rng(0).random(720)).to_csv(tmp_path / "log.csv", index=False)
+    found = windows_of(UserTable(train=tmp_path / "log.csv", window="1m").stage, tmp_path / "log.csv")
+    assert (len(found), set(found.records), found.window_start[0]) == (120, {6}, first)
+
+
+def test_json_without_a_key_that_all_training_records_had_is_refused(windows_file):
+    records = connections(1).rename(columns={"bytes": "size"}).to_dict("records")
+    with pytest.raises(InputError, match="lacks bytes"):
+        Detector.load(windows_file).score(records)
+
+
+def test_a_reason_names_the_rare_port_that_most_records_have(windows_file):
+    records = scan("10.0.0.3", 1_699_999_500, count=12, seconds=290).assign(dst_port=4444, state="SF", bytes=400)
+    records.loc[0, "dst_port"] = 4445
+    (found,) = Detector.load(windows_file).explain(records, k=5).to_dict("records")
+    reasons = {found[f"reason_{rank}"]: found[f"value_{rank}"] for rank in range(1, 6)}
+    assert (found["records"], reasons["records with a rare dst_port"]) == (12, "12 (mostly 4444)")
+
+
+def test_a_record_from_the_future_does_not_keep_closing_windows():
+    closing, second = Closing(300_000_000, None), 1_000_000
+    closing.see(np.arange(10) * second)
+    closing.see(np.array([10**9, 11]) * second)
+    assert closing.first_open() == -1
+    closing.see(np.array([10**9]) * second)
+    closing.see(np.array([500]) * second)
+    assert closing.first_open() == 1

@@ -118,12 +118,24 @@ def test_an_allowed_entity_is_silenced_and_counted(ocad, windows_file, day, rule
     assert read_json("summary.json")["silenced_alerts"] == before.anomaly[is_known].sum() >= 6
 
 
-def test_allowed_records_are_in_no_window(ocad, windows_file, day):
-    Path("allow.txt").write_text("host=10.0.0.3 & state=REJ\n")
+@pytest.mark.parametrize("rule", ["host=10.0.0.3 & state=REJ", "host=10.0.0.3&dst_port=1000-9999"])
+def test_allowed_records_are_in_no_window(ocad, windows_file, day, rule):
+    Path("allow.txt").write_text(rule)
     keys = [f"detector={windows_file}", "input=[a.csv,b.csv]", "allow=allow.txt", "by=[host]", "output=hosts.csv"]
     ocad("score", *keys, "summary=summary.json").succeeded()
     assert read_scores("hosts.csv").host[0] == HOSTILE
     assert read_json("summary.json")["silenced_records"] == 1800
-    for rule, phrase in (("10.0.0.0/40", "line 1"), ("stat=REJ", "Did you mean state")):
-        Path("allow.txt").write_text(rule)
-        ocad("score", *keys).refused(phrase)
+
+
+@pytest.mark.parametrize(
+    ("rule", "phrase"),
+    [("10.0.0.0/40", "line 1"), ("10.0.0.1, 10.0.0.2", "one a line"), ("stat=REJ", "Did you mean state")],
+)
+def test_a_rule_that_could_match_nothing_is_refused(ocad, windows_file, day, rule, phrase):
+    Path("allow.txt").write_text(rule)
+    ocad("score", f"detector={windows_file}", "input=a.csv", "allow=allow.txt").refused(phrase)
+
+
+def test_calibrating_on_a_list_of_alerts_points_to_feedback(ocad, windows_file, day):
+    ocad("score", f"detector={windows_file}", "input=a.csv", "top=30", "output=alerts.csv").succeeded()
+    ocad("calibrate", f"detector={windows_file}", "input=alerts.csv", "output=new").refused("data.feedback")

@@ -3,12 +3,13 @@
 import json
 import signal
 import subprocess
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from tests.making import flows, scan
+from tests.making import connections, flows, scan
 from tests.running import read_json, read_scores, script, wait_for
 
 
@@ -72,7 +73,7 @@ def test_a_window_closes_while_the_log_is_quiet_and_takes_late_records_until_the
     end = 1_699_999_500
     add("live.log", scan("10.0.0.3", end - 100, count=99, seconds=99).to_csv(index=False))
     add("live.log", scan("10.0.0.3", end - 200, count=1).to_csv(index=False, header=False))
-    add("out.csv", "row,score,p_value,anomaly,host,window_start,records\n7,0,1,0,earlier,,1\n")
+    add("out.csv", "row,score,p_value,anomaly,source,line,host,window_start,records,lines\n7,0,1,0,,,earlier,,1,\n")
     with scoring(f"detector={windows_file}", "input=live.log", "output=out.csv", "follow=true", "wait=0s"):
         wait_for(has_lines("out.csv", 3))
     assert read_scores("out.csv")[["host", "records", "anomaly"]].values.tolist() == [
@@ -99,3 +100,31 @@ def test_damaged_rows_are_named_counted_and_skipped(ocad, detector, detector_fil
 def test_lists_cannot_be_followed(ocad, detector_file):
     flows(3).to_csv("log.csv", index=False)
     ocad("score", f"detector={detector_file}", "input=log.csv", "follow=true", "top=3").refused("follow")
+
+
+def test_json_that_starts_within_a_line_is_still_json(ocad, detector_file):
+    Path("log.json").write_text(flows(20).to_json(orient="records", lines=True)[17:])
+    keys = [f"detector={detector_file}", "input=log.json", "output=out.csv"]
+    ocad("score", *keys).refused("line 1", "JSON")
+    ocad("score", *keys, "bad_rows=skip").succeeded()
+    assert len(read_scores("out.csv")) == 19
+
+
+def test_a_file_of_only_damaged_rows_is_no_success(ocad, detector_file):
+    flows(20).assign(duration="soon").to_csv("log.csv", index=False)
+    ocad("score", f"detector={detector_file}", "input=log.csv", "output=out.csv", "bad_rows=skip").refused("All 20")
+
+
+def test_a_slow_pipe_gives_the_list_that_a_file_gives(ocad, windows_file):
+    text = connections(2, seed=4).sample(frac=1, random_state=0).to_csv(index=False)
+    Path("log.csv").write_text(text)
+    keys = [f"detector={windows_file}", "fpr=0.2", "by=[host]"]
+    ocad("score", *keys, "input=log.csv", "output=file.csv").succeeded()
+    with scoring(*keys, "input=-", "output=pipe.csv", stdin=-1) as process:
+        for half in (text[:120_000], text[120_000:]):  # the first is more than a pipe holds, so it waits for the reader
+            process.stdin.write(half.encode())
+            time.sleep(1)
+        process.stdin.close()
+        assert process.wait() == 0
+    file, pipe = (read_scores(name)[["host", "windows", "priority"]] for name in ("file.csv", "pipe.csv"))
+    assert pipe.equals(file)

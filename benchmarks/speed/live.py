@@ -1,0 +1,50 @@
+"""How soon `follow=true` writes a row's score, and whether its memory stays flat."""
+
+import statistics
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+
+from benchmarks.speed.measuring import Figure, command, seconds
+from ocad import AnomalyClassifier
+
+_BURSTS, _BURST_ROWS = 30, 5000
+
+
+def measure(folder: Path, repeats: int) -> Iterator[Figure]:
+    generator = np.random.default_rng(0)
+    rows = pd.DataFrame(generator.normal(size=(_BURST_ROWS, 10))).add_prefix("x")
+    AnomalyClassifier().fit(rows).detector_.save(folder / "detector")
+    header, *lines = rows.to_csv(index=False).splitlines(keepends=True)
+    (log := folder / "live.csv").write_text(header)
+    keys = [f"detector={folder}/detector", f"input={log}", "follow=true"]
+    with subprocess.Popen([command("score"), *keys], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+
+        def add_and_await(new: list[str], answers: int) -> None:
+            with log.open("a") as file:
+                file.writelines(new)
+            for _ in range(answers):
+                if not (process.stdout and process.stdout.readline()):
+                    raise RuntimeError("ocad-score has ended")
+
+        delays, megabytes = [], []
+        try:
+            add_and_await(lines[:1], 2)
+            for _ in range(_BURSTS * repeats):
+                add_and_await(lines, len(lines))
+                time.sleep(generator.random() / 3)
+                delays.append(seconds(lambda: add_and_await(lines[:1], 1)))
+                megabytes.append(psutil.Process(process.pid).memory_info().rss / 1e6)
+        finally:
+            process.terminate()
+    third = len(megabytes) // 3
+    yield Figure("median seconds from a row to its score", statistics.median(delays))
+    yield Figure("the longest", max(delays), at_most=2)
+    yield Figure(
+        "memory in the last third over the first", max(megabytes[-third:]) / max(megabytes[:third]), at_most=1.1
+    )
