@@ -61,7 +61,9 @@ class Outputs:
         is_listed = bool(self.top or self.by or self.episodes or self.report)
         is_awaited = follow or (not is_listed and is_stream(self.table))
         keep = list(dict.fromkeys([*self.by, *self.keep]))
-        stream: Iterable[Scored] = job.scored(job.rows(paths, follow, wait, is_awaited), keep, is_listed or follow)
+        stream: Iterable[Scored] = job.scored(
+            job.rows(paths, follow, wait, is_awaited, keep), keep, is_listed or follow
+        )
         watch = Watch(detector, who)
         if is_ranked or self.episodes or self.report:
             stream = watch(stream)

@@ -29,7 +29,7 @@ PREFIXES = {
     "ssl_renegotiation": "SSL_Renegotiation",
     "video_injection": "Video_Injection",
 }
-_OPTIONS = ReadOptions(separator=",", numbers_only=True, section="data.")
+_OPTIONS = ReadOptions(separator=",", numeric=lambda header: header.names, section="data.")
 
 
 class Kitsune(DataModule):

@@ -152,8 +152,8 @@ class Detector:
         self, path: Files, explain: int = 0, keep: Sequence[str] = (), **reading: Any
     ) -> Iterator["pd.DataFrame"]:
         """What `ocad-score` writes, in batches. `path` and the keywords are as that command's keys."""
-        job = Job(self, read_options(**reading))
-        return (_frame([batch]) for batch in job.batches(job.rows(find_files(path)), explain, keep))
+        job, keep = Job(self, read_options(**reading)), [keep] if isinstance(keep, str) else keep
+        return (_frame([batch]) for batch in job.batches(job.rows(find_files(path), keep=keep), explain, keep))
 
     def with_fpr(self, fpr: float | None) -> Self:
         """The same detector at another false-alarm rate."""

@@ -78,7 +78,7 @@ class Scorer:
 
     def measure(self, encoded: Encoded) -> Measured:
         outside = encoded.outside if self.guard else np.zeros((1, len(encoded.features)))
-        scores = self._network_scores(self.inputs(encoded.features))
+        scores = self._network_scores(encoded.features)
         return Measured(scores, outside.sum(axis=0), outside.max(axis=0) >= BEYOND)
 
     def _guard(self, rows: Measured) -> np.ndarray:
@@ -92,7 +92,7 @@ class Scorer:
         scores = torch.empty(len(features), dtype=torch.float64)
         with torch.autocast(self.device.type, enabled=False):
             for start in range(0, len(features), BLOCK_ROWS):
-                block = self.placed(features[start : start + BLOCK_ROWS])
+                block = self.placed(self.inputs(features[start : start + BLOCK_ROWS]))
                 rows = len(block)
                 if rows < BLOCK_ROWS and self.network.needs_padding:
                     block = torch.nn.functional.pad(block, (0, 0, 0, self._padded_size(block) - rows))

@@ -19,6 +19,7 @@ from ocad.tables.names import match_columns, match_names
 from ocad.tables.options import DecimalMark
 
 _ENCODED_CELLS = 1 << 22
+_ENCODED_ROWS = 8192
 _SCALED_CELLS = 1 << 16  # which fit in a processor's cache
 
 
@@ -85,7 +86,7 @@ class Encoder:
 
     @property
     def rows_at_once(self) -> int:
-        return max(1, _ENCODED_CELLS // self.width)
+        return max(1, min(_ENCODED_CELLS // self.width, _ENCODED_ROWS))
 
     @property
     def names(self) -> list[str]:

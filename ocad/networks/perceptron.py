@@ -15,6 +15,8 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "silu": nn.SiLU,
     "tanh": nn.Tanh,
 }
+# On AMD processors with AVX-512 it is twice as fast as torch's BLAS, and on those without a fifth slower.
+_PREFERS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def hard_tanh(x: Tensor, tau: float) -> Tensor:
@@ -23,10 +25,10 @@ def hard_tanh(x: Tensor, tau: float) -> Tensor:
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Without gradients, large products go through oneDNN, which on AMD processors is twice as fast as torch's BLAS."""
+    """Without gradients, large products go through oneDNN where that is faster."""
     large = rows.ndim == 2 and weight.numel() >= 1 << 15
     plain = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or rows.dtype != torch.float32
-    if plain or not large or not rows.is_cpu or not torch.backends.mkldnn.is_available():
+    if plain or not large or not rows.is_cpu or not _PREFERS_ONEDNN:
         return nn.functional.linear(rows, weight, bias)
     return nn.functional.linear(rows.to_mkldnn(), weight, bias).to_dense()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from ocad.scoring.allowed import Allowed
 from ocad.scoring.reasons import with_reasons
 from ocad.scoring.tally import Tally
 from ocad.tables import Chunk, ReadOptions, Role
+from ocad.tables.names import loosely
 from ocad.tables.reader import read_live
 
 if TYPE_CHECKING:
@@ -41,16 +43,34 @@ class Job:
             self._allowed_rows = Allowed.read(path, by or who)
 
     def rows(
-        self, paths: Sequence[Path], follow: bool = False, wait: int | None = None, is_awaited: bool = True
+        self,
+        paths: Sequence[Path],
+        follow: bool = False,
+        wait: int | None = None,
+        is_awaited: bool = True,
+        keep: Sequence[str] = (),
     ) -> Iterator[Chunk]:
         """Unless each result `is_awaited`, slow input is read as a file is, and no window closes early."""
-        stage = self.detector.stage
-        chunks = read_live(paths, self._options, (stage.windows or self.detector.encoder).match, follow)
+        stage, options = self.detector.stage, self._options
+        if not self._allowed_rows:  # its rules compare text
+            options = replace(options, numeric=partial(self._numeric, keep))
+        chunks = read_live(paths, options, (stage.windows or self.detector.encoder).match, follow)
         if not is_awaited:
             chunks = (chunk for chunk in chunks if not chunk.is_pause)
         if self._allowed_records:
             chunks = self._allowed_records.without_records(header_records(chunks))
         return stage(chunks, wait)
+
+    def _numeric(self, keep: Sequence[str], header: Chunk) -> list[str]:
+        """A file's columns of plain numbers, but for those that the output copies as they were written."""
+        windows, encoder = self.detector.stage.windows, self.detector.encoder
+        if windows:
+            names = [each.column for each in windows.summaries if each.is_numeric and not each.unit]
+        else:
+            names = [column.name for column in encoder.columns if column.is_scalar and not column.unit]
+        found = (windows or encoder).match(header)
+        kept = {*map(loosely, keep)}
+        return [found[name] for name in names if not kept & {loosely(name), loosely(found[name])}]
 
     def scored(self, rows: Iterable[Chunk], keep: Sequence[str] = (), located: bool = False) -> Iterator[Scored]:
         return score_stream(self.detector, rows, self.tally, keep, located, self._allowed_rows, self._threads)
@@ -60,7 +80,6 @@ class Job:
             raise InputError(f"The number of reasons is {reasons!r}. Give a whole number, from 0 up.")
         if reasons and not self.detector.references.size:
             raise InputError("A shallow baseline gives no reasons. Ask for 0, or use a network model.")
-        keep = [keep] if isinstance(keep, str) else keep
         return (with_reasons(scored, self.detector, reasons) for scored in self.scored(rows, keep))
 
     def require_sound_rows(self) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -30,22 +30,28 @@ log = logging.getLogger(__name__)
 
 
 def delimited_chunks(blocks: Iterable[bytes], dialect: Dialect, source: str, options: ReadOptions) -> Iterator[Chunk]:
-    """Every cell stays text here, so that no type is guessed from one block alone, unless all are `numbers_only`."""
+    """Every cell stays text here, so that no type is guessed from one block alone, but in `numeric` columns."""
     is_empty = True
     for chunk in _parsed(_whole_rows(blocks, dialect, source, options.skipped), dialect, source, options):
         is_empty = is_empty and not len(chunk)
         if len(chunk) or chunk.is_pause:
             yield chunk
     if is_empty:
-        nothing = pa.record_batch({name: pa.array([], pa.string()) for name in dialect.names})
-        yield Chunk(nothing, source, np.empty(0, int))
+        yield _header(dialect, source)
+
+
+def _header(dialect: Dialect, source: str) -> Chunk:
+    nothing = pa.record_batch({name: pa.array([], pa.string()) for name in dialect.names})
+    return Chunk(nothing, source, np.empty(0, int), has_header=dialect.has_header)
 
 
 def _parsed(
     parts: Iterable[tuple[bytes, range]], dialect: Dialect, source: str, options: ReadOptions
 ) -> Iterator[Chunk]:
     """A few blocks at a time in other threads, in order."""
-    parse = _parse_numbers if options.numbers_only else _parse
+    parse: Callable[..., Chunk] = _parse
+    if options.numeric and dialect.decimal != "comma":
+        parse = partial(_parse_numbers, list(options.numeric(_header(dialect, source))))
     tasks = (partial(parse, data, lines, dialect, source, options.skipped) if data else None for data, lines in parts)
     for chunk in in_threads(tasks, min(pa.cpu_count(), _MOST_THREADS)):
         yield Chunk.pause(source) if chunk is None else chunk
@@ -120,16 +126,18 @@ def _end_of_whole_rows(data: bytes, dialect: Dialect) -> int:
     return rows.end() if rows else 0
 
 
-def _parse_numbers(data: bytes, lines: range, dialect: Dialect, source: str, skipped: Skipped | None) -> Chunk:
-    """Straight to float64, in half the time. A block with anything odd in it is read as text after all."""
-    if dialect.decimal != "comma":
-        with suppress(pa.ArrowInvalid):
-            return _parse(data, lines, dialect, source, skipped, pa.float64())
+def _parse_numbers(
+    numeric: list[str], data: bytes, lines: range, dialect: Dialect, source: str, skipped: Skipped | None
+) -> Chunk:
+    """Straight to float64, in half the time. From a block with anything odd in it on, they are text after all."""
+    with suppress(pa.ArrowInvalid):
+        return _parse(data, lines, dialect, source, skipped, tuple(numeric))
+    numeric.clear()
     return _parse(data, lines, dialect, source, skipped)
 
 
 def _parse(
-    data: bytes, span: range, dialect: Dialect, source: str, skipped: Skipped | None, kind: pa.DataType | None = None
+    data: bytes, span: range, dialect: Dialect, source: str, skipped: Skipped | None, numeric: Collection[str] = ()
 ) -> Chunk:
     misfits: list[csv.InvalidRow] = []
 
@@ -148,7 +156,7 @@ def _parse(
             invalid_row_handler=note,
         ),
         csv.ConvertOptions(
-            column_types=dict.fromkeys(dialect.names, kind or pa.string()),
+            column_types=dict.fromkeys(dialect.names, pa.string()) | dict.fromkeys(numeric, pa.float64()),
             null_values=list(dialect.gaps),
             strings_can_be_null=True,
             check_utf8=False,
@@ -169,7 +177,7 @@ def _parse(
                 + ("Is the file cut off, or is it a note?" if short else "Put quotes around cells with separators."),
                 skipped,
             )
-    if dialect.has_byte_escapes and b"\\" in data and kind is None:
+    if dialect.has_byte_escapes and b"\\" in data:
         batch = pa.record_batch(list(map(_unescaped, batch.columns)), names=dialect.names)
     chunk = Chunk(batch, source, lines, "line", dialect.has_header, dialect.decimal, dialect.declared)
     return without_blank_rows(chunk)
@@ -182,14 +190,15 @@ def _line_numbers(batch: pa.RecordBatch, misfits: list[csv.InvalidRow], span: ra
     lines = span.start + np.arange(len(is_misfit))
     if len(lines) < len(span):
         breaks = np.zeros(len(lines), int)
-        breaks[~is_misfit] = sum(pc.count_substring(column, "\n").fill_null(0).to_numpy() for column in batch.columns)
+        texts = [column for column in batch.columns if pa.types.is_string(column.type)]
+        breaks[~is_misfit] = sum(pc.count_substring(column, "\n").fill_null(0).to_numpy() for column in texts)
         breaks[is_misfit] = [row.text.count("\n") for row in misfits]
         lines += np.cumsum(breaks) - breaks
     return lines[~is_misfit], lines[is_misfit]
 
 
 def _unescaped(column: pa.Array) -> pa.Array:
-    if not pc.any(pc.match_substring(column, "\\")).as_py():
+    if not pa.types.is_string(column.type) or not pc.any(pc.match_substring(column, "\\")).as_py():
         return column
     coded = column.dictionary_encode()
     return pa.array(map(unescaped, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)

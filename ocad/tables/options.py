@@ -1,13 +1,17 @@
 """The keys that decide how to read a file that can be read in two ways."""
 
 import codecs
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import AfterValidator
 
 from ocad.settings import checked
 from ocad.tables.damage import Skipped
+
+if TYPE_CHECKING:
+    from ocad.tables.chunk import Chunk
 
 MAX_COLUMNS = 10_000
 MAX_LINE_BYTES = 8 << 20
@@ -50,8 +54,8 @@ class ReadOptions:
     """Whether a double quote at the start of a cell quotes it, or is only a character."""
     usual_decimal: DecimalMark | None = None
     """How earlier files wrote their numbers. It decides for a file whose own numbers do not."""
-    numbers_only: bool = False
-    """A promise that no cell is needed as text, which makes parsing faster."""
+    numeric: "Callable[[Chunk], Collection[str]] | None" = field(default=None, repr=False)
+    """From a file's header, the columns that are needed only as numbers. They are parsed faster."""
     section: str = ""
     """What stands before these keys on the command line, for messages: `data.` or nothing."""
     skipped: Skipped | None = None
