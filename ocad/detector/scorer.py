@@ -14,7 +14,7 @@ from ocad.encoding import Encoded
 from ocad.networks import Network
 
 BLOCK_ROWS = 1024
-_SMALL_BLOCKS = (8, 32, 128)
+_SMALL_BLOCKS = (4, 8, 32, 128)
 _PROBED_ROWS = 128
 BEYOND = 2.0 - 1e-6
 """A row with a value this many ranges out counts as odder than 99% of the calibration rows."""

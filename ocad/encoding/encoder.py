@@ -1,6 +1,6 @@
 """All feature columns of a table: finding them in a file, reading them and encoding them."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -13,7 +13,7 @@ from ocad.encoding.fitting import categorical_column, scalar_columns
 from ocad.encoding.scaling import Scaling
 from ocad.errors import InputError, quoted
 from ocad.tables import Chunk, Role, Rows
-from ocad.tables.cells import is_gap, looks_numeric
+from ocad.tables.cells import category_name, is_gap, looks_numeric
 from ocad.tables.memory import in_chunks
 from ocad.tables.names import match_columns, match_names
 from ocad.tables.options import DecimalMark
@@ -96,8 +96,8 @@ class Encoder:
         """`{name in training: name in this file}`, checked on the file's first rows."""
         found = match_columns(chunk, self.names, list(self.roles))
         worded = [column for column in self.columns if column.has_only_words]
-        chunk = chunk.renamed({column.name: found[column.name] for column in worded})
-        coded = [column for column in worded if _all_numbers(chunk.categories(column.name)[1])]
+        present = [column for column in worded if found[column.name] in chunk.names]
+        coded = [column for column in present if _all_numbers(chunk, found[column.name])]
         if coded and (len(chunk) >= 10 or len(coded) == len(worded) > 1):
             name, example = coded[0].name, max(coded[0].categories, key=len)
             raise InputError(
@@ -176,5 +176,9 @@ class Encoder:
         return cls(tuple(columns), {name: Role(role) for name, role in content["roles"]}, content.get("decimal"))
 
 
-def _all_numbers(names: Collection[str]) -> bool:
+def _all_numbers(chunk: Chunk, column: str) -> bool:
+    first = chunk.text(column)[0].as_py() if len(chunk) else None
+    if first and first[0].isalpha() and not is_gap(first) and not looks_numeric(category_name(first)):
+        return False
+    names = chunk.categories(column)[1]
     return any(map(looks_numeric, names)) and all(looks_numeric(name) or is_gap(name) for name in names)

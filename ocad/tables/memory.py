@@ -1,6 +1,7 @@
 """Rows that a program holds: dicts, pandas, polars or Arrow tables, and matrices. They count from 0, as in Python."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from typing import Any
@@ -33,7 +34,7 @@ def from_memory(rows: Any, source: str = "the input") -> Chunk:
     is_sparse = _are_dicts(rows)
     if is_sparse:
         columns = _columns_of_dicts(rows, source)
-        names, arrays = unique_names(columns), [as_array(column) for column in columns.values()]
+        names, arrays = unique_names(columns), list(columns.values())
     elif hasattr(rows, "iloc") and hasattr(rows, "columns"):
         names, arrays = unique_names(map(str, rows.columns)), [as_array(column) for _, column in rows.items()]
     elif hasattr(rows, "collect") or hasattr(rows, "compute"):
@@ -65,21 +66,24 @@ def _are_dicts(rows: Any) -> bool:
     return isinstance(rows, Mapping) or (isinstance(rows, Sequence) and bool(rows) and isinstance(rows[0], Mapping))
 
 
-def _columns_of_dicts(rows: Any, source: str) -> Mapping[str, Any]:
+def _columns_of_dicts(rows: Any, source: str) -> Mapping[str, pa.Array]:
     """One dict is one row, unless all its values are columns. Nested keys are joined, as in a JSON file."""
     if isinstance(rows, Mapping):
         if rows and all(isinstance(value, list | tuple) or getattr(value, "ndim", 0) for value in rows.values()):
             if len({len(value) for value in rows.values()}) > 1:
                 raise InputError(f"{source} has columns of different lengths.")
-            return {str(name): value for name, value in rows.items()}
+            return {str(name): as_array(value) for name, value in rows.items()}
         rows = [rows]
     records = []
     for position, row in enumerate(rows):
         if not isinstance(row, Mapping):
             raise InputError(f"{source}, row {position} is a {type(row).__name__} among dicts.")
         records.append(dict(_cells(row, "")))
+    with suppress(pa.ArrowException, OverflowError, UnicodeError):  # in one call, unless a column mixes types
+        struct = pa.array(records, from_pandas=True)
+        return dict(zip(struct.type.names, struct.flatten(), strict=True))
     names = dict.fromkeys(name for record in records for name in record)
-    return {name: [record.get(name) for record in records] for name in names}
+    return {name: as_array([record.get(name) for record in records]) for name in names}
 
 
 def _cells(row: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
