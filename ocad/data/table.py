@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from ocad.data.base import DataModule
 from ocad.data.feedback import Feedback
 from ocad.data.labelled import NORMAL, Labelled
 from ocad.data.labels import idle_labels, possible_labels, read_groups, refuse_hidden_labels
+from ocad.data.later_files import LikeTraining
 from ocad.data.repeats import row_hashes
 from ocad.data.splits import Split, hold_out
 from ocad.data.wild import tamed
@@ -22,7 +23,7 @@ from ocad.features.packets import Jitter, PacketFeatures, header_records
 from ocad.features.stage import Stage
 from ocad.features.times import Duration, TimeFormat, microseconds
 from ocad.settings import FractionOrZero, PathName, SettingError, checked
-from ocad.tables import Chunk, ReadOptions, Role, Rows, Table, find_files, load_table, read_chunks
+from ocad.tables import ReadOptions, Role, Rows, Table, find_files, load_table, read_chunks
 from ocad.tables.files import Partition
 from ocad.tables.names import find_columns, match_names
 from ocad.tables.options import DecimalMark, Separator, TextEncoding
@@ -193,26 +194,8 @@ class UserTable(DataModule):
             vars(self).pop(name, None)
 
     def _load_like_training(self, files: Files) -> Table:
-        if windows := self.stage.windows:
-            units = {summary.column: summary.unit for summary in windows.summaries if summary.is_numeric}
-            text = [name for name in (*windows.columns, self.label, self.group) if name and name not in units]
-            options = replace(self.options, usual_decimal=self.encoder.decimal)
-            load = partial(load_table, find_files(files), options, text=text, numeric=list(units), units=units)
-            return load(stage=header_records, prepare=self._as_in_training, variant=repr(windows))
-        numeric = [column.name for column in self.encoder.columns if column.is_scalar]
-        text = [name for name in (*self.encoder.roles, self.label, self.group) if name and name not in numeric]
-        units = {column.name: column.notation for column in self.encoder.columns}
-        options = replace(self.options, usual_decimal=self.encoder.decimal)
-        load = partial(load_table, find_files(files), options, text=text, numeric=numeric, units=units)
-        return load(stage=self.stage, prepare=self._as_in_training, variant=repr(list(self.encoder.roles)))
-
-    def _as_in_training(self, chunk: Chunk) -> Chunk:
-        """The features under their training names, and the label and group under the names that the user gave."""
-        windows, asked = self.stage.windows, [name for name in (self.label, self.group) if name]
-        found, needed = (windows or self.encoder).match(chunk), windows.columns if windows else self.encoder.names
-        labels = match_names(asked, chunk.names) if chunk.has_header else {}
-        labels = {name: found[known] for name, known in match_names(asked, found).items()} | labels
-        return replace(chunk.renamed({name: found[name] for name in needed} | labels), has_header=True)
+        labels = [name for name in (self.label, self.group) if name]
+        return LikeTraining(self.encoder, self.stage, labels).load(find_files(files), self.options)
 
     def remarks(self) -> list[str]:
         remarks, labelled = [], self._records

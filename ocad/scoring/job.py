@@ -66,6 +66,8 @@ class Job:
         windows, encoder = self.detector.stage.windows, self.detector.encoder
         if windows:
             names = [each.column for each in windows.summaries if each.is_numeric and not each.unit]
+            if windows.clock and not windows.clock.format and header.declared.get(windows.clock.column) is Role.TIME:
+                names.append(windows.clock.column)  # as Zeek writes Unix time
         else:
             names = [column.name for column in encoder.columns if column.is_scalar and not column.unit]
         found = (windows or encoder).match(header)

@@ -42,7 +42,7 @@ def delimited_chunks(blocks: Iterable[bytes], dialect: Dialect, source: str, opt
 
 def _header(dialect: Dialect, source: str) -> Chunk:
     nothing = pa.record_batch({name: pa.array([], pa.string()) for name in dialect.names})
-    return Chunk(nothing, source, np.empty(0, int), has_header=dialect.has_header)
+    return Chunk(nothing, source, np.empty(0, int), has_header=dialect.has_header, declared=dialect.declared)
 
 
 def _parsed(
