@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ocad.features.groups import Groups
 from ocad.features.times import SECOND
 from ocad.tables import Chunk, Role
 from ocad.tables.cells import GAPS, category_name, is_gap, meaning
@@ -22,44 +23,6 @@ _COMMON_SHARE = 0.05
 _MOST_COMMON = 6
 _USUAL_SHARE = 0.01
 _NEARLY_UNIQUE = 0.9
-_FEWEST_FOR_SHARES = 5
-
-
-@dataclass(frozen=True)
-class Groups:
-    """Which window each record is in."""
-
-    of_record: np.ndarray
-    sizes: np.ndarray
-
-    def aggregate(self, records: pa.Table, wanted: Sequence[tuple[str, str]]) -> dict[tuple[str, str], np.ndarray]:
-        """For each column and function of Arrow's, its value in each window. That is NaN where all are gaps."""
-        table = records.append_column("window", pa.array(self.of_record))
-        found = table.group_by("window", use_threads=False).aggregate(list(wanted)).sort_by("window")
-        return {pair: found["_".join(pair)].to_numpy().astype(float) for pair in wanted}
-
-    def count(self, is_counted: np.ndarray) -> np.ndarray:
-        return np.bincount(self.of_record[is_counted], minlength=len(self.sizes))
-
-    def share(self, counts: np.ndarray) -> np.ndarray:
-        """A gap where the records are so few that one of them would swing it, and make every quiet window odd."""
-        return np.where(self.sizes >= _FEWEST_FOR_SHARES, counts / self.sizes, np.nan)
-
-    def variety(self, codes: np.ndarray, is_filled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """How many different codes each window has, and how often it has its commonest."""
-        kinds = int(codes.max()) + 1
-        pairs, counts = np.unique((self.of_record * kinds + codes)[is_filled], return_counts=True)
-        most = np.zeros(len(self.sizes), int)
-        np.maximum.at(most, pairs // kinds, counts)
-        return np.bincount(pairs // kinds, minlength=len(self.sizes)), most
-
-    def commonest(self, names: pa.Array, codes: np.ndarray, is_counted: np.ndarray) -> pa.Array:
-        """Each window's commonest name among these records, if it is that of more than half."""
-        pairs, counts = np.unique(self.of_record[is_counted] * len(names) + codes[is_counted], return_counts=True)
-        pairs = pairs[2 * counts > self.count(is_counted)[pairs // len(names)]]
-        found = np.full(len(self.sizes), -1)
-        found[pairs // len(names)] = pairs % len(names)
-        return names.take(pa.array(found, mask=found < 0))
 
 
 def example_of(feature: str) -> str:
@@ -159,18 +122,18 @@ class Summary:
         coded = values.dictionary_encode(null_encoding="encode")
         names = pc.utf8_trim_whitespace(coded.dictionary.fill_null("")).dictionary_encode()
         codes, names = names.indices.to_numpy()[coded.indices.to_numpy()], names.dictionary
-        is_filled = ~pc.is_in(pc.utf8_lower(names), pa.array(GAPS)).to_numpy(zero_copy_only=False)[codes]
-        distinct, most = groups.variety(codes, is_filled)
-        yield f"distinct {self.column}", distinct
+        is_filled = ~pc.is_in(pc.utf8_lower(names), pa.array(GAPS)).to_numpy(zero_copy_only=False)
+        filled = groups.frequencies(codes, len(names)).of(is_filled)
+        yield f"distinct {self.column}", filled.distinct()
         if self.kind == "address":
-            yield f"most records with one {self.column}", most
+            yield f"most records with one {self.column}", filled.most()
         if self.usual:
-            places = pc.index_in(_meanings(names), pa.array(map(meaning, self.usual))).fill_null(-1).to_numpy()[codes]
-            rare, is_rare = f"records with a rare {self.column}", is_filled & (places < 0)
-            yield rare, groups.count(is_rare)
-            yield example_of(rare), groups.commonest(names, codes, is_rare)
+            places = pc.index_in(_meanings(names), pa.array(map(meaning, self.usual))).fill_null(-1).to_numpy()
+            name, rare = f"records with a rare {self.column}", filled.of(places < 0)
+            yield name, rare.records()
+            yield example_of(name), names.take(rare.majority())
             for name, category in zip(self.measures, self.common, strict=True):
-                yield name, groups.share(groups.count(places == self.usual.index(category)))
+                yield name, groups.share(filled.of(places == self.usual.index(category)).records())
 
 
 def _meanings(names: pa.Array) -> pa.Array:

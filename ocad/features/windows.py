@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 from ocad.errors import InputError, listing
 from ocad.features.backlog import Backlog
 from ocad.features.closing import Closing
-from ocad.features.summaries import HIDDEN, MEAN_GAP, RECORDS, REGULARITY, Groups, Summary, rhythm
+from ocad.features.groups import Groups
+from ocad.features.summaries import HIDDEN, MEAN_GAP, RECORDS, REGULARITY, Summary, rhythm
 from ocad.features.times import Clock, time_text
 from ocad.tables import Chunk, Role
 from ocad.tables.cells import GAPS
