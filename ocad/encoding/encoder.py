@@ -19,7 +19,7 @@ from ocad.tables.names import match_columns, match_names
 from ocad.tables.options import DecimalMark
 
 _ENCODED_CELLS = 1 << 22
-_ENCODED_ROWS = 8192
+_ENCODED_ROWS = 4096
 _SCALED_CELLS = 1 << 16  # which fit in a processor's cache
 
 
