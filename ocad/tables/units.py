@@ -26,6 +26,8 @@ _IS_AMOUNT = re.compile(_AMOUNT, re.ASCII)
 
 def bare(text: str) -> str:
     """One cell's number without what stands beside it, or else the cell."""
+    if text[:1].isdigit() and text[-1].isdigit():  # as nearly all are, for which the pattern is slow
+        return text
     amount = _IS_AMOUNT.match(text.lower())
     return amount["number"] if amount else text
 
