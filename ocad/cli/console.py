@@ -1,6 +1,8 @@
 """What every command shares: how it prints, and how it ends."""
 
+import atexit
 import errno
+import gc
 import io
 import logging
 import os
@@ -61,6 +63,7 @@ def command(main: Callable[[], Exit]) -> Callable[[], None]:
             sys.stdout.reconfigure(errors="backslashreplace")
         show_remarks()
         stop_on_signals()
+        atexit.register(gc.freeze)  # or Python's last collections take over a second on torch's objects
         try:
             code = main()
         except InputError as error:

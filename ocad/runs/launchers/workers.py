@@ -1,5 +1,7 @@
 """Processes that run one job after another. In a common pool, one that is killed would end them all."""
 
+import atexit
+import gc
 import os
 import signal
 import threading
@@ -78,4 +80,5 @@ def _settle_in(parent: int, ignored: Sequence[signal.Signals]) -> None:
 
     for number in ignored:
         signal.signal(number, signal.SIG_IGN)
+    atexit.register(gc.freeze)  # so that it ends without collecting torch's objects
     threading.Thread(target=end_with_parent, daemon=True).start()
