@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -13,6 +14,11 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 REAL_DATA = Path(os.environ["OCAD_DATA"]).resolve() if os.environ.get("OCAD_DATA") else None
+
+
+def pytest_collection_finish():
+    """Each job of a sweep ends with a collection, which need not look through all that has been imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
