@@ -15,8 +15,13 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "silu": nn.SiLU,
     "tanh": nn.Tanh,
 }
-# On AMD processors with AVX-512 it is twice as fast as torch's BLAS, and on those without a fifth slower.
-_PREFERS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_PROCESSOR = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")  # older versions of torch do not tell
+# On AMD processors with AVX-512 it is twice as fast as torch's BLAS. On those without, and on Intel's, it is slower.
+_PREFERS_ONEDNN = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and "Intel" not in _PROCESSOR
+)
 
 
 def hard_tanh(x: Tensor, tau: float) -> Tensor:
