@@ -42,8 +42,8 @@ class Scorer:
     """The highest score that a calibration row has, or would have if it were no further out than `FAR`."""
     floor: float | None = -SCORE_LIMIT
     """What a row that lies `BEYOND` is lifted to. Detectors from files before format 3 have none."""
-    _rounds_alike: dict[int, bool] = field(default_factory=dict, init=False, repr=False, compare=False)
-    """By the size of a small block, whether it gives the very scores of a full one."""
+    _rounds_alike: dict[tuple[int, int], bool] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """By the size of a small block and torch's threads, whether it gives the very scores of a full one."""
 
     @property
     def device(self) -> torch.device:
@@ -102,11 +102,12 @@ class Scorer:
     def _padded_size(self, block: torch.Tensor) -> int:
         """A small size is used only once it has been seen to round as the full one does, on this machine."""
         for size in (size for size in _SMALL_BLOCKS if len(block) <= size):
-            if size not in self._rounds_alike:
+            key = size, torch.get_num_threads()
+            if key not in self._rounds_alike:
                 probe = torch.rand(BLOCK_ROWS, block.shape[1], generator=torch.Generator().manual_seed(0)).to(block)
                 apart = torch.cat([self.network.anomaly_score(rows) for rows in probe[:_PROBED_ROWS].split(size)])
-                self._rounds_alike[size] = torch.equal(apart, self.network.anomaly_score(probe)[:_PROBED_ROWS])
-            if self._rounds_alike[size]:
+                self._rounds_alike[key] = torch.equal(apart, self.network.anomaly_score(probe)[:_PROBED_ROWS])
+            if self._rounds_alike[key]:
                 return size
         return BLOCK_ROWS
 
