@@ -15,7 +15,8 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "silu": nn.SiLU,
     "tanh": nn.Tanh,
 }
-_PROCESSOR = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")  # older versions of torch do not tell
+# Older versions of torch do not name it.
+_PROCESSOR = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else ""
 # On AMD processors with AVX-512 it is twice as fast as torch's BLAS. On those without, and on Intel's, it is slower.
 _PREFERS_ONEDNN = (
     torch.backends.mkldnn.is_available()
