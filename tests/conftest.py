@@ -54,6 +54,12 @@ def ocad(tmp_path, monkeypatch):
     return run_main
 
 
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """For tests of how runs are started, stopped and continued. Drawing is a quarter of a small run's time."""
+    monkeypatch.setattr("ocad.runs.results.draw_results", lambda *arguments: [])
+
+
 @pytest.fixture(scope="session")
 def detector():
     return train_detector(flows(1500))

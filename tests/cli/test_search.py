@@ -23,6 +23,7 @@ import json
 from hydra.core.plugins import Plugins
 from hydra.plugins.sweeper import Sweeper
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
 class Twice(Sweeper):
     def __init__(self, **keys): pass
 

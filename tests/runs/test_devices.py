@@ -11,6 +11,8 @@ from ocad.runs.training import Training
 from tests.making import QUICK
 from tests.running import read_json
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
+
 
 @pytest.fixture(autouse=True)
 def _three_gpus(monkeypatch, tmp_path):

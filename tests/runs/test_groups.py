@@ -25,6 +25,7 @@ from lightning.pytorch.loggers import CSVLogger
 from ocad.models import NetworkModel, TheoryClassifier
 from ocad.networks.perceptron import Perceptron
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
 
 class Noting(Callback):
     def __init__(self, path):
