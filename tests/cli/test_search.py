@@ -15,6 +15,7 @@ from tests.cli.offline_wandb import read_run
 from tests.making import pairs
 from tests.running import ROOT, read_json, run_process
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
 SEARCH = ["-m", "search=optuna", "trainer.max_epochs=2", "logger=none", "output_dir=search"]
 TABLE = ["data=table", "data.train=pairs.csv", "data.test=test.csv", "data.label=kind"]
 SPACE = ["model.width=interval(4,64)", "model.learning_rate=tag(log,interval(1e-4,1e-1))"]
@@ -23,7 +24,6 @@ import json
 from hydra.core.plugins import Plugins
 from hydra.plugins.sweeper import Sweeper
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
 class Twice(Sweeper):
     def __init__(self, **keys): pass
 
