@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 
-class Stream(IntEnum):
+class Purpose(IntEnum):
     """What the numbers are for. Changing a value changes every seeded result."""
 
     SPLIT = 0
@@ -18,6 +18,6 @@ class Stream(IntEnum):
     PROTOTYPES = 7
 
 
-def derive_seed(seed: int, stream: Stream, epoch: int = 0, rank: int = 0) -> int:
+def derive_seed(seed: int, purpose: Purpose, epoch: int = 0, rank: int = 0) -> int:
     """A 32-bit seed, since torch's CPU generator ignores higher bits."""
-    return int(np.random.SeedSequence(seed, spawn_key=(stream, epoch, rank)).generate_state(1)[0])
+    return int(np.random.SeedSequence(seed, spawn_key=(purpose, epoch, rank)).generate_state(1)[0])

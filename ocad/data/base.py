@@ -13,7 +13,7 @@ from ocad.data.batches import Batch, Batches, ScoringBatches
 from ocad.data.dataset import IN_MEMORY_BYTES, DataSet
 from ocad.data.splits import Split
 from ocad.sampling import SAMPLERS, Sampler
-from ocad.seeding import Stream, derive_seed
+from ocad.seeding import Purpose, derive_seed
 from ocad.settings import Count, FollowsRecipe, Natural, NonNegative, checked, choose
 
 _FEWEST_VALIDATION_ANOMALIES = 1024  # they cost nothing, and a handful would stop a small table at random
@@ -90,7 +90,7 @@ class DataModule(DataSet, FollowsRecipe, LightningDataModule):
         """The same rows in every epoch and on every rank. The loss weighs the classes, so n'/n does not matter here."""
         normal, seen = (_kept_near(rows, self._device()) for rows in self.validation)
         synthetic = max(len(normal), _FEWEST_VALIDATION_ANOMALIES) if self.synthetic_ratio else 0
-        seeds = None, derive_seed(self.seed, Stream.VALIDATION)
+        seeds = None, derive_seed(self.seed, Purpose.VALIDATION)
         return Batches(normal, seen, synthetic, self.draw, max(self.batch_size, 2048), lambda: seeds, self._device())
 
     def test_dataloader(self) -> ScoringBatches:
@@ -113,8 +113,8 @@ class DataModule(DataSet, FollowsRecipe, LightningDataModule):
         # To overfit, the Trainer takes the first batches of each epoch, so those must be the same ones.
         overfits = getattr(self.trainer, "overfit_batches", 0)
         epoch = self.trainer.current_epoch if self.trainer and not overfits else 0
-        synthetic = derive_seed(self.seed, Stream.SYNTHETIC, epoch if self.resample else 0, rank)
-        return derive_seed(self.seed, Stream.SHUFFLE, epoch), synthetic
+        synthetic = derive_seed(self.seed, Purpose.SYNTHETIC, epoch if self.resample else 0, rank)
+        return derive_seed(self.seed, Purpose.SHUFFLE, epoch), synthetic
 
 
 def _kept_near(rows: Tensor, device: torch.device) -> Tensor:

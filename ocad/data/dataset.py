@@ -19,7 +19,7 @@ from ocad.detector import Detector
 from ocad.encoding import Encoded, Encoder
 from ocad.features.packets import PacketFeatures
 from ocad.features.stage import Stage
-from ocad.seeding import Stream, derive_seed
+from ocad.seeding import Purpose, derive_seed
 from ocad.tables import Role, Rows
 from ocad.tables.cache import cache_folder
 
@@ -115,7 +115,7 @@ class DataSet:
     @property
     def test_seed(self) -> int:
         """For a data set that has to hold out its own test rows."""
-        return derive_seed(self.seed, Stream.TEST)
+        return derive_seed(self.seed, Purpose.TEST)
 
     @cached_property
     def train(self) -> Labelled:
@@ -127,7 +127,7 @@ class DataSet:
 
     @cached_property
     def normal(self) -> Parts:
-        rows, seed = self.train.rows[~self.train.is_anomaly], derive_seed(self.seed, Stream.SPLIT)
+        rows, seed = self.train.rows[~self.train.is_anomaly], derive_seed(self.seed, Purpose.SPLIT)
         copied = originals(rows, self.feature_columns) if self.may_hold_copies and len(rows) >= FEWEST_ROWS else None
         parts = split_normal(rows, self.split, seed, self.max_rows, copied)
         if not self.cleared:
@@ -151,7 +151,7 @@ class DataSet:
 
     @cached_property
     def anomalies(self) -> tuple[Rows, Rows]:
-        return split_seen(self.train, self.seen, self.split, derive_seed(self.seed, Stream.SPLIT, 1))
+        return split_seen(self.train, self.seen, self.split, derive_seed(self.seed, Purpose.SPLIT, 1))
 
     @cached_property
     def encoder(self) -> Encoder:

@@ -10,7 +10,7 @@ from ocad.data.labelled import NORMAL, Labelled
 from ocad.detector import Detector
 from ocad.encoding import Column, Encoder
 from ocad.networks.perceptron import Perceptron
-from ocad.seeding import Stream, derive_seed
+from ocad.seeding import Purpose, derive_seed
 from ocad.settings import Count, Fraction, checked, choose
 from ocad.theory.densities import SHAPES, Density
 
@@ -39,11 +39,11 @@ class Synthetic(DataModule):
         self._rows = max_rows + max(max_rows // 4, max_rows // 9 + 112) + 2  # enough for the two held-out parts
 
     def read_train(self) -> Labelled:
-        generator = np.random.default_rng(derive_seed(self.seed, Stream.SPLIT, 2))
+        generator = np.random.default_rng(derive_seed(self.seed, Purpose.SPLIT, 2))
         return Labelled.of(self.density.sample(self._rows, generator))
 
     def read_test(self) -> Labelled:
-        generator = np.random.default_rng(derive_seed(0, Stream.TEST))
+        generator = np.random.default_rng(derive_seed(0, Purpose.TEST))
         rows = [self.density.sample(_TEST_ROWS, generator), generator.random((_TEST_ROWS, self.density.dimensions))]
         return Labelled.of(np.vstack(rows), np.repeat([NORMAL, "uniform"], _TEST_ROWS))
 

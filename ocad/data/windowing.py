@@ -10,7 +10,7 @@ import pyarrow as pa
 from ocad.data.labelled import NORMAL, Labelled
 from ocad.encoding import Encoder
 from ocad.errors import InputError, listing
-from ocad.features.summaries import HIDDEN, RECORDS, Summary
+from ocad.features.summaries import HIDDEN, RECORDS, ColumnSummary
 from ocad.features.times import LEAP_YEAR, Clock, is_date, is_time_of_day
 from ocad.features.windows import MARK, WINDOW_START, Windows
 from ocad.tables import Chunk, Role, Rows, Table
@@ -40,7 +40,7 @@ class WindowKeys:
         keys = [entity, *(clock.columns if clock else ())]
         others = {name: role for name, role in roles.items() if name not in keys}
         summaries = (
-            Summary.of(sample, name, role, table.units.get(name, ""))
+            ColumnSummary.of(sample, name, role, table.units.get(name, ""))
             for name, role in others.items()
             if role.is_feature or role.is_carried
         )

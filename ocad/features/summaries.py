@@ -31,7 +31,7 @@ def example_of(feature: str) -> str:
 
 
 @dataclass(frozen=True)
-class Summary:
+class ColumnSummary:
     """How one column of the records is summed up."""
 
     column: str

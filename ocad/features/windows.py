@@ -16,7 +16,7 @@ from ocad.errors import InputError, listing
 from ocad.features.backlog import Backlog
 from ocad.features.closing import Closing
 from ocad.features.groups import Groups
-from ocad.features.summaries import HIDDEN, MEAN_GAP, RECORDS, REGULARITY, Summary, rhythm
+from ocad.features.summaries import HIDDEN, MEAN_GAP, RECORDS, REGULARITY, ColumnSummary, rhythm
 from ocad.features.times import Clock, time_text
 from ocad.tables import Chunk, Role
 from ocad.tables.cells import GAPS
@@ -37,7 +37,7 @@ class Windows:
     length: int | None
     """In microseconds. Windows start at its multiples. Without it, an entity's records all make one row."""
     clock: Clock | None
-    summaries: tuple[Summary, ...]
+    summaries: tuple[ColumnSummary, ...]
     layout: tuple[str, ...]
     """All columns of the training records, which is how a file with no header is matched."""
     is_steady: bool = False
@@ -46,7 +46,8 @@ class Windows:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         summaries = tuple(
-            Summary(**each | {key: tuple(each[key]) for key in ("common", "usual")}) for each in stored["summaries"]
+            ColumnSummary(**each | {key: tuple(each[key]) for key in ("common", "usual")})
+            for each in stored["summaries"]
         )
         clock = stored["clock"] and Clock(**stored["clock"])
         return cls(**{**stored, "clock": clock, "summaries": summaries, "layout": tuple(stored["layout"])})

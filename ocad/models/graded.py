@@ -15,7 +15,7 @@ from ocad.models.module import NetworkModel
 from ocad.models.optimising import Cosine, Schedule
 from ocad.networks.graded import Graded
 from ocad.sampling import graded, shuffled
-from ocad.seeding import Stream, derive_seed
+from ocad.seeding import Purpose, derive_seed
 from ocad.settings import Count, FractionOrZero, NonNegative, Positive, SettingError, checked
 
 _SCALING_ROWS = 1024
@@ -155,5 +155,5 @@ class GradedClassifier(NetworkModel):
 def _drawing_alike(data: DataModule) -> Iterator[None]:
     """Every rank, and a run that is resumed, must choose the same rows."""
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive_seed(data.seed, Stream.PROTOTYPES))
+        torch.default_generator.manual_seed(derive_seed(data.seed, Purpose.PROTOTYPES))
         yield

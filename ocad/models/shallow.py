@@ -14,7 +14,7 @@ from ocad.data.base import DataModule
 from ocad.data.dataset import encode_rows
 from ocad.models.base import Model, require_anomalies
 from ocad.networks.base import Network, Standardise
-from ocad.seeding import Stream, derive_seed
+from ocad.seeding import Purpose, derive_seed
 from ocad.settings import Count, Fraction, Positive, checked
 
 Score = Callable[[np.ndarray], np.ndarray]  # never a lambda, which would keep `AnomalyClassifier` from being pickled
@@ -81,12 +81,12 @@ class Shallow(Model):
             real = real[torch.randperm(len(real))[: max(1, round(share * len(real)))]]
             synthetic = max(1, round(share * synthetic)) if synthetic else 0
             self.remarks = [f"{type(self).__name__} was fitted on a subsample of {self.max_rows:,} of {total:,} rows."]
-        generator = torch.Generator().manual_seed(derive_seed(data.seed, Stream.SYNTHETIC))
+        generator = torch.Generator().manual_seed(derive_seed(data.seed, Purpose.SYNTHETIC))
         rows = torch.cat([normal, real, data.draw(synthetic, generator)])
         standardise = Standardise(rows.shape[1])
         if self.standardise:
             standardise.fit(rows[: len(normal) + len(real)])
-        is_anomaly, seed = np.arange(len(rows)) >= len(normal), derive_seed(data.seed, Stream.WEIGHTS)
+        is_anomaly, seed = np.arange(len(rows)) >= len(normal), derive_seed(data.seed, Purpose.WEIGHTS)
         self.network = Wrapped(standardise, self.estimate(standardise(rows).numpy(), is_anomaly, seed))
 
 

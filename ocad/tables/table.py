@@ -20,7 +20,7 @@ from ocad.tables.typed import typed
 CACHE_FROM_BYTES = 32 << 20
 
 
-class Batches(Protocol):
+class RecordBatches(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int, /) -> pa.RecordBatch: ...
@@ -28,7 +28,7 @@ class Batches(Protocol):
 
 @dataclass(frozen=True)
 class _Extended:
-    earlier: Batches
+    earlier: RecordBatches
     last: pa.RecordBatch
 
     def __len__(self) -> int:
@@ -42,7 +42,7 @@ class _Extended:
 class Table:
     """Each column is float64 or text."""
 
-    batches: Batches
+    batches: RecordBatches
     source: str
     sizes: Sequence[int]
     has_header: bool

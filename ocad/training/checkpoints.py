@@ -11,7 +11,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from ocad.atomic import replacing
 from ocad.errors import InputError
-from ocad.seeding import Stream, derive_seed
+from ocad.seeding import Purpose, derive_seed
 
 
 class AtomicCheckpoints(TorchCheckpointIO):
@@ -65,4 +65,4 @@ class SeedEpochs(Callback):
         self.seed = seed
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        torch.manual_seed(derive_seed(self.seed, Stream.DROPOUT, trainer.current_epoch, trainer.global_rank))
+        torch.manual_seed(derive_seed(self.seed, Purpose.DROPOUT, trainer.current_epoch, trainer.global_rank))

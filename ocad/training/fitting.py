@@ -22,7 +22,7 @@ from ocad.detector.calibration import DEFAULT_FPR
 from ocad.errors import InputError
 from ocad.models import Model, NetworkModel
 from ocad.models.base import calibrate
-from ocad.seeding import Stream, derive_seed
+from ocad.seeding import Purpose, derive_seed
 from ocad.training.checkpoints import EveryEpoch, SeedEpochs
 from ocad.training.history import Epoch, History
 from ocad.training.loop import Loop
@@ -69,7 +69,7 @@ def fit(
     loop.follow(model.recipe, "trainer")
     best, history = BestEpoch(loop), History(on_epoch)
     with torch.random.fork_rng(devices=[]), _without_banners():
-        torch.manual_seed(derive_seed(data.seed, Stream.WEIGHTS))
+        torch.manual_seed(derive_seed(data.seed, Purpose.WEIGHTS))
         if isinstance(model, NetworkModel):
             callbacks = [OwnSignals(), SeedEpochs(data.seed), best, *callbacks, history]
             _train(model, data, loop, callbacks, best, logger or DummyLogger(), checkpoint)
