@@ -17,13 +17,12 @@ from ocad.tables.chunk import Chunk
 from ocad.tables.damage import Skipped, refuse_or_skip
 from ocad.tables.dialect import Dialect
 from ocad.tables.options import MAX_LINE_BYTES, ReadOptions
+from ocad.tables.producers import PRODUCERS
 from ocad.tables.text import count_lines
 from ocad.threads import in_threads
 
 _MOST_THREADS = 4
-_FOOTER = re.compile(  # of nfdump, psql and Oracle's or SQL Server's clients
-    rb"(?m)^(?:Summary(?:: total flows.*)?\n(?:.*\n){0,5}|\(\d+ rows?(?: affected)?\)\n|\d+ rows? selected\.?\n)\s*\Z"
-)
+_FOOTER = re.compile(rb"(?m)^(?:%s)\s*\Z" % b"|".join(each.footer for each in PRODUCERS if each.footer))
 _FOOTER_BYTES = 2048
 
 log = logging.getLogger(__name__)

@@ -14,11 +14,11 @@ from ocad.tables.cells import decimal_evidence, is_amount, is_gap, looks_numeric
 from ocad.tables.chunk import Role
 from ocad.tables.names import check_width, numbered, unique_names
 from ocad.tables.options import MAX_LINE_BYTES, DecimalMark, ReadOptions
+from ocad.tables.producers import producers_of
 from ocad.tables.streams import EmptyFileError
 
 _SEPARATORS = "\t;|,"
 _SAMPLE_ROWS = 200
-_TSHARK_FIELD = re.compile(r"(?:frame|eth|ip|ipv6|tcp|udp|icmp|dns|http|tls|_ws)\.[\w.]+")
 
 log = logging.getLogger(__name__)
 Row = Sequence[str]
@@ -66,8 +66,8 @@ def sniff(head: str, source: str, options: ReadOptions) -> Dialect:
 def _find_decimal_below(
     names: Row, rows: Sequence[Row], separator: str, source: str, options: ReadOptions
 ) -> DecimalMark | None:
-    """tshark joins a field's repeats with commas, so there only a column that is full of them has fractions."""
-    if 2 * sum(bool(_TSHARK_FIELD.fullmatch(name)) for name in names) <= len(names):
+    """Where commas also join a field's repeats, only a column that is full of them has fractions."""
+    if not any(producer.joins_repeats for producer in producers_of(names)):
         return find_decimal(rows, separator, source, options)
     columns = zip_longest(*rows, fillvalue="")
     has_fractions = any(all(re.fullmatch(r"\d+,\d{4,}", cell) for cell in column) for column in columns)

@@ -1,13 +1,14 @@
 """Decide what each column of a user's table is, from the form of its values and from its name."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ocad.tables.cells import is_gap, parse_numbers
 from ocad.tables.chunk import Chunk, Role
 from ocad.tables.names import are_flags, words
+from ocad.tables.producers import producers_of
 from ocad.tables.table import Rows, Table
 
 SAMPLE_ROWS = 20_000
@@ -41,44 +42,40 @@ _QUANTITY_WORDS = {
     *("bytes", "byte", "bits", "size", "mem", "memory", "count", "total", "amount", "freq", "frequency", "hz"),
     *("response", "latency", "duration", "delay", "wait", "cpu", "processing", "delta", "iat", "rtt"),
 }
-_ZEEK_NAMES = {"history": Role.CATEGORY, "tunnel_parents": Role.IDENTIFIER}
 _NEARLY_ALL = 0.95
 _COUNTING_WORDS = {"count", "ct", "cnt", "num", "n", "unique", "distinct", "per", "is", "same", "has"}
 
 
 def find_roles(rows: Rows, names: Sequence[str]) -> dict[str, Role]:
     sample = rows.spread(SAMPLE_ROWS).whole()
-    return {name: _role(sample, name, rows.table) for name in names}
+    producers = producers_of(rows.table.names)
+    texts = [name for name in names if not rows.table.is_numeric(name)]
+    known = {name: producer.roles[name] for producer in producers for name in texts if name in producer.roles}
+    known |= sample.declared
+    hints = {pattern: role for producer in producers for pattern, role in producer.hints.items()}
+    return {name: known.get(name) or _role(sample, name, rows.table, hints) for name in names}
 
 
-def _role(sample: Chunk, name: str, table: Table) -> Role:
-    declared = sample.declared.get(name)
-    if declared is not None:
-        return declared
-    if name in _ZEEK_NAMES and not table.is_numeric(name) and {"conn_state", "id.orig_h", "uid"} & {*table.names}:
-        return _ZEEK_NAMES[name]
-    if name == "pcap_cnt":  # Suricata's number for a packet, which its events do not come in the order of
-        return Role.IDENTIFIER
+def _role(sample: Chunk, name: str, table: Table, hints: Mapping[str, Role]) -> Role:
     if are_flags(name, sample.batch[name]):
         return Role.CATEGORY
     numbers, bad = parse_numbers(sample.batch[name], sample.decimal)
     if not len(bad) and np.isnan(numbers).all():
         return Role.EMPTY
-    named = _role_by_name(name)
+    named = _role_by_name(name, hints)
     if table.is_numeric(name) or not len(bad):
         return _role_of_numbers(numbers[np.isfinite(numbers)], name, named, len(table))
     codes, values = sample.categories(name)
     return _role_of_text(values, np.bincount(codes), named)
 
 
-def _role_by_name(name: str) -> Role | None:
+def _role_by_name(name: str, hints: Mapping[str, Role]) -> Role | None:
     parts = words(name)
     if not parts or parts[0] in _COUNTING_WORDS:
         return None
-    if parts[0] == "unnamed" and parts[1:] in (["0"], []) or name.startswith("__index_level_"):  # noqa: RUF021
-        return Role.IDENTIFIER
-    if parts[-2:] in (["orig", "p"], ["resp", "p"]):
-        return Role.PORT
+    for pattern, role in hints.items():
+        if re.fullmatch(pattern, " ".join(parts)):
+            return role
     if parts[-1] in ("number", "num", "no", "type", "id") and len(parts) > 1:
         for role in (Role.PORT, Role.CATEGORY):
             if parts[-2] in _LAST_WORDS[role]:

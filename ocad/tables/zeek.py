@@ -7,6 +7,7 @@ from ocad.errors import InputError
 from ocad.tables.chunk import Role
 from ocad.tables.dialect import Dialect
 from ocad.tables.names import check_width, unique_names
+from ocad.tables.producers import PRODUCERS
 
 _ROLES = {
     "addr": Role.ADDRESS,
@@ -16,7 +17,6 @@ _ROLES = {
     "enum": Role.CATEGORY,
     "bool": Role.CATEGORY,
 } | dict.fromkeys(("count", "int", "double", "interval"), Role.NUMBER)
-_IOT23_SEPARATOR = "   "  # before the labels that this data set adds
 
 
 def zeek_dialect(head: str, source: str) -> Dialect | None:
@@ -26,11 +26,12 @@ def zeek_dialect(head: str, source: str) -> Dialect | None:
     separator = chr(int(code[1], 16)) if code else "\t"
     if separator in '\0\n\r"':
         raise InputError(f"{source} starts as a Zeek log, but no log has its #separator.")
-    head = head[: first_row.start()] if (first_row := re.search(r"\n[^#\s]", head)) else head
-    has_labels = bool(re.search(rf"(?m)^#fields.*\S{_IOT23_SEPARATOR}\S", head))
+    head = re.split(r"\n[^#\s]", head, maxsplit=1)[0]
+    others = [each.second_separator for each in PRODUCERS if each.second_separator]
+    second = next((other for other in others if re.search(rf"(?m)^#fields.*\S{other}\S", head)), separator)
     header: dict[str, list[str]] = {}
     for line in re.findall(r"(?m)^[ \t]*#(.*)", head):
-        key, *values = (line.replace(_IOT23_SEPARATOR, separator) if has_labels else line).split(separator)
+        key, *values = line.replace(second, separator).split(separator)
         header.setdefault(key, values)
     if not header.get("fields"):
         raise InputError(f"{source} starts as a Zeek log, but has no #fields line.")
@@ -45,15 +46,15 @@ def zeek_dialect(head: str, source: str) -> Dialect | None:
         quote=None,
         gaps=("", *header.get("unset_field", ["-"]), *header.get("empty_field", ["(empty)"])),
         declared={name: _ROLES[kind] for name, kind in types if kind in _ROLES},
-        tidy=partial(_rows_only, names, separator, has_labels, source),
+        tidy=partial(_rows_only, names, separator, second, source),
         has_byte_escapes=True,
     )
 
 
-def _rows_only(names: list[str], separator: str, has_labels: bool, source: str, block: bytes) -> bytes:
+def _rows_only(names: list[str], separator: str, second: str, source: str, block: bytes) -> bytes:
     """Logs that were joined each bring their own header."""
-    if has_labels:
-        block = block.replace(_IOT23_SEPARATOR.encode(), separator.encode())
+    if second != separator:
+        block = block.replace(second.encode(), separator.encode())
     if b"#" not in block:
         return block
     # Searching from each line break is many times faster than trying every place for the start of a line.

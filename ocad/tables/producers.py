@@ -1,0 +1,49 @@
+"""What particular programs and data sets do to a table. The general reader knows none of them by name."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ocad.tables.chunk import Role
+
+
+@dataclass(frozen=True)
+class Producer:
+    name: str
+    columns: str = ".*"
+    """A pattern for the column names that give its files away."""
+    least_share: float = 0.0
+    """Of a file's columns, more than this share must have such a name."""
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    """Of the text columns whose values would suggest another."""
+    hints: Mapping[str, Role] = field(default_factory=dict)
+    """Patterns for the words of a column's name, and the role that they suggest."""
+    footer: bytes = b""
+    """A pattern for the lines that it writes below the rows."""
+    second_separator: str = ""
+    """What it puts before the columns that it adds to a Zeek log."""
+    joins_repeats: bool = False
+    """Whether it joins the values of a field that repeats with commas, which look like decimal marks."""
+
+
+PRODUCERS = (
+    Producer("Zeek", r"conn_state|id\.orig_h|uid", roles={"history": Role.CATEGORY, "tunnel_parents": Role.IDENTIFIER}),
+    Producer("Zeek's ports", hints={r"(?:.* )?(?:orig|resp) p": Role.PORT}),
+    Producer("IoT-23", second_separator="   "),
+    Producer("Suricata", hints={"pcap cnt": Role.IDENTIFIER}),
+    Producer("tshark", r"(?:frame|eth|ip|ipv6|tcp|udp|icmp|dns|http|tls|_ws)\.[\w.]+", 0.5, joins_repeats=True),
+    Producer("pandas' index", hints={r"unnamed(?: 0)?|index level \d+": Role.IDENTIFIER}),
+    Producer("nfdump", footer=rb"Summary(?:: total flows.*)?\n(?:.*\n){0,5}"),
+    Producer("psql and SQL Server", footer=rb"\(\d+ rows?(?: affected)?\)\n"),
+    Producer("Oracle", footer=rb"\d+ rows? selected\.?\n"),
+)
+
+
+def producers_of(names: Sequence[str]) -> list[Producer]:
+    """Those that may have written a table with these columns."""
+    found = []
+    for producer in PRODUCERS:
+        telling = [name for name in names if re.fullmatch(producer.columns, name)]
+        if len(telling) > producer.least_share * len(names):
+            found.append(producer)
+    return found
