@@ -170,6 +170,23 @@ def test_a_windows_letter_deep_in_a_file_is_read(tmp_path, monkeypatch):
     assert read_frame(saved(tmp_path, ("a,b\n" + "1,x\n" * 999 + "2,café\n").encode("cp1252"))).b.iloc[-1] == "café"
 
 
+@pytest.mark.parametrize("stray", [b"\xff", b"\xc3", b"\x81", b"\xe2\x82"])
+@pytest.mark.parametrize("place", [0, 300, 599])
+def test_a_bad_byte_changes_only_its_own_cell(tmp_path, caplog, stray, place):
+    lines = ["Zürich,Genève".encode()] * 600
+    lines[place] = "Zürich,".encode() + b"x" + stray + b"y"
+    frame = read_frame(saved(tmp_path, b"from,to\n" + b"\n".join(lines)), header=True)
+    assert set(frame["from"]) == {"Zürich"}
+    assert list(frame.index[frame.to != "Genève"]) == [place]
+    assert "is not UTF-8" in caplog.text
+
+
+def test_a_letter_that_is_split_between_two_reads_is_one_letter(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 10)
+    assert set(read_frame(saved(tmp_path, ("a,b\n" + "1,€ü\n" * 50).encode()), header=True).b) == {"€ü"}
+    assert not caplog.text
+
+
 def test_a_numpy_archive_gives_its_matrix_and_vectors(tmp_path):
     np.savez(tmp_path / "a.npz", X=[[1, 2], [3, 4]], y=[0, 1])
     assert read_frame(tmp_path / "a.npz").to_dict("list") == {"column_1": [1, 3], "column_2": [2, 4], "y": [0, 1]}
