@@ -3,8 +3,8 @@ import json
 import os
 import subprocess
 import sys
-import threading
 import time
+from contextlib import contextmanager
 
 import pytest
 
@@ -13,13 +13,25 @@ from ocad.runs import ownership
 from ocad.runs.folder import RunFolder
 
 HOLD = """
-import fcntl, pathlib, sys
-fcntl.flock = lambda *arguments: None
-from ocad.runs.folder import RunFolder
-with RunFolder(pathlib.Path(sys.argv[1])).locked():
+import fcntl, pathlib, socket, sys
+fcntl.flock = lambda *arguments: None  # each node has its own locks
+if sys.argv[2] == "elsewhere":
+    socket.gethostname = lambda: "elsewhere"
+from ocad.runs import folder, ownership
+ownership.BEAT_SECONDS, ownership.SILENT_SECONDS = 0.05, 2.0
+with folder.RunFolder(pathlib.Path(sys.argv[1])).locked():
     print(flush=True)
     sys.stdin.read()
 """
+
+
+@contextmanager
+def held(job, node="here"):
+    with subprocess.Popen([sys.executable, "-c", HOLD, job.path, node], stdin=-1, stdout=-1) as holder:
+        holder.stdout.readline()
+        assert (node in (job.path / ".owner").read_text()) == (node == "elsewhere")
+        yield
+        holder.kill()
 
 
 @pytest.fixture
@@ -38,38 +50,31 @@ def test_a_live_job_is_known_without_its_lock_and_a_killed_one_frees_its_folder(
 
     if refusal:
         monkeypatch.setattr("fcntl.flock", refuse)
-    with subprocess.Popen([sys.executable, "-c", HOLD, job.path], stdin=-1, stdout=-1) as holder:
-        holder.stdout.readline()
+    with held(job):
         job.mark_dead("Killed.")
         assert job.status()["status"] == "running"
         with pytest.raises(InputError, match="Another run is writing"), job.locked():
             pass
-        holder.kill()
     job.mark_dead("Killed.")
     assert job.status() == {"status": "failed", "error": "Killed."}
 
 
-def test_a_job_on_another_node_is_alive_for_as_long_as_it_beats(job, monkeypatch):
-    signed, done = threading.Event(), threading.Event()
-
-    def other_node():
-        with job.locked():
-            (job.path / ".owner").write_text(json.dumps({"host": "elsewhere", "pid": 1}))
-            signed.set()
-            done.wait()
-
-    monkeypatch.setattr("fcntl.flock", lambda *arguments: None)  # each node has its own locks
-    (thread := threading.Thread(target=other_node)).start()
-    signed.wait()
-    job.mark_dead("Killed.")
-    done.set()
-    thread.join()
-    assert job.status()["status"] == "running"
+def test_a_job_on_another_node_is_alive_for_as_long_as_it_beats(job):
+    with held(job, "elsewhere"):
+        job.mark_dead("Killed.")
+        assert job.status()["status"] == "running"
 
 
 @pytest.mark.parametrize("last_beat", [-3600, 0, 3600], ids=["long ago", "just now", "by a clock that is ahead"])
 def test_a_job_on_another_node_that_has_stopped_beating_is_dead(job, last_beat):
-    (job.path / ".owner").write_text(json.dumps({"host": "elsewhere", "pid": os.getpid()}))
+    with held(job, "elsewhere"):
+        pass
     os.utime(job.path / ".owner", (0, time.time() + last_beat))
+    job.mark_dead("Killed.")
+    assert job.status()["status"] == "failed"
+
+
+def test_the_mark_that_a_killed_job_of_an_earlier_release_left_is_cleared(job):
+    (job.path / ".owner").write_text(json.dumps({"host": "elsewhere", "pid": os.getpid()}))
     job.mark_dead("Killed.")
     assert job.status()["status"] == "failed"
