@@ -15,9 +15,9 @@ from benchmarks.markdown import markdown_table
 from ocad import Detector
 from ocad.data import UserTable
 from ocad.models import GradedClassifier
-from ocad.scoring.priority import priorities, surprise
 from ocad.tables import ReadOptions, find_files, load_table
 from ocad.training import fit
+from ocad.triage.priority import priorities
 
 HOST = "id.orig_h"
 _SKAB_TRAINING_ROWS = 400
@@ -37,7 +37,7 @@ def hosts(detector: Detector, files: Any) -> pd.DataFrame:
     """Each one's rank, and the share of its windows that is flagged."""
     windows = scored(detector, files)
     entities, names = pd.factorize(windows[HOST])
-    priority = pd.Series(priorities(entities, surprise(windows.score.to_numpy(), detector.calibration.scores)), names)
+    priority = pd.Series(priorities(entities, detector.calibration.surprises(windows.score.to_numpy())), names)
     return pd.DataFrame({"rank": priority.rank(ascending=False), "flagged": windows.groupby(HOST).anomaly.mean()})
 
 

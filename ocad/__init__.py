@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ocad.errors import InputError
+from ocad.version import __version__
 
 if TYPE_CHECKING:
     from ocad.detector import Detector
     from ocad.estimator import AnomalyClassifier
 
-__version__ = "0.1.0"
 __all__ = ["AnomalyClassifier", "Detector", "InputError", "__version__"]
 
 _LAZY = {"AnomalyClassifier": "ocad.estimator", "Detector": "ocad.detector"}

@@ -12,9 +12,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ocad.data.splits import FEWEST_ROWS
 from ocad.data.table import UserTable
-from ocad.detector.calibration import DEFAULT_FPR, Calibration
+from ocad.encoding import Encoder
 from ocad.errors import InputError, listing
+from ocad.features.stage import Stage
 from ocad.models.catalogue import MODELS
+from ocad.scoring.calibration import DEFAULT_FPR, Calibration
 from ocad.settings import choose
 from ocad.tables import Rows, Table
 from ocad.tables.memory import from_memory, has_names
@@ -29,9 +31,9 @@ class _InMemory(UserTable):
         super().__init__(**settings)
         self._rows, self._known = rows, known
 
-    def read_known(self) -> list[Rows]:
+    def read_known(self, encoder: Encoder, stage: Stage) -> list[Rows]:
         given = [] if self._known is None else [Table.of(self._known, "anomalies", self.text_columns).rows()]
-        return [*super().read_known(), *given]
+        return [*super().read_known(encoder, stage), *given]
 
     def load(self) -> Table:
         return Table.of(self._rows, "X", self.text_columns)
@@ -95,7 +97,7 @@ class AnomalyClassifier(OutlierMixin, BaseEstimator):
             settings["numeric"] = [name for name in numbered(rows.shape[1]) if name not in named]
         self.detector_ = fit(model, _InMemory(rows, known, **settings), loop, fpr=self.fpr).detector
         left_out = [f"{name} ({role})" for name, role in self.detector_.encoder.roles.items() if role.is_carried]
-        if left_out and not self.detector_.stage.windows:
+        if left_out and not self.detector_.stage.keys.count:
             log.warning("Left out %s. In data_params, numeric or categorical keeps a column.", listing(left_out))
         self.offset_ = -self.detector_.threshold
         return self

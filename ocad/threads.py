@@ -3,24 +3,39 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from enum import Enum
+from typing import Final, TypeVar
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 
-def in_threads(tasks: Iterable[Callable[[], T] | None], threads: int) -> Iterator[T | None]:
-    """Each task's result. None stands for a pause in live input, before which all that is under way is finished."""
+class Pause(Enum):
+    PAUSE = "Live input has been read as far as it is written."
+
+
+PAUSE: Final = Pause.PAUSE
+
+
+def without_pauses(stream: Iterable[T | Pause]) -> Iterator[T]:
+    return (item for item in stream if item is not PAUSE)
+
+
+def in_threads(work: Callable[[S], T], stream: Iterable[S | Pause], threads: int) -> Iterator[T | Pause]:
+    """All that is under way is finished before a pause is passed on. Without `threads`, the caller's does the work."""
     if not threads:
-        yield from (task and task() for task in tasks)
+        yield from (PAUSE if item is PAUSE else work(item) for item in stream)
         return
     pending: deque[Future[T]] = deque()
     with ThreadPoolExecutor(threads) as pool:
-        for task in tasks:
-            if task:
-                pending.append(pool.submit(task))
-            while len(pending) > (threads if task else 0):
+        for item in stream:
+            if item is PAUSE:
+                while pending:
+                    yield pending.popleft().result()
+                yield PAUSE
+                continue
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
                 yield pending.popleft().result()
-            if not task:
-                yield None
         while pending:
             yield pending.popleft().result()

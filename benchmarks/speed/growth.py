@@ -9,11 +9,10 @@ import pandas as pd
 
 from benchmarks.speed.measuring import Figure, alternate, seconds
 from ocad import AnomalyClassifier
-from ocad.scoring.alerts import score_stream
-from ocad.scoring.shortlist import shortlist
-from ocad.scoring.tally import Tally
+from ocad.detector.screening import Screening
 from ocad.tables import ReadOptions, load_table, read_chunks
 from ocad.tables.roles import find_roles
+from ocad.triage.shortlist import shortlist
 
 ROWS = 2_000_000
 
@@ -29,7 +28,7 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
 
     def group(path: Path) -> None:
         chunks = read_chunks([path], ReadOptions())
-        shortlist(score_stream(detector, chunks, Tally(detector), ["user"], located=True), None, ["user"])
+        shortlist(Screening(detector, by=["user"]).scored(chunks), None, is_grouped=True)
 
     def find_types(path: Path) -> None:
         path.touch()  # or the cache would answer

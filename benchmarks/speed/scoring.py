@@ -11,7 +11,7 @@ from benchmarks.speed.measuring import Figure, alternate, command, seconds, usag
 from benchmarks.speed.training import Stock
 from ocad import Detector
 from ocad.data.nsl_kdd import TEST, NslKdd
-from ocad.detector.scorer import BLOCK_ROWS
+from ocad.scoring.scorer import BLOCK_ROWS
 
 ROWS = 2_000_000
 

@@ -1,9 +1,8 @@
 """`ocad-calibrate`."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ocad.cli.arguments import Items, keyword_command, load_detector, refuse_overwriting
 from ocad.cli.console import Exit, say
@@ -13,9 +12,6 @@ from ocad.tables import Chunk, ReadOptions, find_files, read_chunks
 from ocad.tables.names import match_names
 from ocad.tables.options import DecimalMark, Separator, TextEncoding
 from ocad.tables.writer import check_writable
-
-if TYPE_CHECKING:
-    from ocad.detector import Detector
 
 log = logging.getLogger(__name__)
 
@@ -55,9 +51,12 @@ def run(
     if output.exists() and not overwrite:
         raise InputError(f"{output} exists. Choose another name, or pass overwrite=true to replace it.")
 
+    from ocad.detector.detector import warn_if_alerts
+
     old = load_detector(detector, config_dir).with_fpr(fpr)
     options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, usual_decimal=old.encoder.decimal)
-    new = old.recalibrated_on(old.stage(_refusing_alerts(read_chunks(paths, options), old)))
+    new = old.with_threshold_from(old.stage(_refusing_alerts(read_chunks(paths, options), old.reader.names)))
+    warn_if_alerts(old, new)
     new.save(output)
     for caveat in new.calibration.caveats():
         log.warning(caveat)
@@ -68,16 +67,15 @@ def run(
     return Exit.DONE
 
 
-def _refusing_alerts(chunks: Iterable[Chunk], detector: "Detector") -> Iterator[Chunk]:
+def _refusing_alerts(chunks: Iterable[Chunk], needed: Sequence[str]) -> Iterator[Chunk]:
     """Where the output has kept all features it can be read, and the share that is flagged tells more."""
     for chunk in chunks:
-        if {"score", "p_value", "anomaly"} <= set(chunk.names):
-            needed = detector.stage.windows.columns if detector.stage.windows else detector.encoder.names
-            if len(match_names(needed, chunk.names)) < len(needed):
-                raise InputError(
-                    f"{chunk.source} is an output of ocad-score, and calibration needs a sample of all normal rows.\n"
-                    "If these are false alerts, add a column verdict, and train again with data.feedback."
-                )
+        is_output = {"score", "p_value", "anomaly"} <= set(chunk.names)
+        if is_output and len(match_names(needed, chunk.names)) < len(needed):
+            raise InputError(
+                f"{chunk.source} is an output of ocad-score, and calibration needs a sample of all normal rows.\n"
+                "If these are false alerts, add a column verdict, and train again with data.feedback."
+            )
         yield chunk
 
 

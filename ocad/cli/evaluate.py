@@ -70,7 +70,7 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
         raise InputError(f"{folder.path} holds a training run, whose results would be lost. Choose another output_dir.")
     folder.check_is_ours(_MARK)
     data = build(settings, "data", DataModule, seed=origin.seed)
-    data.borrow(detector.encoder, detector.stage)
+    data.borrow((detector.encoder, detector.stage))
     as_trained = same_data and not any(key.startswith("data.") for key in given)
     if as_trained and origin.test_rows not in (None, data.test.fingerprint()):
         raise InputError(

@@ -16,6 +16,7 @@ from ocad.tables import Chunk, ReadOptions, find_files, read_chunks
 from ocad.tables.captures import frame_chunks, is_capture
 from ocad.tables.streams import open_stream
 from ocad.tables.writer import table_writer
+from ocad.threads import without_pauses
 
 
 def run(
@@ -59,7 +60,7 @@ def run(
 
 def _write_windows(path: Path, paths: list[Path], output: Path) -> Exit:
     detector = load_detector(path, None)
-    if not detector.stage.windows:
+    if not detector.stage.keys.count:
         raise InputError(f"{path} has no windows. To extract packets, leave out detector.")
     options, windows = ReadOptions(usual_decimal=detector.encoder.decimal), 0
     with table_writer(output) as write:
@@ -75,7 +76,7 @@ def _frames(paths: list[Path]) -> Iterator[Chunk]:
         with open_stream(path) as stream:
             if not is_capture(stream):
                 raise InputError(f"{stream.name} is not a pcap or pcapng capture. Wireshark can save others as one.")
-            yield from frame_chunks(stream)
+            yield from without_pauses(frame_chunks(stream))
 
 
 main = keyword_command(run)

@@ -1,18 +1,17 @@
 """What `ocad-score` is asked to write."""
 
-from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ocad.cli.arguments import refuse_overwriting
-from ocad.errors import InputError
+from ocad.errors import InputError, listing
 from ocad.tables.writer import STANDARD_OUTPUT, check_writable, is_stream, table_writer
 
 if TYPE_CHECKING:
     from ocad.detector import Detector
-    from ocad.scoring.job import Job
+    from ocad.detector.screening import Screening
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,6 @@ class Outputs:
     episodes: Path | None
     report: Path | None
     summary: Path | None
-    keep: Sequence[str]
     by: Sequence[str]
     top: int | None
     explain: int
@@ -39,47 +37,38 @@ class Outputs:
             raise InputError("top, by, episodes and report need the whole input, which follow=true never reaches.")
 
     def check_for(self, detector: "Detector", follow: bool, wait: str | None) -> None:
-        windows = detector.stage.windows
+        keys = detector.stage.keys
         if self.explain > len(detector.encoder.columns):
             raise InputError(f"explain={self.explain}: the detector has only {len(detector.encoder.columns)} columns.")
-        if (self.episodes or wait) and not (windows and windows.length):
+        if (self.episodes or wait) and not keys.length:
             raise InputError(f"{'wait' if wait else 'episodes'} needs a detector that was trained with data.window.")
-        if follow and windows and not windows.length:
+        if follow and keys.count and not keys.length:
             raise InputError(
                 "This detector gives a row for each entity when the input ends. To follow, it needs data.window."
             )
 
-    def write(self, job: "Job", paths: Sequence[Path], follow: bool, wait: int | None) -> None:
-        from ocad.scoring.alerts import Scored
-        from ocad.scoring.cases import Watch
-        from ocad.scoring.reasons import with_reasons
-        from ocad.scoring.shortlist import shortlist
+    def write(
+        self, screening: "Screening", paths: Sequence[Path], follow: bool, wait: int | None, threads: int
+    ) -> None:
+        from ocad.scoring.output import output
+        from ocad.triage.cases import Watch
+        from ocad.triage.lists import listed
 
-        detector, windows = job.detector, job.detector.stage.windows
-        who = self.by or ([windows.entity] if windows and windows.entity else [])
-        is_ranked = bool(windows and self.by)
-        is_listed = bool(self.top or self.by or self.episodes or self.report)
-        is_awaited = follow or (not is_listed and is_stream(self.table))
-        keep = list(dict.fromkeys([*self.by, *self.keep]))
-        stream: Iterable[Scored] = job.scored(
-            job.rows(paths, follow, wait, is_awaited, keep), keep, is_listed or follow
-        )
-        watch = Watch(detector, who)
-        if is_ranked or self.episodes or self.report:
-            stream = watch(stream)
+        keys, watch = screening.trained.stage.keys, Watch() if self.episodes or self.report else None
+        is_listed = bool(self.top or self.by or watch)
+        rows = screening.read(paths, follow, wait, is_awaited=follow or (not is_listed and is_stream(self.table)))
+        stream = screening.scored(rows, is_timed=bool(watch or keys.length), threads=threads)
         with table_writer(self.table, append=follow) as write:
-            if is_ranked:
-                deque(stream, maxlen=0)
-                stream = [watch.cases.episodes.take(watch.cases.leaders()[: self.top])]
-            elif self.top or self.by:
-                stream = [shortlist(stream, self.top, self.by)]
-            for scored in stream:
-                write(with_reasons(scored, detector, self.explain))
-            job.require_sound_rows()
-        if self.episodes:
+            for scored in listed(stream, keys, bool(self.by), self.top, watch):
+                write(output(scored, self.explain, is_located=is_listed or follow))
+            screening.require_sound_rows()
+        if watch and self.episodes:
             with table_writer(self.episodes) as write:
-                write(with_reasons(watch.cases.episodes, detector, self.explain))
-        if self.report:
-            from ocad.scoring.page import write_page
+                write(output(watch.cases.episodes, self.explain, is_located=True))
+        if watch and self.report:
+            from ocad.triage.page import write_page
 
-            write_page(self.report, watch.cases, job, paths, self.top, self.explain)
+            by, inputs = self.by or list(filter(None, [keys.entity])), listing(paths, most=2)
+            write_page(
+                self.report, watch.cases, by, self.top, self.explain, screening.tally, inputs, screening.counts()
+            )

@@ -18,7 +18,7 @@ from ocad.tables.options import BadRows, DecimalMark, Separator, TextEncoding
 from ocad.tables.writer import STANDARD_OUTPUT
 
 if TYPE_CHECKING:
-    from ocad.scoring.job import Job
+    from ocad.detector.screening import Screening
 
 _NAMED_MOVES = 5
 _MOST_THREADS = 4
@@ -86,25 +86,24 @@ def run(
     Exit codes: 0 done, 2 bad input, 1 any other failure, 3 alerts found.
     """
     paths = find_files(input)
-    outputs = Outputs(output, episodes, report, summary, keep or (), by or (), top, explain)
+    outputs = Outputs(output, episodes, report, summary, by or (), top, explain)
     outputs.check([*paths, detector, detector / "detector.safetensors", *([allow] if allow else [])], follow)
-    from ocad.scoring.job import Job
+    from ocad.detector.screening import Screening
 
     loaded = load_detector(detector, config_dir).with_fpr(fpr).to(device)
     outputs.check_for(loaded, follow, wait)
     skipped = Skipped() if bad_rows == "skip" else None
     options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, skipped=skipped)
-    job = Job(loaded, options, _share_threads() if loaded.scorer.device.type == "cpu" else 0)
-    if allow:
-        job.allow(allow, outputs.by)
+    screening = Screening(loaded, options, by or (), keep or (), allow)
+    threads = _share_threads() if loaded.scorer.device.type == "cpu" else 0
     try:
-        outputs.write(job, paths, follow, None if wait is None else microseconds(wait))
+        outputs.write(screening, paths, follow, None if wait is None else microseconds(wait), threads)
     except Interrupted:
         if follow:  # it is how following ends
-            _conclude(job, summary)
+            _conclude(screening, summary)
         raise
-    _conclude(job, summary)
-    return Exit.ALERTS if fail_on_alert and job.tally.alerts else Exit.DONE
+    _conclude(screening, summary)
+    return Exit.ALERTS if fail_on_alert and screening.tally.alerts else Exit.DONE
 
 
 def _share_threads() -> int:
@@ -119,17 +118,17 @@ def _share_threads() -> int:
     return threads
 
 
-def _conclude(job: "Job", summary: Path | None) -> None:
+def _conclude(screening: "Screening", summary: Path | None) -> None:
     if summary:
-        write_json(summary, job.summary())
-    say(" ".join(job.counts()), sys.stderr)
-    for remark in [*job.tally.calibration.caveats(), *job.tally.remarks()]:
+        write_json(summary, screening.summary())
+    say(screening.counts(), sys.stderr)
+    for remark in [*screening.tally.calibration.caveats(), *screening.tally.remarks()]:
         log.warning(remark)
-    if job.tally.drifts:
+    if screening.tally.drifts:
         lines = [
             "Warning: far more rows are flagged than fpr predicts. Either many are anomalies, or normal rows have "
             "drifted.",
-            *(f"  {move}." for move in job.tally.moves()[:_NAMED_MOVES]),
+            *(f"  {move}." for move in screening.tally.moves()[:_NAMED_MOVES]),
             "If they have, reset the threshold on newer normal rows with ocad-calibrate, or train again.",
         ]
         say("\n".join(lines), sys.stderr)

@@ -10,7 +10,8 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
 from ocad.data.batches import Batch, Batches, ScoringBatches
-from ocad.data.dataset import IN_MEMORY_BYTES, DataSet
+from ocad.data.dataset import DataSet
+from ocad.data.prepared import IN_MEMORY_BYTES
 from ocad.data.splits import Split
 from ocad.sampling import SAMPLERS, Sampler
 from ocad.seeding import Purpose, derive_seed
@@ -58,9 +59,8 @@ class DataModule(DataSet, FollowsRecipe, LightningDataModule):
 
     def with_seed(self, seed: int) -> Self:
         """The same rows and split, with other weights, order and synthetic rows."""
-        _ = self.fitting, self.validation
-        other = copy(self)
-        other.seed = seed
+        prepared, other = self.prepared_set, copy(self)
+        other.seed, other._training_set, other._prepared_set = seed, prepared.read, prepared
         return other
 
     @property
@@ -88,7 +88,7 @@ class DataModule(DataSet, FollowsRecipe, LightningDataModule):
 
     def val_dataloader(self) -> Batches:
         """The same rows in every epoch and on every rank. The loss weighs the classes, so n'/n does not matter here."""
-        normal, seen = (_kept_near(rows, self._device()) for rows in self.validation)
+        normal, seen = (_kept_near(rows, self._device()) for rows in self.prepared_set.validation)
         synthetic = max(len(normal), _FEWEST_VALIDATION_ANOMALIES) if self.synthetic_ratio else 0
         seeds = None, derive_seed(self.seed, Purpose.VALIDATION)
         return Batches(normal, seen, synthetic, self.draw, max(self.batch_size, 2048), lambda: seeds, self._device())

@@ -2,24 +2,26 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ocad.data.prepared import TrainingSet
 from ocad.encoding import Encoder
 from ocad.errors import InputError, quoted
-from ocad.features.stage import Stage
+from ocad.features.stage import Keys
 from ocad.features.summaries import RECORDS
 from ocad.features.times import Clock
-from ocad.features.windows import START, WINDOW_START, Windows
-from ocad.scoring.alerts import output_name
-from ocad.tables import Chunk, ReadOptions, Table, find_files, read_chunks
+from ocad.features.windows import WINDOW_START
+from ocad.scoring.output import files_in, output_name
+from ocad.tables import Chunk, ReadOptions, Rows, Table, find_files, read_chunks
 from ocad.tables.damage import Skipped
 from ocad.tables.files import natural_order
 from ocad.tables.names import find_columns, match_names
+from ocad.tables.roles import SAMPLE_ROWS
 from ocad.tables.writer import inert
 
 _VERDICTS = {
@@ -30,17 +32,17 @@ _VERDICTS = {
 _NAME_THE_INPUT = "Name the files that were scored, in the same order, with data.feedback_from."
 
 
-@dataclass(frozen=True)
 class Feedback:
     """Reads verdicts, and finds their rows again in the files that were scored."""
 
-    stage: Stage
-    encoder: Encoder
-    options: ReadOptions
-    scored: Sequence[Path] | None
+    def __init__(self, read: TrainingSet, options: ReadOptions, scored: Sequence[Path] | None) -> None:
+        self.stage, self.like, self.scored = read.stage, read.train.rows.table, scored
+        self.options = replace(options, usual_decimal=self.like.decimal)
+        self.encoder = Encoder.fit(read.train.rows.spread(SAMPLE_ROWS), read.roles)  # the real one needs these rows
 
-    def read(self, paths: Sequence[Path], like: Table) -> dict[bool, pa.RecordBatch]:
-        """The rows of the true alerts and of the false ones, with the columns and types of a table `like` this."""
+    def read(self, paths: Sequence[Path]) -> dict[bool, Rows]:
+        """The rows of the true alerts and of the false ones, with the training table's columns and types."""
+        like = self.like
         found: dict[bool, list[pa.RecordBatch]] = {True: [], False: []}
         for alerts in read_chunks(paths, ReadOptions()):
             verdicts = _verdicts(alerts)
@@ -51,7 +53,12 @@ class Feedback:
                     parts.append(self._conformed(rows.take(np.flatnonzero(is_meant)), like))
         if not found[True]:
             raise InputError(f"data.feedback: {paths[0]} has no verdict. Write true or false beside some alerts.")
-        return {verdict: pa.concat_batches(parts) for verdict, parts in found.items()}
+        batches = {verdict: pa.concat_batches(parts) for verdict, parts in found.items()}
+        return {
+            verdict: replace(like, batches=[rows], sizes=[len(rows)]).rows()
+            for verdict, rows in batches.items()
+            if rows
+        }
 
     def _rows_of(self, alerts: Chunk) -> Iterator[tuple[Chunk, np.ndarray]]:
         """Scored rows, and for each the position of its alert."""
@@ -61,8 +68,8 @@ class Feedback:
         paths, is_found = self.scored or self._named_files(alerts), np.zeros(len(alerts), bool)
         first, options = 0, replace(self.options, skipped=Skipped())  # scoring left out any damaged row, or it stopped
         for chunk, _ in self.encoder.values(self.stage(read_chunks(paths, options))):
-            if self.stage.windows:
-                rows, positions = _matching_windows(alerts, chunk, self.stage.windows, is_found)
+            if self.stage.keys.count:
+                rows, positions = _matching_windows(alerts, chunk, self.stage.keys, is_found)
             else:
                 rows, positions = self._matching_rows(alerts, chunk, first, is_found)
             if len(rows):
@@ -74,15 +81,15 @@ class Feedback:
                 f"{' or the other files' * (len(paths) > 1)} as it was scored.\n{_NAME_THE_INPUT}"
                 + (
                     "\nIf an allow rule took records out of its window, remove its verdict."
-                    if self.stage.windows
+                    if self.stage.keys.count
                     else ""
                 )
             )
 
     def _named_files(self, alerts: Chunk) -> list[Path]:
-        if "lines" in alerts.names and self.stage.windows:
+        if "lines" in alerts.names and self.stage.keys.count:
             cells = alerts.text("lines").drop_null().to_pylist()
-            names = {name for cell in cells for name in re.findall(r"(.+?):\d+-\d+(?:; |$)", cell)}
+            names = {name for cell in cells for name in files_in(cell)}
         elif "source" in alerts.names and "line" in alerts.names:
             names = set(alerts.text("source").drop_null().to_pylist())
         else:
@@ -105,7 +112,7 @@ class Feedback:
             wanted, present = np.where(is_here, alerts.numbers("line"), -1), chunk.lines
         positions = np.flatnonzero(np.isin(wanted, present))
         rows = np.searchsorted(present, wanted[positions])
-        copied = [name for name in chunk.names if output_name(name) in alerts.names]
+        copied = [name for name in chunk.names if output_name(name, Keys()) in alerts.names]
         agreements = [_agree(alerts.take(positions), chunk.take(rows), name) for name in copied]
         is_found[positions] = np.any(agreements, axis=0) if copied else True  # a spreadsheet respells some, as times
         return rows, positions
@@ -141,7 +148,7 @@ def _verdicts(alerts: Chunk) -> np.ndarray:
 
 
 def _agree(alerts: Chunk, rows: Chunk, name: str) -> np.ndarray:
-    written, read = alerts.text(output_name(name)).fill_null(""), rows.text(name).fill_null("")
+    written, read = alerts.text(output_name(name, Keys())).fill_null(""), rows.text(name).fill_null("")
     return _spells(written, read)
 
 
@@ -151,10 +158,10 @@ def _spells(written: pa.Array | pa.Scalar, read: pa.Array) -> np.ndarray:
 
 
 def _matching_windows(
-    alerts: Chunk, chunk: Chunk, windows: Windows, is_found: np.ndarray
+    alerts: Chunk, chunk: Chunk, windows: Keys, is_found: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """An alert's own window, which must have as many records as it had, and the others of its episode."""
-    entity = windows.entity and output_name(windows.entity, is_window=True)
+    entity = windows.entity and output_name(windows.entity, windows)
     needed = [name for name in (entity, windows.length and WINDOW_START, RECORDS) if name]
     alerts = alerts.renamed(
         {name: name for name in alerts.names}
@@ -164,7 +171,7 @@ def _matching_windows(
     firsts, ends = own, own + 1
     if "episode_start" in alerts.names and windows.length:
         firsts, ends = (Clock(name).read(alerts) for name in ("episode_start", "episode_end"))
-    starts, sizes, records = chunk.batch[START].to_numpy(), chunk.numbers(RECORDS), alerts.numbers(RECORDS)
+    starts, sizes, records = chunk.facts["start"].to_numpy(), chunk.numbers(RECORDS), alerts.numbers(RECORDS)
     rows, positions = list[int](), list[int]()
     for position, (first, end) in enumerate(zip(starts.searchsorted(firsts), starts.searchsorted(ends), strict=True)):
         during = np.arange(first, end)

@@ -10,6 +10,7 @@ import numpy as np
 from ocad.data.base import DataModule
 from ocad.data.folders import data_folder
 from ocad.data.labelled import NORMAL, Labelled
+from ocad.data.prepared import TrainingSet
 from ocad.errors import InputError, listing
 from ocad.features.packets import PacketFeatures
 from ocad.features.stage import Stage
@@ -51,9 +52,8 @@ class Kitsune(DataModule):
         self.root, self.attack, self.prefix = data_folder(root, "kitsune"), attack, choose("attack", attack, PREFIXES)
         self.train_rows = train_rows or (55_000 if attack == "mirai" else 1_000_000)
 
-    @cached_property
-    def stage(self) -> Stage:
-        return Stage(PacketFeatures("published"))
+    def read_training_set(self, stage: Stage | None) -> TrainingSet:
+        return super().read_training_set(stage or PacketFeatures("published"))
 
     def read_train(self) -> Labelled:
         return self._capture[: self.train_rows]

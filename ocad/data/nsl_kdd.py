@@ -12,7 +12,7 @@ from ocad.data.folders import data_folder, download
 from ocad.data.labelled import NORMAL, Labelled
 from ocad.errors import InputError, listing, quoted, suggestion
 from ocad.settings import PathName, SettingError, checked
-from ocad.tables import Chunk, ReadOptions, Role, load_table
+from ocad.tables import Chunk, ReadOptions, Role, Table, load_table
 
 log = logging.getLogger(__name__)
 
@@ -105,9 +105,9 @@ class NslKdd(DataModule):
     def read_test(self) -> Labelled:
         return self._read(TEST)
 
-    def roles(self) -> dict[str, Role]:
+    def roles(self, table: Table) -> dict[str, Role]:
         dropped = dict.fromkeys([*self.drop, "difficulty"], Role.DROPPED)
-        return super().roles() | dropped | {"attack": Role.LABEL}
+        return super().roles(table) | dropped | {"attack": Role.LABEL}
 
     def _read(self, name: str) -> Labelled:
         self.fetch()

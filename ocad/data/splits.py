@@ -13,6 +13,7 @@ from ocad.tables import Rows
 Split = Literal["random", "ordered"]
 FEWEST_ROWS = 3
 _WANTED_CALIBRATION_ROWS = 100
+_FALSE_ALERT_SHARE = 0.25  # of the other rows. A few among many would hardly move a network
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,17 @@ def split_normal(
     if np.median(counts) == 1:  # else the table is all copies, which would only pass for more calibration rows
         early, late = (np.flatnonzero(np.isin(originals, part)) for part in (early, late))
     return Parts(rows[fit[:max_rows]], rows[early], rows[late])
+
+
+def with_false_alerts(parts: Parts, alerts: Rows) -> Parts:
+    """They fit and stop early. Among the calibration rows they would raise the threshold for all."""
+
+    def joined(rows: Rows) -> Rows:
+        repeats = max(round(_FALSE_ALERT_SHARE * len(rows) / len(alerts)), 1)
+        table = rows.table.extended(alerts.whole().batch.take(np.tile(np.arange(len(alerts)), repeats)))
+        return table.rows(np.r_[rows.index, len(rows.table) : len(table)])
+
+    return Parts(joined(parts.fit), joined(parts.validation), parts.calibration)
 
 
 def hold_out(count: int, share: float, split: Split, seed: int) -> tuple[np.ndarray, np.ndarray]:

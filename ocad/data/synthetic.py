@@ -1,12 +1,13 @@
 """Rows from a known density, for putting the theory to the test."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ocad.data.base import DataModule
 from ocad.data.labelled import NORMAL, Labelled
+from ocad.data.prepared import TrainingSet
+from ocad.data.splits import Parts
 from ocad.detector import Detector
 from ocad.encoding import Column, Encoder
 from ocad.networks.perceptron import Perceptron
@@ -47,10 +48,9 @@ class Synthetic(DataModule):
         rows = [self.density.sample(_TEST_ROWS, generator), generator.random((_TEST_ROWS, self.density.dimensions))]
         return Labelled.of(np.vstack(rows), np.repeat([NORMAL, "uniform"], _TEST_ROWS))
 
-    @cached_property
-    def encoder(self) -> Encoder:
+    def fit_encoder(self, read: TrainingSet, parts: Parts) -> Encoder:
         """The true cube. Scaling to the rows' range would change the density."""
-        return Encoder(tuple(Column(name, "numeric", fill=0.5) for name in self.roles()), self.roles())
+        return Encoder(tuple(Column(name, "numeric", fill=0.5) for name in read.roles), read.roles)
 
     def measure(self, detector: Detector) -> dict[str, float]:
         """For the classifiers whose uncalibrated rule is f > 0."""

@@ -1,18 +1,18 @@
 """Windows in training: choosing their features from a log's normal records, and labelling them."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from ocad.data.labelled import NORMAL, Labelled
-from ocad.encoding import Encoder
 from ocad.errors import InputError, listing
-from ocad.features.summaries import HIDDEN, RECORDS, ColumnSummary
+from ocad.features.stage import Stage
+from ocad.features.summaries import RECORDS, ColumnSummary
 from ocad.features.times import LEAP_YEAR, Clock, is_date, is_time_of_day
-from ocad.features.windows import MARK, WINDOW_START, Windows
+from ocad.features.windows import WINDOW_START, Windows
 from ocad.tables import Chunk, Role, Rows, Table
 from ocad.tables.names import find_columns
 from ocad.tables.roles import SAMPLE_ROWS
@@ -69,11 +69,6 @@ class WindowKeys:
         return clock
 
 
-def with_log_scales(encoder: Encoder, windows: Windows) -> Encoder:
-    columns = (replace(column, is_logarithmic=windows.is_count(column.name)) for column in encoder.columns)
-    return replace(encoder, columns=tuple(columns))
-
-
 def _is_steady(records: Chunk, windows: Windows) -> bool:
     if not windows.clock or not windows.length:
         return False
@@ -87,24 +82,15 @@ def _is_steady(records: Chunk, windows: Windows) -> bool:
     return bool(0 < usual <= windows.length and np.mean(np.abs(gaps - usual) <= usual / 10) >= _STEADY_SHARE)
 
 
-def windowed(records: Labelled, windows: Windows) -> Labelled:
-    """A window is an anomaly if any of its records is, and of their kind."""
-    kinds = [NORMAL, *records.anomaly_groups]
-    marks = np.zeros(len(records))
+def windowed(records: Labelled, stage: Stage) -> Labelled:
+    """The stage's windows of a whole table, if it makes any. One is an anomaly if any record is, and of its kind."""
+    if not stage.keys.count:
+        return records
+    kinds, marks = [NORMAL, *records.anomaly_groups], np.zeros(len(records))
     for mark, kind in enumerate(kinds[1:], 1):
         marks[records.is_in([kind])] = mark
-    found = []
-
-    def marked() -> Iterator[Chunk]:
-        start = 0
-        for chunk in records.rows.chunks():
-            yield replace(chunk, batch=chunk.batch.append_column(MARK, pa.array(marks[start : start + len(chunk)])))
-            start += len(chunk)
-
-    def unmarked() -> Iterator[Chunk]:
-        for chunk in windows(marked()):
-            found.append(chunk.numbers(MARK).astype(int))
-            yield chunk.renamed({name: name for name in chunk.names if not name.startswith(HIDDEN)})
-
-    rows = Table.of_chunks(unmarked(), f"the windows of {records.rows.table.source}", windows.keys).rows()
-    return Labelled(rows, None if records.groups is None else np.array(kinds, object)[np.concatenate(found)])
+    chunks = records.rows.chunks()
+    windows = list(stage(replace(chunk, facts={"mark": pa.array(marks[chunk.lines - 1])}) for chunk in chunks))
+    rows = Table.of_chunks(windows, f"the windows of {records.rows.table.source}").rows()
+    highest = np.concatenate([chunk.facts["mark"] for chunk in windows]).astype(int)
+    return Labelled(rows, None if records.groups is None else np.array(kinds, object)[highest])

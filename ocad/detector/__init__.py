@@ -1,6 +1,5 @@
-"""The trained thing: an encoder, a network and a calibration."""
+"""`Detector`, its file, and its passes over a user's input."""
 
-from ocad.detector.calibration import Calibration
 from ocad.detector.detector import Detector, Origin
 
-__all__ = ["Calibration", "Detector", "Origin"]
+__all__ = ["Detector", "Origin"]

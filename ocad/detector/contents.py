@@ -4,13 +4,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ocad import __version__
 from ocad.detector import storage
 from ocad.detector.detector import Detector
 from ocad.encoding import Column
 from ocad.features.times import SECOND
+from ocad.features.windows import Windows
 from ocad.packets.columns import FEATURES
 from ocad.settings import PATH_KEYS
+from ocad.version import __version__
 
 _USUAL_RATES = (0.1, 0.05, 0.01, 0.001, 0.0001)
 
@@ -40,7 +41,7 @@ def contents(detector: Detector, path: Path) -> dict[str, Any]:
 
 
 def starts_from(detector: Detector) -> str:
-    if detector.stage.windows:
+    if detector.stage.keys.count:
         return "windows"
     return "packets" if set(detector.encoder.names) <= set(FEATURES) else "rows"
 
@@ -57,11 +58,11 @@ def _described(column: Column) -> dict[str, Any]:
 
 
 def _windows(detector: Detector) -> dict[str, Any] | None:
-    if not (windows := detector.stage.windows):
+    if not isinstance(windows := detector.stage, Windows):
         return None
     return {
         "entity": windows.entity,
         "seconds": windows.length and windows.length / SECOND,
         "time": windows.clock and asdict(windows.clock),
-        "reads": windows.columns,
+        "reads": windows.names,
     }

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -13,17 +14,20 @@ import pyarrow as pa
 import torch
 
 from ocad.detector import storage
-from ocad.detector.calibration import Calibration
-from ocad.detector.explanation import REFERENCE_ROWS, Blame, blame
-from ocad.detector.scorer import Scorer
+from ocad.detector.screening import Screening, check_reasons, in_memory
 from ocad.encoding import Encoder
 from ocad.errors import InputError, quoted
 from ocad.features.stage import Stage
+from ocad.features.stored import stage_from_json, stage_to_json
 from ocad.networks import Network
-from ocad.scoring.job import Job
+from ocad.scoring.calibration import Calibration
+from ocad.scoring.explanation import REFERENCE_ROWS
+from ocad.scoring.output import output
+from ocad.scoring.scorer import Scorer
+from ocad.scoring.trained import Trained
 from ocad.tables import Chunk, Rows, find_files
-from ocad.tables.memory import from_memory, in_chunks
 from ocad.tables.options import read_options
+from ocad.triage.lists import listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,27 +57,21 @@ class Origin:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Detector:
+class Detector(Trained):
     """A trained and calibrated detector. A higher score is more anomalous.
 
     `rows` is a dict, a list of dicts, or a pandas, polars or Arrow table, with columns that are matched by name. It
     may also be a matrix in the training table's order. Any thread may use a detector, and it can be pickled.
     """
 
-    encoder: Encoder
-    scorer: Scorer
-    calibration: Calibration
-    references: np.ndarray
-    """(columns, rows): the normal training rows that explanations compare with."""
-    stage: Stage = field(default_factory=Stage)
     origin: Origin = Origin()
 
     @classmethod
-    def build(cls, encoder: Encoder, scorer: Scorer, calibration: Rows, fitted: Rows, fpr: float) -> Self:
+    def build(cls, stage: Stage, encoder: Encoder, scorer: Scorer, calibration: Rows, fitted: Rows, fpr: float) -> Self:
         """Calibrate a trained network, and keep some of its fitting rows that it finds normal."""
         scorer.network.cpu().eval()
-        blank = cls(encoder, scorer, Calibration(np.zeros(1), fpr), np.empty((len(encoder.columns), 0)))
-        detector = blank.calibrated_on(calibration.chunks())
+        blank = cls(stage, encoder, scorer, Calibration(np.zeros(1), fpr), np.empty((len(encoder.columns), 0)))
+        detector = blank.with_threshold_from(calibration.chunks())
         if not scorer.network.is_differentiable:
             return detector
         values = encoder.read(fitted.spread(REFERENCE_ROWS).whole())
@@ -95,11 +93,11 @@ class Detector:
         scores, references = tensors.pop("calibration").numpy(), tensors.pop("references").numpy()
         network.load_state_dict({name.removeprefix("network."): tensor for name, tensor in tensors.items()})
         return cls(
+            stage_from_json(description["features"]),
             Encoder.from_json(description["encoder"]),
             Scorer(network.eval(), description["guard"], description["ceiling"], description["floor"]),
             Calibration(scores, description["fpr"]),
             references,
-            Stage.from_json(description["features"]),
             Origin(**description["origin"]),
         )
 
@@ -114,7 +112,7 @@ class Detector:
             "ceiling": self.scorer.ceiling,
             "floor": self.scorer.floor,
             "fpr": self.calibration.target_fpr,
-            "features": self.stage.to_json(),
+            "features": stage_to_json(self.stage),
             "origin": asdict(self.origin),
         }
         tensors = {f"network.{name}": tensor for name, tensor in network.state_dict().items()}
@@ -146,14 +144,47 @@ class Detector:
 
     def explain(self, rows: Any, k: int = 3) -> "pd.DataFrame":
         """What `ocad-score explain=k` writes for these rows. Only flagged ones have reasons."""
-        return _frame(Job(self).batches(self._chunks(rows), k))
+        check_reasons(self, k)
+        return _frame(output(scored, k, is_located=False) for scored in Screening(self).scored(self._chunks(rows)))
 
     def score_file(
         self, path: Files, explain: int = 0, keep: Sequence[str] = (), **reading: Any
     ) -> Iterator["pd.DataFrame"]:
         """What `ocad-score` writes, in batches. `path` and the keywords are as that command's keys."""
-        job, keep = Job(self, read_options(**reading)), [keep] if isinstance(keep, str) else keep
-        return (_frame([batch]) for batch in job.batches(job.rows(find_files(path), keep=keep), explain, keep))
+        check_reasons(self, explain)
+        screening = Screening(self, read_options(**reading), keep=_names(keep))
+        stream = screening.scored(screening.read(find_files(path)))
+        return (_frame([output(scored, explain, is_located=False)]) for scored in stream)
+
+    def rank(
+        self,
+        source: Any,
+        by: Sequence[str] = (),
+        *,
+        top: int | None = None,
+        explain: int = 0,
+        keep: Sequence[str] = (),
+        allow: str | Path | None = None,
+        **reading: Any,
+    ) -> "pd.DataFrame":
+        """What `ocad-score by=` writes: a row for each group that has an alert, the worst first.
+
+        `source` is files or rows, and the keywords are as that command's keys. `by` is by default the windows' entity.
+        """
+        check_reasons(self, explain)
+        keys = self.stage.keys
+        if not (by := _names(by or keys.entity or ())):
+            raise InputError("rank needs the columns to group by, as in by=['host'].")
+        if top is not None and (not isinstance(top, Integral) or top < 1):
+            raise InputError(f"top is {top!r}. Give a whole number, from 1 up.")
+        screening = Screening(self, read_options(**reading), by, _names(keep), Path(allow) if allow else None)
+        if _are_files(source):
+            rows = screening.read(find_files(source), is_awaited=False)
+        else:
+            rows = screening.staged(*in_memory(self, source))
+        (ranked,) = listed(screening.scored(rows, is_timed=bool(keys.length)), keys, is_grouped=True, top=top)
+        screening.require_sound_rows()
+        return output(ranked, explain, is_located=True).to_pandas()
 
     def with_fpr(self, fpr: float | None) -> Self:
         """The same detector at another false-alarm rate."""
@@ -171,38 +202,34 @@ class Detector:
 
     def calibrate(self, rows: Any) -> Self:
         """A detector with its threshold from these normal rows, which training must not have seen."""
-        return self.recalibrated_on(self._chunks(rows))
-
-    def recalibrated_on(self, chunks: Iterable[Chunk]) -> Self:
-        new = self.calibrated_on(chunks)
-        if (flagged := self.calibration.flags(new.calibration.scores).mean()) > max(0.5, 2 * self.fpr):
-            log.warning(
-                "These rows look like alerts, not like a sample of normal rows: the detector flags %.0f%% of them. "
-                "With a threshold from them, it will miss anomalies that it finds now.\n"
-                "If they are false alerts, keep the old detector, and train again with data.feedback.",
-                100 * flagged,
-            )
-        return new
-
-    def calibrated_on(self, chunks: Iterable[Chunk]) -> Self:
-        measured = [self.scorer.measure(self.encoder.encode(values)) for _, values in self.encoder.values(chunks)]
-        if not measured:
-            raise InputError("There are no rows to calibrate on.")
-        scorer, scores = self.scorer.calibrated(measured)
-        return replace(self, scorer=scorer, calibration=Calibration(np.sort(scores), self.calibration.target_fpr))
+        calibrated = self.with_threshold_from(self._chunks(rows))
+        warn_if_alerts(self, calibrated)
+        return calibrated
 
     def _chunks(self, rows: Any) -> Iterable[Chunk]:
-        """A detector on windows takes their rows, or the records to make them of."""
-        chunk = from_memory(rows)
-        if self.stage.windows and chunk.has_header and self.encoder.names[-1] not in chunk.names:
-            return self.stage(in_chunks(chunk))
-        return in_chunks(self.encoder.with_usual_gaps(chunk) if chunk.sparse else chunk)
+        stage, chunks = in_memory(self, rows)
+        return stage(chunks)
 
-    def score_values(self, values: np.ndarray) -> np.ndarray:
-        return self.scorer(self.encoder.encode(values))
 
-    def blame(self, values: np.ndarray) -> Blame:
-        return blame(values, self.references, self.encoder, self.scorer)
+def warn_if_alerts(old: Detector, new: Detector) -> None:
+    """If the rows that calibrated the new detector are mostly alerts of the old one."""
+    flagged = old.calibration.flags(new.calibration.scores).mean()
+    if flagged > max(0.5, 2 * old.fpr):
+        log.warning(
+            "These rows look like alerts, not like a sample of normal rows: the detector flags %.0f%% of them. "
+            "With a threshold from them, it will miss anomalies that it finds now.\n"
+            "If they are false alerts, keep the old detector, and train again with data.feedback.",
+            100 * flagged,
+        )
+
+
+def _names(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _are_files(source: Any) -> bool:
+    first = source[0] if isinstance(source, list | tuple) and source else source
+    return isinstance(first, str | PathLike)
 
 
 def _frame(batches: Iterable[pa.RecordBatch]) -> "pd.DataFrame":

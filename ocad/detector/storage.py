@@ -9,9 +9,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from ocad import __version__
 from ocad.atomic import replacing
 from ocad.errors import InputError
+from ocad.version import __version__
 
 FILE_NAME = "detector.safetensors"
 FORMAT_VERSION = 3

@@ -1,8 +1,8 @@
 """All feature columns of a table: finding them in a file, reading them and encoding them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from ocad.tables.cells import category_name, is_gap, looks_numeric
 from ocad.tables.memory import in_chunks
 from ocad.tables.names import match_columns, match_names
 from ocad.tables.options import DecimalMark
+from ocad.threads import PAUSE, Pause, without_pauses
 
 _ENCODED_CELLS = 1 << 22
 _ENCODED_ROWS = 4096
@@ -92,9 +93,20 @@ class Encoder:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @property
+    def layout(self) -> list[str]:
+        return list(self.roles)
+
+    @property
+    def units(self) -> dict[str, str]:
+        return {column.name: column.notation for column in self.columns if column.is_scalar}
+
+    def plain_numbers(self, header: Chunk) -> list[str]:
+        return [column.name for column in self.columns if column.is_scalar and not column.unit]
+
     def match(self, chunk: Chunk) -> dict[str, str]:
         """`{name in training: name in this file}`, checked on the file's first rows."""
-        found = match_columns(chunk, self.names, list(self.roles))
+        found = match_columns(chunk, self.names, self.layout)
         worded = [column for column in self.columns if column.has_only_words]
         present = [column for column in worded if found[column.name] in chunk.names]
         coded = [column for column in present if _all_numbers(chunk, found[column.name])]
@@ -114,23 +126,20 @@ class Encoder:
         return replace(whole, sparse=False)
 
     def values(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, np.ndarray]]:
-        """Each chunk, cut to a size that encodes in little memory, with its values in these columns."""
-        return (read() for read in self.readings(chunks) if read)
+        """Each of the `pieces`, with its values in these columns."""
+        return (piece.read_sound(self.read) for piece in without_pauses(self.pieces(chunks)))
 
-    def readings(self, chunks: Iterable[Chunk]) -> Iterator[Callable[[], tuple[Chunk, np.ndarray]] | None]:
-        """The work of `values`, for any thread to do. None is a pause."""
+    def pieces(self, chunks: Iterable[Chunk | Pause]) -> Iterator[Chunk | Pause]:
+        """Cut to a size that encodes in little memory. They also have their columns under the names of training."""
         header, names = None, {}
         for chunk in chunks:
-            if chunk.is_pause:
-                yield None
+            if chunk is PAUSE:
+                yield chunk
                 continue
             if header != (chunk.source, chunk.names):
-                header, names = (chunk.source, chunk.names), self.match(chunk)
-            for piece in in_chunks(chunk, self.rows_at_once):
-                yield partial(piece.read_sound, partial(self._read_as, names))
-
-    def _read_as(self, names: Mapping[str, str], chunk: Chunk) -> np.ndarray:
-        return self.read(chunk.renamed(names))
+                header = (chunk.source, chunk.names)
+                names = {name: name for name in chunk.names} | self.match(chunk)
+            yield from in_chunks(chunk.renamed(names), self.rows_at_once)
 
     def encode_rows(self, rows: Rows) -> Encoded:
         """All at once, for a batch or a sample."""

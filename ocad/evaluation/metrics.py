@@ -14,9 +14,9 @@ from torchmetrics.functional.classification import (
 )
 from torchmetrics.utilities import dim_zero_cat
 
-from ocad.detector import Calibration
-from ocad.detector.scorer import Scorer
 from ocad.encoding import Encoded
+from ocad.scoring.calibration import Calibration
+from ocad.scoring.scorer import Scorer
 
 Metrics = dict[str, Any]
 

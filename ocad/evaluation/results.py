@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.data.labelled import NORMAL, Labelled
-from ocad.detector import Calibration, Detector
+from ocad.detector import Detector
 from ocad.evaluation.metrics import Metrics, detection_metrics
 from ocad.progress import progress_bar
-from ocad.scoring.tally import Tally
+from ocad.scoring.calibration import Calibration
 from ocad.tables.writer import table_writer
+from ocad.triage.tally import Tally
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ import torch
 from onnx import TensorProto, compose, helper
 from onnxscript import optimizer
 
-from ocad import __version__
 from ocad.detector import Detector
 from ocad.detector.contents import starts_from
 from ocad.encoding import UNSEEN, Column
 from ocad.errors import InputError
 from ocad.export.pipeline import Pipeline
 from ocad.tables.cells import GAPS, category_name
+from ocad.version import __version__
 
 OUTPUTS = ("score", "p_value", "anomaly")
 _OPSET, _ML_OPSET, _IR_VERSION = 18, 3, 9

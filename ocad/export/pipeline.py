@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from ocad.detector import Detector
-from ocad.detector.scorer import BEYOND, FAR, SCORE_LIMIT
 from ocad.encoding import UNSEEN
 from ocad.encoding.scaling import DISTANCE_LIMIT, FEATURE_LIMIT, LOG_STEPS
 from ocad.export.operations import Portable, searchsorted
+from ocad.scoring.scorer import BEYOND, FAR, SCORE_LIMIT
 
 
 def _doubles(values: object) -> Tensor:

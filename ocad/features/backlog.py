@@ -1,7 +1,7 @@
 """Records that wait for their windows to close. Beyond a fixed size they wait on disk, sorted by window."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import IO
@@ -38,15 +38,24 @@ def _write_run(batches: list[pa.RecordBatch], file: IO[bytes]) -> _Run:
 class Backlog:
     """Hands records back in the order of their column `key`, with all of one key in the same table."""
 
-    def __init__(self) -> None:
+    def __init__(self, tables: Iterable[pa.Table] = ()) -> None:
         self._held: list[pa.RecordBatch] = []
         self._bytes = 0
         self._runs: list[Future[_Run]] = []
         self._writer = ThreadPoolExecutor(1)
         self._file: IO[bytes] | None = None
+        for table in tables:
+            self.add(table)
 
-    def add(self, records: pa.RecordBatch) -> None:
-        self._held.append(records)
+    def __reduce__(self) -> tuple[type["Backlog"], tuple[list[pa.Table]]]:
+        """It is pickled as its records, wherever they wait."""
+        tables = list(self._drain())
+        for table in tables:
+            self.add(table)
+        return Backlog, (tables,)
+
+    def add(self, records: pa.Table) -> None:
+        self._held += records.to_batches()
         self._schema, self._bytes = records.schema, self._bytes + records.nbytes
         if self._bytes > HELD_BYTES:
             self._spill()
@@ -56,7 +65,7 @@ class Backlog:
         for table in self._drain():
             closed = table if below is None else table.filter(pc.less(table["key"], below))
             if len(closed) < len(table):
-                self.add(table.filter(pc.greater_equal(table["key"], below)).combine_chunks().to_batches()[0])
+                self.add(table.filter(pc.greater_equal(table["key"], below)).combine_chunks())
             if len(closed):
                 yield closed
 

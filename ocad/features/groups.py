@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 _FEWEST_FOR_SHARES = 5
 
@@ -15,6 +17,31 @@ class Groups:
 
     of_record: np.ndarray
     sizes: np.ndarray
+
+    @classmethod
+    def of(cls, windows: np.ndarray, entities: pa.ChunkedArray) -> tuple[Self, np.ndarray, pa.Array]:
+        """From each record's window of time and entity. It also gives those of each group, in the order of time."""
+        coded = pc.utf8_trim_whitespace(entities).combine_chunks().dictionary_encode()
+        distinct_windows, window_codes = np.unique(windows, return_inverse=True)
+        pair_codes = window_codes * len(coded.dictionary) + coded.indices.to_numpy()
+        pairs, of_record, sizes = np.unique(pair_codes, return_inverse=True, return_counts=True)
+        window_of_group, entity_of_group = np.divmod(pairs, len(coded.dictionary))
+        return cls(of_record, sizes), distinct_windows[window_of_group], coded.dictionary.take(entity_of_group)
+
+    def places(self, records: pa.Table, sources: list[str]) -> dict[str, pa.Array]:
+        """The facts `places`, and `source` and `line` for the first of them."""
+        table = records.select(["source", "line"]).append_column("window", pa.array(self.of_record))
+        found = table.group_by(["window", "source"], use_threads=False).aggregate([("line", "min"), ("line", "max")])
+        (found,) = found.sort_by([("window", "ascending"), ("source", "ascending")]).combine_chunks().to_batches()
+        files, firsts, lasts = pa.array(sources).take(found["source"]), found["line_min"], found["line_max"]
+        offsets = np.searchsorted(found["window"].to_numpy(), np.arange(len(self.sizes) + 1)).astype(np.int32)
+        places = pa.StructArray.from_arrays([files, firsts, lasts], ["source", "first", "last"])
+        leading = offsets[:-1]
+        return {
+            "places": pa.ListArray.from_arrays(offsets, places),
+            "source": files.take(leading),
+            "line": firsts.take(leading),
+        }
 
     def aggregate(self, records: pa.Table, wanted: Sequence[tuple[str, str]]) -> dict[tuple[str, str], np.ndarray]:
         """For each column and function of Arrow's, its value in each window. That is NaN where all are gaps."""

@@ -1,17 +1,19 @@
 """From a capture's frames to Kitsune's features, and for each row who sent it to whom and when."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 
 from ocad.errors import needing_extra
+from ocad.features.stage import Stage
 from ocad.packets.columns import FEATURES, MAX_STREAMS
 from ocad.packets.headers import Ends, address_text, parse, port_text
 from ocad.tables import Chunk, Role, Rows, Table
+from ocad.tables.captures import holds_frames
 from ocad.tables.names import match_names
 
 Jitter = Literal["published", "relative"]
@@ -27,16 +29,24 @@ _FORGETTING_GAP = 3_000  # seconds: only a longer silence leaves a weight that r
 log = logging.getLogger(__name__)
 
 
+@dataclass
+class Streams:
+    extractor: Any = None
+    """Made for the first frame, since it needs the extra `packets`."""
+
+
 @dataclass(frozen=True)
-class PacketFeatures:
+class PacketFeatures(Stage):
+    """Frames become rows, with the statistics carried from file to file. Any other records are rows already."""
+
     jitter: Jitter = "published"
     """Whether a channel's first gap is the Unix time, as in the public data set, or 0."""
     max_streams: int = MAX_STREAMS
 
     @classmethod
-    def behind(cls, rows: Rows, features: Sequence[str]) -> Self:
+    def behind(cls, rows: Rows, roles: Mapping[str, Role]) -> Self:
         """The stage that made rows which were extracted earlier. A CSV has no room for the record, but they show it."""
-        columns = _jitter_columns(rows.table, features)
+        columns = _jitter_columns(rows.table, [name for name, role in roles.items() if role.is_feature])
         if not columns:
             return cls()
         jitter = _jitter_of(chunk.renamed(columns) for chunk in rows.chunks())
@@ -44,31 +54,34 @@ class PacketFeatures:
             log.warning("These packet rows show jitter=%s, and captures will follow (data.jitter decides).", jitter)
         return cls(jitter)
 
-    def __call__(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-        """Frames become rows, with the statistics carried from file to file. Any other chunk is rows already."""
-        extractor = None
-        for chunk in chunks:
-            if chunk.unit != "packet":
-                yield chunk
-                continue
-            if extractor is None:
-                with needing_extra("packets", f"{chunk.source} is a packet capture, which"):
-                    from ocad.packets.extractor import Extractor
-                extractor = Extractor(self.jitter == "relative", self.max_streams)
-            packets = extractor(list(zip(*chunk.batch.to_pydict().values(), strict=True)))
-            columns = [*np.ascontiguousarray(packets.features.T), *_context(packets.times, packets.ends)]
-            columns.append(pa.array(packets.warming_up.astype(np.int8)))
-            yield replace(chunk, batch=pa.record_batch(columns, names=list(_ROLES)), declared=_ROLES)
+    def start(self, wait: int | None = None) -> Streams:
+        return Streams()
+
+    def push(self, state: Streams, records: Chunk) -> Iterator[Chunk]:
+        if not holds_frames(records):
+            yield records
+            return
+        if state.extractor is None:
+            with needing_extra("packets", f"{records.source} is a packet capture, which"):
+                from ocad.packets.extractor import Extractor
+            state.extractor = Extractor(self.jitter == "relative", self.max_streams)
+        packets = state.extractor(list(zip(*records.batch.to_pydict().values(), strict=True)))
+        columns = [*np.ascontiguousarray(packets.features.T), *_context(packets.times, packets.ends)]
+        columns.append(pa.array(packets.warming_up.astype(np.int8)))
+        yield replace(records, batch=pa.record_batch(columns, names=list(_ROLES)), declared=_ROLES)
 
 
-def header_records(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Frames become plain records, as in a log, for windows to count. Any other chunk is records already."""
-    for chunk in chunks:
-        if chunk.unit == "packet":
-            ends = list(map(parse, chunk.batch["link"].to_pylist(), chunk.batch["data"].to_pylist()))
-            columns = [*_context(chunk.batch["time"].to_numpy(), ends), chunk.batch["length"]]
-            chunk = replace(chunk, batch=pa.record_batch(columns, names=list(_HEADER_ROLES)), declared=_HEADER_ROLES)
-        yield chunk
+@dataclass(frozen=True)
+class PacketHeaders(Stage):
+    """Frames become plain records, as in a log, for windows to count. Any others are such records already."""
+
+    def push(self, state: None, records: Chunk) -> Iterator[Chunk]:
+        if holds_frames(records):
+            frames = records.batch
+            ends = list(map(parse, frames["link"].to_pylist(), frames["data"].to_pylist()))
+            columns = [*_context(frames["time"].to_numpy(), ends), frames["length"]]
+            records = replace(records, batch=pa.record_batch(columns, list(_HEADER_ROLES)), declared=_HEADER_ROLES)
+        yield records
 
 
 def _jitter_columns(table: Table, features: Sequence[str]) -> dict[str, str]:

@@ -11,23 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ocad.features.groups import Groups
+from ocad.features.stage import example_of
 from ocad.features.times import SECOND
 from ocad.tables import Chunk, Role
 from ocad.tables.cells import GAPS, category_name, is_gap, meaning
 from ocad.tables.units import BOOLEAN
 
 RECORDS, MEAN_GAP, REGULARITY = "records", "mean gap in seconds", "regularity of gaps"
-HIDDEN = "\0"
 _LEAST_FILLED = 0.01
 _COMMON_SHARE = 0.05
 _MOST_COMMON = 6
 _USUAL_SHARE = 0.01
 _NEARLY_UNIQUE = 0.9
-
-
-def example_of(feature: str) -> str:
-    """The column, which no file can have, with the value that a count is mostly of."""
-    return f"{HIDDEN}{feature}"
 
 
 @dataclass(frozen=True)
@@ -104,7 +99,7 @@ class ColumnSummary:
     def features(
         self, values: pa.ChunkedArray, groups: Groups, found: Sequence[np.ndarray]
     ) -> Iterator[tuple[str, np.ndarray | pa.Array]]:
-        """`found` has the result of each of its `functions`."""
+        """`found` has the result of each of its `functions`. Features are NumPy's arrays, and facts are Arrow's."""
         name = self.column
         if self.kind == "flag":
             yield f"records with {name}", groups.count(np.nan_to_num(values.to_numpy()) != 0)

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from ocad.data.base import DataModule
 from ocad.detector import Detector, Origin
-from ocad.detector.scorer import Scorer
 from ocad.errors import InputError
 from ocad.networks import Network
+from ocad.scoring.scorer import Scorer
 
 
 class Model:
@@ -28,9 +28,10 @@ class Model:
         raise NotImplementedError
 
 
-def calibrate(network: Network, guard: bool, data: DataModule, fpr: float) -> Detector:
-    detector = Detector.build(data.encoder, Scorer(network, guard), data.normal.calibration, data.normal.fit, fpr)
-    return replace(detector, stage=data.stage, origin=Origin(seed=data.seed))
+def detector_of(network: Network, guard: bool, data: DataModule, fpr: float) -> Detector:
+    parts = data.normal
+    detector = Detector.build(data.stage, data.encoder, Scorer(network, guard), parts.calibration, parts.fit, fpr)
+    return replace(detector, origin=Origin(seed=data.seed))
 
 
 def require_anomalies(data: DataModule) -> None:

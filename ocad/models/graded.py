@@ -78,7 +78,7 @@ class GradedClassifier(NetworkModel):
         with _drawing_alike(data):
             self._population = prototypes.population(data, self.prototypes, self.contamination)
             self._cleared = prototypes.cleared(data, self.prototypes // 4)
-            known = torch.cat([data.fitting[1], data.validation[1]])
+            known = torch.cat([data.fitting[1], data.prepared_set.validation[1]])
             self._known = known[torch.randperm(len(known))[:_MOST_KNOWN]]
         sizes = data.encoder.width, min(len(self._population) + len(self._cleared), self.prototypes), len(self._known)
         self.network = Graded(

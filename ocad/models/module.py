@@ -13,14 +13,14 @@ from torchmetrics import MeanMetric
 from ocad.data.base import DataModule
 from ocad.data.batches import Batch, ScoringBatch
 from ocad.detector import Detector
-from ocad.detector.calibration import DEFAULT_FPR
-from ocad.detector.scorer import Scorer
 from ocad.encoding import Encoded
 from ocad.errors import InputError
 from ocad.evaluation.metrics import Ranking, development_aupr
-from ocad.models.base import calibrate
+from ocad.models.base import detector_of
 from ocad.models.optimising import Schedule
 from ocad.models.restoring import Restorable
+from ocad.scoring.calibration import DEFAULT_FPR
+from ocad.scoring.scorer import Scorer
 from ocad.settings import checked
 
 
@@ -92,7 +92,7 @@ class NetworkModel(Restorable):
             raise InputError("A checkpoint holds no rows to calibrate on. Pass the DataModule: to_detector(data).")
         data = data or self._datamodule()
         self._prepare_to_score(data)
-        return calibrate(deepcopy(self.network).cpu().float(), self.guard, data, fpr)
+        return detector_of(deepcopy(self.network).cpu().float(), self.guard, data, fpr)
 
     @property
     def can_fuse_adam(self) -> bool:
@@ -131,7 +131,7 @@ class NetworkModel(Restorable):
         if self.trainer.sanity_checking:
             return
         self._conclude_in_training()
-        if development := self._datamodule().development:
+        if development := self._datamodule().prepared_set.development:
             self._log_mean("dev_aupr", development_aupr(Scorer(self.network, self.guard), *development))
 
     def validation_step(self, batch: Batch, batch_idx: int = 0) -> None:

@@ -21,7 +21,7 @@ _TRIMMING_MARGIN = 3  # remoteness ranks anomalies only roughly, so more rows go
 
 def population(data: DataModule, at_least: int, contamination: float) -> Tensor:
     """A sample of the rows that do not calibrate, in random order, without those that may be hidden anomalies."""
-    fitting, validation = data.fitting[0], data.validation[0]
+    fitting, validation = data.fitting[0], data.prepared_set.validation[0]
     most = max(at_least, min(_MOST_ROWS, _MOST_CELLS // data.encoder.width))
     chosen = torch.randperm(len(fitting) + len(validation))[:most]
     rows = torch.cat(
@@ -38,7 +38,8 @@ def population(data: DataModule, at_least: int, contamination: float) -> Tensor:
 
 def cleared(data: DataModule, most: int) -> Tensor:
     """False alerts are kept whatever else is."""
-    rows = data.encoder.encode_rows(data.cleared).features if data.cleared else torch.empty(0, data.encoder.width)
+    alerts = data.prepared_set.verdicts.get(False)
+    rows = data.encoder.encode_rows(alerts).features if alerts else torch.empty(0, data.encoder.width)
     return rows[torch.randperm(len(rows))[:most]]
 
 

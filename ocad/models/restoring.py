@@ -16,6 +16,7 @@ from ocad.data.base import DataModule
 from ocad.encoding import Encoder
 from ocad.errors import InputError, listing
 from ocad.features.stage import Stage
+from ocad.features.stored import stage_from_json, stage_to_json
 from ocad.models.base import Model
 from ocad.networks import Network
 
@@ -32,7 +33,7 @@ class Inputs:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(Encoder.from_json(stored["encoder"]), Stage.from_json(stored), stored["seed"])
+        return cls(Encoder.from_json(stored["encoder"]), stage_from_json(stored), stored["seed"])
 
 
 class Restorable(Model, LightningModule):
@@ -73,7 +74,7 @@ class Restorable(Model, LightningModule):
         if self._trained_for is None or not hasattr(self, "network"):
             self._prepare_keeping_weights(data, training=False)
             return
-        data.borrow(self._trained_for.encoder, self._trained_for.stage)
+        data.borrow((self._trained_for.encoder, self._trained_for.stage))
         if data.seed != self._trained_for.seed:
             log.warning(
                 "The model was trained with the DataModule's seed=%d. With seed=%d, rows that it was trained on may "
@@ -85,9 +86,9 @@ class Restorable(Model, LightningModule):
     def _prepare_keeping_weights(self, data: DataModule, training: bool) -> None:
         earlier, network, weights = self._trained_for, getattr(self, "network", None), self._unplaced
         if earlier is None:
-            data.stop_borrowing()
+            data.borrow(None)
         else:
-            data.borrow(earlier.encoder, earlier.stage)
+            data.borrow((earlier.encoder, earlier.stage))
             weights = self.state_dict() | weights
         self.prepare(data)
         if earlier is None or training:
@@ -120,7 +121,7 @@ class Restorable(Model, LightningModule):
         checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = hyperparameters
         checkpoint["state_dict"].update(self._unplaced)
         if inputs := self._trained_for:
-            stored: dict[str, Any] = {"encoder": inputs.encoder.to_json(), **inputs.stage.to_json()}
+            stored: dict[str, Any] = {"encoder": inputs.encoder.to_json(), **stage_to_json(inputs.stage)}
             if self.network.can_be_saved:
                 stored["network"] = {"kind": self.network.kind, "settings": self.network.settings}
             checkpoint["ocad"] = json.dumps(stored | {"seed": inputs.seed, "left_out": left_out})
@@ -132,7 +133,7 @@ class Restorable(Model, LightningModule):
             self._load_before_setup(checkpoint, stored)
         elif stored and (inputs := Inputs.from_json(stored)) != self._trained_for:  # a Trainer's ckpt_path
             self._trained_for = inputs
-            self._datamodule().borrow(inputs.encoder, inputs.stage)
+            self._datamodule().borrow((inputs.encoder, inputs.stage))
             self.prepare(self._datamodule())
 
     def _load_before_setup(self, checkpoint: dict[str, Any], stored: Mapping[str, Any]) -> None:

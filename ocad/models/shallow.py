@@ -11,7 +11,7 @@ from sklearn import ensemble, neighbors, svm
 from torch import Tensor
 
 from ocad.data.base import DataModule
-from ocad.data.dataset import encode_rows
+from ocad.data.prepared import encode_rows
 from ocad.models.base import Model, require_anomalies
 from ocad.networks.base import Network, Standardise
 from ocad.seeding import Purpose, derive_seed
@@ -72,7 +72,7 @@ class Shallow(Model):
 
     def prepare(self, data: DataModule) -> None:
         normal, (real, synthetic) = data.fitting[0], self.anomalies(data)
-        if data.known_anomalies and not len(real):
+        if data.prepared_set.known and not len(real):
             log.warning("%s learns from normal rows alone, so the known anomalies are not used.", type(self).__name__)
         total = len(normal) + len(real) + synthetic
         if self.max_rows and total > self.max_rows:

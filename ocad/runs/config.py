@@ -16,12 +16,11 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-import ocad
 from ocad.errors import InputError, suggestion
 from ocad.runs.devices import parallel_jobs
 from ocad.settings import defaults, flatten
 
-_PACKAGE = Path(ocad.__file__).parent
+_PACKAGE = Path(__file__).parent.parent
 CONFIG_FOLDER = next(folder for folder in (_PACKAGE / "conf", _PACKAGE.parent / "conf") if folder.is_dir())
 DEFAULT = "(the class's default)"
 """What `${default:}` in a user's YAML stands for, until the key's name is known."""

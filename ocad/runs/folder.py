@@ -13,12 +13,12 @@ from typing import Any
 
 import yaml
 
-from ocad import __version__
 from ocad.atomic import PARTIAL, write_json, write_text
 from ocad.errors import InputError, listing
 from ocad.evaluation.summary import Run
 from ocad.runs.ownership import owning
 from ocad.settings import flat_without
+from ocad.version import __version__
 
 FORMAT_VERSION = 2
 DRY_RUN, QUEUED = "dry run", "queued"

@@ -41,7 +41,7 @@ class Inspector:
         source = _source(settings, [key.removeprefix("data.") for key in TRAINING_KEYS if key != "data.max_rows"]), seed
         if source not in self._rows:
             try:
-                self._rows[source] = build(settings, "data", DataModule, seed=seed).fingerprint()
+                self._rows[source] = build(settings, "data", DataModule, seed=seed).prepared_set.fingerprint()
             except InputError as error:
                 self._rows[source] = None
                 log.warning("Earlier results are taken as they are, since their data cannot be read: %s", error)

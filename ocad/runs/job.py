@@ -19,7 +19,7 @@ from ocad.models import NetworkModel
 from ocad.runs.config import output_folder
 from ocad.runs.devices import OWN_GPU, gpu_pool
 from ocad.runs.folder import RunFolder
-from ocad.runs.launchers.settings import is_local
+from ocad.runs.launcher_settings import is_local
 from ocad.runs.logs import logging_to
 from ocad.runs.plan import Plan, build_logger
 from ocad.runs.settings import Settings
@@ -74,7 +74,7 @@ class Job:
                 folder.clear()
             folder.check_holds(config)
             if plan:
-                folder.check_rows(plan.data.fingerprint())
+                folder.check_rows(plan.data.prepared_set.fingerprint())
             if folder.has_finished(config):
                 return Outcome("skipped", folder.metrics())
             if folder.holds_former_graded and folder.checkpoint.exists():

@@ -11,17 +11,17 @@ from ocad.detector import Detector
 from ocad.evaluation.metrics import Metrics
 from ocad.evaluation.plots import draw_results
 from ocad.evaluation.results import Results
-from ocad.scoring.tally import exceeds
+from ocad.triage.tally import exceeds
 
 log = logging.getLogger(__name__)
 
 
 def describe_data(data: DataModule) -> list[str]:
-    parts, encoder = data.normal, data.encoder
-    anomalies = sum(map(len, (data.anomalies[0], *data.known_anomalies)))
+    parts, encoder, split = data.normal, data.encoder, data.training_set.split
+    anomalies = sum(map(len, (data.prepared_set.seen[0], *data.prepared_set.known)))
     seen = f", with {anomalies:,} seen anomalies" if anomalies else ""
     lines = [
-        f"Normal rows ({data.split} split): {len(parts.fit):,} to fit{seen}, {len(parts.validation):,} for early "
+        f"Normal rows ({split} split): {len(parts.fit):,} to fit{seen}, {len(parts.validation):,} for early "
         f"stopping, {len(parts.calibration):,} to calibrate. Test rows: {len(data.test):,}.",
         f"{len(encoder.columns)} columns make {encoder.width} features.",
     ]

@@ -15,12 +15,12 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
 from ocad.errors import InputError
+from ocad.runs import queue
 from ocad.runs.config import explaining
 from ocad.runs.folder import RunFolder, make_folder
 from ocad.runs.inspection import Inspector
 from ocad.runs.job import check_folder
-from ocad.runs.launchers import queue
-from ocad.runs.launchers.settings import check_launcher, is_local
+from ocad.runs.launcher_settings import check_launcher, is_local
 from ocad.runs.naming import name_jobs
 from ocad.runs.objective import Candidate, choose_objective
 from ocad.runs.settings import Settings

@@ -43,7 +43,7 @@ class Training:
         gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
         folder.set_status("running", device=",".join(devices), visible_gpus=gpus, threads=torch.get_num_threads())
         data.check()
-        folder.check_rows(rows := data.fingerprint())
+        folder.check_rows(rows := data.prepared_set.fingerprint())
         folder.set_status("running", train_rows=rows)
         for line in describe_data(data):
             self.tell(line)
@@ -93,7 +93,7 @@ class Training:
             if isinstance(each, ModelCheckpoint) and each.dirpath is None:
                 each.dirpath = str((self.folder.path / "checkpoints").resolve())
             watches_development = isinstance(each, EarlyStopping | ModelCheckpoint) and each.monitor == "dev_aupr"
-            if watches_development and not plan.data.development:
+            if watches_development and not plan.data.prepared_set.development:
                 raise InputError(
                     f"{type(each).__name__} monitors dev_aupr, but the training rows have no labelled anomalies that "
                     "are not seen.\nMonitor val_loss instead."
@@ -118,9 +118,9 @@ class Training:
             log.warning(remark)
         if history:
             _write_history(history, self.folder.path / "history.csv")
-        if not plan.model.trains_on_all_anomalies and data.development:
+        if not plan.model.trains_on_all_anomalies and data.prepared_set.development:
             scorer = fitted.detector.to(devices[0]).scorer
-            origin = replace(origin, dev_aupr=development_aupr(scorer, *data.development))
+            origin = replace(origin, dev_aupr=development_aupr(scorer, *data.prepared_set.development))
         # With full paths, the test rows are found again from any folder.
         keys = with_full_paths({key: value for key, value in config["data"].items() if key != "_target_"}, Path.cwd())
         origin = replace(origin, data=config["choices"]["data"], settings=keys, test_rows=data.test.fingerprint())

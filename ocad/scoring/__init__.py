@@ -1,1 +1,1 @@
-"""From a stream of chunks to alerts: their columns, the worst ones, their groups and a summary."""
+"""From rows to one plain table of scores, p-values and reasons."""

@@ -1,52 +1,60 @@
-"""The last step to the output: each alert's reasons, and a window's lines as text."""
+"""An alert's reasons, as text."""
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ocad.features.windows import PLACES, START
-from ocad.scoring.alerts import REASON_COLUMNS, Scored
+from ocad.encoding import UNSEEN, Encoder
+from ocad.features.stage import example_of
+from ocad.scoring.scored import Scored
+from ocad.scoring.trained import Trained
+from ocad.tables import Chunk
 
-if TYPE_CHECKING:
-    from ocad.detector import Detector
+REASON_COLUMNS = {"reason": pa.string(), "value": pa.string(), "normal": pa.string(), "share": pa.float64()}
 
 
-def with_reasons(scored: Scored, detector: "Detector", count: int) -> pa.RecordBatch:
-    """Add, for each flagged row, the columns most to blame. One that does not raise the score is never a reason."""
-    if PLACES in scored.batch.schema.names:
-        lines = pa.array(map(lines_text, scored.batch[PLACES].to_pylist()), pa.string())
-        batch = scored.batch.drop_columns([START, PLACES]).append_column("lines", lines)
-    else:
-        batch = scored.batch
+def reasons(trained: Trained, scored: Scored, count: int) -> dict[str, pa.Array]:
+    """For each flagged row, the columns most to blame. One that does not raise the score is never a reason."""
     flagged, numbers = np.flatnonzero(scored["anomaly"]), scored["row"]
-    cells: dict[str, list[str | float | None]] = {
-        f"{name}_{rank}": [None] * len(scored) for rank in range(1, count + 1) for name in REASON_COLUMNS
-    }
+    names = [f"{name}_{rank}" for rank in range(1, count + 1) for name in REASON_COLUMNS]
+    cells: dict[str, list[Any]] = {name: [None] * len(scored) for name in names}
     if count and len(flagged):
-        blame = detector.blame(scored.values[:, flagged])
+        blame = trained.blame(scored.values[:, flagged])
         for row, shares, reference in zip(flagged, blame.shares, blame.references, strict=True):
-            for rank, index in enumerate(np.argsort(-shares, kind="stable")[: min(count, np.count_nonzero(shares))], 1):
-                column, normal = detector.encoder.columns[index], detector.references[index, reference]
-                value, normal = scored.values[index, row], normal if np.isfinite(normal) else column.fill
-                if detector.stage.windows:
+            blamed = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+            for rank, index in enumerate(blamed[:count], 1):
+                column, value = trained.encoder.columns[index], scored.values[index, row]
+                normal = trained.references[index, reference]
+                if not np.isfinite(normal):
+                    normal = column.fill
+                if scored.keys.count:
                     value, normal = _rounded(value), _rounded(normal)
                 cells[f"reason_{rank}"][row] = column.name
                 cells[f"value_{rank}"][row] = scored.texts.get((numbers[row], index)) or column.text(value)
                 cells[f"normal_{rank}"][row] = column.text(normal)
                 cells[f"share_{rank}"][row] = round(float(shares[index]), 4)
-    reasons = [pa.array(column, REASON_COLUMNS[name.rpartition("_")[0]]) for name, column in cells.items()]
-    return pa.record_batch([*batch.columns, *reasons], names=[*batch.schema.names, *cells])
+    return {name: pa.array(column, REASON_COLUMNS[name.rpartition("_")[0]]) for name, column in cells.items()}
 
 
-def lines_text(places: Iterable[Mapping[str, Any]]) -> str:
-    """`a.log:9-80; b.log:3-5`: in each file, the first and last line that has one of the records."""
-    spans: dict[str, tuple[int, int]] = {}
-    for place in places:
-        first, last = spans.get(place["source"], (place["first"], place["last"]))
-        spans[place["source"]] = min(first, place["first"]), max(last, place["last"])
-    return "; ".join(f"{source}:{first}-{last}" for source, (first, last) in spans.items())
+def telling_texts(
+    encoder: Encoder, chunk: Chunk, values: np.ndarray, flagged: np.ndarray, numbers: np.ndarray
+) -> dict[tuple[int, int], str]:
+    """`Scored.texts`."""
+    texts: dict[tuple[int, int], str] = {}
+    if not len(flagged):
+        return texts
+    for index, column in enumerate(encoder.columns):
+        if example_of(column.name) in chunk.facts:
+            examples = chunk.facts[example_of(column.name)].take(flagged).to_pylist()
+            for row, example in zip(flagged, examples, strict=True):
+                if example:
+                    texts[int(numbers[row]), index] = f"{column.text(values[index, row])} (mostly {example})"
+        elif not column.is_scalar:
+            rows = flagged if column.kind == "port" else flagged[values[index, flagged] == UNSEEN]
+            cells = chunk.text(column.name).take(rows).fill_null("").to_pylist()
+            texts |= {(int(numbers[row]), index): text for row, text in zip(rows, cells, strict=True)}
+    return texts
 
 
 def _rounded(number: float) -> float:

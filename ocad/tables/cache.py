@@ -12,10 +12,10 @@ from typing import Any
 import pyarrow as pa
 from platformdirs import user_cache_path
 
-from ocad import __version__
 from ocad.atomic import PARTIAL, replacing
 from ocad.errors import InputError
 from ocad.locks import file_lock
+from ocad.version import __version__
 
 
 def cache_folder() -> Path:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from ocad.errors import needing_extra
 from ocad.tables.chunk import Chunk
 from ocad.tables.streams import Stream
+from ocad.threads import PAUSE, Pause
 
 _BLOCK_BYTES = 1 << 20
 _FRAME = pa.schema({"time": pa.float64(), "length": pa.int64(), "link": pa.int64(), "data": pa.large_binary()})
@@ -20,7 +21,11 @@ def is_capture(stream: Stream) -> bool:
     return stream.magic.startswith(_MAGIC)
 
 
-def frame_chunks(stream: Stream) -> Iterator[Chunk]:
+def holds_frames(chunk: Chunk) -> bool:
+    return chunk.unit == "packet" and chunk.names == _FRAME.names
+
+
+def frame_chunks(stream: Stream) -> Iterator[Chunk | Pause]:
     with needing_extra("packets", f"{stream.name} is a packet capture, which"):
         from ocad.packets.capture import read_frames
     first = 1
@@ -28,7 +33,7 @@ def frame_chunks(stream: Stream) -> Iterator[Chunk]:
     pieces = stream.pieces(_BLOCK_BYTES) if stream.wait else iter(partial(stream.file.read1, _BLOCK_BYTES), b"")
     for frames in read_frames(pieces, stream.name, stream.live):
         if not frames:
-            yield Chunk.pause(stream.name)
+            yield PAUSE
             continue
         batch = pa.record_batch(list(zip(*frames, strict=True)), schema=_FRAME)
         yield Chunk(batch, stream.name, first + np.arange(len(frames)), "packet")

@@ -4,35 +4,16 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ocad.tables.options import DecimalMark
 from ocad.tables.units import BOOLEAN, bare, without_unit
 
-GAPS = frozenset(
-    {
-        "",
-        "-",
-        "--",
-        "$-",
-        "?",
-        ".",
-        "\u2013",
-        "\u2014",
-        "na",
-        "n/a",
-        "#n/a",
-        "<na>",
-        "nan",
-        "-nan",
-        "null",
-        "none",
-        "\\n",
-    }
-)
+DecimalMark = Literal["point", "comma"]
+GAPS = frozenset(["", *"- -- $- ? . \u2013 \u2014 na n/a #n/a <na> nan -nan null none \\n".split()])
 
 _WORDS = {"true": "1", "false": "0", "\u221e": "inf", "-\u221e": "-inf"}
 _BOOLEANS = {"t": "1", "f": "0", "yes": "1", "no": "0"}

@@ -1,7 +1,7 @@
 """Some rows of a table, with what it takes to name a cell in a message."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -11,9 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.errors import InputError, quoted
-from ocad.tables.cells import as_text, category_name, looks_numeric, parse_numbers
+from ocad.tables.cells import DecimalMark, as_text, category_name, looks_numeric, parse_numbers
 from ocad.tables.damage import BadCellsError, Skipped, refuse_or_skip
-from ocad.tables.options import DecimalMark
 from ocad.tables.units import bare
 
 T = TypeVar("T")
@@ -60,15 +59,8 @@ class Chunk:
     """Whether the format leaves out a column in which all these rows have a gap."""
     skipped: Skipped | None = None
     """Where rows with a bad cell are counted, if they are to be left out and not refused."""
-
-    @classmethod
-    def pause(cls, source: str) -> Self:
-        """It has no columns, and says that live input has been read as far as it is written."""
-        return cls(pa.record_batch({}), source, np.empty(0, int))
-
-    @property
-    def is_pause(self) -> bool:
-        return not self.batch.num_columns
+    facts: Mapping[str, pa.Array] = field(default_factory=dict)
+    """What a stage knows of each row beside its columns, such as when a window starts."""
 
     def __len__(self) -> int:
         return self.batch.num_rows
@@ -81,7 +73,19 @@ class Chunk:
         return f"{self.source}, {self.unit} {self.lines[row]}"
 
     def take(self, rows: np.ndarray) -> Self:
-        return replace(self, batch=self.batch.take(rows), lines=self.lines[rows])
+        facts = {name: fact.take(rows) for name, fact in self.facts.items()}
+        return replace(self, batch=self.batch.take(rows), lines=self.lines[rows], facts=facts)
+
+    def __getitem__(self, rows: slice) -> Self:
+        facts = {name: fact[rows] for name, fact in self.facts.items()}
+        return replace(self, batch=self.batch[rows], lines=self.lines[rows], facts=facts)
+
+    @staticmethod
+    def joined(parts: Sequence["Chunk"]) -> "Chunk":
+        """Of chunks with the same columns and source."""
+        batch, lines = pa.concat_batches([part.batch for part in parts]), np.concatenate([part.lines for part in parts])
+        facts = {name: pa.concat_arrays([part.facts[name] for part in parts]) for name in parts[0].facts}
+        return replace(parts[0], batch=batch, lines=lines, facts=facts)
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """Only these columns, as `{new name: present name}`. One that is absent is all gaps."""

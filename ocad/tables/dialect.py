@@ -6,7 +6,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice, zip_longest
 
 from ocad.errors import InputError, quoted
@@ -31,7 +31,7 @@ class Dialect:
     skip: int
     """The lines before the first row of data."""
     separator: str = ","
-    quote: str | None = '"'
+    has_quotes: bool = True
     decimal: DecimalMark | None = None
     gaps: tuple[str, ...] = ("",)
     declared: Mapping[str, Role] = field(default_factory=dict)
@@ -57,10 +57,8 @@ def sniff(head: str, source: str, options: ReadOptions) -> Dialect:
     decimal = options.decimal or _find_decimal_below(names, rows[start:], separator, source, options)
     lines = head.split("\n", skip)[:skip] if has_header and len(names) > 1 else []
     header_line = next((line for line in reversed(lines) if any(map(str.isalpha, line))), "")
-    quote = '"' if options.quotes else None
-    return Dialect(
-        names, has_header, skip, separator, quote, decimal, section=options.section, header_line=header_line.encode()
-    )
+    dialect = Dialect(names, has_header, skip, separator, options.quotes, decimal)
+    return replace(dialect, section=options.section, header_line=header_line.encode())
 
 
 def _find_decimal_below(
@@ -125,10 +123,11 @@ def find_header(rows: Sequence[Row], source: str, options: ReadOptions) -> tuple
     if not (_is_header(padded, body, source, options) if options.header is None else options.header):
         return numbered(len(first)), False, titles
     padded[0] = padded[0].removeprefix("# ")  # as numpy.savetxt writes it
-    ruled = any(all(re.fullmatch(r"\s*[-=_]*\s*", cell) for cell in row) for row in rows[titles + 1 : titles + 2])
-    if ruled := ruled and width > 1:
+    start = titles + 1
+    if width > 1 and start < len(rows) and all(re.fullmatch(r"\s*[-=_]*\s*", cell) for cell in rows[start]):
         log.warning("%s: skipped the row of dashes under the header.", source)
-    return unique_names(padded), True, titles + 1 + ruled
+        start += 1
+    return unique_names(padded), True, start
 
 
 def _is_title(row: Row, later: Sequence[Row], width: int) -> bool:

@@ -16,6 +16,7 @@ from ocad.tables.chunk import Chunk
 from ocad.tables.damage import Skipped, refuse_or_skip
 from ocad.tables.names import unique_names
 from ocad.tables.options import MAX_COLUMNS
+from ocad.threads import PAUSE, Pause
 
 MAX_ARRAY_BYTES = 64 << 20
 _ARRAY_ROWS = 10_000
@@ -33,7 +34,7 @@ def starts_as_json(head: str) -> bool:
     return bool(re.match(_COMMENTS + r'(?:\[\s*)?\{\s*"', head) or re.match(r'.*+\n\{\s*"[^"\n]*"\s*:', head))
 
 
-def json_chunks(blocks: Iterator[bytes], source: str, skipped: Skipped | None) -> Iterator[Chunk]:
+def json_chunks(blocks: Iterator[bytes], source: str, skipped: Skipped | None) -> Iterator[Chunk | Pause]:
     """A chunk has the keys that have appeared up to its end. An empty block is a pause."""
     first = next(blocks)
     is_array = re.match(_COMMENTS.encode() + rb"\[", first)
@@ -41,7 +42,7 @@ def json_chunks(blocks: Iterator[bytes], source: str, skipped: Skipped | None) -
     keys: dict[str, None] = {}
     for part in parts:
         if part is None:
-            yield Chunk.pause(source)
+            yield PAUSE
             continue
         places, records, cells = [], [], 0
         for place, record in part:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -18,7 +17,7 @@ from ocad.tables.options import CHUNK_CELLS
 def in_chunks(whole: Chunk, size: int | None = None) -> Iterator[Chunk]:
     size = size or max(1, CHUNK_CELLS // max(1, whole.batch.num_columns))
     for start in range(0, len(whole), size):
-        yield replace(whole, batch=whole.batch.slice(start, size), lines=whole.lines[start : start + size])
+        yield whole[start : start + size]
 
 
 def has_names(rows: Any) -> bool:

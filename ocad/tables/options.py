@@ -3,15 +3,14 @@
 import codecs
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
 from ocad.settings import checked
+from ocad.tables.cells import DecimalMark
+from ocad.tables.chunk import Chunk
 from ocad.tables.damage import Skipped
-
-if TYPE_CHECKING:
-    from ocad.tables.chunk import Chunk
 
 MAX_COLUMNS = 10_000
 MAX_LINE_BYTES = 8 << 20
@@ -37,7 +36,6 @@ def _encoding(value: str) -> str:
 
 Separator = Annotated[str, AfterValidator(_separator)]
 TextEncoding = Annotated[str, AfterValidator(_encoding)]
-DecimalMark = Literal["point", "comma"]
 BadRows = Literal["stop", "skip"]
 
 
@@ -54,7 +52,7 @@ class ReadOptions:
     """Whether a double quote at the start of a cell quotes it, or is only a character."""
     usual_decimal: DecimalMark | None = None
     """How earlier files wrote their numbers. It decides for a file whose own numbers do not."""
-    numeric: "Callable[[Chunk], Collection[str]] | None" = field(default=None, repr=False)
+    numeric: Callable[[Chunk], Collection[str]] | None = field(default=None, repr=False)
     """From a file's header, the columns that are needed only as numbers. They are parsed faster."""
     section: str = ""
     """What stands before these keys on the command line, for messages: `data.` or nothing."""

@@ -26,6 +26,7 @@ from ocad.tables.streams import EmptyFileError, Stream, open_stream, unpacked
 from ocad.tables.text import text_blocks
 from ocad.tables.workbooks import workbook_chunks
 from ocad.tables.zeek import zeek_dialect
+from ocad.threads import PAUSE, Pause, without_pauses
 
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum(?:me|a)?:?|gesamt:?|totale?:?", re.I)
 _PARQUET, _ZIP, _OLD_WORKBOOK, _MATLAB = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", (b"MATLAB 5", b"MATLAB 7")
@@ -38,7 +39,7 @@ def read_chunks(
     paths: Sequence[Path], options: ReadOptions, on_header_only: Callable[[Chunk], object] | None = None
 ) -> Iterator[Chunk]:
     """The rows of each file in turn. No chunk is empty: a text file with no rows goes to `on_header_only` instead."""
-    return filter(len, read_live(paths, options, on_header_only))
+    return without_pauses(read_live(paths, options, on_header_only))
 
 
 def read_live(
@@ -46,7 +47,7 @@ def read_live(
     options: ReadOptions,
     on_header_only: Callable[[Chunk], object] | None = None,
     follow: bool = False,
-) -> Iterator[Chunk]:
+) -> Iterator[Chunk | Pause]:
     """Like `read_chunks`, with a pause whenever live input has to be waited for.
 
     With `follow`, the last file is read as it grows, and again from its start each time that it is rotated.
@@ -55,11 +56,11 @@ def read_live(
     for position, path in enumerate(chain(paths, repeat(paths[-1])) if follows else paths, 1):
         last = None
         for chunk in _file_chunks(path, options, len(paths) > 1 or follow, follows and position >= len(paths)):
-            if len(chunk):
+            if chunk is PAUSE:
+                yield chunk
+            elif len(chunk):
                 last = replace(_with_partition(chunk, path), skipped=options.skipped)
                 yield last
-            elif chunk.is_pause:
-                yield chunk
             elif on_header_only:
                 on_header_only(chunk)
         if last is None:
@@ -71,7 +72,7 @@ def read_live(
         log.warning("Skipped %d file(s) with no rows: %s.", len(without_rows), listing(without_rows, most=3))
 
 
-def _file_chunks(path: Path, options: ReadOptions, may_be_empty: bool, follow: bool) -> Iterator[Chunk]:
+def _file_chunks(path: Path, options: ReadOptions, may_be_empty: bool, follow: bool) -> Iterator[Chunk | Pause]:
     try:
         with open_stream(path, follow) as stream:
             yield from _chunks(stream, options)
@@ -98,7 +99,7 @@ def _refuse_totals(chunk: Chunk) -> None:
             raise InputError(f"{chunk.place(len(chunk) - 1)} looks like a row of totals ({quoted(cell)}). Remove it.")
 
 
-def _chunks(stream: Stream, options: ReadOptions, is_zipped: bool = False) -> Iterator[Chunk]:
+def _chunks(stream: Stream, options: ReadOptions, is_zipped: bool = False) -> Iterator[Chunk | Pause]:
     if is_capture(stream):
         yield from frame_chunks(stream)
     elif stream.magic.startswith((b"7z\xbc\xaf", b"Rar!\x1a")):
@@ -117,7 +118,7 @@ def _chunks(stream: Stream, options: ReadOptions, is_zipped: bool = False) -> It
                 yield from workbook_chunks(file, stream.name, options)
 
 
-def _zipped_chunks(file: BinaryIO, source: str, options: ReadOptions, is_zipped: bool) -> Iterator[Chunk]:
+def _zipped_chunks(file: BinaryIO, source: str, options: ReadOptions, is_zipped: bool) -> Iterator[Chunk | Pause]:
     """Workbooks and NumPy archives are zip files too."""
     try:
         archive = zipfile.ZipFile(file)
@@ -138,7 +139,7 @@ def _zipped_chunks(file: BinaryIO, source: str, options: ReadOptions, is_zipped:
         ) from None
 
 
-def _text_chunks(stream: Stream, options: ReadOptions) -> Iterator[Chunk]:
+def _text_chunks(stream: Stream, options: ReadOptions) -> Iterator[Chunk | Pause]:
     blocks = text_blocks(stream, options)
     first = next(filter(None, blocks), b"")
     while stream.live and _ends_in_header(first) and (more := next(filter(None, blocks), b"")):

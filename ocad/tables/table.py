@@ -116,9 +116,7 @@ class Rows:
 
     def whole(self) -> Chunk:
         """All the rows at once, for samples."""
-        chunks = list(self.chunks())
-        batch = pa.Table.from_batches([chunk.batch for chunk in chunks]).combine_chunks().to_batches()[0]
-        return replace(chunks[0], batch=batch, lines=self.index + 1)
+        return Chunk.joined(list(self.chunks()))
 
     def categories(self, name: str) -> np.ndarray:
         """A column's values as category names."""
@@ -153,7 +151,7 @@ def load_table(
     if regular and (always_cache or sum(path.stat().st_size for path in paths) >= CACHE_FROM_BYTES):
         mapped, facts = cached(
             paths,
-            repr((options, getattr(stage, "__name__", stage), sorted(text), sorted(numeric), units, variant)),
+            repr((options, stage, sorted(text), sorted(numeric), units, variant)),
             parse,
         )
         return Table.from_facts(mapped, source, facts)

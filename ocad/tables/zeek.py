@@ -43,7 +43,7 @@ def zeek_dialect(head: str, source: str) -> Dialect | None:
         has_header=True,
         skip=0,
         separator=separator,
-        quote=None,
+        has_quotes=False,
         gaps=("", *header.get("unset_field", ["-"]), *header.get("empty_field", ["(empty)"])),
         declared={name: _ROLES[kind] for name, kind in types if kind in _ROLES},
         tidy=partial(_rows_only, names, separator, second, source),

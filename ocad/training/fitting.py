@@ -18,10 +18,10 @@ from lightning.pytorch.loggers.logger import DummyLogger, Logger
 
 from ocad.data import DataModule
 from ocad.detector import Detector
-from ocad.detector.calibration import DEFAULT_FPR
 from ocad.errors import InputError
 from ocad.models import Model, NetworkModel
-from ocad.models.base import calibrate
+from ocad.models.base import detector_of
+from ocad.scoring.calibration import DEFAULT_FPR
 from ocad.seeding import Purpose, derive_seed
 from ocad.training.checkpoints import EveryEpoch, SeedEpochs
 from ocad.training.history import Epoch, History
@@ -75,7 +75,7 @@ def fit(
             _train(model, data, loop, callbacks, best, logger or DummyLogger(), checkpoint)
         else:
             model.prepare(data)
-    detector = calibrate(model.network, model.guard, data, fpr)
+    detector = detector_of(model.network, model.guard, data, fpr)
     epochs = len(history.epochs) or None
     origin = replace(
         detector.origin, model=type(model).__name__, epochs=epochs, fit_seconds=time.perf_counter() - start

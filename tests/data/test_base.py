@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ocad import InputError
-from ocad.data import base, dataset
+from ocad.data import base, prepared
 from ocad.data.batches import SEEN, SYNTHETIC, Batches
 from tests.making import Frames, flows, labelled_flows
 
@@ -65,7 +65,7 @@ def test_seen_and_synthetic_anomalies_train_together_and_other_groups_do_not():
     data = Frames(labelled_flows(), seen=["long"], anomaly_ratio=0.5)
     origins = torch.cat([batch.origins for batch in data.train_dataloader()])
     assert [(origins >= 0).sum(), (origins == SEEN).sum(), (origins == SYNTHETIC).sum()] == [260, 36, 130]
-    assert sorted([*data.anomalies[0].index, *data.anomalies[1].index]) == list(range(400, 440))
+    assert sorted([*data.prepared_set.seen[0].index, *data.prepared_set.seen[1].index]) == list(range(400, 440))
     with pytest.raises(InputError, match="no group lung"):
         Frames(labelled_flows(), seen=["lung"]).check()
 
@@ -83,5 +83,5 @@ def test_rows_stay_on_a_gpu_if_they_leave_half_of_its_memory_free(monkeypatch, f
 
 def test_features_too_large_for_memory_are_mapped_from_a_file(monkeypatch):
     expected = Frames(flows(300)).fitting[0]
-    monkeypatch.setattr(dataset, "IN_MEMORY_BYTES", 100)
+    monkeypatch.setattr(prepared, "IN_MEMORY_BYTES", 100)
     assert torch.equal(Frames(flows(300)).fitting[0], expected)

@@ -76,5 +76,5 @@ def test_rows_are_found_again_behind_a_damaged_one(ocad):
     today.loc[3, "duration"] = "soon"
     today.to_csv("today.csv", index=False)
     pd.DataFrame({"row": [9], "verdict": ["true"]}).to_csv("seen.csv", index=False)
-    (known,) = UserTable(train="normal.csv", feedback="seen.csv", feedback_from="today.csv").read_known()
+    (known,) = UserTable(train="normal.csv", feedback="seen.csv", feedback_from="today.csv").prepared_set.known
     assert known.whole().numbers("duration").tolist() == [today.duration[10]]

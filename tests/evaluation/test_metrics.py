@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from ocad.detector import Calibration
 from ocad.evaluation.metrics import detection_metrics, ranking_metrics
+from ocad.scoring.calibration import Calibration
 
 
 @given(st.lists(st.tuples(st.sampled_from([-50, -49.9, 0, 0.9, 1.1, 40, 41, 1e30]) | st.floats(-9, 9), st.booleans())))

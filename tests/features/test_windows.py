@@ -21,8 +21,7 @@ WINDOWS = ["data=table", "model=graded", "logger=none", "output_dir=run"]
 
 def windows_of(stage, files):
     chunks = stage(read_chunks(find_files(files), ReadOptions()))
-    table = pa.Table.from_batches([chunk.batch for chunk in chunks])
-    return table.select([name for name in table.column_names if name.isprintable()]).to_pandas()
+    return pa.Table.from_batches([chunk.batch for chunk in chunks]).to_pandas()
 
 
 def test_the_features_are_what_their_names_say(windows_file, tmp_path):

@@ -21,7 +21,7 @@ def trained(ocad):
 
 @pytest.mark.usefixtures("trained")
 def test_scores_of_a_capture_say_who_when_and_whether_it_is_warm(ocad):
-    assert Detector.load("run").stage.packets.jitter == "relative"
+    assert Detector.load("run").stage.jitter == "relative"
     ocad("score", "detector=run", "input=normal.pcap", "output=out.csv").succeeded()
     out, times = read_scores("out.csv"), [time for time, _ in traffic(600)]
     assert list(out)[4:] == ["time", "src", "dst", "src_port", "dst_port", "warming_up"]
@@ -58,7 +58,7 @@ def test_extracted_rows_show_their_jitter_whatever_became_of_their_columns(ocad,
     ocad("extract", "input=a.pcap", "output=a.csv", f"jitter={jitter}").succeeded()
     edit(read_scores("a.csv")).to_csv("edited.csv", index=False)
     outcome = ocad("train", "data=table", "data.train=edited.csv", *keys, *QUICK, "output_dir=run").succeeded()
-    assert Detector.load("run").stage.packets.jitter == jitter
+    assert Detector.load("run").stage.jitter == jitter
     if change != "no names":
         assert f"show jitter={jitter}" in outcome.err
         ocad("score", "detector=run", "input=a.pcap", "output=out.csv").succeeded()
@@ -83,7 +83,7 @@ def test_a_kitsune_detector_scores_a_capture(ocad, real):
     ocad(
         "score", "detector=run", f"input={real('packets/mirai_attack_10000.pcap')}", "output=out.csv", "by=[src]"
     ).succeeded()
-    assert Detector.load("run").stage.packets.jitter == "published"
+    assert Detector.load("run").stage.jitter == "published"
     assert read_scores("out.csv").src[0].startswith("192.168.")
 
 

@@ -4,7 +4,7 @@ from itertools import chain, repeat
 
 import pytest
 
-from ocad.runs.launchers import queue
+from ocad.runs import queue
 from ocad.runs.launchers.slurm import pieces, shares
 
 

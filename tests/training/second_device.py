@@ -17,9 +17,9 @@ from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_a
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from ocad.detector.scorer import Scorer
 from ocad.models import NetworkModel, TheoryClassifier
 from ocad.models.catalogue import MODELS
+from ocad.scoring.scorer import Scorer
 from tests.making import Frames, labelled_flows
 
 _setup_privateuseone_for_python_backend("second")

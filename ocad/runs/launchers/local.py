@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from joblib import cpu_count
 
-from ocad.runs.launchers.settings import jobs_at_once
+from ocad.runs.launcher_settings import jobs_at_once
 from ocad.runs.launchers.task import Task
 from ocad.runs.launchers.workers import Workers
 from ocad.runs.sweep import Sweep

@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from ocad.errors import InputError
-from ocad.runs.launchers import queue
+from ocad.runs import queue
 from ocad.runs.launchers.allocation import Allocation
 from ocad.runs.launchers.task import Task
 from ocad.runs.sweep import Sweep

@@ -12,7 +12,7 @@ from hydra.plugins.launcher import Launcher
 from ocad.atomic import write_json
 from ocad.errors import InputError
 from ocad.runs.folder import RunFolder
-from ocad.runs.launchers.settings import jobs_at_once
+from ocad.runs.launcher_settings import jobs_at_once
 from ocad.runs.objective import Candidate, check_name, choose_objective, objective_of
 from ocad.runs.search.best import write_best
 from ocad.runs.search.proposals import RANDOM_TRIALS, Sampler, propose

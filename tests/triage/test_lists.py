@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ocad.scoring.priority import priorities, surprise
+from ocad.scoring.calibration import Calibration
+from ocad.triage.priority import priorities
 from tests.making import connections, flows, scan, train_detector
 from tests.running import read_json, read_scores
 
@@ -31,7 +32,8 @@ def test_neither_one_odd_window_nor_volume_wins():
         "busy": generator.normal(size=100_000),
     }
     entities = np.repeat(range(3), list(map(len, scores.values())))
-    found = priorities(entities, surprise(np.concatenate(list(scores.values())), np.sort(generator.normal(size=2000))))
+    calibration = Calibration(np.sort(generator.normal(size=2000)), 0.05)
+    found = priorities(entities, calibration.surprises(np.concatenate(list(scores.values()))))
     assert found[0] > found[1] > found[2]
 
 

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocad.detector import Calibration
+from ocad.scoring.calibration import Calibration
 
 scores = st.lists(st.integers(-5, 5).map(float), min_size=1, max_size=60).map(np.array)
 

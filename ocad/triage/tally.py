@@ -2,26 +2,24 @@
 
 import math
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ocad.encoding import UNSEEN
 from ocad.errors import listing
-from ocad.scoring.drift import Move, Sample, moves
-
-if TYPE_CHECKING:
-    from ocad.detector import Detector
+from ocad.scoring.trained import Trained
+from ocad.triage.drift import Move, Sample, moves
 
 _ODDITIES = {"missing": "Gaps", "infinite": "Infinities", "unseen": "Unseen categories"}
 
 
 class Tally:
-    def __init__(self, detector: "Detector") -> None:
+    def __init__(self, detector: Trained) -> None:
         self.calibration, self.columns = detector.calibration, detector.encoder.columns
         self.rows = self.alerts = self.ties = self.silenced_rows = self.silenced_alerts = 0
         self._sample, self._training = Sample(len(self.columns)), detector.references
-        self._of_windows = bool(detector.stage.windows)
+        self._of_windows = bool(detector.stage.keys.count)
         self.counts = {oddity: np.zeros(len(self.columns), int) for oddity in _ODDITIES}
 
     def add(self, values: np.ndarray, scores: np.ndarray, is_silenced: np.ndarray | None = None) -> None:

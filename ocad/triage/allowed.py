@@ -13,11 +13,13 @@ from typing import Self
 import numpy as np
 
 from ocad.errors import InputError, quoted
+from ocad.scoring.scored import Scored
 from ocad.tables import Chunk, ReadOptions
 from ocad.tables.cells import category_name, meaning
 from ocad.tables.names import find_columns, match_names
 from ocad.tables.streams import open_stream
 from ocad.tables.text import text_blocks
+from ocad.threads import PAUSE, Pause
 
 _ADDRESS_LIKE = re.compile(r"(?:\d+(?:\.\d+){1,3}|[0-9a-f]*:[0-9a-f:.]*)/\d+|\d+\.\d+\.[\d.]*(?:\*|-\d).*", re.I)
 _ADDRESS_AND_MORE = re.compile(r"(?:\d+(?:\.\d+){3}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*)(?:/\d+)?[\s,;].*", re.I)
@@ -116,11 +118,18 @@ class Allowed:
             is_covered |= np.all([self._meets(chunk, values) for values in rule], axis=0)
         return is_covered
 
-    def without_records(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    def silence(self, scored: Scored) -> Scored:
+        """A covered row is `silenced`, and no anomaly."""
+        is_covered = self.covers(scored.input) if scored.input else np.zeros(0, bool)
+        flags = np.where(is_covered, 0, scored["anomaly"])
+        return scored.with_columns({"anomaly": flags.astype(np.int8), "silenced": is_covered.astype(np.int8)})
+
+    def without_records(self, chunks: Iterable[Chunk | Pause]) -> Iterator[Chunk | Pause]:
         for chunk in chunks:
-            is_covered = self.covers(chunk) if len(chunk) else np.zeros(0, bool)
-            self.records += int(is_covered.sum())
-            yield chunk.take(np.flatnonzero(~is_covered)) if is_covered.any() else chunk
+            if chunk is not PAUSE and (is_covered := self.covers(chunk)).any():
+                self.records += int(is_covered.sum())
+                chunk = chunk.take(np.flatnonzero(~is_covered))
+            yield chunk
 
     def _meets(self, chunk: Chunk, values: _Values) -> np.ndarray:
         wanted = [values.column] if values.column else self.entities

@@ -9,6 +9,8 @@ import numpy as np
 from ocad.errors import InputError
 
 DEFAULT_FPR = 0.05
+MOST_SURPRISE = 20.0
+"""What one row can count for, so that no single one outweighs a long run of odd ones."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,19 @@ class Calibration:
     def p_values(self, scores: np.ndarray) -> np.ndarray:
         at_least_as_high = len(self.scores) - np.searchsorted(self.scores, scores, side="left")
         return (1 + at_least_as_high) / (len(self.scores) + 1)
+
+    def surprises(self, scores: np.ndarray) -> np.ndarray:
+        """-log of the p-value, which is 1 on average for normal rows.
+
+        A p-value cannot fall below 1 in the number of calibration rows, so their top tenth goes on exponentially.
+        """
+        middle, high = self._median_and_top_tenth
+        tail = np.log(10) + np.log(5) * (scores - high) / max(high - middle, 1e-9)
+        return np.where(scores > high, tail, -np.log(self.p_values(scores))).clip(max=MOST_SURPRISE)
+
+    @cached_property
+    def _median_and_top_tenth(self) -> np.ndarray:
+        return np.asarray(np.quantile(self.scores, [0.5, 0.9]))
 
     @property
     def fpr(self) -> float:

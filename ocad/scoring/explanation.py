@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocad.detector.scorer import Scorer
 from ocad.encoding import Encoder
+from ocad.scoring.scorer import Scorer
 
 REFERENCE_ROWS = 512
 _STEPS = 32

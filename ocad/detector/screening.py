@@ -1,0 +1,125 @@
+"""One pass of a detector over some input: it is read, scored, silenced and counted."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from ocad.errors import InputError
+from ocad.features.stage import Stage
+from ocad.scoring.scored import Scored
+from ocad.scoring.stream import Scoring
+from ocad.scoring.trained import Trained
+from ocad.tables import Chunk, ReadOptions, Role
+from ocad.tables.memory import from_memory, in_chunks
+from ocad.tables.names import loosely
+from ocad.tables.reader import read_live
+from ocad.threads import Pause, without_pauses
+from ocad.triage.allowed import Allowed
+from ocad.triage.tally import Tally
+
+
+def in_memory(trained: Trained, rows: Any) -> tuple[Stage, Iterator[Chunk]]:
+    """A program's rows, and the stage that they still need. For windows they may be records, or windows already."""
+    chunk = from_memory(rows)
+    if trained.stage.keys.count and chunk.has_header and trained.encoder.names[-1] not in chunk.names:
+        return trained.stage, in_chunks(chunk)
+    return Stage(), in_chunks(trained.encoder.with_usual_gaps(chunk) if chunk.sparse else chunk)
+
+
+def check_reasons(trained: Trained, count: Any) -> None:
+    if not isinstance(count, Integral) or count < 0:
+        raise InputError(f"The number of reasons is {count!r}. Give a whole number, from 0 up.")
+    if count and not trained.references.size:
+        raise InputError("A shallow baseline gives no reasons. Ask for 0, or use a network model.")
+
+
+class Screening:
+    """`by`, `keep` and `allow` are the keys of `ocad-score`."""
+
+    def __init__(
+        self,
+        trained: Trained,
+        options: ReadOptions | None = None,
+        by: Sequence[str] = (),
+        keep: Sequence[str] = (),
+        allow: Path | None = None,
+    ) -> None:
+        self.trained, self.tally, self.by, self._keep = trained, Tally(trained), by, keep
+        self._options = replace(options or ReadOptions(), usual_decimal=trained.encoder.decimal)
+        self._allowed_rows = Allowed.read(allow, self._who()) if allow else None
+        self._allowed_records = None
+        if self._allowed_rows and trained.stage.keys.count:
+            self._allowed_rows, self._allowed_records = self._allowed_rows.split()
+
+    def _who(self) -> Sequence[str]:
+        """Where a rule without a column looks: in the entity, or else in `by`, or else in all that says who."""
+        keys, roles = self.trained.stage.keys, self.trained.encoder.roles
+        if keys.count:
+            return [keys.entity] if keys.entity else []
+        return self.by or [name for name, role in roles.items() if role in (Role.ADDRESS, Role.IDENTIFIER)]
+
+    def read(
+        self, paths: Sequence[Path], follow: bool = False, wait: int | None = None, is_awaited: bool = True
+    ) -> Iterator[Chunk | Pause]:
+        """The rows of files. Unless each `is_awaited`, slow input is read as a file is, and no window closes early."""
+        options = self._options
+        if not self._allowed_rows:  # its rules compare text
+            options = replace(options, numeric=self._numeric)
+        records = read_live(paths, options, self.trained.reader.match, follow)
+        return self.staged(self.trained.stage, records if is_awaited else without_pauses(records), wait)
+
+    def staged(
+        self, stage: Stage, records: Iterable[Chunk | Pause], wait: int | None = None
+    ) -> Iterator[Chunk | Pause]:
+        if self._allowed_records:
+            records = self._allowed_records.without_records(stage.before_summing().live(records))
+        return stage.live(records, wait)
+
+    def _numeric(self, header: Chunk) -> list[str]:
+        """A file's columns of plain numbers, but for those that the output copies as they were written."""
+        reader, kept = self.trained.reader, {loosely(name) for name in (*self.by, *self._keep)}
+        found = reader.match(header)
+        return [
+            found[name] for name in reader.plain_numbers(header) if not kept & {loosely(name), loosely(found[name])}
+        ]
+
+    def scored(self, rows: Iterable[Chunk | Pause], is_timed: bool = False, threads: int = 0) -> Iterator[Scored]:
+        for scored in Scoring(self.trained, self.by, self._keep, is_timed)(rows, threads):
+            if self._allowed_rows:
+                scored = self._allowed_rows.silence(scored)
+            self.tally.add(scored.values, scored["score"], scored["silenced"] == 1 if self._allowed_rows else None)
+            yield scored
+
+    def require_sound_rows(self) -> None:
+        """Scoring nothing must not pass for finding nothing."""
+        if (skipped := self._options.skipped) and skipped.count and not self.tally.rows + self._silenced_records:
+            raise InputError(f"All {skipped.count:,} row(s) are damaged. Is this the kind of file that it trained on?")
+
+    @property
+    def _silenced_records(self) -> int:
+        return self._allowed_records.records if self._allowed_records else 0
+
+    def summary(self) -> dict[str, Any]:
+        skipped = self._options.skipped
+        return self.tally.to_json() | {
+            "silenced_records": self._silenced_records,
+            "bad_rows": skipped.count if skipped else 0,
+            "first_bad_rows": skipped.named if skipped else [],
+        }
+
+    def counts(self) -> str:
+        """The summary in sentences."""
+        tally, skipped = self.tally, self._options.skipped
+        fpr, share = tally.calibration.fpr, tally.alerts / max(tally.rows, 1)
+        sentences = [
+            f"Scored {tally.rows:,} {self.trained.stage.keys.noun} and flagged {tally.alerts:,} ({share:.2%}).",
+            f"If all were normal, fpr={fpr:.3g} would flag about {fpr * tally.rows:,.0f}.",
+        ]
+        if self._allowed_rows:
+            records = f", and {self._silenced_records:,} record(s) before the windows" if self._silenced_records else ""
+            sentences.append(f"allow silenced {tally.silenced_alerts:,} alert(s){records}.")
+        if skipped:
+            sentences.append(f"Skipped {skipped.count:,} damaged row(s).")
+        return " ".join(sentences)

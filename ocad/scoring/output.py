@@ -1,0 +1,49 @@
+"""The columns in which users get a scored table."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from ocad.features.stage import Keys
+from ocad.scoring.reasons import REASON_COLUMNS
+from ocad.scoring.scored import Scored
+
+_OF_SCORES = ("row", "score", "p_value", "anomaly")
+_OF_GROUPS = ("priority", "windows", "alerts", "episodes", "episode_start", "episode_end", "episode_alerts")
+
+
+def output(scored: Scored, reasons: int, is_located: bool) -> pa.RecordBatch:
+    """`is_located` adds the files and lines of each row."""
+    first = [*_OF_SCORES, "silenced", *(("source", "line") if is_located else ())]
+    columns = {name: scored.batch[name] for name in first if name in scored}
+    columns |= {output_name(name, scored.keys): cells for name, cells in scored.cells.items()}
+    columns |= {name: scored.batch[name] for name in _OF_GROUPS if name in scored}
+    if is_located and scored.keys.count:
+        columns["lines"] = pa.array(map(lines_text, scored.batch["places"].to_pylist()), pa.string())
+    return pa.record_batch(columns | scored.explain(scored, reasons))
+
+
+def output_name(name: str, keys: Keys) -> str:
+    """An input's column must not take the name of one of ours."""
+    ours = (
+        *_OF_SCORES,
+        "alerts",
+        *(("lines", "priority", "windows", "episodes") if keys.count else ("source", "line")),
+    )
+    stem, _, number = name.rpartition("_")
+    return f"input_{name}" if name in ours or (stem in REASON_COLUMNS and number.isdigit()) else name
+
+
+def lines_text(places: Iterable[Mapping[str, Any]] | None) -> str:
+    """`a.log:9-80; b.log:3-5`: in each file, the first and last line that has one of the records."""
+    spans: dict[str, tuple[int, int]] = {}
+    for place in places or ():
+        first, last = spans.get(place["source"], (place["first"], place["last"]))
+        spans[place["source"]] = min(first, place["first"]), max(last, place["last"])
+    return "; ".join(f"{source}:{first}-{last}" for source, (first, last) in spans.items())
+
+
+def files_in(lines: str) -> list[str]:
+    return re.findall(r"(.+?):\d+-\d+(?:; |$)", lines)

@@ -1,0 +1,105 @@
+"""Score a stream of rows."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ocad.errors import InputError
+from ocad.features.stage import PLACES
+from ocad.features.times import Clock
+from ocad.scoring.reasons import reasons, telling_texts
+from ocad.scoring.scored import Scored
+from ocad.scoring.trained import Trained
+from ocad.tables import Chunk, Role
+from ocad.tables.names import find_columns, match_names
+from ocad.threads import Pause, in_threads, without_pauses
+
+
+class Scoring:
+    """Of one stream, whose rows it numbers.
+
+    Args:
+        by: The columns that make the entity.
+        keep: Further columns to show, beside those that say who and when.
+        is_timed: Whether the rows' own times are read.
+    """
+
+    def __init__(self, trained: Trained, by: Sequence[str], keep: Sequence[str], is_timed: bool) -> None:
+        self._trained, self._keys = trained, trained.stage.keys
+        self._by, self._asked = by or list(filter(None, [self._keys.entity])), list(dict.fromkeys([*by, *keep]))
+        times = [name for name, role in trained.encoder.roles.items() if role is Role.TIME]
+        self._time = times[0] if times and is_timed else None
+        self._clock: Clock | None = None
+        self._shown: list[str] | None = None
+        self._rows = 0
+
+    def __call__(self, rows: Iterable[Chunk | Pause], threads: int = 0) -> Iterator[Scored]:
+        """There is always a first result, so that an input with no rows still gets a header."""
+        pieces = self._trained.encoder.pieces(rows)
+        for chunk, values, scores in without_pauses(in_threads(self._score, pieces, threads)):
+            yield self._table(chunk, values, scores)
+        if self._shown is None:
+            yield self._table(self._no_rows(), np.empty((len(self._trained.encoder.columns), 0)), np.empty(0))
+
+    def _score(self, piece: Chunk) -> tuple[Chunk, np.ndarray, np.ndarray]:
+        sound, values = piece.read_sound(self._trained.encoder.read)
+        return sound, values, self._trained.score_values(values)
+
+    def _no_rows(self) -> Chunk:
+        """Only windows are known to have the columns that they had in training."""
+        names = [*self._asked, *(self._trained.encoder.roles if self._keys.count else ())]
+        return Chunk(pa.record_batch({name: pa.array([], pa.string()) for name in names}), "", np.empty(0, int))
+
+    def _table(self, chunk: Chunk, values: np.ndarray, scores: np.ndarray) -> Scored:
+        calibration, cells, count = self._trained.calibration, self._cells(chunk), len(scores)
+        numbers, flags = self._rows + np.arange(count), calibration.flags(scores)
+        self._rows += count
+        columns = {
+            "row": numbers,
+            "source": chunk.facts.get("source", pa.repeat(chunk.source, count)),
+            "line": chunk.facts.get("line", chunk.lines),
+            "places": chunk.facts.get("places", pa.nulls(count, PLACES)),
+            "entity": _entities([cells[name] for name in self._by], count),
+            "time": self._times(chunk),
+            "score": scores,
+            "p_value": calibration.p_values(scores),
+            "surprise": calibration.surprises(scores),
+            "anomaly": flags.astype(np.int8),
+        }
+        texts = telling_texts(self._trained.encoder, chunk, values, np.flatnonzero(flags), numbers)
+        explain = partial(reasons, self._trained)
+        return Scored(pa.record_batch(columns), cells, self._keys, values, texts, explain, chunk)
+
+    def _cells(self, chunk: Chunk) -> dict[str, pa.Array]:
+        """The first file decides which columns are shown. One that a later file lacks is all gaps."""
+        if self._shown is None:
+            asked = find_columns("keep or by", self._asked, chunk.names, chunk.source)
+            roles = {**chunk.declared, **self._trained.encoder.roles}
+            carried = [name for name, role in roles.items() if role.is_carried]
+            others = [name for name in (*carried, self._keys.count) if name in chunk.names and name not in asked]
+            self._shown = list(dict.fromkeys([*self._asked, *others]))
+        found, gaps = match_names(self._shown, chunk.names), pa.nulls(len(chunk), pa.string())
+        cells = {name: chunk.text(found[name]) if name in found else gaps for name in self._shown}
+        if self._keys.count in cells and self._keys.count in chunk.names:
+            cells[self._keys.count] = chunk.batch[self._keys.count].cast(pa.int64())
+        return cells
+
+    def _times(self, chunk: Chunk) -> pa.Array:
+        """Single rows were never promised to have times that can be read."""
+        if self._keys.length and "start" in chunk.facts:
+            return chunk.facts["start"]
+        if self._time and self._time in chunk.names and len(chunk):
+            with suppress(InputError):
+                self._clock = self._clock or Clock.of(chunk, self._time)
+                return pa.array(self._clock.read(chunk))
+        return pa.nulls(len(chunk), pa.int64())
+
+
+def _entities(columns: Sequence[pa.Array], count: int) -> pa.Array:
+    """Spaces around a cell do not count."""
+    cells = [pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null("")) for column in columns]
+    return pc.binary_join_element_wise(*cells, "\0") if cells else pa.repeat("", count)

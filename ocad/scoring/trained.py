@@ -1,0 +1,44 @@
+"""The parts of a detector that scoring needs."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ocad.encoding import Encoder
+from ocad.errors import InputError
+from ocad.features.stage import Reader, Stage
+from ocad.scoring.calibration import Calibration
+from ocad.scoring.explanation import Blame, blame
+from ocad.scoring.scorer import Scorer
+from ocad.tables import Chunk
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trained:
+    """`values` are (columns, rows) throughout, as `Encoder.read` returns them."""
+
+    stage: Stage
+    encoder: Encoder
+    scorer: Scorer
+    calibration: Calibration
+    references: np.ndarray
+    """The values of the normal training rows that explanations compare with."""
+
+    @property
+    def reader(self) -> Reader:
+        return self.stage.reader(self.encoder)
+
+    def score_values(self, values: np.ndarray) -> np.ndarray:
+        return self.scorer(self.encoder.encode(values))
+
+    def blame(self, values: np.ndarray) -> Blame:
+        return blame(values, self.references, self.encoder, self.scorer)
+
+    def with_threshold_from(self, normal: Iterable[Chunk]) -> Self:
+        measured = [self.scorer.measure(self.encoder.encode(values)) for _, values in self.encoder.values(normal)]
+        if not measured:
+            raise InputError("There are no rows to calibrate on.")
+        scorer, scores = self.scorer.calibrated(measured)
+        return replace(self, scorer=scorer, calibration=Calibration(np.sort(scores), self.calibration.target_fpr))

@@ -1,0 +1,1 @@
+"""What a person needs of a scored table: it is silenced, counted, grouped, ranked and drawn."""

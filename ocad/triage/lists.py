@@ -1,0 +1,22 @@
+"""Which rows of a scored table make the list that was asked for."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from ocad.features.stage import Keys
+from ocad.scoring.scored import Scored
+from ocad.triage.cases import Watch
+from ocad.triage.shortlist import shortlist
+
+
+def listed(
+    stream: Iterable[Scored], keys: Keys, is_grouped: bool, top: int | None, watch: Watch | None = None
+) -> Iterable[Scored]:
+    """All rows, or the worst alerts, or one for each entity. A `watch` sees all rows in any case."""
+    if is_grouped and keys.count:  # an entity is ranked by all its windows, and not by its worst
+        watch = watch or Watch()
+        deque(watch(stream), maxlen=0)
+        return [watch.cases.episodes.take(watch.cases.leaders()[:top])]
+    if watch:
+        stream = watch(stream)
+    return [shortlist(stream, top, is_grouped)] if is_grouped or top else stream

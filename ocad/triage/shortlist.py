@@ -1,0 +1,35 @@
+"""The worst alerts of a stream, alone or one for each entity. Memory grows with the list, not with the stream."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ocad.scoring.scored import Scored
+
+_HELD_VALUES = 1 << 21
+
+
+def shortlist(stream: Iterable[Scored], top: int | None, is_grouped: bool) -> Scored:
+    """Worst first. If `is_grouped`, each entity's worst alert stands for it, and `alerts` counts all of them."""
+    parts: list[Scored] = []
+    waiting = 0
+    for scored in stream:
+        alerts = scored.alerts()
+        if len(alerts) or not parts:
+            parts.append(alerts.with_columns({"alerts": np.ones(len(alerts), np.int64)}) if is_grouped else alerts)
+        waiting += len(alerts)
+        room = max(4 * len(parts[0]), _HELD_VALUES // len(alerts.values))  # so that a long list is seldom sorted
+        if waiting > room:
+            parts, waiting = [_worst(Scored.joined(parts), None if is_grouped else top, is_grouped)], 0
+    return _worst(Scored.joined(parts), top, is_grouped)
+
+
+def _worst(alerts: Scored, top: int | None, is_grouped: bool) -> Scored:
+    """Rows that tie are in the order in which they came, and stay in it."""
+    order = np.argsort(-alerts["score"], kind="stable")
+    if is_grouped:
+        entities = alerts.batch["entity"].dictionary_encode().indices.to_numpy()
+        alerts = alerts.with_columns({"alerts": np.bincount(entities, alerts["alerts"]).astype(np.int64)[entities]})
+        _, firsts = np.unique(entities[order], return_index=True)
+        order = order[np.sort(firsts)]
+    return alerts.take(order[:top])
