@@ -9,15 +9,20 @@ from torch import Tensor
 
 from ocad.data.base import DataModule
 from ocad.data.batches import SEEN, SYNTHETIC, Batch
-from ocad.errors import InputError
+from ocad.errors import InputError, suggestion
 from ocad.models import prototypes
 from ocad.models.module import NetworkModel
 from ocad.models.optimising import Cosine, Schedule
 from ocad.networks.graded import Graded
+from ocad.networks.graded.combiner import OF_KNOWN
 from ocad.sampling import graded, shuffled
 from ocad.seeding import Purpose, derive_seed
 from ocad.settings import Count, FractionOrZero, NonNegative, Positive, SettingError, checked
 
+PIECES = (
+    *("level", "new values", "gaps", "changes", "disagreement", "residual", "ratio", "isolation", "mixture"),
+    *("remoteness", "activity", "likeness", "closeness"),
+)
 _SCALING_ROWS = 1024
 _MOST_KNOWN = 256
 _MOST_CONTAMINATION = 0.5
@@ -32,6 +37,7 @@ class GradedClassifier(NetworkModel):
         prototypes: The most normal rows that the network keeps to measure new ones against.
         weights: The first two together weigh the classifier, the third the evidence from neighbours, and the fourth
             that from the table as a whole.
+        pieces: The weights of single pieces of evidence, by name, in place of those that follow from `weights`.
         contamination: The largest share of the training rows that may be anomalies.
     """
 
@@ -53,6 +59,7 @@ class GradedClassifier(NetworkModel):
         levels: Count = 8,
         prototypes: Count = 4096,
         weights: tuple[NonNegative, NonNegative, NonNegative, NonNegative] = (1.0, 1.0, 2.0, 0.25),
+        pieces: dict[str, NonNegative] | None = None,
         contamination: FractionOrZero = 0.0,
         dropout: FractionOrZero = 0.0,
         learning_rate: Positive = 4e-3,
@@ -65,6 +72,9 @@ class GradedClassifier(NetworkModel):
             raise SettingError("levels", f"={levels}: it takes at least 2, the data and the uniform measure.")
         if not any(weights):
             raise SettingError("weights", " are all 0, which leaves no evidence to score by.")
+        self.pieces = {name.replace("_", " "): weight for name, weight in (pieces or {}).items()}
+        if unknown := [name for name in self.pieces if name not in PIECES]:
+            raise SettingError("pieces", f": there is no piece {unknown[0]}. {suggestion(unknown[0], PIECES)}")
         if contamination > _MOST_CONTAMINATION:
             raise SettingError("contamination", f"={contamination}: at least half of the rows must be normal.")
         self.width, self.depth, self.levels, self.prototypes, self.dropout = width, depth, levels, prototypes, dropout
@@ -74,7 +84,7 @@ class GradedClassifier(NetworkModel):
     def prepare(self, data: DataModule) -> None:
         if not data.synthetic_ratio:
             raise InputError("model=graded needs synthetic rows. Raise data.anomaly_ratio above 0.")
-        self.encoder = data.encoder
+        self.encoder, self._counts = data.encoder, list(filter(data.stage.is_count, data.encoder.names))
         with _drawing_alike(data):
             self._population = prototypes.population(data, self.prototypes, self.contamination)
             self._cleared = prototypes.cleared(data, self.prototypes // 4)
@@ -97,7 +107,7 @@ class GradedClassifier(NetworkModel):
         if on_cpu.cleared:
             on_cpu.cleared.fit(self._cleared, chosen)
         if "activity" in on_cpu.pieces:
-            on_cpu.activity_scale = prototypes.activity_scale(self._population, self.encoder)
+            on_cpu.activity_scale = prototypes.activity_scale(self._population, self.encoder, self._counts)
         self.network.load_state_dict(on_cpu.state_dict() | dict(self.network.named_parameters()))
 
     def _piece_weights(self) -> dict[str, float]:
@@ -117,11 +127,14 @@ class GradedClassifier(NetworkModel):
         }
         if self.contamination:  # hidden anomalies vouch for each other in all pieces but this one
             weights = {piece: weight / 3 for piece, weight in weights.items()} | {"remoteness": 24 * whole}
-        if any(column.is_logarithmic for column in self.encoder.columns):
+        if self._counts:
             weights["activity"] = 64 * whole
-        if len(self._known):
-            weights |= {"likeness": 6.0, "closeness": 12.0}
-        return {piece: weight for piece, weight in weights.items() if weight}
+        weights |= {"likeness": 6.0, "closeness": 12.0} | self.pieces
+        unused = () if len(self._known) else OF_KNOWN
+        weights = {piece: weight for piece, weight in weights.items() if weight and piece not in unused}
+        if not weights:
+            raise InputError("model.pieces leaves no evidence to score these rows by.")
+        return weights
 
     def default_schedule(self) -> Schedule:
         return Schedule(Cosine)
@@ -145,9 +158,9 @@ class GradedClassifier(NetworkModel):
     @torch.no_grad()
     def conclude(self, data: DataModule) -> None:
         was_training = self.network.training
-        self.network.eval().standardise(
-            *(rows.to(self.network.spread) for rows in (self._population[:_SCALING_ROWS], self._cleared))
-        )
+        normal = self._population[:_SCALING_ROWS].to(self.network.spread)
+        self.network.eval().standardise(normal)
+        self.network.relieve(normal, self._cleared.to(normal))
         self.network.train(was_training)
 
 

@@ -1,6 +1,7 @@
 """Which normal rows the graded classifier keeps, to measure new rows against."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 import torch
@@ -9,7 +10,8 @@ from torch import Tensor
 from ocad.data.base import DataModule
 from ocad.encoding import Encoder
 from ocad.networks.graded.neighbours import NEIGHBOURS, Points
-from ocad.networks.graded.network import CROWD_ROWS, remoteness
+from ocad.networks.graded.network import CROWD_ROWS
+from ocad.networks.graded.pieces import remoteness
 from ocad.networks.graded.views import Ranks
 
 _MOST_ROWS = 1 << 16
@@ -89,12 +91,12 @@ def surprise(prototypes: Tensor, encoder: Encoder) -> Tensor:
     return surprises
 
 
-def activity_scale(rows: Tensor, encoder: Encoder) -> Tensor:
+def activity_scale(rows: Tensor, encoder: Encoder, counts: Collection[str]) -> Tensor:
     """A count that hardly varies would make much of one record more, so no deviation is taken to be small."""
     deviation, mean = torch.std_mean(rows, dim=0, correction=0)
     scale = torch.zeros(encoder.width)
     for position, column in enumerate(encoder.columns[owner] for owner in encoder.owners):
-        if column.is_logarithmic:
+        if column.name in counts:
             span = 2 * column.halves[1]
             scale[position] = 1 / max(float(deviation[position]), _LEAST_LOG_DEVIATION / span)
     return torch.stack([mean, scale])

@@ -1,34 +1,25 @@
-"""The classifier of corruption levels, the evidence beside it, and their sum."""
+"""What the graded classifier keeps of the normal rows, and which of it each piece of evidence is given."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from ocad.networks.base import Network
+from ocad.networks.graded import pieces
 from ocad.networks.graded.cleared import Cleared
+from ocad.networks.graded.combiner import Combiner
 from ocad.networks.graded.known import Known
 from ocad.networks.graded.mixture import Mixture
-from ocad.networks.graded.neighbours import NEIGHBOURS, Neighbourhood, Points, soft_count
+from ocad.networks.graded.neighbours import NEIGHBOURS, Neighbourhood, Points
 from ocad.networks.graded.views import Ranks, by_range
 from ocad.networks.perceptron import layers
 
-_OF_KNOWN = ("likeness", "closeness")
 CROWD_ROWS = 512
-_CROWD_SHARE = 1 / 15  # more than hidden anomalies are likely to be
 _CLUES = 5
 _CELLS_AT_ONCE = 1 << 20
 
 
-def remoteness(ranked: Tensor, crowd: Points) -> Tensor:
-    """The log distance to the nearest fifteenth of a sample of rows, which a few anomalies cannot shorten."""
-    return crowd.mean_distance(ranked, max(round(_CROWD_SHARE * len(crowd.rows)), min(3, len(crowd.rows)))).log()
-
-
-class Graded(Network, kind="graded_2"):
-    """Its score is a weighted sum of pieces of evidence, each standardised over normal rows.
-
-    Only the pieces that `weights` names are worked out.
-    """
-
+class Graded(Combiner, kind="graded_2"):
     is_smooth = False
     needs_clipping = False
 
@@ -39,14 +30,8 @@ class Graded(Network, kind="graded_2"):
     radii: Tensor
     """(2, prototypes): each one's mean distance to its neighbours, in the rank view and in the range view."""
     clue_spread: Tensor
-    spread: Tensor
-    """(2, pieces): the mean and deviation of each on normal rows."""
     activity_scale: Tensor
     """(2, features): the mean of each count of a window, and 1 over its deviation. Other features have 0."""
-    aid: Tensor
-    """The scale and shift of the sum that known anomalies join."""
-    weights: Tensor
-    """(2, pieces): without the known anomalies' pieces, and with them."""
 
     def __init__(
         self,
@@ -61,8 +46,7 @@ class Graded(Network, kind="graded_2"):
         cleared: int = 0,
     ) -> None:
         sizes = {"inputs": inputs, "prototypes": prototypes, "known": known, "cleared": cleared}
-        super().__init__(**sizes, width=width, depth=depth, levels=levels, dropout=dropout, weights=weights)
-        self.pieces = list(weights)
+        super().__init__(weights, **sizes, width=width, depth=depth, levels=levels, dropout=dropout)
         self.rows_at_once = min(max(_CELLS_AT_ONCE // (NEIGHBOURS * inputs), 16), 512)
         self.classify = layers([2 * inputs + _CLUES, *[width] * (depth - 1), levels], "silu", dropout)
         self.known = Known(inputs, known) if known else None
@@ -72,10 +56,6 @@ class Graded(Network, kind="graded_2"):
         self.register_buffer("surprise", torch.zeros(inputs))
         self.register_buffer("radii", torch.ones(2, prototypes))
         self.register_buffer("clue_spread", torch.ones(2, _CLUES))
-        self.register_buffer("spread", torch.ones(2, len(self.pieces)))
-        self.register_buffer("aid", torch.ones(2))
-        unaided = [0.0 if piece in _OF_KNOWN else weight for piece, weight in weights.items()]
-        self.register_buffer("weights", torch.tensor([unaided, list(weights.values())]), persistent=False)
         if "activity" in weights:
             self.register_buffer("activity_scale", torch.zeros(2, inputs))
         self._index()
@@ -98,7 +78,7 @@ class Graded(Network, kind="graded_2"):
         self.mixture.fit(ranked)
         self.radii = torch.stack([each.radii(self.rows_at_once) for each in (self.in_ranks, self.in_range)])
         blocks = ranked[:CROWD_ROWS].split(self.rows_at_once)
-        clues = torch.cat([self._clues(self.in_ranks.around(block))[0] for block in blocks])
+        clues = torch.cat([_clues(self.in_ranks.around(block)) for block in blocks])
         self.clue_spread = torch.stack([clues.mean(dim=0), 2 * clues.std(dim=0, correction=0) + 0.5])
         if self.known:
             self.known.fit(self.ranks(known), ranked)
@@ -106,85 +86,62 @@ class Graded(Network, kind="graded_2"):
     def logits(self, ranked: Tensor, sources: Tensor) -> Tensor:
         """Of the levels, for rows that were made by corrupting `sources`."""
         with torch.no_grad(), torch.autocast(ranked.device.type, enabled=False):
-            blocks = zip(ranked.split(self.rows_at_once), sources.split(self.rows_at_once), strict=True)
-            inputs = [self._inputs(rows, *self._clues(self.in_ranks.around(rows, source))) for rows, source in blocks]
+            inputs = []
+            for rows, source in zip(ranked.split(self.rows_at_once), sources.split(self.rows_at_once), strict=True):
+                near = self.in_ranks.around(rows, source)
+                inputs.append(self._inputs(rows, near, _clues(near)))
         return self.classify(torch.cat(inputs))
 
     def evidence(self, features: Tensor) -> Tensor:
-        """(rows, pieces)."""
         with torch.autocast(features.device.type, enabled=False):
             return torch.cat([self._evidence(block) for block in features.split(self.rows_at_once)])
 
     def anomaly_score(self, features: Tensor) -> Tensor:
-        (unaided, aided), (scale, shift) = self._sums(self.evidence(features)), self.aid
-        scores = torch.maximum(unaided, scale * aided + shift) if self.known else unaided
+        scores = super().anomaly_score(features)
         return scores - self.cleared.relief(features) if self.cleared else scores
 
-    def standardise(self, normal: Tensor, cleared: Tensor) -> None:
-        """Put the pieces on one scale, by their spread over these rows.
-
-        The sum with known anomalies is scaled so that 4% of the rows pass the level that 1% pass without them. That
-        share of the false alarms stays with anomalies of other kinds.
-        """
-        evidence = self.evidence(normal)
-        deviation, mean = torch.std_mean(evidence, dim=0, correction=0)
-        self.spread.copy_(torch.stack([mean, deviation.clamp_min(0.02)]))
-        unaided, aided = (each.float() for each in self._sums(evidence))
-        spans = [(each.quantile(top) - each.median()).clamp_min(0.01) for each, top in ((unaided, 0.99), (aided, 0.96))]
-        scale = spans[0] / spans[1]
-        self.aid.copy_(torch.stack([scale, unaided.median() - scale * aided.median()]))
+    def relieve(self, normal: Tensor, false_alerts: Tensor) -> None:
+        """Once the pieces are standardised, take from each false alert what it scores above a usual row."""
         if self.cleared:
             self.cleared.excess.zero_()
-            self.cleared.excess.copy_((self.anomaly_score(cleared) - self.anomaly_score(normal).median()).relu())
-
-    def _sums(self, evidence: Tensor) -> tuple[Tensor, ...]:
-        mean, deviation = self.spread
-        return (((evidence - mean) / deviation)[:, None] * self.weights).sum(dim=2).unbind(dim=1)
+            excess = self.anomaly_score(false_alerts) - self.anomaly_score(normal).median()
+            self.cleared.excess.copy_(excess.relu())
 
     def comparable(self, features: Tensor, normal: Tensor) -> Tensor:
         return self.ranks(features)
 
     def _evidence(self, features: Tensor) -> Tensor:
+        """Only the pieces that have a weight are worked out."""
         places = self.ranks.locate(features)
         ranked = self.ranks(features, places)
         near = self.in_ranks.around(ranked)
-        clues, gaps = self._clues(near)
-        chances = self.classify(self._inputs(ranked, clues, gaps)).softmax(dim=1)
-        levels = torch.linspace(0, 1, chances.shape[1], device=features.device, dtype=chances.dtype)
-        pieces = {
-            "level": ((chances * levels).sum(dim=1) + 1e-8).sqrt(),
-            "gaps": clues[:, 0],
-            "changes": clues[:, 1],
-            "disagreement": clues[:, 2],
-            "isolation": (self.radii[0][near.positions].mean(dim=1) + 0.01).log(),
-            "mixture": self.mixture(ranked),
+        clues, known = _clues(near), self.known
+        named: dict[str, Callable[[], Tensor]] = {
+            "level": lambda: pieces.level(self.classify(self._inputs(ranked, near, clues))),
+            "new values": lambda: pieces.new_values(self.ranks.is_known(features, places, near.is_own), self.surprise),
+            "gaps": lambda: clues[:, 0],
+            "changes": lambda: clues[:, 1],
+            "disagreement": lambda: clues[:, 2],
+            "isolation": lambda: pieces.isolation(near, self.radii[0]),
+            "mixture": lambda: self.mixture(ranked),
+            "remoteness": lambda: pieces.remoteness(ranked, self.crowd),
+            "activity": lambda: pieces.activity(features, *self.activity_scale),
         }
-        if "new values" in self.pieces:
-            pieces["new values"] = (~self.ranks.is_known(features, places, near.is_own) * self.surprise).sum(dim=1)
-        if "residual" in self.pieces:
-            pieces["residual"], pieces["ratio"] = self._in_range_view(features)
-        if "remoteness" in self.pieces:
-            pieces["remoteness"] = remoteness(ranked, self.crowd)
-        if "activity" in self.pieces:  # ranks tell ten times the usual from a thousand times by little
-            mean, scale = self.activity_scale
-            pieces["activity"] = torch.linalg.vector_norm(((features - mean) * scale).relu(), dim=1)
-        if self.known:
-            pieces["likeness"], pieces["closeness"] = self.known.likeness(ranked), self.known.closeness(ranked, near)
-        return torch.stack([pieces[name] for name in self.pieces], dim=1)
+        if "residual" in self.pieces or "ratio" in self.pieces:
+            near_by_range = self.in_range.around(by_range(features))
+            named["residual"] = lambda: pieces.residual(near_by_range, self.radii[1])
+            named["ratio"] = lambda: pieces.ratio(near_by_range, self.radii[1])
+        if known:
+            named["likeness"] = lambda: known.likeness(ranked)
+            named["closeness"] = lambda: known.closeness(ranked, near)
+        return torch.stack([named[name]() for name in self.pieces], dim=1)
 
-    def _in_range_view(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The logs of the residual, and of the distance to the neighbours over their own to theirs."""
-        near, small = self.in_range.around(by_range(features)), 0.01 * self.radii[1].mean() + 1e-6
-        ours, theirs = near.distances.mean(dim=1), self.radii[1][near.positions].mean(dim=1)
-        return (near.residual() + small).log(), ((ours + 30 * small) / (theirs + 30 * small)).log()
-
-    @staticmethod
-    def _clues(near: Neighbourhood) -> tuple[Tensor, Tensor]:
-        """What the classifier is told of a row's neighbours: a few figures, and the gap in each feature."""
-        gaps = near.gaps()
-        distances = [(each + 0.01).log() for each in (near.distances[:, 0], near.distances.mean(dim=1))]
-        return torch.stack([soft_count(gaps), near.changes(), near.disagreement(), *distances], dim=1), gaps
-
-    def _inputs(self, ranked: Tensor, clues: Tensor, gaps: Tensor) -> Tensor:
+    def _inputs(self, ranked: Tensor, near: Neighbourhood, clues: Tensor) -> Tensor:
         mean, deviation = self.clue_spread
-        return torch.cat([ranked, (clues - mean) / deviation, (gaps + 0.01).log() / 2 + 1], dim=1)
+        return torch.cat([ranked, (clues - mean) / deviation, (near.gaps + 0.01).log() / 2 + 1], dim=1)
+
+
+def _clues(near: Neighbourhood) -> Tensor:
+    """What the classifier is told of a row's neighbours: three of the pieces, and two log distances."""
+    distances = [(each + 0.01).log() for each in (near.distances[:, 0], near.distances.mean(dim=1))]
+    return torch.stack([pieces.gaps(near), pieces.changes(near), pieces.disagreement(near), *distances], dim=1)
