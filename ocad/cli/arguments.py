@@ -13,6 +13,7 @@ from ocad.cli.console import Exit, command
 from ocad.errors import InputError, suggestion
 from ocad.extensions import import_from, import_models
 from ocad.settings import checked
+from ocad.tables.options import read_options
 
 if TYPE_CHECKING:
     from ocad.detector import Detector
@@ -60,10 +61,12 @@ def load_detector(path: str | Path, config_dir: str | None) -> "Detector":
 
 
 def keyword_command(run: Callable[..., Exit]) -> Callable[[], None]:
-    """The function's keywords are the command's keys, and its docstring is the help."""
+    """Its keywords, with those of `read_options` for `**reading`, are the keys. Its docstring is the help."""
 
     def main() -> Exit:
-        keys, given = inspect.signature(run).parameters, {}
+        keys, given = dict(inspect.signature(run).parameters), {}
+        if keys.pop("reading", None):
+            keys |= inspect.signature(read_options).parameters
         if {"-h", "--help"}.intersection(sys.argv):
             print(inspect.getdoc(run))
             return Exit.DONE

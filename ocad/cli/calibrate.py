@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ocad.cli.arguments import Items, keyword_command, load_detector, refuse_overwriting
 from ocad.cli.console import Exit, say
 from ocad.errors import InputError
 from ocad.settings import Fraction
-from ocad.tables import Chunk, ReadOptions, find_files, read_chunks
+from ocad.tables import Chunk, find_files, read_chunks
 from ocad.tables.names import match_names
-from ocad.tables.options import DecimalMark, Separator, TextEncoding
+from ocad.tables.options import read_options
 from ocad.tables.writer import check_writable
 
 log = logging.getLogger(__name__)
@@ -23,13 +25,8 @@ def run(
     output: Path,
     fpr: Fraction | None = None,
     overwrite: bool = False,
-    separator: Separator | None = None,
-    decimal: DecimalMark | None = None,
-    header: bool | None = None,
-    encoding: TextEncoding | None = None,
-    sheet: str | None = None,
-    quotes: bool = True,
     config_dir: str | None = None,
+    **reading: Any,
 ) -> Exit:
     """Reset a detector's threshold on newer normal rows, without training it again.
 
@@ -38,6 +35,7 @@ def run(
       input=FILE         rows that are all normal and that training never saw; also a list, a glob or -
       output=FILE        the new detector
       fpr=RATE           its false-alarm rate (default: the old one's)
+      bad_rows=skip      name damaged rows, and go on (default: stop)
       overwrite=true     replace an output that exists
       --config-dir DIR   the folder with your own model, if the detector has one
       separator= decimal= header= encoding= sheet= quotes=    for a file that reads in two ways
@@ -45,7 +43,7 @@ def run(
     Example:
       ocad-calibrate detector=my-run input=last-week.csv output=this-week.safetensors
     """
-    paths = find_files(input)
+    paths, options = find_files(input), read_options(**reading)
     refuse_overwriting([output], paths, writes_detector=True)
     check_writable(output)
     if output.exists() and not overwrite:
@@ -54,7 +52,7 @@ def run(
     from ocad.detector.detector import warn_if_alerts
 
     old = load_detector(detector, config_dir).with_fpr(fpr)
-    options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, usual_decimal=old.encoder.decimal)
+    options = replace(options, usual_decimal=old.encoder.decimal)
     new = old.with_threshold_from(old.stage(_refusing_alerts(read_chunks(paths, options), old.reader.names)))
     warn_if_alerts(old, new)
     new.save(output)

@@ -3,7 +3,7 @@
 import logging
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ocad.atomic import write_json
 from ocad.cli.arguments import Items, keyword_command, load_detector
@@ -12,9 +12,8 @@ from ocad.cli.outputs import Outputs
 from ocad.errors import Interrupted
 from ocad.features.times import Duration, microseconds
 from ocad.settings import Count, Fraction, Natural
-from ocad.tables import ReadOptions, find_files
-from ocad.tables.damage import Skipped
-from ocad.tables.options import BadRows, DecimalMark, Separator, TextEncoding
+from ocad.tables import find_files
+from ocad.tables.options import read_options
 from ocad.tables.writer import STANDARD_OUTPUT
 
 if TYPE_CHECKING:
@@ -42,16 +41,10 @@ def run(
     allow: Path | None = None,
     follow: bool = False,
     wait: Duration | None = None,
-    bad_rows: BadRows = "stop",
     fail_on_alert: bool = False,
-    separator: Separator | None = None,
-    decimal: DecimalMark | None = None,
-    header: bool | None = None,
-    encoding: TextEncoding | None = None,
-    sheet: str | None = None,
-    quotes: bool = True,
     device: str = "cpu",
     config_dir: str | None = None,
+    **reading: Any,
 ) -> Exit:
     """Score tables, logs or packet captures of any size with a saved detector.
 
@@ -85,15 +78,13 @@ def run(
 
     Exit codes: 0 done, 2 bad input, 1 any other failure, 3 alerts found.
     """
-    paths = find_files(input)
+    paths, options = find_files(input), read_options(**reading)
     outputs = Outputs(output, episodes, report, summary, by or (), top, explain)
     outputs.check([*paths, detector, detector / "detector.safetensors", *([allow] if allow else [])], follow)
     from ocad.detector.screening import Screening
 
     loaded = load_detector(detector, config_dir).with_fpr(fpr).to(device)
     outputs.check_for(loaded, follow, wait)
-    skipped = Skipped() if bad_rows == "skip" else None
-    options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, skipped=skipped)
     screening = Screening(loaded, options, by or (), keep or (), allow)
     threads = _share_threads() if loaded.scorer.device.type == "cpu" else 0
     try:

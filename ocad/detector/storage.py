@@ -10,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from ocad.atomic import replacing
+from ocad.compat.detector_files import upgrade
 from ocad.errors import InputError
 from ocad.version import __version__
 
@@ -62,10 +63,7 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
         raise damaged
     description = json.loads(header["description"])
     description["versions"] = {"format": int(version), "ocad": header.get("ocad_version")}
-    if int(version) == 1:
-        description["features"] = {"packets": {"jitter": description["origin"].pop("jitter")}}
-    if int(version) < 3:
-        description["floor"] = None
+    upgrade(description, int(version))
     return description, tensors
 
 

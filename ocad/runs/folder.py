@@ -14,6 +14,7 @@ from typing import Any
 import yaml
 
 from ocad.atomic import PARTIAL, write_json, write_text
+from ocad.compat.run_folders import FORMER_GRADED_DEFAULTS, is_former_graded
 from ocad.errors import InputError, listing
 from ocad.evaluation.summary import Run
 from ocad.runs.ownership import owning
@@ -35,16 +36,6 @@ _CIRCUMSTANCES = (
     *("trainer.profiler", "trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.log_every_n_steps"),
 )
 _MAY_RISE = ("trainer.max_epochs", "trainer.patience")
-_FORMER_GRADED_DEFAULTS = {  # in format 1, and now
-    "model.width": (256, 128),
-    "model.prototypes": (2048, 4096),
-    "model.learning_rate": (2e-3, 4e-3),
-    "model.contamination": (None, 0.0),
-    "data.anomaly_ratio": (1.0, 0.03),
-    "data.batch_size": (1024, 256),
-    "data.epoch_steps": (100, 50),
-    "trainer.max_epochs": (8, 4),
-}
 
 
 def identity(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -147,15 +138,9 @@ class RunFolder:
         """The stored value and the new one. A key that is missing on either side counts as null."""
         theirs, ours = identity(self.config()), identity(config)
         pairs = {key: (theirs.get(key), ours.get(key)) for key in theirs | ours if theirs.get(key) != ours.get(key)}
-        if self.holds_former_graded:  # the command that made it must still find it finished
-            return {key: pair for key, pair in pairs.items() if pair != _FORMER_GRADED_DEFAULTS.get(key)}
+        if is_former_graded(self.config()):  # the command that made it must still find it finished
+            return {key: pair for key, pair in pairs.items() if pair != FORMER_GRADED_DEFAULTS.get(key)}
         return pairs
-
-    @property
-    def holds_former_graded(self) -> bool:
-        """Whether it is a run of `graded` as format 1 had it, whose checkpoint today's network cannot go on from."""
-        model = self.config().get("model", {})
-        return model.get("_target_") == "ocad.models.graded.GradedClassifier" and "contamination" not in model
 
     @contextmanager
     def locked(self) -> Iterator[None]:

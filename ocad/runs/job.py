@@ -13,6 +13,7 @@ from typing import Any, Literal, Self
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from ocad.compat.run_folders import is_former_graded
 from ocad.errors import InputError, Interrupted
 from ocad.evaluation.metrics import Metrics
 from ocad.models import NetworkModel
@@ -77,7 +78,7 @@ class Job:
                 folder.check_rows(plan.data.prepared_set.fingerprint())
             if folder.has_finished(config):
                 return Outcome("skipped", folder.metrics())
-            if folder.holds_former_graded and folder.checkpoint.exists():
+            if is_former_graded(folder.config()) and folder.checkpoint.exists():
                 if folder.is_finished:
                     raise InputError(f"{folder.path} holds an earlier form of graded, which cannot be trained further.")
                 log.warning("The checkpoint is of an earlier form of graded, so training starts again.")

@@ -10,6 +10,7 @@ from lightning.pytorch.callbacks import Callback, Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from ocad.atomic import replacing
+from ocad.compat.run_folders import upgrade_checkpoint
 from ocad.errors import InputError
 from ocad.seeding import Purpose, derive_seed
 
@@ -33,11 +34,7 @@ def read_checkpoint(path: Path, advice: str) -> dict[str, Any]:
         _ = checkpoint["state_dict"]
     except Exception as error:  # unpickling damaged bytes can raise nearly anything
         raise InputError(f"{path} is damaged, or is no checkpoint. {advice}") from error
-    callbacks = checkpoint.get("callbacks", {})
-    if "ocad" not in checkpoint and (monitor := callbacks.pop("Monitor", None)):  # a run folder of version 1
-        best = {name: monitor[f"best_{name}"] for name in ("epoch", "loss", "weights")}
-        callbacks["BestEpoch"] = best | {"waited": len(monitor["history"]) - best["epoch"]}
-        callbacks["History"] = {"epochs": monitor["history"]}
+    upgrade_checkpoint(checkpoint)
     return checkpoint
 
 

@@ -1,0 +1,1 @@
+"""All that only serves what earlier releases wrote."""

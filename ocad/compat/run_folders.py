@@ -1,0 +1,30 @@
+"""Run folders of format 1."""
+
+from collections.abc import Mapping
+from typing import Any
+
+FORMER_GRADED_DEFAULTS = {  # then, and now
+    "model.width": (256, 128),
+    "model.prototypes": (2048, 4096),
+    "model.learning_rate": (2e-3, 4e-3),
+    "model.contamination": (None, 0.0),
+    "data.anomaly_ratio": (1.0, 0.03),
+    "data.batch_size": (1024, 256),
+    "data.epoch_steps": (100, 50),
+    "trainer.max_epochs": (8, 4),
+}
+
+
+def is_former_graded(config: Mapping[str, Any]) -> bool:
+    """Today's network cannot go on from the checkpoint of such a run."""
+    model = config.get("model", {})
+    return model.get("_target_") == "ocad.models.graded.GradedClassifier" and "contamination" not in model
+
+
+def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
+    """One callback did the work of two."""
+    callbacks = checkpoint.get("callbacks", {})
+    if "ocad" not in checkpoint and (monitor := callbacks.pop("Monitor", None)):
+        best = {name: monitor[f"best_{name}"] for name in ("epoch", "loss", "weights")}
+        callbacks["BestEpoch"] = best | {"waited": len(monitor["history"]) - best["epoch"]}
+        callbacks["History"] = {"epochs": monitor["history"]}
