@@ -50,6 +50,8 @@ class Outputs:
     def write(
         self, screening: "Screening", paths: Sequence[Path], follow: bool, wait: int | None, threads: int
     ) -> None:
+        from ocad.compat.outputs import lacks_fingerprints
+        from ocad.scoring.fingerprints import FINGERPRINT
         from ocad.scoring.output import output
         from ocad.triage.cases import Watch
         from ocad.triage.lists import listed
@@ -58,9 +60,10 @@ class Outputs:
         is_listed = bool(self.top or self.by or watch)
         rows = screening.read(paths, follow, wait, is_awaited=follow or (not is_listed and is_stream(self.table)))
         stream = screening.scored(rows, is_timed=bool(watch or keys.length), threads=threads)
+        left_out = [FINGERPRINT] if follow and lacks_fingerprints(self.table) else []
         with table_writer(self.table, append=follow) as write:
             for scored in listed(stream, keys, bool(self.by), self.top, watch):
-                write(output(scored, self.explain, is_located=is_listed or follow))
+                write(output(scored, self.explain, is_located=is_listed or follow).drop_columns(left_out))
             screening.require_sound_rows()
         if watch and self.episodes:
             with table_writer(self.episodes) as write:

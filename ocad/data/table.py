@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ocad.data.base import DataModule
-from ocad.data.feedback import Feedback
+from ocad.data.feedback import read_feedback
 from ocad.data.labelled import Labelled
 from ocad.data.later_files import load_like_training
 from ocad.data.own_table import Columns, Holdout, training_set
@@ -172,7 +172,7 @@ class UserTable(DataModule):
         if not self.feedback_files:
             return {}
         scored = find_files(self.scored_files) if self.scored_files else None
-        return Feedback(read, self.options, scored).read(find_files(self.feedback_files))
+        return read_feedback(find_files(self.feedback_files), scored, read, self.options)
 
     def fit_encoder(self, read: TrainingSet, parts: Parts) -> Encoder:
         encoder = tamed(super().fit_encoder(read, parts), parts.fit, read.train.rows[~read.train.is_anomaly])

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from ocad.features.stage import Keys
+from ocad.scoring.fingerprints import FINGERPRINT
 from ocad.scoring.reasons import REASON_COLUMNS
 from ocad.scoring.scored import Scored
 
@@ -22,16 +23,13 @@ def output(scored: Scored, reasons: int, is_located: bool) -> pa.RecordBatch:
     columns |= {name: scored.batch[name] for name in _OF_GROUPS if name in scored}
     if is_located and scored.keys.count:
         columns["lines"] = pa.array(map(lines_text, scored.batch["places"].to_pylist()), pa.string())
-    return pa.record_batch(columns | scored.explain(scored, reasons))
+    return pa.record_batch(columns | scored.explain(scored, reasons) | {FINGERPRINT: scored.batch["fingerprint"]})
 
 
 def output_name(name: str, keys: Keys) -> str:
     """An input's column must not take the name of one of ours."""
-    ours = (
-        *_OF_SCORES,
-        "alerts",
-        *(("lines", "priority", "windows", "episodes") if keys.count else ("source", "line")),
-    )
+    of_kind = ("lines", "priority", "windows", "episodes") if keys.count else ("source", "line")
+    ours = (*_OF_SCORES, "alerts", FINGERPRINT, *of_kind)
     stem, _, number = name.rpartition("_")
     return f"input_{name}" if name in ours or (stem in REASON_COLUMNS and number.isdigit()) else name
 

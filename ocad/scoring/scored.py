@@ -16,6 +16,7 @@ class Scored:
     """Some rows of it. `batch` has these columns, and any that triage adds:
 
     `row`, `source`, `line`, `places`: the row's key, and where its records are.
+    `fingerprint`: of its values.
     `entity`: one text for all rows of a group.
     `time`: in microseconds, where it was asked for and can be read.
     `score`, `p_value`, `surprise`, `anomaly`.

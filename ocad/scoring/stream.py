@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from ocad.errors import InputError
 from ocad.features.stage import PLACES
 from ocad.features.times import Clock
+from ocad.scoring.fingerprints import Fingerprints
 from ocad.scoring.reasons import reasons, telling_texts
 from ocad.scoring.scored import Scored
 from ocad.scoring.trained import Trained
@@ -35,7 +36,7 @@ class Scoring:
         self._time = times[0] if times and is_timed else None
         self._clock: Clock | None = None
         self._shown: list[str] | None = None
-        self._rows = 0
+        self._fingerprints, self._rows = Fingerprints(trained.stage, trained.encoder), 0
 
     def __call__(self, rows: Iterable[Chunk | Pause], threads: int = 0) -> Iterator[Scored]:
         """There is always a first result, so that an input with no rows still gets a header."""
@@ -63,6 +64,7 @@ class Scoring:
             "source": chunk.facts.get("source", pa.repeat(chunk.source, count)),
             "line": chunk.facts.get("line", chunk.lines),
             "places": chunk.facts.get("places", pa.nulls(count, PLACES)),
+            "fingerprint": self._fingerprints(chunk, values),
             "entity": _entities([cells[name] for name in self._by], count),
             "time": self._times(chunk),
             "score": scores,

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ocad import Detector
+from ocad import Detector, InputError
 from ocad.data import UserTable
-from tests.making import connections, flows, scan
+from tests.making import connections, flows, scan, train_detector
 from tests.running import read_scores
 
 TRAIN = ["data=table", "data.train=normal.csv", "logger=none", "fpr=0.02"]
@@ -78,3 +78,108 @@ def test_rows_are_found_again_behind_a_damaged_one(ocad):
     pd.DataFrame({"row": [9], "verdict": ["true"]}).to_csv("seen.csv", index=False)
     (known,) = UserTable(train="normal.csv", feedback="seen.csv", feedback_from="today.csv").prepared_set.known
     assert known.whole().numbers("duration").tolist() == [today.duration[10]]
+
+
+def known_rows(**keys):
+    (known,) = UserTable(feedback="seen.csv", **keys).prepared_set.known
+    return known.whole().batch.to_pandas()
+
+
+def mark(verdicts, is_signed=True, change=lambda alerts: alerts):
+    """Without its fingerprints, a list is as the release before them wrote it."""
+    alerts = pd.read_csv("alerts.csv", dtype=str, keep_default_na=False)[: len(verdicts)].assign(verdict=verdicts)
+    change(alerts if is_signed else alerts.drop(columns="row_fingerprint")).to_csv("seen.csv", index=False)
+    return alerts
+
+
+def timed(rows, day):
+    times = pd.date_range(f"2024-03-{day} 13:00:20.5", periods=len(rows), freq="97s")
+    return rows.assign(ts=times.strftime("%Y-%m-%d %H:%M:%S.%f"), id=1_234_567_890_123 + day + 7 * np.arange(len(rows)))
+
+
+@pytest.fixture(scope="module")
+def timed_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("timed") / "detector.safetensors"
+    train_detector(timed(flows(600), 1)).save(path)
+    return path
+
+
+@pytest.fixture
+def today(ocad, timed_file):
+    timed(flows(600), 1).to_csv("normal.csv", index=False)
+    rows = timed(pd.concat([flows(20, 1), leaks(2)], ignore_index=True), 2).assign(host="=10.0.0.1")
+    rows.to_csv("today.csv", index=False)
+    ocad("score", f"detector={timed_file}", "input=today.csv", "top=3", "output=alerts.csv").succeeded()
+    return rows
+
+
+def as_a_spreadsheet_saves(alerts):
+    times = pd.to_datetime(alerts.ts)
+    return alerts.assign(ts=times.dt.strftime("%d.%m.%Y %H:%M"), id=alerts.id.astype(float).map("{:.5E}".format))
+
+
+@pytest.mark.parametrize("is_signed", [True, False])
+@pytest.mark.parametrize("change", [lambda alerts: alerts, as_a_spreadsheet_saves], ids=["as written", "respelt"])
+def test_a_verdict_teaches_its_own_rows_and_none_once_the_file_is_another(today, is_signed, change):
+    alerts = mark(["true"] * 3, is_signed, change)
+    assert set(known_rows(train="normal.csv").bytes) == set(today.bytes[alerts.row.astype(int)])
+    timed(flows(50, 5), 3).assign(host="=10.0.0.1").to_csv("today.csv", index=False)  # one copied column still agrees
+    with pytest.raises(InputError, match="as it was scored"):
+        known_rows(train="normal.csv")
+
+
+@pytest.mark.parametrize("column", [{"bytes": 100}, {"service": "ftp"}, {"duration": np.nan}])
+def test_a_fingerprint_shows_a_change_that_no_copied_column_does(today, column):
+    mark(["true"] * 3)
+    today.assign(**column).to_csv("today.csv", index=False)
+    with pytest.raises(InputError, match="as it was scored"):
+        known_rows(train="normal.csv")
+
+
+def test_feedback_serves_a_run_with_other_features(today, caplog):
+    mark(["true"] * 3)
+    assert known_rows(train="normal.csv", drop=["secure"]).bytes.min() > 9000
+    assert "no fingerprints of this run's features" in caplog.text
+
+
+def test_a_row_that_is_both_true_and_false_is_refused(today):
+    mark(["true", "true"], change=lambda alerts: pd.concat([alerts, alerts[1:].assign(verdict="false")]))
+    with pytest.raises(InputError, match=r"line 3 and seen\.csv, line 4 mark the same row both true and false"):
+        known_rows(train="normal.csv")
+
+
+def test_a_kept_feature_with_one_of_our_names_is_not_taken_from_our_column(ocad):
+    rows = pd.DataFrame({"score": np.random.default_rng(0).random(300), "size": np.arange(300) % 7})
+    rows.to_csv("normal.csv", index=False)
+    train_detector(rows).save("d.safetensors")
+    rows[:1].assign(score=40.5).to_csv("today.csv", index=False)
+    ocad("score", "detector=d.safetensors", "input=today.csv", "keep=[score,size]", "output=alerts.csv").succeeded()
+    mark(["true"])
+    assert known_rows(train="normal.csv").score.tolist() == [40.5]
+
+
+@pytest.fixture
+def scanned(ocad, windows_file):
+    connections().to_csv("normal.csv", index=False)
+    pd.concat([connections(1, seed=1), scan("=cmd", 1_700_000_100, 900, 900)]).to_csv("today.csv", index=False)
+    ocad("score", f"detector={windows_file}", "input=today.csv", "by=[host]", "output=alerts.csv").succeeded()
+    return {"train": "normal.csv", "entity": "host", "window": "5m"}
+
+
+@pytest.mark.parametrize("is_signed", [True, False])
+def test_a_verdict_on_windows_needs_those_windows(scanned, is_signed):
+    mark(["true"], is_signed)
+    assert known_rows(**scanned).records.tolist() == [300, 300, 300]
+    with pytest.raises(InputError, match="is about windows"):
+        known_rows(train="normal.csv")
+    with pytest.raises(InputError, match="as it was scored"):
+        known_rows(**scanned | {"window": "10m"})
+    mark(["true"], is_signed, lambda alerts: alerts.drop(columns=["episode_start", "episode_end"]))
+    assert len(known_rows(**scanned)) == 1
+
+
+@pytest.mark.parametrize("column", ["episode_start", "episode_end", "window_start", "records", "host"])
+def test_a_column_that_a_verdict_needs_is_named(scanned, column):
+    mark(["true"], is_signed=False, change=lambda alerts: alerts.drop(columns=column))
+    with pytest.raises(InputError, match=f"has no column {column}"):
+        known_rows(**scanned)

@@ -1,0 +1,86 @@
+"""Outputs of `ocad-score` without fingerprints. Only the columns that they copied show which row was scored."""
+
+import logging
+import re
+import warnings
+from collections.abc import Mapping
+from decimal import Decimal, DecimalException
+from pathlib import Path
+
+import numpy as np
+
+from ocad.errors import listing
+from ocad.features.stage import Keys
+from ocad.features.windows import WINDOW_START
+from ocad.scoring.fingerprints import FINGERPRINT
+from ocad.scoring.output import output_name
+from ocad.tables import Chunk, Role
+from ocad.tables.cells import category_name, is_gap
+from ocad.tables.names import find_columns, match_names
+from ocad.tables.writer import inert
+
+log = logging.getLogger(__name__)
+
+
+def lacks_fingerprints(path: Path) -> bool:
+    """Whether rows that are added to this CSV or TSV file must go without them too."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        header = file.readline()
+    return header.startswith(b"row") and FINGERPRINT.encode() not in header
+
+
+def match_by_copies(
+    alerts: Chunk, wanted: np.ndarray, rows: Chunk, keys: np.ndarray, kind: Keys, roles: Mapping[str, Role]
+) -> np.ndarray:
+    """For each alert, the position of the row with its key and with every cell that it copied, or -1."""
+    needed = [output_name(name, kind) for name in (kind.entity, kind.count) if name]
+    find_columns("data.feedback", needed, alerts.names, alerts.source)
+    copies = match_names([output_name(name, kind) for name in rows.names], alerts.names)
+    copied = {name: copies[output_name(name, kind)] for name in rows.names if output_name(name, kind) in copies}
+    copied.pop(WINDOW_START, None)
+    log.warning(
+        "%s has no fingerprints of this run's features, so only these columns show that its rows are unchanged: %s.",
+        *(alerts.source, listing(copied) or "none"),
+    )
+    ours, theirs = [""] * len(rows), [""] * len(alerts)
+    if kind.entity:
+        ours, theirs = _as_written(rows, kind.entity), _as_written(alerts, copied[kind.entity])
+    index = {pair: row for row, pair in enumerate(zip(keys, map(category_name, ours), strict=True))}
+    matches = np.array([index.get(pair, -1) for pair in zip(wanted, map(category_name, theirs), strict=True)])
+    beside = rows.take(matches.clip(min=0))
+    for name, copy in copied.items():
+        pairs = zip(_as_written(alerts, copy), _as_written(beside, name), strict=True)
+        matches[[not _may_be(*pair, is_time=roles.get(name) is Role.TIME) for pair in pairs]] = -1
+    return matches
+
+
+def _as_written(rows: Chunk, column: str) -> list[str]:
+    """The same for a cell of the input and for its copy, which a CSV may have escaped."""
+    return [cell.strip() for cell in inert(rows.text(column).fill_null("")).to_pylist()]
+
+
+def _may_be(copy: str, cell: str, is_time: bool) -> bool:
+    """A spreadsheet rounds long numbers, and writes times in its own form."""
+    if category_name(copy) == category_name(cell) or (is_gap(copy) and is_gap(cell)):
+        return True
+    try:
+        rounded, exact = Decimal(copy.replace(",", ".")), Decimal(cell.replace(",", "."))
+        last_digit = max(rounded.adjusted() + 1 - len(rounded.as_tuple().digits), rounded.adjusted() - 14)
+        return abs(rounded - exact) < Decimal(1).scaleb(last_digit)
+    except DecimalException:
+        is_respelt = re.sub(r"\d", "0", copy) != re.sub(r"\d", "0", cell)
+        return is_time and is_respelt and _in_one_minute(copy, cell)
+
+
+def _in_one_minute(copy: str, cell: str) -> bool:
+    """Whether day or month comes first. A form that shows too little to be read, such as `34:24.7`, may be any time."""
+    import pandas as pd
+
+    with warnings.catch_warnings(action="ignore"):
+        copies, times = (
+            [pd.to_datetime(text, errors="coerce", dayfirst=order, utc=True) for order in (False, True)]
+            for text in (copy, cell)
+        )
+    return any(pd.isna(one) or abs(one - other) < pd.Timedelta(minutes=1) for one in copies for other in times)

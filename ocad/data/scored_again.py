@@ -1,0 +1,147 @@
+"""Find the rows that an output of `ocad-score` is about, in the files that were scored."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ocad.compat.outputs import match_by_copies
+from ocad.encoding import Encoder
+from ocad.errors import InputError, listing
+from ocad.features.stage import Stage
+from ocad.features.summaries import RECORDS
+from ocad.features.times import Clock
+from ocad.features.windows import WINDOW_START
+from ocad.scoring.fingerprints import FINGERPRINT, Fingerprints
+from ocad.scoring.output import files_in, output_name
+from ocad.tables import Chunk, ReadOptions, find_files, read_chunks
+from ocad.tables.damage import Skipped
+from ocad.tables.files import natural_order
+from ocad.tables.names import find_columns, match_names
+
+_NAME_THE_INPUT = "Name the files that were scored, in the same order, with data.feedback_from."
+_EPISODE = ("episode_start", "episode_end")
+
+
+class Found(NamedTuple):
+    rows: Chunk
+    alerts: np.ndarray
+    """The position of each row's alert."""
+    keys: np.ndarray
+    """Each row's number, its line or its window's start."""
+
+
+class ScoredAgain:
+    """A row is found by its key, and must have its alert's fingerprint."""
+
+    def __init__(self, stage: Stage, encoder: Encoder, options: ReadOptions, files: Sequence[Path] | None) -> None:
+        self._stage, self._keys, self._encoder, self._files = stage, stage.keys, encoder, files
+        self._options = replace(options, skipped=Skipped())  # scoring left out any damaged row, or it stopped
+        self._fingerprints = Fingerprints(stage, encoder)
+
+    def fingerprints(self, rows: Chunk) -> list[str]:
+        return list(self._fingerprints(rows, self._encoder.read(rows)).to_pylist())
+
+    def rows_of(self, alerts: Chunk) -> Iterator[Found]:
+        """An entity or an episode stands for all windows from the episode's start to its end."""
+        if kept := self._kept_features(alerts):
+            numbers = alerts.numbers("row") if "row" in alerts.names else np.zeros(len(alerts))
+            yield Found(kept, np.arange(len(alerts)), numbers)
+            return
+        paths = self._files or self._named_files(alerts)
+        found = list(self._own_rows(alerts, paths))
+        missing = np.setdiff1d(np.arange(len(alerts)), [position for each in found for position in each.alerts])
+        if len(missing):
+            allowed = (
+                "\nIf an allow rule took records out of its window, remove its verdict." if self._keys.count else ""
+            )
+            raise InputError(
+                f"data.feedback: the alert in {alerts.place(missing[0])} is not in {listing(paths, most=1)} as it was "
+                f"scored.\n{_NAME_THE_INPUT}{allowed}"
+            )
+        has_episodes = self._keys.length and any(name in alerts.names for name in _EPISODE)
+        yield from self._episodes(alerts, found, paths) if has_episodes else found
+
+    def _kept_features(self, alerts: Chunk) -> Chunk | None:
+        """The rows themselves, if the output has all their features."""
+        is_output = {"score", "p_value", "anomaly"} <= set(alerts.names)
+        names = {name: output_name(name, self._keys) if is_output else name for name in self._encoder.names}
+        found = match_names(names.values(), alerts.names)
+        return alerts.renamed({name: found[names[name]] for name in names}) if len(found) == len(names) else None
+
+    def _named_files(self, alerts: Chunk) -> list[Path]:
+        if "lines" in alerts.names and self._keys.count:
+            names = {name for cell in alerts.text("lines").drop_null().to_pylist() for name in files_in(cell)}
+        elif "source" in alerts.names and "line" in alerts.names:
+            names = set(alerts.text("source").drop_null().to_pylist())
+        else:
+            names = set()
+        if not names:
+            raise InputError(f"data.feedback: {alerts.source} does not say where its rows are.\n{_NAME_THE_INPUT}")
+        if gone := sorted(name for name in names if not Path(name).is_file()):
+            raise InputError(f"data.feedback: there is no file {gone[0]} here.\n{_NAME_THE_INPUT}")
+        return sorted(find_files(names), key=natural_order)
+
+    def _read(self, paths: Sequence[Path]) -> Iterator[Chunk]:
+        return (chunk for chunk, _ in self._encoder.values(self._stage(read_chunks(paths, self._options))))
+
+    def _own_rows(self, alerts: Chunk, paths: Sequence[Path]) -> Iterator[Found]:
+        wanted, first = self._keys_of_alerts(alerts), 0
+        for chunk in self._read(paths):
+            if RECORDS in alerts.names and RECORDS not in chunk.names:
+                raise InputError(
+                    f"data.feedback: {alerts.source} is about windows, and this run has single rows.\n"
+                    "Give it the data.entity and data.window of the detector that was scored."
+                )
+            is_here = np.ones(len(alerts), bool)
+            if self._keys.count:
+                keys = chunk.facts["start"].to_numpy()
+            elif self._files:
+                keys = first + np.arange(len(chunk))
+            else:
+                keys, is_here = (
+                    chunk.lines,
+                    np.array([Path(name) == Path(chunk.source) for name in _cells(alerts, "source")]),
+                )
+            first += len(chunk)
+            positions, near = np.flatnonzero(is_here & np.isin(wanted, keys)), np.flatnonzero(np.isin(keys, wanted))
+            if len(positions):
+                matches = self._matches(alerts.take(positions), wanted[positions], chunk.take(near), keys[near])
+                rows = near[matches[matches >= 0]]
+                yield Found(chunk.take(rows), positions[matches >= 0], keys[rows])
+
+    def _matches(self, alerts: Chunk, wanted: np.ndarray, rows: Chunk, keys: np.ndarray) -> np.ndarray:
+        """For each alert, the position of the row with its key and its values, or -1."""
+        marks = _cells(alerts, FINGERPRINT if FINGERPRINT in alerts.names else None)
+        if all(mark.startswith(self._fingerprints.prefix) for mark in marks):
+            index = {pair: row for row, pair in enumerate(zip(keys, self.fingerprints(rows), strict=True))}
+            return np.array([index.get(pair, -1) for pair in zip(wanted, marks, strict=True)])
+        return match_by_copies(alerts, wanted, rows, keys, self._keys, self._encoder.roles)
+
+    def _keys_of_alerts(self, alerts: Chunk) -> np.ndarray:
+        if self._keys.length:
+            return Clock(_needed(alerts, WINDOW_START)).read(alerts)
+        if self._keys.count:
+            return np.zeros(len(alerts), int)
+        return alerts.numbers(_needed(alerts, "row" if self._files else "line"))
+
+    def _episodes(self, alerts: Chunk, worst: Sequence[Found], paths: Sequence[Path]) -> Iterator[Found]:
+        firsts, ends = (Clock(_needed(alerts, name)).read(alerts) for name in _EPISODE)
+        entity = self._keys.entity
+        owners = {at: name for each in worst for at, name in zip(each.alerts, _cells(each.rows, entity), strict=True)}
+        for chunk in self._read(paths):
+            starts, names = chunk.facts["start"].to_numpy(), np.array(_cells(chunk, entity), object)
+            for position in np.flatnonzero((firsts <= starts[-1]) & (ends > starts[0])):
+                rows = np.flatnonzero((firsts[position] <= starts) & (starts < ends[position]))
+                rows = rows[names[rows] == owners[position]]
+                yield Found(chunk.take(rows), np.full(len(rows), position), starts[rows])
+
+
+def _needed(alerts: Chunk, column: str) -> str:
+    return find_columns("data.feedback", [column], alerts.names, alerts.source)[0]
+
+
+def _cells(rows: Chunk, column: str | None) -> list[str]:
+    return list(rows.text(column).fill_null("").to_pylist()) if column else [""] * len(rows)
