@@ -113,7 +113,7 @@ def _conclude(screening: "Screening", summary: Path | None) -> None:
     if summary:
         write_json(summary, screening.summary())
     say(screening.counts(), sys.stderr)
-    for remark in [*screening.tally.calibration.caveats(), *screening.tally.remarks()]:
+    for remark in screening.remarks():
         log.warning(remark)
     if screening.tally.drifts:
         lines = [

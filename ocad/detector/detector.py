@@ -184,6 +184,8 @@ class Detector(Trained):
             rows = screening.staged(*in_memory(self, source))
         (ranked,) = listed(screening.scored(rows, is_timed=bool(keys.length)), keys, is_grouped=True, top=top)
         screening.require_sound_rows()
+        for remark in screening.remarks():
+            log.warning(remark)
         return output(ranked, explain, is_located=True).to_pandas()
 
     def with_fpr(self, fpr: float | None) -> Self:

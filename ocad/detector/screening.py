@@ -48,10 +48,7 @@ class Screening:
     ) -> None:
         self.trained, self.tally, self.by, self._keep = trained, Tally(trained), by, keep
         self._options = replace(options or ReadOptions(), usual_decimal=trained.encoder.decimal)
-        self._allowed_rows = Allowed.read(allow, self._who()) if allow else None
-        self._allowed_records = None
-        if self._allowed_rows and trained.stage.keys.count:
-            self._allowed_rows, self._allowed_records = self._allowed_rows.split()
+        self._allowed = Allowed(allow, self._who(), bool(trained.stage.keys.count)) if allow else None
 
     def _who(self) -> Sequence[str]:
         """Where a rule without a column looks: in the entity, or else in `by`, or else in all that says who."""
@@ -65,7 +62,7 @@ class Screening:
     ) -> Iterator[Chunk | Pause]:
         """The rows of files. Unless each `is_awaited`, slow input is read as a file is, and no window closes early."""
         options = self._options
-        if not self._allowed_rows:  # its rules compare text
+        if not self._allowed:  # its rules compare text
             options = replace(options, numeric=self._numeric)
         records = read_live(paths, options, self.trained.reader.match, follow)
         return self.staged(self.trained.stage, records if is_awaited else without_pauses(records), wait)
@@ -73,8 +70,8 @@ class Screening:
     def staged(
         self, stage: Stage, records: Iterable[Chunk | Pause], wait: int | None = None
     ) -> Iterator[Chunk | Pause]:
-        if self._allowed_records:
-            records = self._allowed_records.without_records(stage.before_summing().live(records))
+        if self._allowed and stage.keys.count:
+            records = self._allowed.without_records(stage.before_summing().live(records))
         return stage.live(records, wait)
 
     def _numeric(self, header: Chunk) -> list[str]:
@@ -87,10 +84,14 @@ class Screening:
 
     def scored(self, rows: Iterable[Chunk | Pause], is_timed: bool = False, threads: int = 0) -> Iterator[Scored]:
         for scored in Scoring(self.trained, self.by, self._keep, is_timed)(rows, threads):
-            if self._allowed_rows:
-                scored = self._allowed_rows.silence(scored)
-            self.tally.add(scored.values, scored["score"], scored["silenced"] == 1 if self._allowed_rows else None)
+            if self._allowed:
+                scored = self._allowed.silence(scored)
+            self.tally.add(scored.values, scored["score"], scored["silenced"] == 1 if self._allowed else None)
             yield scored
+
+    def remarks(self) -> list[str]:
+        rules = self._allowed.remarks() if self._allowed else []
+        return [*self.tally.calibration.caveats(), *self.tally.remarks(), *rules]
 
     def require_sound_rows(self) -> None:
         """Scoring nothing must not pass for finding nothing."""
@@ -99,7 +100,7 @@ class Screening:
 
     @property
     def _silenced_records(self) -> int:
-        return self._allowed_records.records if self._allowed_records else 0
+        return self._allowed.silenced_records if self._allowed else 0
 
     def summary(self) -> dict[str, Any]:
         skipped = self._options.skipped
@@ -117,7 +118,7 @@ class Screening:
             f"Scored {tally.rows:,} {self.trained.stage.keys.noun} and flagged {tally.alerts:,} ({share:.2%}).",
             f"If all were normal, fpr={fpr:.3g} would flag about {fpr * tally.rows:,.0f}.",
         ]
-        if self._allowed_rows:
+        if self._allowed:
             records = f", and {self._silenced_records:,} record(s) before the windows" if self._silenced_records else ""
             sentences.append(f"allow silenced {tally.silenced_alerts:,} alert(s){records}.")
         if skipped:

@@ -1,0 +1,106 @@
+"""The rules of an allow file. One means what it says, or is refused."""
+
+import ipaddress
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from decimal import Decimal
+from functools import lru_cache
+from pathlib import Path
+
+from ocad.errors import InputError, quoted
+from ocad.tables import ReadOptions
+from ocad.tables.cells import category_name, meaning
+from ocad.tables.streams import open_stream
+from ocad.tables.text import text_blocks
+
+_ADDRESS_LIKE = re.compile(r"(?:\d+(?:\.\d+){1,3}|[0-9a-f]*:[0-9a-f:.]*)/\d+|\d+\.\d+\.[\d.]*(?:\*|-\d).*", re.I)
+_ADDRESS_AND_MORE = re.compile(r"(?:\d+(?:\.\d+){3}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*)(?:/\d+)?[\s,;].*", re.I)
+_AND = re.compile(r"\s+&\s+|&(?=[\w.]+=)")
+_OTHER_OPERATOR = re.compile(
+    r"""^[!~=-].*= | ^= | ^[^=]*[!<>~^*+|]\s*=      # !a=1, a!=1, a>=1
+    | ^[^=]*=\s*(?:[=~]|[<>]\s*\d)                  # a==1, a=>1
+    | ^[\w\s."]+[<>]+[\w\s."-]+$                    # a>1, a<>1
+    | \s(?:and|or)\s+[\w."]+\s*=                    # a=1 or b=2""",
+    re.I | re.X,
+)
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+class Values:
+    """Those that rules name for one column, or for the entity if that is None. Each knows its rules' lines."""
+
+    def __init__(self, column: str | None) -> None:
+        self.column = column
+        self._texts: dict[str, list[int]] = defaultdict(list)
+        self._spans: list[tuple[int, int, int]] = []
+        # By IP version and the number of bits that are free, and then by the other bits.
+        self._ranges: dict[tuple[int, int], dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+
+    def add(self, value: str, line: int, place: str) -> None:
+        if _ADDRESS_AND_MORE.fullmatch(value) and _address(re.split(r"[\s,;/]", value)[0]):
+            raise InputError(
+                f"{place}: {quoted(value)} goes on after its address. Write one a line, and # for a remark."
+            )
+        try:
+            interface = ipaddress.ip_interface(value)
+        except ValueError:
+            if _ADDRESS_LIKE.fullmatch(value):
+                raise InputError(f"{place}: {quoted(value)} is no address range. Write it as 10.0.0.0/24.") from None
+            self._texts[meaning(category_name(value))].append(line)
+            if span := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", value):
+                self._spans.append((int(span[1]), int(span[2]), line))
+            return
+        network = interface.network
+        if int(interface.ip) != int(network.network_address):
+            raise InputError(
+                f"{place}: {value} has host bits set. Write {interface.ip} for the host, or {network} for its range."
+            )
+        free = network.max_prefixlen - network.prefixlen
+        self._ranges[network.version, free][int(network.network_address) >> free].append(line)
+
+    def lines_with(self, cell: str) -> list[int]:
+        lines = list(self._texts.get(meaning(cell), ()))
+        if self._ranges and (address := _address(cell)):
+            for (version, free), starts in self._ranges.items():
+                if version == address.version:
+                    lines += starts.get(int(address) >> free, ())
+        if self._spans and re.fullmatch(r"[0-9]{1,18}(?:\.[0-9]+)?", cell):
+            lines += [line for low, high, line in self._spans if low <= Decimal(cell) <= high]
+        return lines
+
+
+def conditions(rule: str, place: str) -> Iterator[tuple[str | None, str]]:
+    """Each one's column and value. Quotes make any sign a mere character."""
+    signs = re.sub(r'"[^"]*"', '""', rule)
+    if "&&" in signs or "||" in signs or any(map(_OTHER_OPERATOR.search, _AND.split(signs))):
+        raise InputError(
+            f"{place}: {quoted(rule)} is no rule. There are only COLUMN=VALUE, spans as in 80-443, and & to join them."
+            "\nIf other signs are part of a name or a value, put that in double quotes."
+        )
+    for part in _AND.split(rule):
+        column, equals, value = part.partition("=")
+        yield (_unquoted(column), _unquoted(value)) if equals else (None, _unquoted(part))
+
+
+def rule_lines(path: Path) -> dict[int, str]:
+    """By their numbers, without remarks."""
+    if path.is_file() and not path.stat().st_size:
+        return {}
+    with open_stream(path) as stream:
+        lines = b"".join(text_blocks(stream, ReadOptions())).decode().split("\n")
+    rules = (re.sub(r"(?:^|\s)#.*", "", line).strip() for line in lines)
+    return {number: rule for number, rule in enumerate(rules, 1) if rule}
+
+
+def _unquoted(text: str) -> str:
+    return text.strip().strip('"')
+
+
+@lru_cache(maxsize=1 << 16)
+def _address(cell: str) -> Address | None:
+    try:
+        address = ipaddress.ip_address(cell)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
