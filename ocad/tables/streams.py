@@ -84,9 +84,10 @@ def open_stream(path: Path, follow: bool = False) -> Iterator[Stream]:
     """With `follow`, a file does not end until it is rotated."""
     name = "standard input" if path == STANDARD_INPUT else str(path)
     with ExitStack() as stack:
-        file: Any = sys.stdin.buffer
         try:
-            if path != STANDARD_INPUT:
+            if path == STANDARD_INPUT:
+                file: Any = sys.stdin.buffer
+            else:
                 file = stack.enter_context(Growing(path) if follow and path.is_file() else path.open("rb"))
         except OSError as error:
             raise InputError(f"{name} cannot be read: {error.strerror}.") from None

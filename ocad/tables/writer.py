@@ -19,13 +19,17 @@ STANDARD_OUTPUT = Path("-")
 _PARQUET = (".parquet", ".pq")
 _CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"
 _NUMBER = r"^[+-]?(?:[\d.,]+(?:[eE][+-]?\d+)?|(?i:inf|infinity|nan))?$"
+# A spreadsheet may split at other marks than the file's own, and then starts a cell within one of ours.
+_INNER_START = r"([;\t\r\n%s]\"*)(\s*=|@|[+-][0-9.,]*[^0-9.,;\s])"
+_NEEDS_CARE = r"^\s*[=+@-]|[,;\"\x00-\x1f\x7f-\x9f]"
 
 
-def inert(text: pa.Array) -> pa.Array:
+def inert(text: pa.Array, separator: str = ",") -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run as a formula, and spell out terminal codes."""
     if pc.any(pc.match_substring_regex(text, _CONTROL)).as_py():
         spelt = (cell and re.sub(_CONTROL, lambda code: printable(code[0]), cell) for cell in text.to_pylist())
         text = pa.array(spelt, pa.string())
+    text = pc.replace_substring_regex(text, _INNER_START % ("" if separator == "," else ","), r"\1'\2")
     runs = pc.and_not(pc.match_substring_regex(text, r"^\s*[=+@-]|^[\t\r]"), pc.match_substring_regex(text, _NUMBER))
     return pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
 
@@ -33,11 +37,11 @@ def inert(text: pa.Array) -> pa.Array:
 def _cells(column: pa.Array, separator: str) -> pa.Array:
     """Floats get their shortest form that reads back exactly, and text gets quotes only where it needs them."""
     text = column.cast(pa.string()).fill_null("")
-    if not pa.types.is_string(column.type):
+    if not pa.types.is_string(column.type) or not pc.match_substring_regex(text, _NEEDS_CARE).true_count:
         return text
-    text = inert(text)
+    text = inert(text, separator)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-    return pc.if_else(pc.match_substring_regex(text, f'[{separator}"\r\n]'), quoted, text)
+    return pc.if_else(pc.match_substring_regex(text, '[,;"\t\r\n]'), quoted, text)
 
 
 def _lines(batch: pa.RecordBatch, separator: str) -> bytes:
@@ -63,8 +67,9 @@ def table_writer(path: Path, append: bool = False) -> Iterator[Callable[[pa.Reco
         raise InputError(f"{path} could not be read before it is closed. Write .csv, .tsv or .jsonl.")
     earlier = _first_line(path) if append and path.is_file() else b""
     with ExitStack() as stack:
-        file: Any = sys.stdout.buffer
-        if path != STANDARD_OUTPUT:
+        if path == STANDARD_OUTPUT:
+            file: Any = sys.stdout.buffer
+        else:
             remove_abandoned(path)
             target = path if is_stream(path) or append else stack.enter_context(replacing(path))
             file = stack.enter_context(target.open("ab" if append else "wb"))

@@ -1,9 +1,11 @@
+import io
+
 import hydra
 import pytest
 
 from ocad import InputError
 from ocad.runs import run
-from tests.making import QUICK
+from tests.making import QUICK, flows
 from tests.running import ROOT, read_json
 
 
@@ -27,3 +29,11 @@ def test_run_works_inside_another_hydra_application(ocad, tmp_path):
 def test_run_raises_a_users_mistake(ocad, key, message):
     with pytest.raises(InputError, match=message):
         run(key)
+
+
+def test_a_run_works_where_the_standard_streams_are_a_notebooks(tmp_path, monkeypatch):
+    flows(100).to_csv(tmp_path / "rows.csv", index=False)
+    for stream in ("stdin", "stdout", "stderr"):
+        monkeypatch.setattr(f"sys.{stream}", io.StringIO())
+    metrics = run("data=table", f"data.train={tmp_path}/rows.csv", *QUICK, f"output_dir={tmp_path}/run")
+    assert metrics["rows"] == 20
