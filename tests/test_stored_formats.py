@@ -9,7 +9,9 @@ import pytest
 import torch
 
 from ocad import Detector
+from ocad.compat.detector_files import upgrade
 from ocad.detector.storage import FORMAT_VERSION
+from ocad.encoding import Column
 from ocad.runs.folder import FORMAT_VERSION as RUN_FORMAT_VERSION
 from tests.running import logged_epochs, read_json, read_scores
 
@@ -84,9 +86,22 @@ def test_a_run_of_the_former_graded_is_skipped_if_finished_and_else_trained_agai
     assert "training starts again" in ocad("train", *keys, "trainer.max_epochs=8").succeeded().err
 
 
-def test_a_stored_detector_on_windows_gives_the_scores_that_it_gave():
-    folder = FIXTURES / "format3"
+@pytest.mark.parametrize("folder", FORMATS[2:], ids=lambda folder: folder.name)
+def test_a_stored_detector_on_windows_gives_the_scores_that_it_gave(folder):
     scores = pd.concat(Detector.load(folder / "windows.safetensors").score_file(folder / "log.csv"))
     expected = read_scores(folder / "windows.csv")
     assert scores[["host", "window_start", "records"]].to_dict() == expected.drop(columns="score").to_dict()
     np.testing.assert_allclose(scores.score, expected.score, rtol=1e-3, atol=1e-3)
+
+
+def test_stored_fingerprints_are_still_those_of_their_rows():
+    folder = FIXTURES / "format4"
+    for detector, rows in (("graded", "rows.csv"), ("windows", "log.csv")):
+        found = pd.concat(Detector.load(folder / f"{detector}.safetensors").score_file(folder / rows)).row_fingerprint
+        assert list(found) == read_json(folder / "fingerprints.json")[detector]
+
+
+def test_a_category_that_was_stored_with_zeeks_escapes_matches_its_text():
+    description = {"encoder": {"columns": [{"name": "a", "kind": "categorical", "categories": ["x", r"caf\xc3\xa9"]}]}}
+    upgrade(description, version=2)
+    assert Column.from_json(description["encoder"]["columns"][0]).code("café") == 1

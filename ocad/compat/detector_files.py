@@ -3,6 +3,7 @@
 from typing import Any
 
 from ocad.compat import two_views  # noqa: F401 - importing a network makes its kind known
+from ocad.tables.cells import unescaped
 
 
 def upgrade(description: dict[str, Any], version: int) -> None:
@@ -10,3 +11,6 @@ def upgrade(description: dict[str, Any], version: int) -> None:
         description["features"] = {"packets": {"jitter": description["origin"].pop("jitter")}}
     if version < 3:
         description["floor"] = None
+    if version < 4:  # before format 3, Zeek's text was kept with its escapes
+        for column in description["encoder"]["columns"]:
+            column["spellings"] = [(unescaped(name), name) for name in column["categories"] if unescaped(name) != name]

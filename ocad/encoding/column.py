@@ -1,12 +1,13 @@
 """What is known of one feature column: its range or its categories."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from ocad.tables.cells import category_name, is_gap, looks_numeric, meaning, number_text, unescaped
+from ocad.tables.cells import category_name, is_gap, looks_numeric, meaning, number_text
 from ocad.tables.units import BOOLEAN
 
 UNSEEN = -1
@@ -26,6 +27,13 @@ class Column:
     unit: str = ""
     is_logarithmic: bool = False
     """Whether it is scaled by log(1 + x), as the counts and totals of windows are."""
+    spellings: tuple[tuple[str, str], ...] = ()
+    """How the fitting rows wrote categories, where that is not their name: `007` beside `7`."""
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        spellings = tuple((text, category) for text, category in stored.get("spellings", ()))
+        return cls(**{**stored, "categories": tuple(stored["categories"]), "spellings": spellings})
 
     @cached_property
     def halves(self) -> tuple[float, float]:
@@ -57,9 +65,9 @@ class Column:
         return {category: code for code, category in enumerate(self.categories)}
 
     @cached_property
-    def _other_spellings(self) -> dict[str, int]:
-        """Detectors of format 1 and 2 hold Zeek's text with its escapes."""
-        return {meaning(category_name(unescaped(category))): code for category, code in self._codes.items()}
+    def _by_meaning(self) -> dict[str, int]:
+        spelt = {meaning(category_name(text)): self._codes[category] for text, category in self.spellings}
+        return spelt | {meaning(category): code for category, code in self._codes.items()}
 
     def code(self, category: str) -> int:
         """A gap matches however the fitting rows spelt theirs, and a rare port matches its range."""
@@ -67,8 +75,8 @@ class Column:
             return self._codes[category]
         if is_gap(category):
             return next((code for known, code in self._codes.items() if is_gap(known)), UNSEEN)
-        if (meant := meaning(category)) in self._other_spellings:
-            return self._other_spellings[meant]
+        if (meant := meaning(category)) in self._by_meaning:
+            return self._by_meaning[meant]
         return self._codes.get(port_range(meant), UNSEEN) if self.kind == "port" else UNSEEN
 
     def text(self, value: float) -> str:

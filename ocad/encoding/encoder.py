@@ -181,7 +181,7 @@ class Encoder:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
-        columns = (Column(**column | {"categories": tuple(column["categories"])}) for column in content["columns"])
+        columns = map(Column.from_json, content["columns"])
         return cls(tuple(columns), {name: Role(role) for name, role in content["roles"]}, content.get("decimal"))
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -46,18 +47,23 @@ def categorical_column(rows: Rows, name: str, role: Role, declared: Sequence[str
     if declared is not None:
         return Column(name, "categorical", categories=tuple(declared))
     counts: Counter[str] = Counter()
+    spellings: dict[str, str] = {}
     for chunk in rows.chunks():
         positions, names = chunk.categories(name)
         for category, count in zip(names, np.bincount(positions).tolist(), strict=True):
             counts[category] += count
+        texts = chunk.text(name).dictionary_encode(null_encoding="encode").dictionary.to_pylist()
+        spellings |= {text: category for text, category in zip(texts, names, strict=True) if text and text != category}
         if role is Role.CATEGORY and len(counts) > MAX_CATEGORIES:
             raise InputError(
                 f"{rows.table.source}, column {name} has over {MAX_CATEGORIES:,} categories, which is the limit.\n"
                 "Group its values, or leave it out."
             )
-    if role is Role.CATEGORY:
-        return Column(name, "categorical", categories=tuple(sorted(counts)))
-    # A client's port is drawn at random and means nothing, so only system ports and common ones keep their number.
-    common = max(5, len(rows) // 200)
-    ports = {p if count >= common or port_range(p) == "0-1023" else port_range(p) for p, count in counts.items()}
-    return Column(name, "port", categories=tuple(sorted(ports)))
+    categories = set(counts)
+    if role is Role.PORT:
+        # A client's port is drawn at random and means nothing, so only system ports and common ones keep their number.
+        common = max(5, len(rows) // 200)
+        categories = {p if n >= common or port_range(p) == "0-1023" else port_range(p) for p, n in counts.items()}
+    spelt = sorted((text, category) for text, category in spellings.items() if category in categories)
+    kind: Literal["port", "categorical"] = "port" if role is Role.PORT else "categorical"
+    return Column(name, kind, categories=tuple(sorted(categories)), spellings=tuple(spelt[:MAX_CATEGORIES]))

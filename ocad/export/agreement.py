@@ -1,7 +1,7 @@
 """Whether a graph gives the scores of the detector that it was made from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnxruntime
@@ -9,9 +9,10 @@ import onnxruntime
 from ocad.detector import Detector
 from ocad.encoding import Column
 from ocad.export.graph import input_name
+from ocad.tables.memory import from_memory
 
 TOLERANCE = 1e-3
-_ODD_ROWS = 64
+_ODD_ROWS, _MOST_ROWS = 64, 512
 Columns = dict[Column, np.ndarray]
 
 
@@ -27,16 +28,13 @@ def compare(detector: Detector, graph: bytes) -> list[Difference]:
     session, differences = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"]), []
     for kind, columns in _trials(detector):
         (theirs,) = session.run(["score"], {input_name(column): cells for column, cells in columns.items()})
-        ours = detector.score_values(np.array([_values(column, cells) for column, cells in columns.items()]))
+        rows = from_memory({column.name: cells for column, cells in columns.items()})
+        ours = detector.score_values(detector.encoder.read(replace(rows, decimal=detector.encoder.decimal)))
         deviation = max(float(detector.calibration.scores.std()), float(ours.std()), 1e-9)
         differences.append(
             Difference(kind, len(ours), float(np.nan_to_num(np.abs(theirs - ours), nan=np.inf).max()) / deviation)
         )
     return differences
-
-
-def _values(column: Column, cells: np.ndarray) -> np.ndarray:
-    return cells if column.is_scalar else np.array([column.code(cell) for cell in cells], float)
 
 
 def _trials(detector: Detector) -> Iterator[tuple[str, Columns]]:
@@ -46,6 +44,11 @@ def _trials(detector: Detector) -> Iterator[tuple[str, Columns]]:
         values = values if len(values) else np.full(1, column.fill)
         stored[column] = values if column.is_scalar else np.array([column.text(value) for value in values], object)
     yield "stored rows", stored
+    for column in (column for column in stored if column.spellings):
+        spelt = np.array([text for text, _ in column.spellings], object)
+        for part in np.split(spelt, range(_MOST_ROWS, len(spelt), _MOST_ROWS)):
+            others = {each: np.resize(cells, len(part)) for each, cells in stored.items()}
+            yield f"{column.name} as training spelt it", others | {column: part}
 
     def with_cells(shares: list[float], texts: list[str]) -> Columns:
         """`shares` are places in a column's range. Each row has about one such cell."""
@@ -59,5 +62,6 @@ def _trials(detector: Detector) -> Iterator[tuple[str, Columns]]:
 
     yield "gaps", with_cells([np.nan], ["", "NA", "-"])
     yield "new values and categories", with_cells([0.13, 0.71, 1.4, -0.6], ["never seen", "22", "8081", "60000"])
+    yield "numbers in other spellings", with_cells([0.5], ["0443", "080", "007", "1.0", "+2", "0x0002", "0x50"])
     yield "values beyond the range", with_cells([3.5, -2.5, 40, 1e3], ["never seen"])
     yield "huge values", with_cells([1e9, -1e30, 1e300, np.inf, -np.inf], ["never seen"])

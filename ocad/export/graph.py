@@ -1,4 +1,4 @@
-"""The graph: an input for each column, a table from text to code for each categorical one, and the traced pipeline."""
+"""The graph: an input for each column, the coding of each categorical one, and the traced pipeline."""
 
 import logging
 import warnings
@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
 
 import onnx
 import torch
@@ -15,16 +14,15 @@ from onnxscript import optimizer
 
 from ocad.detector import Detector
 from ocad.detector.contents import starts_from
-from ocad.encoding import UNSEEN, Column
+from ocad.encoding import Column
 from ocad.errors import InputError
+from ocad.export.categories import coder
 from ocad.export.pipeline import Pipeline
-from ocad.tables.cells import GAPS, category_name
 from ocad.version import __version__
 
 OUTPUTS = ("score", "p_value", "anomaly")
-_OPSET, _ML_OPSET, _IR_VERSION = 18, 3, 9
+_OPSET, _ML_OPSET, _IR_VERSION = 20, 3, 9
 _OURS = "ocad/"
-_BOOLEANS = ("0", "1", "true", "false", "t", "f", "yes", "no")
 
 
 def input_name(column: Column) -> str:
@@ -43,8 +41,8 @@ def to_onnx(detector: Detector) -> onnx.ModelProto:
             )
         )
         if not column.is_scalar:
-            nodes.append(_coder(column, name, f"{step} code"))
-            nodes.append(helper.make_node("Cast", [f"{step} code"], [name := f"{step} value"], to=TensorProto.DOUBLE))
+            nodes += coder(column, name, f"{step} code")
+            name = f"{step} code"
         nodes.append(helper.make_node("Unsqueeze", [name, f"{_OURS}second axis"], [step]))
         columns.append(step)
     nodes.append(helper.make_node("Concat", columns, [traced.graph.input[0].name], axis=1))
@@ -102,15 +100,3 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
-
-
-def _coder(column: Column, text: str, code: str) -> onnx.NodeProto:
-    """ONNX can only look text up, so the table has each spelling that a program is likely to give."""
-    words = {form for word in (*GAPS, *_BOOLEANS) for form in (word, word.upper(), word.title())} | {"NaN"}
-    spellings = {*column.categories, *words, *(f"{name}.0" for name in column.categories)}
-    if column.kind == "port":
-        spellings.update(map(str, range(1 << 16)))
-    codes = {spelling: column.code(category_name(spelling)) for spelling in sorted(spellings)}
-    codes = {spelling: found for spelling, found in codes.items() if found != UNSEEN}
-    table: dict[str, Any] = {"keys_strings": list(codes), "values_int64s": list(codes.values())}
-    return helper.make_node("LabelEncoder", [text], [code], domain="ai.onnx.ml", default_int64=UNSEEN, **table)

@@ -3,6 +3,7 @@
 It must do what `Encoder.encode`, `Scorer` and `Calibration` do. Every export is checked against those.
 """
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -10,7 +11,10 @@ from ocad.detector import Detector
 from ocad.encoding import UNSEEN
 from ocad.encoding.scaling import DISTANCE_LIMIT, FEATURE_LIMIT, LOG_STEPS
 from ocad.export.operations import Portable, searchsorted
+from ocad.scoring.calibration import Calibration
 from ocad.scoring.scorer import BEYOND, FAR, SCORE_LIMIT
+
+_ROUNDING = 1e-4  # of the normal scores' spread
 
 
 def _doubles(values: object) -> Tensor:
@@ -30,10 +34,12 @@ class Pipeline(nn.Module):
         parts += [_one_hot(values[:, index], block.stop - block.start) for index, block in encoder.blocks.items()]
         features, outside = (torch.cat(each, dim=1) for each in zip(*parts, strict=True))
         scores = self._scores(features, outside)
+        threshold = _doubles(calibration.threshold)
+        scores = torch.where((scores - threshold).abs() <= _doubles(_tolerance(calibration)), threshold, scores)
         count = len(calibration.scores)
         at_least_as_high = count - searchsorted(_doubles(calibration.scores), scores)
         p_values = (1 + at_least_as_high).double() / _doubles(count + 1)
-        return scores, p_values, (scores > _doubles(calibration.threshold)).long()
+        return scores, p_values, (scores > threshold).long()
 
     def _scaled(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
         scaling = self.detector.encoder.scaling
@@ -63,6 +69,13 @@ class Pipeline(nn.Module):
         least = torch.where(outside.amax(dim=1) >= _doubles(BEYOND), floor, lowest)
         least = torch.where(distance >= FAR, _doubles(scorer.ceiling), least)
         return scores + ((1 + distance).log() + (least - scores).clamp_min(0))
+
+
+def _tolerance(calibration: Calibration) -> float:
+    """Rows that tie at the threshold must tie under another runtime's rounding too, and the next higher must not."""
+    scores, threshold = calibration.scores, calibration.threshold
+    to_next = np.min(scores[scores > threshold] - threshold, initial=np.inf)
+    return float(min(_ROUNDING * np.ptp(np.quantile(scores, [0.1, 0.9])), to_next / 2))
 
 
 def _one_hot(codes: Tensor, count: int) -> tuple[Tensor, Tensor]:

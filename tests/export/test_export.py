@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +7,8 @@ import pandas as pd
 import pytest
 
 from ocad import AnomalyClassifier, Detector
-from ocad.export import pipeline
+from ocad.export import graph, pipeline
+from ocad.export.categories import coder
 from tests.making import connections, flows
 from tests.running import ROOT, read_scores
 
@@ -66,3 +68,48 @@ def test_a_graph_that_differs_is_not_written(ocad, detector_file, monkeypatch):
     outcome = ocad("export", f"detector={detector_file}", "output=model.onnx")
     assert (outcome.code, Path("model.onnx").exists()) == (1, False)
     assert "huge values" in outcome.err
+
+
+def spelt_table(count, seed):
+    generator = np.random.default_rng(seed)
+    choices = {
+        "zip": ["007", "B2", "010"],
+        "dst_port": ["0443", "0080", "53"],
+        "flags": ["0x2", "0x0018"],
+        "city": [" Bern", "Zu\u0308rich ", "tRUE"],
+    }
+    columns = {name: generator.choice(texts, count) for name, texts in choices.items()}
+    return pd.DataFrame(columns | {"size": generator.random(count)})
+
+
+@pytest.fixture(scope="module")
+def spelt_detector():
+    return AnomalyClassifier(data_params={"categorical": ["zip"], "epoch_steps": 5}).fit(spelt_table(400, 0)).detector_
+
+
+def test_the_graph_reads_categories_however_they_are_spelt(ocad, spelt_detector):
+    spelt_detector.save("spelt.safetensors")
+    ocad("export", "detector=spelt.safetensors", "output=model.onnx").succeeded()
+    rows = spelt_table(100, 1)
+    assert spelt_detector.predict(rows).mean() < 0.2
+    assert_agrees(spelt_detector, rows)
+    others = {"zip": ["7", "7.0", "0010", "8", "1e999"], "dst_port": ["443", "0x50", "00053", "04444", "70000"]}
+    assert_agrees(spelt_detector, rows[:5].assign(**others, flags=["2", "0x02", "0X18", "24", "0x3"]))
+
+
+def test_a_graph_that_misreads_a_training_spelling_is_not_written(ocad, spelt_detector, monkeypatch):
+    monkeypatch.setattr(graph, "coder", lambda column, *names: coder(replace(column, spellings=()), *names))
+    spelt_detector.save("spelt.safetensors")
+    outcome = ocad("export", "detector=spelt.safetensors", "output=model.onnx")
+    assert (outcome.code, Path("model.onnx").exists()) == (1, False)
+    assert "city as training spelt it" in outcome.err
+
+
+def test_rows_that_tie_at_the_threshold_are_flagged_in_no_runtime(ocad):
+    rows = spelt_table(1500, 0).drop(columns="size")
+    detector = AnomalyClassifier(data_params={"categorical": ["zip"], "epoch_steps": 5}).fit(rows).detector_
+    columns = {name: rows[name].to_numpy(object) for name in rows}
+    for fpr in (0.2, 0.6):
+        session = onnxruntime.InferenceSession(graph.to_onnx(detector.with_fpr(fpr)).SerializeToString())
+        assert (detector.score(rows) == detector.with_fpr(fpr).threshold).sum() > 5
+        np.testing.assert_array_equal(session.run(["anomaly"], columns)[0], detector.with_fpr(fpr).predict(rows))
