@@ -1,7 +1,11 @@
+import re
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
+
+from tests.running import ROOT
 
 
 @pytest.mark.parametrize(
@@ -15,3 +19,10 @@ def test_nothing_heavy_is_imported_before_it_is_needed(code, absent, detector_fi
     program = f"import sys; {code}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program, detector_file], capture_output=True, text=True, check=True)
     assert not absent.intersection(loaded.stdout.split())
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(
+        name for path in ROOT.glob("ocad/**/*.py") for name in re.findall(r"(?m)^class (\w+)", path.read_text())
+    )
+    assert [name for name, count in names.items() if count > 1] == []

@@ -1,0 +1,153 @@
+"""Each piece of `graded`'s evidence, on rows so few that its value can be worked out on paper."""
+
+from math import log, sqrt
+
+import pytest
+import torch
+
+from ocad.encoding import Column, Encoder
+from ocad.models import prototypes
+from ocad.models.graded import PIECES
+from ocad.networks.graded import Graded, pieces
+from ocad.networks.graded.combiner import Combiner
+from ocad.networks.graded.known import Known
+from ocad.networks.graded.mixture import Mixture
+from ocad.networks.graded.neighbours import Neighbourhood, Points
+from ocad.networks.graded.views import by_range
+
+
+def near(*offsets, positions=None):
+    """Of one row."""
+    positions = range(len(offsets)) if positions is None else positions
+    return Neighbourhood(torch.tensor([offsets]), torch.tensor([positions]), torch.tensor([False]))
+
+
+def is_(value):
+    return pytest.approx(value, abs=1e-4)
+
+
+def test_level_is_the_root_of_the_expected_level():
+    assert pieces.level(torch.tensor([[0.5, 0.28, 0.22]]).log()).item() == is_(0.6)  # 0.28 / 2 + 0.22 = 0.36
+
+
+def test_new_values_add_up_the_good_turing_surprise_of_their_columns():
+    rows = torch.tensor([[0, 0.0], [0, 0.2], [0, 0.4], [1, 0.4], [1, 0.6], [1, 0.8], [1, 1.0]])
+    surprise = prototypes.surprise(rows, Encoder((Column("a", "binary"), Column("b", "numeric")), {}))
+    is_known = torch.tensor([[True, True], [False, True], [True, False], [False, False]])
+    a, b = log(8 / 1), log(8 / 6)  # of seven rows, none and five have a value of their own
+    assert pieces.new_values(is_known, surprise).tolist() == is_([0, a, b, a + b])
+
+
+def test_gaps_take_the_closest_neighbour_in_each_feature():
+    assert pieces.gaps(near([0.1, -0.7], [-0.5, 0.3])).item() == is_(log(2) + log(4))
+
+
+def test_changes_take_the_two_nearest_neighbours():
+    assert pieces.changes(near([0.1, 0.0], [-0.3, 0.1], [9.0, 9.0])).item() == is_((log(2) + log(4) + log(2)) / 2)
+
+
+def test_disagreement_counts_a_feature_by_how_well_the_neighbours_agree_on_it():
+    found = pieces.disagreement(near([0.3, 0.5, 0.1], [0.3, -0.5, 0.3]))
+    assert found.item() == is_(log(1 + 0.09 / 0.01) + 0 + log(1 + 0.04 / 0.02))
+
+
+def test_residual_is_what_the_neighbours_directions_leave():
+    """They vary along the first feature, of which the ridge leaves 0.1 / 2.1, and not along the second."""
+    found = pieces.residual(near([1.1, 0.5], [3.1, 0.5]), radii=torch.tensor([1.0, 3.0]))
+    assert found.item() == is_(log(sqrt(0.1**2 + 0.5**2) + 0.02))
+
+
+def test_ratio_compares_the_rows_distances_with_its_neighbours_own():
+    found = pieces.ratio(near([3.0, 4.0], [0.0, 7.0], positions=[0, 2]), radii=torch.tensor([1.0, 4.0, 1.0]))
+    assert found.item() == is_(log((6 + 0.6) / (1 + 0.6)))
+
+
+def test_isolation_is_about_the_neighbours_alone():
+    assert pieces.isolation(near([9.0], [9.0], positions=[0, 2]), torch.tensor([1.0, 7.0, 2.0])).item() == is_(
+        log(1.51)
+    )
+
+
+def test_mixture_is_students_density_around_each_centre():
+    mixture = Mixture(width=1, rows=50)
+    mixture.whitening, mixture.shift = torch.tensor([[1.0], [0.5]]), torch.tensor([0.0, -2.5])  # at 0, and at 5 +- 2
+    mixture.log_heights = torch.tensor([0.5, 0.25]).log()
+    assert mixture(torch.tensor([[5.0]])).item() == is_(-log(0.5 / (1 + 25 / 5) ** 3 + 0.25))
+
+
+def test_a_mixture_of_one_is_fitted_to_the_mean_and_the_variance():
+    mixture = Mixture(width=1, rows=4)
+    mixture.fit(torch.tensor([[1.0], [1.0], [5.0], [5.0]]))
+    variance = (16 + 0.1) / 5 + 0.001
+    assert mixture(torch.tensor([[3.0]])).item() == pytest.approx(log(variance) / 2, abs=1e-3)
+
+
+def test_remoteness_is_the_distance_to_a_fifteenth_of_the_crowd():
+    crowd = Points(torch.tensor([[float(number), 1.0] for number in range(60)]))
+    expected = log(sum(sqrt(along**2 + 2**2 + 0.01) for along in (1, 2, 3, 4)) / 4)
+    assert pieces.remoteness(torch.tensor([[-1.0, 3.0]]), crowd).item() == is_(expected)
+
+
+def test_activity_counts_only_counts_and_only_above_their_means():
+    columns = [Column(name, "numeric", high=99, is_logarithmic=name != "level") for name in ("a", "b", "c", "level")]
+    rows = torch.tensor([[0.0] * 4, [1.0] * 4])
+    mean, scale = prototypes.activity_scale(rows, Encoder(tuple(columns), {}), counts=["a", "b", "c"])
+    assert pieces.activity(torch.tensor([[2.0, 2.5, -9.0, 9.0]]), mean, scale).item() == is_(5)  # 3 and 4 deviations
+
+
+def test_likeness_is_the_root_of_the_chance_of_being_a_known_anomaly():
+    known = Known(width=2, count=1)
+    known.classify = torch.nn.Identity()
+    assert known.likeness(torch.tensor([[log(0.64 / 0.36), 9.0]])).item() == is_(0.8)
+
+
+def test_closeness_compares_the_nearest_normal_row_with_the_nearest_known_anomaly():
+    known = Known(width=2, count=2)
+    known.rows, known.emphasis = torch.tensor([[9.0, 0.0], [0.0, 1.0]]), torch.tensor([2.0, 0.5])
+    found = known.closeness(torch.zeros(1, 2), near([3.0, 0.0], [0.0, 8.0]))
+    assert found.item() == is_(log((4 + 0.05) / (0.5 + 0.05)))
+
+
+class Given(Combiner):
+    def evidence(self, features):
+        return features
+
+
+def test_the_combiner_adds_standardised_pieces_by_their_weights():
+    combiner = Given({"level": 2.0, "gaps": 0.5})
+    combiner.standardise(torch.tensor([[1.0, 10.0], [3.0, 30.0]]))
+    assert combiner.anomaly_score(torch.tensor([[5.0, 0.0]])).item() == is_(2 * 3 + 0.5 * -2)
+
+
+def test_known_anomalies_can_raise_a_score_and_never_lower_it():
+    combiner = Given({"level": 1.0, "closeness": 3.0})
+    combiner.spread, combiner.aid = torch.tensor([[0.0, 0.0], [1.0, 1.0]]), torch.tensor([0.5, 1.0])
+    assert combiner.anomaly_score(torch.tensor([[4.0, 2.0], [4.0, -2.0]])).tolist() == is_([6, 4])
+
+
+def test_the_network_gives_each_piece_its_name_and_its_view():
+    torch.manual_seed(0)
+    normal, rows = torch.rand(40, 3), 2 * torch.rand(5, 3)
+    network = Graded(3, 40, 2, 8, 2, 4, 0.0, dict.fromkeys(PIECES, 1.0))
+    network.fit(normal, normal, torch.rand(2, 3))
+    network.surprise, network.activity_scale = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([[0.5] * 3, [2.0] * 3])
+    last = network.classify[-1]
+    last.weight.data, last.bias.data = torch.zeros_like(last.weight), torch.tensor([0.0, -99, -99, 0])
+    ranked, in_ranks, in_range = network.ranks(rows), Points(network.ranks(normal)), Points(by_range(normal))
+    by_rank, by_size = in_ranks.around(ranked), in_range.around(by_range(rows))
+    expected = {
+        "level": torch.full((5,), sqrt(0.5)),
+        "new values": torch.full((5,), 7.0),
+        "gaps": pieces.gaps(by_rank),
+        "changes": pieces.changes(by_rank),
+        "disagreement": pieces.disagreement(by_rank),
+        "residual": pieces.residual(by_size, in_range.radii(40)),
+        "ratio": pieces.ratio(by_size, in_range.radii(40)),
+        "isolation": pieces.isolation(by_rank, in_ranks.radii(40)),
+        "mixture": network.mixture(ranked),
+        "remoteness": pieces.remoteness(ranked, in_ranks),
+        "activity": (2 * rows - 1).relu().norm(dim=1),
+        "likeness": network.known.likeness(ranked),
+        "closeness": network.known.closeness(ranked, by_rank),
+    }
+    torch.testing.assert_close(dict(zip(PIECES, network.evidence(rows).T, strict=True)), expected)
