@@ -107,9 +107,10 @@ def test_a_graph_that_misreads_a_training_spelling_is_not_written(ocad, spelt_de
 
 def test_rows_that_tie_at_the_threshold_are_flagged_in_no_runtime(ocad):
     rows = spelt_table(1500, 0).drop(columns="size")
-    detector = AnomalyClassifier(data_params={"categorical": ["zip"], "epoch_steps": 5}).fit(rows).detector_
-    columns = {name: rows[name].to_numpy(object) for name in rows}
-    for fpr in (0.2, 0.6):
-        session = onnxruntime.InferenceSession(graph.to_onnx(detector.with_fpr(fpr)).SerializeToString())
-        assert (detector.score(rows) == detector.with_fpr(fpr).threshold).sum() > 5
-        np.testing.assert_array_equal(session.run(["anomaly"], columns)[0], detector.with_fpr(fpr).predict(rows))
+    detector = AnomalyClassifier("theory", data_params={"categorical": ["zip"]}).fit(rows).detector_
+    for fpr in (0.1, 0.2, 0.4, 0.6, 0.8):
+        at_rate = detector.with_fpr(fpr)
+        assert (detector.score(rows) == at_rate.threshold).sum() > 5
+        session = onnxruntime.InferenceSession(graph.to_onnx(at_rate).SerializeToString())
+        (flags,) = session.run(["anomaly"], {name: rows[name].to_numpy(object) for name in rows})
+        np.testing.assert_array_equal(flags, at_rate.predict(rows))
