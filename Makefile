@@ -1,12 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+LOWEST := .venv-lowest
+QUICK_TESTS := $(addprefix tests/,data/test_feedback.py detector export features networks packets tables triage \
+	models/test_contract.py cli/test_train.py cli/test_wandb.py runs/test_ownership.py runs/test_proposals.py \
+	evaluation test_stored_formats.py)
 
 .DEFAULT_GOAL := help
-.PHONY: help install train test test-slurm lint data bench gpu accuracy logs search reproduce pins
+.PHONY: help install train test test-slurm test-lowest lint data bench gpu accuracy logs search reproduce pins
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
 
 install: $(INSTALLED) ## Create .venv with ocad, its extras and its tools, at the pinned versions
 
@@ -25,6 +29,12 @@ test: $(INSTALLED) ## Run the tests; those on real data need OCAD_DATA
 
 test-slurm: $(INSTALLED) ## Sweep through a real one-node Slurm; needs root, slurm-wlm, munge and iproute2
 	$(BIN)/pytest -m slurm tests/slurm
+
+test-lowest: $(INSTALLED) ## Install the lowest versions that pyproject.toml allows, and run the quick tests on them
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[packets,onnx,tensorboard,dashboard]'
+	$(BIN)/uv pip install --quiet --python $(LOWEST) hypothesis openpyxl polars pytest pytest-xdist
+	$(LOWEST)/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(or $(ARGS),$(QUICK_TESTS))
 
 lint: $(INSTALLED) ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -212,3 +212,8 @@ def test_a_record_from_the_future_does_not_keep_closing_windows():
     closing.see(np.array([10**9]) * second)
     closing.see(np.array([500]) * second)
     assert closing.first_open() == 1
+
+
+def test_a_time_without_a_zone_is_in_utc_whatever_the_one_before_it_has():
+    chunk = from_memory({"t": ["2023-11-14T23:13:20+01:00", "2023-11-14 22:13:20", "2023-11-14T22:13:20.5"]})
+    assert Clock("t").read(chunk).tolist() == [1_700_000_000_000_000] * 2 + [1_700_000_000_500_000]

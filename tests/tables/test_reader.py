@@ -129,7 +129,7 @@ def test_parquet_in_partitions_and_with_structs_is_one_flat_table(tmp_path):
     )
     (tmp_path / "_SUCCESS").touch()
     expected = pd.DataFrame({"s.x": [1, np.nan], "s.t.y": [2, np.nan], "kind": ["a b", "c"]})
-    pd.testing.assert_frame_equal(read_frame(tmp_path), expected, check_dtype=False)
+    pd.testing.assert_frame_equal(read_frame(tmp_path), expected, check_dtype=False, check_like=True)
 
 
 def test_files_without_rows_are_skipped_among_others(tmp_path, caplog):

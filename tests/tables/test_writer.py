@@ -16,7 +16,7 @@ def test_numbers_read_back_exactly_and_text_stays_text(name, tmp_path):
             write(
                 pa.record_batch({"x": pa.array(numbers[part], pa.float64()), "=y": pa.array(words[part], pa.string())})
             )
-    frame = pd.read_csv(tmp_path / name, sep="\t" if "tsv" in name else ",")
+    frame = pd.read_csv(tmp_path / name, sep="\t" if "tsv" in name else ",", float_precision="round_trip")
     assert frame.to_dict("list") == {"x": numbers, "'=y": ['a,"b"\t\nc', "'=1+1", "-5", "'@x", "-"]}
 
 

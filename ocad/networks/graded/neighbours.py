@@ -54,7 +54,7 @@ class Points(nn.Module):
         super().__init__()
         varying = (rows.amin(dim=0) < rows.amax(dim=0)).nonzero().squeeze(1)
         used, padding = rows.index_select(1, varying), -len(rows) % _GROUP
-        weight = nn.functional.pad(-2 * used, (0, 0, 0, padding))
+        weight = torch.cat([-2 * used, used.new_zeros(padding, len(varying))])
         bias = nn.functional.pad(used.square().sum(dim=1), (0, padding), value=_NEVER_NEAR)
         for name, buffer in {"rows": rows, "varying": varying, "weight": weight, "bias": bias}.items():
             self.register_buffer(name, buffer, persistent=False)
