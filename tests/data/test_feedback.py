@@ -183,3 +183,12 @@ def test_a_column_that_a_verdict_needs_is_named(scanned, column):
     mark(["true"], is_signed=False, change=lambda alerts: alerts.drop(columns=column))
     with pytest.raises(InputError, match=f"has no column {column}"):
         known_rows(**scanned)
+
+
+def test_false_alerts_fit_and_stop_early_but_set_no_threshold(today):
+    mark(["false"] * 3)
+    parts = UserTable(train="normal.csv", feedback="seen.csv").normal
+    shares = [
+        (part.whole().numbers("bytes") > 9000).mean() for part in (parts.fit, parts.validation, parts.calibration)
+    ]
+    assert shares == pytest.approx([0.2, 0.2, 0], abs=0.01)

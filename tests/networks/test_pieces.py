@@ -151,3 +151,15 @@ def test_the_network_gives_each_piece_its_name_and_its_view():
         "closeness": network.known.closeness(ranked, by_rank),
     }
     torch.testing.assert_close(dict(zip(PIECES, network.evidence(rows).T, strict=True)), expected)
+
+
+def test_a_false_alert_and_the_rows_close_to_it_lose_its_excess():
+    torch.manual_seed(0)
+    normal, alert = torch.rand(40, 1), torch.tensor([[1.0]])
+    network = Graded(1, 40, 0, 8, 2, 4, 0.0, {"activity": 1.0}, cleared=1)
+    network.fit(normal, normal, normal[:0])
+    network.spread[0], network.activity_scale = 0, torch.tensor([[0.0], [1.0]])  # so a row's score is its value
+    network.cleared.fit(alert, torch.tensor([[0.2]]))
+    network.relieve(torch.tensor([[0.2]]), alert)
+    rows = torch.tensor([[1.0], [0.9], [0.7], [0.5]])  # 0, 1/8, 3/8 and 5/8 of the way to the normal row
+    assert network.anomaly_score(rows).tolist() == is_([1 - 0.8, 0.9 - 0.8, 0.7 - 0.4, 0.5])

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,3 +20,9 @@ def test_a_row_is_above_the_threshold_exactly_when_its_p_value_is_small_enough(h
     calibration = Calibration(np.sort(held_out), fpr)
     new = np.r_[new, new + 0.5]
     assert (calibration.flags(new) == (calibration.p_values(new) <= max(fpr, 1 / (len(held_out) + 1)))).all()
+
+
+def test_surprise_is_minus_the_log_p_value_and_goes_on_beyond_the_calibration_rows():
+    calibration = Calibration(np.arange(101.0), 0.05)  # from the median to the top tenth is 40, and a factor of 5
+    found = calibration.surprises(np.array([51.0, 130.0, 170.0, 1e9]))
+    assert found.tolist() == pytest.approx([np.log(102 / 51), np.log(50), np.log(250), 20])

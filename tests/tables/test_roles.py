@@ -61,3 +61,10 @@ def test_a_column_is_known_by_its_form(name, values, role):
     values = list(values)
     table = Table.of(pd.DataFrame({name: values * (60 // len(values))}))
     assert list(find_roles(table.rows(), table.names).values()) == [role]
+
+
+def test_a_producers_columns_have_their_roles_only_in_its_tables():
+    rows = pd.DataFrame({"history": [f"ShAD{number}a" for number in range(100)], "pcap_cnt": [7, 3] * 50})
+    for table, history in ((rows, Role.IDENTIFIER), (rows.assign(conn_state="SF"), Role.CATEGORY)):
+        roles = find_roles(Table.of(table).rows(), ["history", "pcap_cnt"])
+        assert roles == {"history": history, "pcap_cnt": Role.IDENTIFIER}

@@ -1,0 +1,48 @@
+"""Triage of scored tables that are written out by hand."""
+
+from math import cbrt, log
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from ocad.features.stage import PLACES, Keys
+from ocad.features.times import SECOND
+from ocad.scoring.scored import Scored
+from ocad.triage.cases import Watch
+from ocad.triage.drift import Sample
+from ocad.triage.priority import priorities
+
+
+def cases_of(surprises, **more):
+    """One host's windows of a second. Those with a surprise over 5 are alerts."""
+    count, surprises = len(surprises), np.array(surprises, float)
+    columns = {"row": range(count), "entity": ["a"] * count, "time": np.arange(count) * SECOND}
+    columns |= {"places": pa.nulls(count, PLACES), "score": surprises, "surprise": surprises}
+    batch = pa.record_batch(columns | {"anomaly": (surprises > 5).astype(np.int8)} | more)
+    watch = Watch()
+    list(watch([Scored(batch, {}, Keys("records", "host", SECOND), np.empty((0, count)), {}, None)]))
+    return watch.cases.episodes
+
+
+def test_priority_is_the_best_excess_over_chance_times_the_cube_root():
+    found = priorities(np.array([0, 0, 0, 0, 1]), np.array([9.0, 0.0, 11.0, 0.0, 4.0]))
+    assert found.tolist() == pytest.approx([(10 - 1 - log(4 / 2)) * cbrt(2), 4 - 1], abs=1e-3)
+
+
+def test_one_quiet_window_does_not_end_an_episode_and_two_do():
+    episodes = cases_of([9, 0, 8, 0, 0, 7])
+    assert episodes["episode_alerts"].tolist() == [2, 1]
+    assert [end[-3:-1] for end in episodes["episode_end"]] == ["03", "06"]
+
+
+def test_silenced_windows_count_for_nothing():
+    episodes = cases_of([9, 20, 20], anomaly=[1, 0, 0], silenced=[0, 1, 1])
+    assert (episodes["priority"].item(), episodes["windows"].item()) == (9 - 1, 1)
+
+
+def test_drift_is_judged_on_rows_from_the_whole_stream():
+    sample = Sample(columns=1)
+    for part in range(10):
+        sample.add(np.full((1, 5000), part))
+    assert np.bincount(sample.values[0].astype(int)) / 4096 == pytest.approx([0.1] * 10, abs=0.02)
