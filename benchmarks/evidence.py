@@ -43,8 +43,9 @@ def main() -> None:
         changes |= {f"only {piece}": {other: 0 for other in PIECES if other != piece} for piece in PIECES}
     records = [record for trial in trials(arguments, [arguments.method]) for record in reweighed(trial, changes)]
     table = pd.DataFrame(records).pivot_table("aupr", "change", "data", sort=False)
-    rows = [[str(name), *(f"{value:.3f}" for value in row)] for name, row in table.iterrows()]
-    print(markdown_table(["", *table.columns], rows))
+    differences = (table - table.loc["all"]).drop("all")
+    rows = [[str(name), *(f"{value:+.3f}" for value in row)] for name, row in differences.iterrows()]
+    print(markdown_table(["Change in average precision", *table.columns], rows))
 
 
 if __name__ == "__main__":

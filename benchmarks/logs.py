@@ -114,6 +114,8 @@ def main() -> None:
     )
     header = ["Trained on", "Seed", "Ranks of the other day's two widest scanners", "Sources"]
     print(markdown_table(header, [row for recipe in recipes for row in server(root / "logs", recipe)]), flush=True)
+    if arguments.only == ["activity"]:  # sensors give no counts
+        return
     with tempfile.TemporaryDirectory() as folder:
         rows = [skab(runs, window, recipe, Path(folder)) for window in _SKAB_WINDOWS for recipe in recipes]
     print(markdown_table(["SKAB", "Seed", "F1", "False alarms", "Missed"], rows))
