@@ -13,10 +13,10 @@ from ocad.errors import listing
 from ocad.features.stage import Keys
 from ocad.features.windows import WINDOW_START
 from ocad.scoring.fingerprints import FINGERPRINT
-from ocad.scoring.output import output_name
+from ocad.scoring.output import copies_in, output_name
 from ocad.tables import Chunk, Role
 from ocad.tables.cells import category_name, is_gap
-from ocad.tables.names import find_columns, match_names
+from ocad.tables.names import find_columns
 from ocad.tables.writer import inert
 
 log = logging.getLogger(__name__)
@@ -37,8 +37,7 @@ def match_by_copies(
     """For each alert, the position of the row with its key and with every cell that it copied, or -1."""
     needed = [output_name(name, kind) for name in (kind.entity, kind.count) if name]
     find_columns("data.feedback", needed, alerts.names, alerts.source)
-    copies = match_names([output_name(name, kind) for name in rows.names], alerts.names)
-    copied = {name: copies[output_name(name, kind)] for name in rows.names if output_name(name, kind) in copies}
+    copied = copies_in(alerts.names, rows.names, kind)
     copied.pop(WINDOW_START, None)
     log.warning(
         "%s has no fingerprints of this run's features, so only these columns show that its rows are unchanged: %s.",

@@ -15,7 +15,7 @@ from ocad.features.summaries import RECORDS
 from ocad.features.times import Clock
 from ocad.features.windows import WINDOW_START
 from ocad.scoring.fingerprints import FINGERPRINT, Fingerprints
-from ocad.scoring.output import files_in, output_name
+from ocad.scoring.output import copies_in, files_in
 from ocad.tables import Chunk, ReadOptions, find_files, read_chunks
 from ocad.tables.damage import Skipped
 from ocad.tables.files import natural_order
@@ -65,11 +65,19 @@ class ScoredAgain:
         yield from self._episodes(alerts, found, paths) if has_episodes else found
 
     def _kept_features(self, alerts: Chunk) -> Chunk | None:
-        """The rows themselves, if the output has all their features."""
-        is_output = {"score", "p_value", "anomaly"} <= set(alerts.names)
-        names = {name: output_name(name, self._keys) if is_output else name for name in self._encoder.names}
-        found = match_names(names.values(), alerts.names)
-        return alerts.renamed({name: found[names[name]] for name in names}) if len(found) == len(names) else None
+        """The rows themselves, if the output has all their features, and escapes or rounding have not changed those."""
+        names, is_output = self._encoder.names, {"score", "p_value", "anomaly"} <= set(alerts.names)
+        found = copies_in(alerts.names, names, self._keys) if is_output else match_names(names, alerts.names)
+        if len(found) < len(names):
+            return None
+        found |= copies_in(alerts.names, [self._keys.entity], self._keys) if self._keys.entity else {}
+        rows, marks = alerts.renamed(found), self._marks(alerts)
+        return rows if marks is None or marks == self.fingerprints(rows) else None
+
+    def _marks(self, alerts: Chunk) -> list[str] | None:
+        """Their fingerprints, if they have ones that can be compared with ours."""
+        marks = _cells(alerts, FINGERPRINT if FINGERPRINT in alerts.names else None)
+        return marks if all(mark.startswith(self._fingerprints.prefix) for mark in marks) else None
 
     def _named_files(self, alerts: Chunk) -> list[Path]:
         if "lines" in alerts.names and self._keys.count:
@@ -101,10 +109,8 @@ class ScoredAgain:
             elif self._files:
                 keys = first + np.arange(len(chunk))
             else:
-                keys, is_here = (
-                    chunk.lines,
-                    np.array([Path(name) == Path(chunk.source) for name in _cells(alerts, "source")]),
-                )
+                keys = chunk.lines
+                is_here = np.array([Path(name) == Path(chunk.source) for name in _cells(alerts, "source")])
             first += len(chunk)
             positions, near = np.flatnonzero(is_here & np.isin(wanted, keys)), np.flatnonzero(np.isin(keys, wanted))
             if len(positions):
@@ -114,8 +120,7 @@ class ScoredAgain:
 
     def _matches(self, alerts: Chunk, wanted: np.ndarray, rows: Chunk, keys: np.ndarray) -> np.ndarray:
         """For each alert, the position of the row with its key and its values, or -1."""
-        marks = _cells(alerts, FINGERPRINT if FINGERPRINT in alerts.names else None)
-        if all(mark.startswith(self._fingerprints.prefix) for mark in marks):
+        if marks := self._marks(alerts):
             index = {pair: row for row, pair in enumerate(zip(keys, self.fingerprints(rows), strict=True))}
             return np.array([index.get(pair, -1) for pair in zip(wanted, marks, strict=True)])
         return match_by_copies(alerts, wanted, rows, keys, self._keys, self._encoder.roles)

@@ -116,6 +116,8 @@ class UserTable(DataModule):
         return [*self.columns.categorical, *self.columns.drop, *self.columns.labels, *entity]
 
     def read_training_set(self, stage: Stage | None) -> TrainingSet:
+        if self.window_keys and stage and not stage.keys.count:
+            raise InputError("The model was trained on single rows. Leave out data.entity and data.window.")
         table, columns = self.load(), self.columns
         if self._only_test_has_label(table):
             columns = replace(columns, label=None, group=None)

@@ -173,7 +173,7 @@ class Detector(Trained):
         """
         check_reasons(self, explain)
         keys = self.stage.keys
-        if not (by := _names(by or keys.entity or ())):
+        if not (by := _names(by) or _names(keys.entity)):
             raise InputError("rank needs the columns to group by, as in by=['host'].")
         if top is not None and (not isinstance(top, Integral) or top < 1):
             raise InputError(f"top is {top!r}. Give a whole number, from 1 up.")
@@ -225,8 +225,10 @@ def warn_if_alerts(old: Detector, new: Detector) -> None:
         )
 
 
-def _names(names: Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def _names(names: Iterable[str] | None) -> list[str]:
+    if names is None:
+        return []
+    return [names] if isinstance(names, str) else list(map(str, names))
 
 
 def _are_files(source: Any) -> bool:

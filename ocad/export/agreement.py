@@ -62,6 +62,6 @@ def _trials(detector: Detector) -> Iterator[tuple[str, Columns]]:
 
     yield "gaps", with_cells([np.nan], ["", "NA", "-"])
     yield "new values and categories", with_cells([0.13, 0.71, 1.4, -0.6], ["never seen", "22", "8081", "60000"])
-    yield "numbers in other spellings", with_cells([0.5], ["0443", "080", "007", "1.0", "+2", "0x0002", "0x50"])
+    yield "numbers in other spellings", with_cells([0.5], ["0443", "080", "007", "1.0", "1.50", "+2", "0x0002", "0x50"])
     yield "values beyond the range", with_cells([3.5, -2.5, 40, 1e3], ["never seen"])
     yield "huge values", with_cells([1e9, -1e30, 1e300, np.inf, -np.inf], ["never seen"])

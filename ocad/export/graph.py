@@ -21,7 +21,7 @@ from ocad.export.pipeline import Pipeline
 from ocad.version import __version__
 
 OUTPUTS = ("score", "p_value", "anomaly")
-_OPSET, _ML_OPSET, _IR_VERSION = 20, 3, 9
+_OPSET, _ML_OPSET, _IR_VERSION = 20, 4, 9
 _OURS = "ocad/"
 
 

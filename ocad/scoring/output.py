@@ -1,7 +1,7 @@
 """The columns in which users get a scored table."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ from ocad.features.stage import Keys
 from ocad.scoring.fingerprints import FINGERPRINT
 from ocad.scoring.reasons import REASON_COLUMNS
 from ocad.scoring.scored import Scored
+from ocad.tables.names import loosely, match_names
 
 _OF_SCORES = ("row", "score", "p_value", "anomaly")
 _OF_GROUPS = ("priority", "windows", "alerts", "episodes", "episode_start", "episode_end", "episode_alerts")
@@ -32,6 +33,15 @@ def output_name(name: str, keys: Keys) -> str:
     ours = (*_OF_SCORES, "alerts", FINGERPRINT, *of_kind)
     stem, _, number = name.rpartition("_")
     return f"input_{name}" if name in ours or (stem in REASON_COLUMNS and number.isdigit()) else name
+
+
+def copies_in(output: Sequence[str], names: Sequence[str], keys: Keys) -> dict[str, str]:
+    """`{an input's column: its copy}` among an output's columns. Neither ours nor an analyst's verdict is one."""
+    written = {output_name(name, keys): name for name in names}
+    ours = (*_OF_GROUPS, "silenced", "source", "line")
+    theirs = [name for name in output if name in written or (output_name(name, keys) == name and name not in ours)]
+    found = match_names(written, [name for name in theirs if loosely(name) != "verdict"])
+    return {written[name]: column for name, column in found.items()}
 
 
 def lines_text(places: Iterable[Mapping[str, Any]] | None) -> str:

@@ -3,7 +3,6 @@
 import codecs
 import logging
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -14,24 +13,15 @@ from ocad.tables.streams import Stream
 
 BLOCK_BYTES = 4 << 20
 _UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-_NOT_UTF8 = "%s is not UTF-8 throughout; other bytes are read as cp1252 (%sencoding= decides)."
 _DOS_END_MARK = b"\x1a"
 
 log = logging.getLogger(__name__)
 
 
-def _as_cp1252(error: Any) -> tuple[str, int]:
-    """What a byte that is no UTF-8 stands for, whatever the bytes around it are."""
-    return error.object[error.start : error.end].decode("cp1252", "backslashreplace"), error.end
-
-
-codecs.register_error("ocad.cp1252", _as_cp1252)
-
-
 def text_blocks(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
     """An empty block is a pause in live input."""
     line, rest = 1, b""
-    for piece in _in_utf8(stream, options):
+    for piece in _pieces(stream, options):
         data = rest + piece
         # A CR at the very end may be half of a CRLF.
         end = max(data.rfind(b"\n"), data.rstrip(b"\r").rfind(b"\r")) + 1
@@ -50,31 +40,41 @@ def count_lines(block: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
 
 
-def _in_utf8(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
-    import chardet
+def _pieces(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
+    """A named encoding, UTF-16 and UTF-32 become UTF-8. The last two always have NUL bytes in a table."""
+    encoding, start = options.encoding, stream.file.peek()
+    if not encoding and b"\0" in start:
+        import chardet
 
-    form = chardet.detect(stream.file.peek(), include_encodings=_UNICODE, no_match_encoding="utf-8")["encoding"]
-    encoding = options.encoding or form or "utf-8"
-    is_lenient = encoding == "utf-8" and not options.encoding
-    decoder = codecs.getincrementaldecoder(encoding)("ocad.cp1252" if is_lenient else "backslashreplace")
+        encoding = chardet.detect(start, include_encodings=_UNICODE, no_match_encoding="utf-8")["encoding"]
+    if not encoding:
+        yield from stream.pieces(BLOCK_BYTES)
+        return
+    decoder = codecs.getincrementaldecoder(encoding)("backslashreplace")
     try:
-        for piece in stream.pieces(BLOCK_BYTES):
-            given = decoder.getstate()[0] + piece
-            text = decoder.decode(piece).encode()
-            if is_lenient and not given.startswith(text):
-                log.warning(_NOT_UTF8, stream.name, options.section)
-            yield text
+        yield from (decoder.decode(piece).encode() for piece in stream.pieces(BLOCK_BYTES))
         if cut_off := decoder.decode(b"", final=True):
             yield cut_off.encode()
     except UnicodeError:
         raise InputError(f"{stream.name} is not {encoding} text. {options.section}encoding= names another.") from None
 
 
+def _valid_utf8(block: bytes, source: str, options: ReadOptions) -> bytes:
+    """Detectors of encodings rule out UTF-8 at its first bad byte. Here it takes two, and a tenth of the letters."""
+    sound = block.decode(errors="ignore")
+    bad, good = len(block.decode(errors="replace")) - len(sound), len(sound) - len(sound.encode("ascii", "ignore"))
+    if not bad:
+        return block
+    encoding = "utf-8" if good and bad <= max(1, good / 10) else "cp1252"
+    log.warning("%s is not all UTF-8; read as %s (%sencoding= decides).", source, encoding, options.section)
+    return block.decode(encoding, "backslashreplace").encode()
+
+
 def _cleaned(block: bytes, first_line: int, source: str, options: ReadOptions) -> bytes:
     if b"\r" in block:
         block = block.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if not block.isascii():
-        block = block.replace(codecs.BOM_UTF8, b"")
+        block = _valid_utf8(block.replace(codecs.BOM_UTF8, b""), source, options)
     if b"\0" not in block:
         return block
     lines = block.split(b"\n")

@@ -20,7 +20,7 @@ _PARQUET = (".parquet", ".pq")
 _CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"
 _NUMBER = r"^[+-]?(?:[\d.,]+(?:[eE][+-]?\d+)?|(?i:inf|infinity|nan))?$"
 # A spreadsheet may split at other marks than the file's own, and then starts a cell within one of ours.
-_INNER_START = r"([;\t\r\n%s]\"*)(\s*=|@|[+-][0-9.,]*[^0-9.,;\s])"
+_INNER_START = r"([;\t\r\n%s]\"*)( *[=@]|[+-][0-9.,]*[^0-9.,;])"
 _NEEDS_CARE = r"^\s*[=+@-]|[,;\"\x00-\x1f\x7f-\x9f]"
 
 

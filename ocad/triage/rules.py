@@ -19,7 +19,7 @@ _ADDRESS_AND_MORE = re.compile(r"(?:\d+(?:\.\d+){3}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:
 _AND = re.compile(r"\s+&\s+|&(?=[\w.]+=)")
 _OTHER_OPERATOR = re.compile(
     r"""^[!~=-].*= | ^= | ^[^=]*[!<>~^*+|]\s*=      # !a=1, a!=1, a>=1
-    | ^[^=]*=\s*(?:[=~]|[<>]\s*\d)                  # a==1, a=>1
+    | ^[^=]*==                                      # a==1
     | ^[\w\s."]+[<>]+[\w\s."-]+$                    # a>1, a<>1
     | \s(?:and|or)\s+[\w."]+\s*=                    # a=1 or b=2""",
     re.I | re.X,
@@ -72,15 +72,19 @@ class Values:
 
 def conditions(rule: str, place: str) -> Iterator[tuple[str | None, str]]:
     """Each one's column and value. Quotes make any sign a mere character."""
-    signs = re.sub(r'"[^"]*"', '""', rule)
+    if re.fullmatch(r'"[^"]*=[^"]*"', rule):  # as a spreadsheet saves a whole line
+        rule = _unquoted(rule)
+    signs = _masked(rule)
     if "&&" in signs or "||" in signs or any(map(_OTHER_OPERATOR.search, _AND.split(signs))):
         raise InputError(
             f"{place}: {quoted(rule)} is no rule. There are only COLUMN=VALUE, spans as in 80-443, and & to join them."
             "\nIf other signs are part of a name or a value, put that in double quotes."
         )
-    for part in _AND.split(rule):
-        column, equals, value = part.partition("=")
-        yield (_unquoted(column), _unquoted(value)) if equals else (None, _unquoted(part))
+    edges = [0, *(edge for joint in _AND.finditer(signs) for edge in joint.span()), len(rule)]
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        equals = signs.find("=", start, end)
+        column = _unquoted(rule[start:equals]) if equals >= 0 else None
+        yield column, _unquoted(rule[max(start, equals + 1) : end])
 
 
 def rule_lines(path: Path) -> dict[int, str]:
@@ -89,8 +93,13 @@ def rule_lines(path: Path) -> dict[int, str]:
         return {}
     with open_stream(path) as stream:
         lines = b"".join(text_blocks(stream, ReadOptions())).decode().split("\n")
-    rules = (re.sub(r"(?:^|\s)#.*", "", line).strip() for line in lines)
+    rules = (line[: len(re.sub(r"(?:^|\s)#.*", "", _masked(line)))].strip() for line in lines)
     return {number: rule for number, rule in enumerate(rules, 1) if rule}
+
+
+def _masked(text: str) -> str:
+    """Of the same length, with letters in place of all that is in quotes."""
+    return re.sub(r'"[^"]*"', lambda quote: "q" * len(quote[0]), text)
 
 
 def _unquoted(text: str) -> str:

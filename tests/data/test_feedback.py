@@ -192,3 +192,23 @@ def test_false_alerts_fit_and_stop_early_but_set_no_threshold(today):
         (part.whole().numbers("bytes") > 9000).mean() for part in (parts.fit, parts.validation, parts.calibration)
     ]
     assert shares == pytest.approx([0.2, 0.2, 0], abs=0.01)
+
+
+@pytest.mark.parametrize("is_signed", [True, False])
+@pytest.mark.parametrize("name", ["Score", "Source", "verdict", "Line"])
+def test_a_feature_is_never_taken_for_a_column_of_the_output(ocad, name, is_signed):
+    rows = pd.DataFrame({name: np.random.default_rng(0).random(300), "size": np.arange(300) % 7})
+    rows.to_csv("normal.csv", index=False)
+    train_detector(rows, width=4).save("d.safetensors")
+    rows[:1].assign(**{name: 9000.5}).to_csv("today.csv", index=False)
+    ocad("score", "detector=d.safetensors", "input=today.csv", "keep=[size]", "top=1", "output=alerts.csv").succeeded()
+    mark(["true"], is_signed)
+    assert known_rows(train="normal.csv")[name].tolist() == [9000.5]
+
+
+def test_a_kept_cell_that_the_output_escaped_is_learnt_as_it_was(ocad, today, timed_file):
+    today.assign(service="pwd;-P").to_csv("today.csv", index=False)
+    keys = ["input=today.csv", "top=1", "keep=[duration,packets,bytes,secure,service]", "output=alerts.csv"]
+    ocad("score", f"detector={timed_file}", *keys).succeeded()
+    mark(["true"])
+    assert known_rows(train="normal.csv").service.tolist() == ["pwd;-P"]

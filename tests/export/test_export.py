@@ -73,7 +73,7 @@ def test_a_graph_that_differs_is_not_written(ocad, detector_file, monkeypatch):
 def spelt_table(count, seed):
     generator = np.random.default_rng(seed)
     choices = {
-        "zip": ["007", "B2", "010"],
+        "zip": ["007", "B2", "010", "1.50"],
         "dst_port": ["0443", "0080", "53"],
         "flags": ["0x2", "0x0018"],
         "city": [" Bern", "Zu\u0308rich ", "tRUE"],
@@ -93,7 +93,7 @@ def test_the_graph_reads_categories_however_they_are_spelt(ocad, spelt_detector)
     rows = spelt_table(100, 1)
     assert spelt_detector.predict(rows).mean() < 0.2
     assert_agrees(spelt_detector, rows)
-    others = {"zip": ["7", "7.0", "0010", "8", "1e999"], "dst_port": ["443", "0x50", "00053", "04444", "70000"]}
+    others = {"zip": ["7e0", "01.500", "0010", "8", "1e999"], "dst_port": ["443", "0x50", "00053", "04444", "70000"]}
     assert_agrees(spelt_detector, rows[:5].assign(**others, flags=["2", "0x02", "0X18", "24", "0x3"]))
 
 

@@ -178,7 +178,13 @@ def test_a_bad_byte_changes_only_its_own_cell(tmp_path, caplog, stray, place):
     frame = read_frame(saved(tmp_path, b"from,to\n" + b"\n".join(lines)), header=True)
     assert set(frame["from"]) == {"Zürich"}
     assert list(frame.index[frame.to != "Genève"]) == [place]
-    assert "is not UTF-8" in caplog.text
+    assert "is not all UTF-8" in caplog.text
+
+
+def test_windows_letters_that_happen_to_pair_up_as_utf8_stay_two_letters(tmp_path):
+    names = ["CAF\u00c9\u2019S", "\u201eFu\u00df\u201c", "Z\u00fcrich"] * 20
+    content = "".join(f"1,{name}\n" for name in names).encode("cp1252")
+    assert read_frame(saved(tmp_path, b"a,b\n" + content)).b.tolist() == names
 
 
 def test_a_letter_that_is_split_between_two_reads_is_one_letter(tmp_path, monkeypatch, caplog):

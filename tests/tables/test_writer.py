@@ -32,7 +32,7 @@ def test_an_output_keeps_its_link_and_its_permissions(tmp_path):
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
 @pytest.mark.parametrize("split_at", [",", ";", "\t"])
 def test_no_separator_that_a_spreadsheet_may_take_starts_a_formula(name, split_at, tmp_path):
-    hostile = ["a;=1+1", "a,=1+1", "a\t@SUM(1)", "a\n=1+1", 'a;"=1+1', "a; =1", "a;+A1", "a;-2+3", "a;-;=1", ";=1;=2"]
+    hostile = ["a;=1+1", "a,=1+1", "a\t@SUM(1)", "a\n=1+1", 'a;"=1+1', "a; =1", "a;+A1", "a;-2 +3", "a;-;=1", ";=1;=2"]
     with table_writer(tmp_path / name) as write:
         write(pa.record_batch({"row": range(len(hostile)), "id": hostile}))
     with (tmp_path / name).open(newline="") as file:

@@ -6,7 +6,7 @@ from tests.making import flows
 from tests.running import read_scores
 
 ROWS = flows(4).assign(host=["10.0.0.1", "10.0.0.2", "10.0.1.1", "::1"], duration=[15.5, 20, 21, 30])
-ROWS = ROWS.assign(service=["web", "mail", "a>1", "2024-03"], packets=[1, 2, 1, 2])
+ROWS = ROWS.assign(service=["web", "mail", "a>1 & b=2 #3", "2024-03"], packets=[1, 2, 1, 2])
 
 
 @pytest.fixture
@@ -24,7 +24,8 @@ def allow(ocad, detector_file):
     [
         ("service=web", [1, 0, 0, 0]),
         ("Service = mail  # ours", [0, 1, 0, 0]),
-        ('service="a>1"', [0, 0, 1, 0]),
+        ('service="a>1 & b=2 #3" & packets=1  # "odd"', [0, 0, 1, 0]),
+        ('"service=web"', [1, 0, 0, 0]),
         ("service=2024-03", [0, 0, 0, 1]),
         ("duration=15-20", [1, 1, 0, 0]),
         ("10.0.0.0/24", [1, 1, 0, 0]),
@@ -40,8 +41,8 @@ def test_a_rule_silences_what_it_says(allow, rule, silenced):
 @pytest.mark.parametrize(
     "rule",
     [
-        *("service!=web", "service != web", "!service=web", "packets>=1", "packets<=1", "packets=>1", "packets>1"),
-        *("packets<>1", "packets==1", "service~=we", "service=~we", "service^=w", "=web"),
+        *("service!=web", "service != web", "!service=web", "packets>=1", "packets<=1", "packets>1"),
+        *("packets<>1", "packets==1", "service~=we", "service^=w", "=web"),
         *("packets=1 && service=web", "packets=1 || packets=2", "packets=1 or packets=2", "packets=1 & service!=web"),
     ],
 )
@@ -56,7 +57,7 @@ def test_a_range_with_host_bits_is_refused(allow, rule):
 
 
 def test_the_rules_that_matched_nothing_are_named(allow):
-    idle = ["duration=443-80", "service=wbe", "10.9.0.0/16", "service=web & packets=2"]
+    idle = ["duration=443-80", "service=wbe", "packets=>1", "10.9.0.0/16", "service=web & packets=2"]
     (note,) = [line for line in allow("service=web", *idle, "10.0.0.2").err.splitlines() if "Nothing matched" in line]
     assert all(f"{rule!r} (line {line})" in note for line, rule in enumerate(idle, 2))
     assert note.count("(line") == len(idle)
