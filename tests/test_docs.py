@@ -73,7 +73,7 @@ def test_the_deploying_pages_programs_give_the_scores_of_the_command(tmp_path):
 
     follow("deploying.md", tmp_path)
     in_python, in_onnx, on_dask = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/deploying.md").read_text())
-    run_process("score", "detector=mine", "input=today.csv", "output=scores.csv", cwd=tmp_path).succeeded()
+    run_process("score", "detector=flows", "input=today.csv", "output=scores.csv", cwd=tmp_path).succeeded()
     expected = read_scores(tmp_path / "scores.csv")
     assert (
         run(sys.executable, in_python + "print(detector.predict(event), len(alerts))")
@@ -102,14 +102,16 @@ def test_the_lightning_pages_python_runs(tmp_path):
 def test_a_users_own_model_is_trained_evaluated_scored_and_calibrated(tmp_path):
     follow("lightning.md", tmp_path)
     (evaluation,) = (tmp_path / "outputs").iterdir()
-    assert read_json(evaluation / "metrics.json") == read_json(tmp_path / "mine/metrics.json")
+    assert read_json(evaluation / "metrics.json") == read_json(tmp_path / "own-model/metrics.json")
     worst = read_scores(tmp_path / "alerts.csv").sort_values("score").iloc[-1]
     assert (worst.src_ip, worst.reason_1) == ("10.0.0.17", "bytes")
     assert (tmp_path / "newer.safetensors").exists()
-    accuracy = read_scores(tmp_path / "mine/history.csv").train_accuracy
+    accuracy = read_scores(tmp_path / "own-model/history.csv").train_accuracy
     assert accuracy.iloc[0] < 0.8 < accuracy.iloc[-1]
-    assert [row["train_accuracy"] for row in read_run(tmp_path / "mine").history[:-1]] == pytest.approx(list(accuracy))
-    run_process("score", "detector=mine", "input=today.csv", cwd=tmp_path).refused("'residual'", "--config-dir")
+    assert [row["train_accuracy"] for row in read_run(tmp_path / "own-model").history[:-1]] == pytest.approx(
+        list(accuracy)
+    )
+    run_process("score", "detector=own-model", "input=today.csv", cwd=tmp_path).refused("'residual'", "--config-dir")
 
 
 @pytest.mark.parametrize(
