@@ -14,7 +14,7 @@ from ocad.features.stage import Stage
 from ocad.features.summaries import RECORDS
 from ocad.features.times import Clock
 from ocad.features.windows import WINDOW_START
-from ocad.scoring.fingerprints import FINGERPRINT, Fingerprints
+from ocad.scoring.fingerprints import FINGERPRINT, Fingerprints, spelt
 from ocad.scoring.output import copies_in, files_in
 from ocad.tables import Chunk, ReadOptions, find_files, read_chunks
 from ocad.tables.damage import Skipped
@@ -42,7 +42,7 @@ class ScoredAgain:
         self._fingerprints = Fingerprints(stage, encoder)
 
     def fingerprints(self, rows: Chunk) -> list[str]:
-        return list(self._fingerprints(rows, self._encoder.read(rows)).to_pylist())
+        return list(spelt(self._fingerprints(rows, self._encoder.read(rows))).to_pylist())
 
     def rows_of(self, alerts: Chunk) -> Iterator[Found]:
         """An entity or an episode stands for all windows from the episode's start to its end."""

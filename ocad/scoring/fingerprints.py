@@ -28,22 +28,29 @@ class Fingerprints:
         self._texts = {index: name for index, (name, is_scalar) in enumerate(features) if not is_scalar}
         self._entity, self.prefix = stage.keys.entity, f"x{self._kind:04x}"
 
-    def __call__(self, chunk: Chunk, values: np.ndarray) -> pa.Array:
-        """In single precision, since the last bits of a window's sums depend on the order of its records."""
-        with np.errstate(over="ignore"):
-            singles = values.astype(np.float32) + np.float32(0)  # which makes one of 0 and -0
-        words = np.where(np.isnan(singles), 1, singles.view(np.uint32))
-        for index, name in self._texts.items():
-            words[index] = _checksums(chunk, name) if len(chunk) else 0
+    def __call__(self, chunk: Chunk, values: np.ndarray) -> np.ndarray:
+        """As numbers. Values count in single precision, since a window's sums depend a little on its records' order."""
         sums = np.zeros(len(chunk), np.uint64)
+        if not len(chunk):
+            return sums
+        with np.errstate(over="ignore"):
+            singles = values.astype(np.float32)
+        singles += 0  # which makes one of 0 and -0
+        words = singles.view(np.uint32)
+        words[np.isnan(singles)] = 1
+        for index, name in self._texts.items():
+            words[index] = _checksums(chunk, name)
         if self._entity in chunk.names:
             sums += _checksums(chunk, self._entity)
         for column in words:
             sums += column
             sums *= _MIXER
-        numbers = np.uint64(self._kind << 48) | sums >> np.uint64(16)
-        digits = np.frombuffer(numbers.astype(">u8").tobytes().hex().encode(), "S16")
-        return pc.binary_join_element_wise("x", pa.array(digits, pa.binary()).cast(pa.string()), "")
+        return np.uint64(self._kind << 48) | sums >> np.uint64(16)
+
+
+def spelt(fingerprints: np.ndarray) -> pa.Array:
+    digits = np.frombuffer(fingerprints.astype(">u8").tobytes().hex().encode(), "S16")
+    return pc.binary_join_element_wise("x", pa.array(digits, pa.binary(16)).cast(pa.string()), "")
 
 
 def _checksums(chunk: Chunk, column: str) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from ocad.features.stage import Keys
-from ocad.scoring.fingerprints import FINGERPRINT
+from ocad.scoring.fingerprints import FINGERPRINT, spelt
 from ocad.scoring.reasons import REASON_COLUMNS
 from ocad.scoring.scored import Scored
 from ocad.tables.names import loosely, match_names
@@ -24,7 +24,7 @@ def output(scored: Scored, reasons: int, is_located: bool) -> pa.RecordBatch:
     columns |= {name: scored.batch[name] for name in _OF_GROUPS if name in scored}
     if is_located and scored.keys.count:
         columns["lines"] = pa.array(map(lines_text, scored.batch["places"].to_pylist()), pa.string())
-    return pa.record_batch(columns | scored.explain(scored, reasons) | {FINGERPRINT: scored.batch["fingerprint"]})
+    return pa.record_batch(columns | scored.explain(scored, reasons) | {FINGERPRINT: spelt(scored["fingerprint"])})
 
 
 def output_name(name: str, keys: Keys) -> str:

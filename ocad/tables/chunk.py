@@ -61,6 +61,7 @@ class Chunk:
     """Where rows with a bad cell are counted, if they are to be left out and not refused."""
     facts: Mapping[str, pa.Array] = field(default_factory=dict)
     """What a stage knows of each row beside its columns, such as when a window starts."""
+    _categories: dict[str, tuple[np.ndarray, list[str]]] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return self.batch.num_rows
@@ -142,6 +143,8 @@ class Chunk:
 
     def categories(self, name: str) -> tuple[np.ndarray, list[str]]:
         """Each row's position in a list of names. A name can stand in the list more than once."""
-        coded = self.text(name).dictionary_encode(null_encoding="encode")
-        names = [category_name(each or "", self.decimal) for each in coded.dictionary.to_pylist()]
-        return coded.indices.to_numpy(), names
+        if name not in self._categories:  # the encoder and the fingerprints both ask
+            coded = self.text(name).dictionary_encode(null_encoding="encode")
+            names = [category_name(each or "", self.decimal) for each in coded.dictionary.to_pylist()]
+            self._categories[name] = coded.indices.to_numpy(), names
+        return self._categories[name]
