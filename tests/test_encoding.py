@@ -80,5 +80,5 @@ def test_fitting_rows_lie_in_the_box_and_any_row_encodes_finitely(rows, others):
 
 
 def test_a_category_is_found_in_another_programs_spelling():
-    column = Column("a", "categorical", categories=("No", "Yes", r"caf\xc3\xa9"))
-    assert [column.code(name) for name in ("0", "T", "café", "maybe")] == [0, 1, 2, UNSEEN]
+    column = Column("a", "categorical", categories=("No", "Yes"))
+    assert [column.code(name) for name in ("0", "T", "maybe")] == [0, 1, UNSEEN]

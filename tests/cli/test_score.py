@@ -25,7 +25,9 @@ def score(ocad, detector_file, monkeypatch):
 def test_scores_come_in_input_order_with_kept_columns_and_reasons(score, detector):
     score("input=new.csv", "output=out.csv", "keep=[packets]", "explain=1", "summary=summary.json").succeeded()
     out, rows = read_scores("out.csv"), pd.read_csv("new.csv")
-    assert list(out) == "row score p_value anomaly packets host reason_1 value_1 normal_1 share_1".split()
+    assert (
+        list(out) == "row score p_value anomaly packets host reason_1 value_1 normal_1 share_1 row_fingerprint".split()
+    )
     assert out.row.tolist() == list(range(200))
     np.testing.assert_array_equal(out.score, detector.score(rows))
     assert out.host.equals(rows.host)
@@ -69,8 +71,10 @@ def test_alerts_change_the_exit_code_only_when_asked_and_no_rows_give_a_header(s
     Path("denied.csv").write_text("Access denied\n")
     score("input=denied.csv").refused("lacks 5 of the 5 columns")
     flows(0).to_csv("none.csv", index=False)
-    assert score("input=none.csv", "fail_on_alert=true").succeeded().out == "row,score,p_value,anomaly\n"
-    assert score("input=none.csv", "by=[host]").succeeded().out.endswith("host,alerts\n")
+    assert (
+        score("input=none.csv", "fail_on_alert=true").succeeded().out == "row,score,p_value,anomaly,row_fingerprint\n"
+    )
+    assert score("input=none.csv", "by=[host]").succeeded().out.endswith("host,alerts,row_fingerprint\n")
 
 
 def test_a_bad_row_deep_in_a_file_leaves_the_old_output(score):
