@@ -8,6 +8,8 @@ from torch import Tensor
 from ocad.encoding import Encoder
 
 Sampler = Callable[[Encoder, int, torch.Generator], Tensor]
+_WRONG_IN_A_ROW, _LEAST_WRONG_SHARE, _MOST_WRONG_SHARE = 0.5, 0.025, 0.25
+_SCALED_SHARE = 0.2
 
 
 def support(encoder: Encoder, count: int, generator: torch.Generator) -> Tensor:
@@ -48,6 +50,35 @@ def graded(encoder: Encoder, normal: Tensor, donors: Tensor, levels: Tensor) -> 
     noisy = normal.index_add(1, _positions(numeric, device), noise.to(normal.dtype))
     replaced = torch.rand(len(normal), len(encoder.columns), device=device) < levels.square()
     return torch.where(replaced.index_select(1, _positions(encoder.owners, device)), donors, noisy)
+
+
+def with_wrong_cells(encoder: Encoder, normal: Tensor, donors: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows with some cells changed, and which those are, in the order of `encoder.cells`.
+
+    A wrong cell has a donor's value or, if it is a number, may have its own value times a factor. Gaps stay gaps,
+    and no new ones are made.
+    """
+    device, numbers, columns = normal.device, len(encoder.scalars), len(encoder.columns)
+    owners, gaps = _positions(encoder.owners, device), slice(encoder.width - len(encoder.marked), None)
+    wrong = shuffled(encoder, donors)[: len(normal)]
+    has_gap = normal.new_zeros(len(normal), columns).index_add(1, owners[gaps], normal[:, gaps] + wrong[:, gaps]) > 0
+    wrong[:, :numbers] = _sometimes_scaled(encoder, normal[:, :numbers], wrong[:, :numbers])
+    is_new = normal.new_zeros(len(normal), columns).index_add(1, owners, (wrong != normal).to(normal.dtype)) > 0
+    chance = min(max(_WRONG_IN_A_ROW / columns, _LEAST_WRONG_SHARE), _MOST_WRONG_SHARE)
+    is_wrong = (torch.rand(len(normal), columns, device=device) < chance) & is_new & ~has_gap
+    rows = torch.where(is_wrong.index_select(1, owners), wrong, normal)
+    return rows, is_wrong.index_select(1, _positions(encoder.cells, device))
+
+
+def _sometimes_scaled(encoder: Encoder, own: Tensor, otherwise: Tensor) -> Tensor:
+    """Scaled about the column's zero, up or down, by a factor of 1.5 or more."""
+    columns = [encoder.columns[index] for index in encoder.scalars]
+    zeros = torch.tensor([-column.halves[0] / column.halves[1] for column in columns]).clamp(-1e6, 1e6)
+    chances = torch.tensor([_SCALED_SHARE if column.kind == "numeric" else 0.0 for column in columns])
+    zeros, chances = (each.to(own.device, non_blocking=True) for each in (zeros, chances))
+    exponents = torch.randn_like(own)
+    scaled = zeros + (own - zeros) * (exponents + 0.4 * exponents.sign()).exp()
+    return torch.where(torch.rand_like(own) < chances, scaled, otherwise)
 
 
 def _positions(positions: list[int], device: torch.device) -> Tensor:

@@ -17,6 +17,9 @@ from tests.running import logged_epochs, read_json, read_scores
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FORMATS = [FIXTURES / f"format{version}" for version in range(1, FORMAT_VERSION + 1)]
+MODELS = ["theory", "geometric", "halfspace", "equality", "graded", "deep_svdd"]
+DETECTORS = [folder / f"{model}.safetensors" for folder in FORMATS for model in MODELS]
+DETECTORS += [folder / "cells.safetensors" for folder in FORMATS[3:]]
 RUN_FORMATS = FORMATS[:RUN_FORMAT_VERSION]
 RUN = ["data.max_rows=10", "model.width=4", "trainer.max_epochs=2", "logger=none", "output_dir=run"]
 
@@ -26,10 +29,10 @@ def assert_same_weights(*runs):
     torch.testing.assert_close(*(Detector.load(run).scorer.network.state_dict() for run in runs))
 
 
-@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
-@pytest.mark.parametrize("model", ["theory", "geometric", "halfspace", "equality", "graded", "deep_svdd"])
-def test_a_stored_detector_gives_the_scores_that_it_gave(folder, model):
-    detector, rows = Detector.load(folder / f"{model}.safetensors"), pd.read_csv(folder / "rows.csv")
+@pytest.mark.parametrize("path", DETECTORS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_stored_detector_gives_the_scores_that_it_gave(path):
+    folder, model = path.parent, path.stem
+    detector, rows = Detector.load(path), pd.read_csv(folder / "rows.csv")
     expected = read_scores(folder / "scores.csv")
     np.testing.assert_allclose(detector.score(rows), expected[model], rtol=1e-4, atol=1e-5)
     np.testing.assert_allclose(detector.p_values(rows), expected[f"{model}_p"])
@@ -84,6 +87,20 @@ def test_a_run_of_the_former_graded_is_skipped_if_finished_and_else_trained_agai
     ocad("train", *keys, "model.levels=3").refused("model.levels=8, not 3")
     Path("run/status.json").write_text('{"status": "running"}')
     assert "training starts again" in ocad("train", *keys, "trainer.max_epochs=8").succeeded().err
+
+
+def test_a_run_of_graded_without_the_cell_classifier_is_resumed_trained_further_and_started_from(ocad):
+    keys = ["model=graded", "model.width=4", "model.prototypes=8", "data.max_rows=10", "data.epoch_steps=2"]
+    keys += ["logger=none", "output_dir=run"]
+    shutil.copytree(stored := FIXTURES / "format2/graded_run", "run")
+    assert "Skipped" in ocad("train", *keys).succeeded().out
+    Path("run/status.json").write_text('{"status": "running"}')
+    assert "Resuming" in ocad("train", *keys).succeeded().out
+    assert_same_weights(stored, "run")
+    ocad("train", *keys, "trainer.max_epochs=5").succeeded()
+    assert logged_epochs("run") == [5]
+    ocad("train", *keys, "start_from=run", "output_dir=new").succeeded()
+    assert "level" in Detector.load("new").scorer.network.pieces
 
 
 @pytest.mark.parametrize("folder", FORMATS[2:], ids=lambda folder: folder.name)

@@ -11,6 +11,7 @@ def upgrade(description: dict[str, Any], version: int) -> None:
         description["features"] = {"packets": {"jitter": description["origin"].pop("jitter")}}
     if version < 3:
         description["floor"] = None
-    if version < 4:  # before format 3, Zeek's text was kept with its escapes
-        for column in description["encoder"]["columns"]:
+    if version < 4:
+        description["low_floor"] = None
+        for column in description["encoder"]["columns"]:  # before format 3, Zeek's text was kept with its escapes
             column["spellings"] = [(unescaped(name), name) for name in column["categories"] if unescaped(name) != name]

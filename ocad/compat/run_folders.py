@@ -1,5 +1,6 @@
-"""Run folders of format 1."""
+"""Run folders of earlier releases."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +20,13 @@ def is_former_graded(config: Mapping[str, Any]) -> bool:
     """Today's network cannot go on from the checkpoint of such a run."""
     model = config.get("model", {})
     return model.get("_target_") == "ocad.models.graded.GradedClassifier" and "contamination" not in model
+
+
+def weights_without_cells(checkpoint: Mapping[str, Any]) -> dict[str, float] | None:
+    """The pieces' weights, if this is a checkpoint of `graded` from before it had a cell classifier."""
+    settings = json.loads(checkpoint.get("ocad", "{}")).get("network", {}).get("settings", {})
+    weights = settings.get("weights")
+    return weights if isinstance(weights, dict) and not settings.get("layout") else None
 
 
 def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:

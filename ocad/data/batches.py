@@ -27,6 +27,11 @@ class Batch(NamedTuple):
     origins: Tensor
     """A normal row's position among the normal rows, or else `SEEN` or `SYNTHETIC`."""
 
+    def counts(self) -> list[int]:
+        """Of the normal rows, the seen anomalies and the synthetic ones."""
+        origins = self.origins.cpu()
+        return [int(kind.sum()) for kind in (origins >= 0, origins == SEEN, origins == SYNTHETIC)]
+
 
 @dataclass(frozen=True)
 class Batches:

@@ -1,6 +1,7 @@
 """What a data set gives, and the one way from that to the rows that train."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import ClassVar
 
@@ -126,6 +127,11 @@ class DataSet:
         encoder = self.prepared_set.encoder
         for chunk in islice(self.test.rows.chunks(), 1):
             encoder.match(chunk)
+
+    def mark_gaps(self, is_wanted: bool) -> None:
+        """As the model in training wants it. A borrowed encoder stays as it is."""
+        if not self._borrowed and self.encoder.marks_gaps != is_wanted:
+            self._prepared_set = replace(self.prepared_set, encoder=replace(self.encoder, marks_gaps=is_wanted))
 
     def borrow(self, trained: tuple[Encoder, Stage] | None) -> None:
         """Make and encode rows as a trained network expects, or with None as these rows themselves suggest."""

@@ -10,7 +10,8 @@ from ocad.tables import Chunk, Rows
 from ocad.tables.roles import SAMPLE_ROWS
 
 _BY_CHANCE = 0.01  # the expected number of twins, below which a repeat is taken for a copy
-_COMMON_SHARE = 0.01
+_COMMON_SHARE, _COMMON_COUNT = 0.01, 12
+_FEW_REPEATS = 0.1  # as copies, this share of the rows would raise the false alarms by a ninth
 
 
 def _column_hashes(chunk: Chunk, name: str, is_numeric: bool) -> np.ndarray:
@@ -30,20 +31,29 @@ def row_hashes(rows: Rows, names: Sequence[str]) -> np.ndarray:
     return np.concatenate(hashes)
 
 
+def is_common(counts: np.ndarray) -> np.ndarray:
+    """Of distinct rows, by how often each occurs. No export makes so many copies."""
+    return np.asarray(counts >= max(_COMMON_SHARE * counts.sum(), _COMMON_COUNT))
+
+
 def originals(rows: Rows, names: Sequence[str]) -> np.ndarray:
     """For each row, the position of the earlier row that it is a copy of, or else its own.
 
-    A repeat is no copy if new rows will repeat it too: if its values are so usual that they meet by chance, or if it
-    is far more common than other rows.
+    A repeat is no copy if new rows will repeat it too: if it is common, or its values are so usual that they meet by
+    chance. Copying takes no heed of values, so a table has copies only if its more unusual half has many repeats too.
     """
     _, firsts, kinds, counts = np.unique(row_hashes(rows, names), True, True, True)
-    is_common = (counts >= _COMMON_SHARE * len(rows)) & (counts > 4 * np.median(counts))
-    suspects = np.sort(firsts[(counts > 1) & ~is_common])
-    if not len(suspects):
-        return np.arange(len(rows))
-    twins = len(firsts) * _chances(rows[suspects], rows[firsts].spread(SAMPLE_ROWS).whole(), names)
-    is_copied = np.isin(firsts[kinds], suspects[twins < _BY_CHANCE])
-    return np.where(is_copied, firsts[kinds], np.arange(len(rows)))
+    own = np.arange(len(rows))
+    if len(firsts) >= (1 - _FEW_REPEATS / 2) * len(rows):
+        return own
+    order = np.argsort(firsts)
+    twins = np.empty(len(firsts))
+    twins[order] = len(firsts) * _chances(rows[firsts[order]], rows[firsts].spread(SAMPLE_ROWS).whole(), names)
+    is_suspect = (twins < _BY_CHANCE) & ~is_common(counts)
+    unusual = counts[is_suspect & (twins <= np.median(twins))]
+    if len(unusual) >= (1 - _FEW_REPEATS) * unusual.sum():
+        return own
+    return np.where(is_suspect[kinds], firsts[kinds], own)
 
 
 def _chances(rows: Rows, sample: Chunk, names: Sequence[str]) -> np.ndarray:

@@ -95,7 +95,7 @@ class Detector(Trained):
         return cls(
             stage_from_json(description["features"]),
             Encoder.from_json(description["encoder"]),
-            Scorer(network.eval(), description["guard"], description["ceiling"], description["floor"]),
+            Scorer(network.eval(), *(description[key] for key in ("guard", "ceiling", "floor", "low_floor"))),
             Calibration(scores, description["fpr"]),
             references,
             Origin(**description["origin"]),
@@ -111,6 +111,7 @@ class Detector(Trained):
             "guard": self.scorer.guard,
             "ceiling": self.scorer.ceiling,
             "floor": self.scorer.floor,
+            "low_floor": self.scorer.low_floor,
             "fpr": self.calibration.target_fpr,
             "features": stage_to_json(self.stage),
             "origin": asdict(self.origin),

@@ -29,6 +29,8 @@ class Column:
     """Whether it is scaled by log(1 + x), as the counts and totals of windows are."""
     spellings: tuple[tuple[str, str], ...] = ()
     """How the fitting rows wrote categories, where that is not their name: `007` beside `7`."""
+    is_closed: bool = False
+    """Whether the fitting rows seem to have shown all its categories, so that a new one is news."""
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -51,6 +53,11 @@ class Column:
     @property
     def is_scalar(self) -> bool:
         return self.kind in ("numeric", "binary")
+
+    @property
+    def unseen_distance(self) -> float:
+        """How many ranges out a new category counts as lying."""
+        return 2.0 if self.is_closed else 1.0
 
     @property
     def may_be_absent(self) -> bool:

@@ -40,6 +40,8 @@ class Encoder:
     """Every column of the training table in order, which is how a file with no header is matched."""
     decimal: DecimalMark | None = None
     """The training table's mark, for files whose numbers read either way."""
+    marks_gaps: bool = False
+    """Whether each number in which gaps are normal has a further feature, which is 1 for a gap."""
 
     @classmethod
     def fit(
@@ -77,9 +79,21 @@ class Encoder:
         return blocks
 
     @cached_property
+    def marked(self) -> list[int]:
+        """The features whose gaps are marked. An infinity counts as a gap."""
+        numbers = [self.columns[index] for index in self.scalars] if self.marks_gaps else []
+        return [position for position, column in enumerate(numbers) if column.has_gaps or column.has_infinities]
+
+    @cached_property
     def owners(self) -> list[int]:
         """For each feature, the position of its column."""
-        return self.scalars + [index for index in self.blocks for _ in self.columns[index].categories]
+        one_hot = [index for index in self.blocks for _ in self.columns[index].categories]
+        return self.scalars + one_hot + [self.scalars[position] for position in self.marked]
+
+    @cached_property
+    def cells(self) -> list[int]:
+        """The positions of the columns, in the order of their features."""
+        return [*self.scalars, *self.blocks]
 
     @property
     def width(self) -> int:
@@ -157,10 +171,10 @@ class Encoder:
         return values
 
     def encode(self, values: np.ndarray) -> Encoded:
-        """An unseen category, or a gap where normal rows have none, lies one range outside the box.
+        """An unseen category, or a gap where normal rows have none, counts as lying outside the box.
 
-        The network sees it as an even mix of all categories, the synthetic rows' mean. No category at all would
-        be a point that it never trained near.
+        The network sees that category as an even mix of all, the synthetic rows' mean. No category at all would be a
+        point that it never trained near.
         """
         rows = values.shape[1]
         features, outside = np.zeros((rows, self.width), np.float32), np.zeros(values.shape)
@@ -170,19 +184,24 @@ class Encoder:
                 scaled, outside[self.scalars, part] = self.scaling(values[self.scalars, part])
                 features[part, : len(scaled)] = scaled.T
         for index, block in self.blocks.items():
-            outside[index] = is_unseen = values[index] == UNSEEN
+            is_unseen = values[index] == UNSEEN
+            outside[index] = is_unseen * self.columns[index].unseen_distance
             features[np.arange(rows), block.start + np.maximum(values[index], 0).astype(int)] = 1
             features[is_unseen, block] = 1 / (block.stop - block.start)
+        if self.marked:
+            features[:, -len(self.marked) :] = ~np.isfinite(values[self.owners[-len(self.marked) :]]).T
         return Encoded(torch.from_numpy(features), outside)
 
     def to_json(self) -> dict[str, Any]:
         columns = [asdict(column) for column in self.columns]
-        return {"columns": columns, "roles": list(self.roles.items()), "decimal": self.decimal}
+        roles = list(self.roles.items())
+        return {"columns": columns, "roles": roles, "decimal": self.decimal, "marks_gaps": self.marks_gaps}
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
-        columns = map(Column.from_json, content["columns"])
-        return cls(tuple(columns), {name: Role(role) for name, role in content["roles"]}, content.get("decimal"))
+        columns = tuple(map(Column.from_json, content["columns"]))
+        roles = {name: Role(role) for name, role in content["roles"]}
+        return cls(columns, roles, content.get("decimal"), content.get("marks_gaps", False))
 
 
 def _all_numbers(chunk: Chunk, column: str) -> bool:

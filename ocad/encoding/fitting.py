@@ -13,6 +13,7 @@ from ocad.tables import Role, Rows
 
 MAX_CATEGORIES = 5_000
 _MEDIAN_ROWS = 20_000
+_RARELY_NEW = 0.001
 
 
 def scalar_columns(rows: Rows, names: Sequence[str], held_out: Sequence[Rows]) -> dict[str, Column]:
@@ -45,7 +46,7 @@ def scalar_columns(rows: Rows, names: Sequence[str], held_out: Sequence[Rows]) -
 
 def categorical_column(rows: Rows, name: str, role: Role, declared: Sequence[str] | None) -> Column:
     if declared is not None:
-        return Column(name, "categorical", categories=tuple(declared))
+        return Column(name, "categorical", categories=tuple(declared), is_closed=True)
     counts: Counter[str] = Counter()
     spellings: dict[str, str] = {}
     for chunk in rows.chunks():
@@ -66,4 +67,6 @@ def categorical_column(rows: Rows, name: str, role: Role, declared: Sequence[str
         categories = {p if n >= common or port_range(p) == "0-1023" else port_range(p) for p, n in counts.items()}
     spelt = sorted((text, category) for text, category in spellings.items() if category in categories)
     kind: Literal["port", "categorical"] = "port" if role is Role.PORT else "categorical"
-    return Column(name, kind, categories=tuple(sorted(categories)), spellings=tuple(spelt[:MAX_CATEGORIES]))
+    singles = sum(counts[category] == 1 for category in categories)  # Good and Turing's estimate of new ones to come
+    column = Column(name, kind, categories=tuple(sorted(categories)), spellings=tuple(spelt[:MAX_CATEGORIES]))
+    return replace(column, is_closed=singles <= _RARELY_NEW * len(rows))

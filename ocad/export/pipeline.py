@@ -3,18 +3,14 @@
 It must do what `Encoder.encode`, `Scorer` and `Calibration` do. Every export is checked against those.
 """
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ocad.detector import Detector
-from ocad.encoding import UNSEEN
+from ocad.encoding import UNSEEN, Column
 from ocad.encoding.scaling import DISTANCE_LIMIT, FEATURE_LIMIT, LOG_STEPS
 from ocad.export.operations import Portable, searchsorted
-from ocad.scoring.calibration import Calibration
-from ocad.scoring.scorer import BEYOND, FAR, SCORE_LIMIT
-
-_ROUNDING = 1e-4  # of the normal scores' spread
+from ocad.scoring.scorer import FAR, SCORE_LIMIT
 
 
 def _doubles(values: object) -> Tensor:
@@ -31,15 +27,16 @@ class Pipeline(nn.Module):
         """`values` is (rows, columns): numbers as they are, and categories as their codes."""
         encoder, calibration = self.detector.encoder, self.detector.calibration
         parts = [self._scaled(values[:, encoder.scalars])] if encoder.scalars else []
-        parts += [_one_hot(values[:, index], block.stop - block.start) for index, block in encoder.blocks.items()]
+        parts += [_one_hot(values[:, index], encoder.columns[index]) for index in encoder.blocks]
         features, outside = (torch.cat(each, dim=1) for each in zip(*parts, strict=True))
+        if encoder.marked:
+            is_finite = values[:, encoder.owners[-len(encoder.marked) :]].abs() < _doubles(torch.inf)
+            features = torch.cat([features, 1 - is_finite.float()], dim=1)
         scores = self._scores(features, outside)
-        threshold = _doubles(calibration.threshold)
-        scores = torch.where((scores - threshold).abs() <= _doubles(_tolerance(calibration)), threshold, scores)
         count = len(calibration.scores)
-        at_least_as_high = count - searchsorted(_doubles(calibration.scores), scores)
+        at_least_as_high = count - searchsorted(_doubles(calibration.bounds), scores)
         p_values = (1 + at_least_as_high).double() / _doubles(count + 1)
-        return scores, p_values, (scores > threshold).long()
+        return scores, p_values, (scores > _doubles(calibration.threshold)).long()
 
     def _scaled(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
         scaling = self.detector.encoder.scaling
@@ -64,20 +61,14 @@ class Pipeline(nn.Module):
         scores = torch.where(scores.isnan(), SCORE_LIMIT, scores.clamp(-SCORE_LIMIT, SCORE_LIMIT)).double()
         if not scorer.guard:
             return scores
-        distance, lowest = outside.sum(dim=1), _doubles(-SCORE_LIMIT)
-        floor = lowest if scorer.floor is None else _doubles(scorer.floor)
-        least = torch.where(outside.amax(dim=1) >= _doubles(BEYOND), floor, lowest)
+        distance, least = outside.sum(dim=1), _doubles(-SCORE_LIMIT)
+        for far, floor in scorer.floors.items():
+            least = torch.where(outside.amax(dim=1) >= _doubles(far), torch.maximum(least, _doubles(floor)), least)
         least = torch.where(distance >= FAR, _doubles(scorer.ceiling), least)
         return scores + ((1 + distance).log() + (least - scores).clamp_min(0))
 
 
-def _tolerance(calibration: Calibration) -> float:
-    """Rows that tie at the threshold must tie under another runtime's rounding too, and the next higher must not."""
-    scores, threshold = calibration.scores, calibration.threshold
-    to_next = np.min(scores[scores > threshold] - threshold, initial=np.inf)
-    return float(min(_ROUNDING * np.ptp(np.quantile(scores, [0.1, 0.9])), to_next / 2))
-
-
-def _one_hot(codes: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    is_unseen = codes[:, None] == UNSEEN
-    return torch.where(is_unseen, 1 / count, (codes[:, None].long() == torch.arange(count)).float()), is_unseen.double()
+def _one_hot(codes: Tensor, column: Column) -> tuple[Tensor, Tensor]:
+    is_unseen, count = codes[:, None] == UNSEEN, len(column.categories)
+    one_hot = (codes[:, None].long() == torch.arange(count)).float()
+    return torch.where(is_unseen, 1 / count, one_hot), is_unseen.double() * column.unseen_distance

@@ -20,6 +20,8 @@ class Model:
     network: Network
     remarks: Sequence[str] = ()
     """What a report on this model must say."""
+    sees_gaps = False
+    """Whether it wants a feature that marks each gap in a number, beside the median that stands in for it."""
     trains_on_all_anomalies = False
     """Whether it learns from anomalies that are not `seen`, which leaves none to measure `dev_aupr` on."""
 

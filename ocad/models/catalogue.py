@@ -2,6 +2,7 @@
 
 from ocad.models import shallow
 from ocad.models.base import Model
+from ocad.models.cells import CellClassifier
 from ocad.models.deep_svdd import DeepSvdd
 from ocad.models.graded import GradedClassifier
 from ocad.models.ns_nn import NegativeSampling
@@ -15,6 +16,7 @@ MODELS: dict[str, type[Model]] = {
     "halfspace": HalfspaceSeparator,
     "equality": EqualitySeparator,
     "graded": GradedClassifier,
+    "cells": CellClassifier,
     "deep_svdd": DeepSvdd,
     "svm": shallow.Svm,
     "ocsvm": shallow.OneClassSvm,

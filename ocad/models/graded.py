@@ -7,10 +7,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from ocad.compat.run_folders import weights_without_cells
 from ocad.data.base import DataModule
-from ocad.data.batches import SEEN, SYNTHETIC, Batch
+from ocad.data.batches import Batch
 from ocad.errors import InputError, suggestion
 from ocad.models import prototypes
+from ocad.models.cells import cell_risk, layout
 from ocad.models.module import NetworkModel
 from ocad.models.optimising import Cosine, Schedule
 from ocad.networks.graded import Graded
@@ -20,20 +22,31 @@ from ocad.seeding import Purpose, derive_seed
 from ocad.settings import Count, FractionOrZero, NonNegative, Positive, SettingError, checked
 
 PIECES = (
-    *("level", "new values", "gaps", "changes", "disagreement", "residual", "ratio", "isolation", "mixture"),
-    *("remoteness", "activity", "likeness", "closeness"),
+    *("cells", "new values", "stray values", "gaps", "changes", "disagreement", "residual", "ratio", "isolation"),
+    *("mixture", "level", "remoteness", "activity", "likeness", "closeness"),
 )
+DENSE_WEIGHTS = {  # fitted by benchmarks/weights.py
+    "cells": 1.55,
+    "new values": 0.75,
+    "stray values": 1.8,
+    "gaps": 0.85,
+    "changes": 0.85,
+    "residual": 1.2,
+    "ratio": 0.75,
+    "mixture": 1.25,
+}
+SPARSE_WEIGHTS = {"cells": 0.2, "gaps": 1.2, "changes": 0.6, "disagreement": 0.6, "isolation": 5.0, "mixture": 1.5}
+_DENSE, _SPARSE = 0.5, 0.7  # shares of cells that hold their column's usual value
 _SCALING_ROWS = 1024
 _MOST_KNOWN = 256
 _MOST_CONTAMINATION = 0.5
-_DENSE, _SPARSE = 0.5, 0.8  # shares of cells that hold their column's usual value
 
 
 class GradedClassifier(NetworkModel):
-    """Learns to tell how far a normal row was corrupted, and adds evidence from its nearest normal rows.
+    """Weighs evidence from a row's nearest normal rows, from the table as a whole, and from a cell classifier.
 
     Args:
-        levels: The steps from the data to the synthetic anomalies, both included.
+        levels: For the piece `level`, the steps from the data to the synthetic anomalies, both included.
         prototypes: The most normal rows that the network keeps to measure new ones against.
         weights: The first two together weigh the classifier, the third the evidence from neighbours, and the fourth
             that from the table as a whole.
@@ -47,6 +60,7 @@ class GradedClassifier(NetworkModel):
         "data.epoch_steps": 50,
         "trainer.max_epochs": 4,
     }
+    sees_gaps = True
     wants_origins_on_cpu = True
     network: Graded
 
@@ -80,6 +94,7 @@ class GradedClassifier(NetworkModel):
         self.width, self.depth, self.levels, self.prototypes, self.dropout = width, depth, levels, prototypes, dropout
         self.weights, self.contamination = list(weights), contamination
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
+        self._former_weights: dict[str, float] | None = None
 
     def prepare(self, data: DataModule) -> None:
         if not data.synthetic_ratio:
@@ -90,10 +105,27 @@ class GradedClassifier(NetworkModel):
             self._cleared = prototypes.cleared(data, self.prototypes // 4)
             known = torch.cat([data.fitting[1], data.prepared_set.validation[1]])
             self._known = known[torch.randperm(len(known))[:_MOST_KNOWN]]
-        sizes = data.encoder.width, min(len(self._population) + len(self._cleared), self.prototypes), len(self._known)
         self.network = Graded(
-            *sizes, self.width, self.depth, self.levels, self.dropout, self._piece_weights(), len(self._cleared)
+            inputs=data.encoder.width,
+            prototypes=min(len(self._population) + len(self._cleared), self.prototypes),
+            known=len(self._known),
+            width=self.width,
+            depth=self.depth,
+            levels=self.levels,
+            dropout=self.dropout,
+            weights=self._former_weights or self._piece_weights(),
+            cleared=len(self._cleared),
+            layout=None if self._former_weights else layout(data.encoder),
         )
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """A network from before the cell classifier goes on as it was."""
+        self._former_weights = weights_without_cells(checkpoint)
+        super().on_load_checkpoint(checkpoint)
+        if self._former_weights and self._trainer and self.trainer.state.fn == "fit":
+            # Its repeated rows may be split otherwise by now, and fitting makes the prototypes anew in any case.
+            learnt = {name: checkpoint["state_dict"][name] for name, _ in self.named_parameters()}
+            checkpoint["state_dict"] = self.state_dict() | learnt
 
     def on_fit_start(self) -> None:
         """The prototypes are always rows of the data in training, even if the weights came from a checkpoint."""
@@ -102,6 +134,8 @@ class GradedClassifier(NetworkModel):
             chosen = torch.cat(
                 [prototypes.choose(self._population, self.prototypes - len(self._cleared)), self._cleared]
             )
+            if on_cpu.cells:
+                on_cpu.emphasis = prototypes.emphasis(self._population, self.encoder)
             on_cpu.fit(chosen, self._population, self._known)
         on_cpu.surprise = prototypes.surprise(chosen, self.encoder)
         if on_cpu.cleared:
@@ -112,23 +146,17 @@ class GradedClassifier(NetworkModel):
 
     def _piece_weights(self) -> dict[str, float]:
         """In a sparse table even an odd row has close neighbours, so it matters more whether those are odd too."""
-        classifier, neighbours, whole = sum(self.weights[:2]), self.weights[2], self.weights[3]
-        sparse = min(max((prototypes.sparsity(self._population) - _DENSE) / (_SPARSE - _DENSE), 0.0), 1.0)
-        weights: dict[str, float] = {
-            "level": classifier,
-            "new values": 0.75 * neighbours * (1 - sparse),
-            "gaps": 0.6 * neighbours,
-            "changes": 0.3 * neighbours,
-            "disagreement": 0.3 * neighbours,
-            "residual": 0.45 * neighbours * (1 - sparse),
-            "ratio": 0.35 * neighbours * (1 - sparse),
-            "isolation": 2 * neighbours * sparse,
-            "mixture": 6 * whole,
-        }
+        sparsity = prototypes.sparsity(self._population, self.encoder)
+        sparse = min(max((sparsity - _DENSE) / (_SPARSE - _DENSE), 0.0), 1.0)
+        classifier, neighbours, whole = sum(self.weights[:2]) / 2, self.weights[2] / 2, 4 * self.weights[3]
+        weights = {}
+        for piece in DENSE_WEIGHTS | SPARSE_WEIGHTS:
+            usual = (1 - sparse) * DENSE_WEIGHTS.get(piece, 0) + sparse * SPARSE_WEIGHTS.get(piece, 0)
+            weights[piece] = usual * {"cells": classifier, "mixture": whole}.get(piece, neighbours)
         if self.contamination:  # hidden anomalies vouch for each other in all pieces but this one
-            weights = {piece: weight / 3 for piece, weight in weights.items()} | {"remoteness": 24 * whole}
+            weights = {piece: weight / 3 for piece, weight in weights.items()} | {"remoteness": 6 * whole}
         if self._counts:
-            weights["activity"] = 64 * whole
+            weights["activity"] = 16 * whole
         weights |= {"likeness": 6.0, "closeness": 12.0} | self.pieces
         unused = () if len(self._known) else OF_KNOWN
         weights = {piece: weight for piece, weight in weights.items() if weight and piece not in unused}
@@ -144,22 +172,35 @@ class GradedClassifier(NetworkModel):
         return True
 
     def risk(self, batch: Batch) -> Tensor:
-        origins, network = batch.origins.cpu(), self.network
-        counts = [int(kind.sum()) for kind in (origins >= 0, origins == SEEN, origins == SYNTHETIC)]
-        normal, seen, synthetic = network.ranks(batch.features).split(counts)
+        network, risks = self.network, []
+        normal, seen, synthetic = batch.features.split(batch.counts())
+        if network.classify:
+            risks.append(self._level_risk(network.ranks(normal), network.ranks(synthetic)))
+        if network.cells:
+            risks.append(cell_risk(network.cells, self.encoder, normal, synthetic))
+        if network.known:
+            risks.append(network.known.risk(network.ranked(normal), network.ranked(seen)))
+        return torch.stack(risks).sum()
+
+    def _level_risk(self, normal: Tensor, synthetic: Tensor) -> Tensor:
+        network = self.network
         levels = torch.randint(self.levels, (len(normal),), device=self.device)
         corrupted = graded(self.encoder, normal, shuffled(self.encoder, normal), levels / (self.levels - 1))
-        rows = network.ranks.snapped(torch.cat([corrupted, synthetic]))
-        logits = network.logits(rows, sources=torch.cat([normal, synthetic]))
+        rows, sources = network.ranks.snapped(torch.cat([corrupted, synthetic])), torch.cat([normal, synthetic])
+        logits = network.logits(rows * network.emphasis, sources * network.emphasis)
         targets = torch.cat([levels, levels.new_full((len(synthetic),), self.levels - 1)])
-        risk = torch.nn.functional.cross_entropy(logits, targets, reduction="sum") / max(len(rows), 1)
-        return risk + network.known.risk(normal, seen) if network.known else risk
+        return torch.nn.functional.cross_entropy(logits, targets, reduction="sum") / max(len(rows), 1)
 
     @torch.no_grad()
     def conclude(self, data: DataModule) -> None:
         was_training = self.network.training
         normal = self._population[:_SCALING_ROWS].to(self.network.spread)
-        self.network.eval().standardise(normal)
+        self.network.eval()
+        if cells := self.network.cells:
+            parts = data.fitting[0], data.prepared_set.validation[0]
+            fitted, new = (cells.anomaly_score(rows[:_SCALING_ROWS].to(normal)).median() for rows in parts)
+            self.network.optimism[1] = (new - fitted).relu()
+        self.network.standardise(normal)
         self.network.relieve(normal, self._cleared.to(normal))
         self.network.train(was_training)
 

@@ -8,16 +8,18 @@ import torch
 from torch import Tensor
 
 from ocad.data.base import DataModule
+from ocad.data.repeats import is_common
 from ocad.encoding import Encoder
 from ocad.networks.graded.neighbours import NEIGHBOURS, Points
 from ocad.networks.graded.network import CROWD_ROWS
 from ocad.networks.graded.pieces import remoteness
-from ocad.networks.graded.views import Ranks
+from ocad.networks.views import Ranks
 
 _MOST_ROWS = 1 << 16
 _MOST_CELLS = 1 << 23
 _BLOCK_ROWS = 1024
 _LEAST_LOG_DEVIATION = 0.15
+_FEW_CATEGORIES = 6
 _TRIMMING_MARGIN = 3  # remoteness ranks anomalies only roughly, so more rows go than are expected to be odd
 
 
@@ -30,6 +32,8 @@ def population(data: DataModule, at_least: int, contamination: float) -> Tensor:
         [fitting[chosen[chosen < len(fitting)]], validation[chosen[chosen >= len(fitting)] - len(fitting)]]
     )
     rows = rows[torch.randperm(len(rows))]
+    for block in data.encoder.blocks.values():
+        rows[:, block].floor_()  # or an unseen category's even mix would get a rank of its own in every feature
     if contamination:
         standardised = (rows - rows.mean(dim=0)) / rows.std(dim=0, correction=0).clamp_min(0.05)
         distances = _remoteness(Ranks.of(rows, rows)(rows)) + _remoteness(standardised)
@@ -53,12 +57,12 @@ def _remoteness(rows: Tensor) -> Tensor:
 
 
 def _thinned(rows: Tensor) -> Tensor:
-    """Repeats count as far as they exceed the usual number, and only until they fill a neighbourhood."""
+    """Repeats count until they fill a neighbourhood. If most rows have copies, only those beyond the usual number."""
     whole_rows = (rows + 0.0).numpy().view(f"V{rows[0].nbytes}").ravel()
     _, kinds, counts = np.unique(whole_rows, return_inverse=True, return_counts=True)
     order, earlier = np.argsort(kinds, kind="stable"), np.empty(len(rows), int)
     earlier[order] = np.arange(len(rows)) - np.repeat(counts.cumsum() - counts, counts)
-    wanted = (counts // np.median(counts)).clip(1, NEIGHBOURS + 1)
+    wanted = np.where(is_common(counts), counts, counts // np.median(counts)).clip(1, NEIGHBOURS + 1)
     return rows[torch.from_numpy(earlier < wanted[kinds])]
 
 
@@ -83,12 +87,21 @@ def surprise(prototypes: Tensor, encoder: Encoder) -> Tensor:
     def of_counts(counts: Tensor) -> float:
         return -math.log((int((counts == 1).sum()) + 1) / (len(prototypes) + 1))
 
-    surprises = torch.empty(encoder.width)
+    surprises = torch.zeros(encoder.width)
     for position in range(len(encoder.scalars)):
         surprises[position] = of_counts(prototypes[:, position].unique(return_counts=True)[1])
     for block in encoder.blocks.values():
         surprises[block] = of_counts(prototypes[:, block].sum(dim=0)) / (block.stop - block.start)
     return surprises
+
+
+def emphasis(rows: Tensor, encoder: Encoder) -> Tensor:
+    """For each feature. In a column of many categories it is usual for rows to differ, so a difference counts less."""
+    factors = torch.ones(encoder.width)
+    for block in encoder.blocks.values():
+        variety = torch.special.entr(rows[:, block].mean(dim=0)).sum().exp()  # as of so many equally common categories
+        factors[block] = (_FEW_CATEGORIES / variety).clamp_max(1)
+    return factors
 
 
 def activity_scale(rows: Tensor, encoder: Encoder, counts: Collection[str]) -> Tensor:
@@ -102,7 +115,9 @@ def activity_scale(rows: Tensor, encoder: Encoder, counts: Collection[str]) -> T
     return torch.stack([mean, scale])
 
 
-def sparsity(rows: Tensor) -> float:
+def sparsity(rows: Tensor, encoder: Encoder) -> float:
     """The share of cells that hold their column's usual value, among the columns that vary."""
-    is_usual = (rows == rows.median(dim=0).values).float().mean(dim=0)
+    numbers = rows[:, : len(encoder.scalars)]
+    of_categories = [rows[:, block].mean(dim=0).amax(dim=0, keepdim=True) for block in encoder.blocks.values()]
+    is_usual = torch.cat([(numbers == numbers.median(dim=0).values).float().mean(dim=0), *of_categories])
     return float(is_usual[is_usual < 1].mean().nan_to_num())

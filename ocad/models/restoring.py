@@ -87,6 +87,7 @@ class Restorable(Model, LightningModule):
         earlier, network, weights = self._trained_for, getattr(self, "network", None), self._unplaced
         if earlier is None:
             data.borrow(None)
+            data.mark_gaps(self.sees_gaps)
         else:
             data.borrow((earlier.encoder, earlier.stage))
             weights = self.state_dict() | weights

@@ -23,8 +23,19 @@ class Calibration:
         if not 0 < self.target_fpr < 1:
             raise InputError(f"fpr={self.target_fpr} is not between 0 and 1. For 5% of normal rows, pass 0.05.")
 
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        """What a score must exceed to be higher than each calibration score.
+
+        Scores that tie stand for many equal rows to come. Those must not all pass them because another device rounds
+        otherwise, so there the bound is a little higher.
+        """
+        is_tied = np.r_[False, self.scores[1:] == self.scores[:-1]] | np.r_[self.scores[1:] == self.scores[:-1], False]
+        rounding = 1e-4 * np.ptp(np.quantile(self.scores, [0.1, 0.9])) + 1e-5 * np.abs(self.scores) + 1e-7
+        return np.maximum.accumulate(np.where(is_tied, self.scores + rounding, self.scores))
+
     def p_values(self, scores: np.ndarray) -> np.ndarray:
-        at_least_as_high = len(self.scores) - np.searchsorted(self.scores, scores, side="left")
+        at_least_as_high = len(self.scores) - np.searchsorted(self.bounds, scores, side="left")
         return (1 + at_least_as_high) / (len(self.scores) + 1)
 
     def surprises(self, scores: np.ndarray) -> np.ndarray:
@@ -49,7 +60,7 @@ class Calibration:
     def threshold(self) -> float:
         """A score is above this exactly when its p-value is at most `fpr`."""
         possible = np.arange(1, len(self.scores) + 1) / (len(self.scores) + 1)
-        return float(self.scores[-np.count_nonzero(possible <= self.fpr)])
+        return float(self.bounds[-np.count_nonzero(possible <= self.fpr)])
 
     def flags(self, scores: np.ndarray) -> np.ndarray:
         return scores > self.threshold
@@ -62,7 +73,7 @@ class Calibration:
                 f"fpr={self.target_fpr:g} needs {math.ceil(1 / self.target_fpr - 1):,} calibration rows and there are "
                 f"{len(self.scores):,}, so the rate in use is {self.fpr:.3g}."
             )
-        if (tied := np.count_nonzero(self.scores == self.threshold)) > 1:
+        if (tied := np.count_nonzero(self.bounds == self.threshold)) > 1:
             caveats.append(
                 f"{tied:,} calibration rows tie at the threshold. Ties are not flagged, which leaves "
                 f"{self.flags(self.scores).mean():.2%} of those rows above it."

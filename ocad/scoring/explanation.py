@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from ocad.encoding import Encoder
+from ocad.networks.cells import Cells
 from ocad.scoring.scorer import Scorer
 
 REFERENCE_ROWS = 512
 _STEPS = 32
 _MOST_ROWS_AT_ONCE = 128
+_LEAST_RISE, _NEGLIGIBLE_ODDS = 0.01, 0.001
 _CELLS_AT_ONCE = 1 << 15  # of rows and features. Each is held `_STEPS` times
 
 
@@ -35,7 +37,9 @@ def blame(values: np.ndarray, references: np.ndarray, encoder: Encoder, scorer: 
         features = scorer.placed(scorer.inputs(encoded.features))
         odd = scorer.network.comparable(features, normal)
         near = torch.cdist(odd, comparable, p=1).argmin(dim=1)
-        if scorer.network.is_smooth:
+        if isinstance(scorer.network, Cells):
+            parts = wrong_cells(scorer.network, features, normal[near])[:, np.argsort(encoder.cells)]
+        elif scorer.network.is_smooth:
             parts = _by_column(integrated_gradients(scorer, normal[near], features), owners, len(values))
         else:
             differences = _by_column((odd - comparable[near]).abs(), owners, len(values))
@@ -50,6 +54,16 @@ def blame(values: np.ndarray, references: np.ndarray, encoder: Encoder, scorer: 
 
 def _by_column(parts: Tensor, owners: Tensor, columns: int) -> Tensor:
     return parts.new_zeros(len(parts), columns).index_add(1, owners, parts)
+
+
+@torch.no_grad()
+def wrong_cells(network: Cells, odd: Tensor, normal: Tensor) -> Tensor:
+    """The rise in score, shared among the cells by their odds of being wrong. Those with little chance get none."""
+    logits = network(odd)
+    rise = (logits.logsumexp(dim=1) - network.anomaly_score(normal)).clamp_min(_LEAST_RISE)
+    odds = (logits - logits.amax(dim=1, keepdim=True)).exp()
+    odds = torch.where(odds < _NEGLIGIBLE_ODDS, 0, odds)
+    return rise[:, None] * odds / odds.sum(dim=1, keepdim=True)
 
 
 @torch.enable_grad()

@@ -7,6 +7,8 @@ import pyarrow as pa
 
 from ocad.encoding import UNSEEN, Encoder
 from ocad.features.stage import example_of
+from ocad.networks.cells import Cells
+from ocad.scoring.expectation import expected
 from ocad.scoring.scored import Scored
 from ocad.scoring.trained import Trained
 from ocad.tables import Chunk
@@ -20,21 +22,33 @@ def reasons(trained: Trained, scored: Scored, count: int) -> dict[str, pa.Array]
     names = [f"{name}_{rank}" for rank in range(1, count + 1) for name in REASON_COLUMNS]
     cells: dict[str, list[Any]] = {name: [None] * len(scored) for name in names}
     if count and len(flagged):
-        blame = trained.blame(scored.values[:, flagged])
-        for row, shares, reference in zip(flagged, blame.shares, blame.references, strict=True):
-            blamed = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
-            for rank, index in enumerate(blamed[:count], 1):
-                column, value = trained.encoder.columns[index], scored.values[index, row]
-                normal = trained.references[index, reference]
-                if not np.isfinite(normal):
-                    normal = column.fill
-                if scored.keys.count:
-                    value, normal = _rounded(value), _rounded(normal)
-                cells[f"reason_{rank}"][row] = column.name
-                cells[f"value_{rank}"][row] = scored.texts.get((numbers[row], index)) or column.text(value)
-                cells[f"normal_{rank}"][row] = column.text(normal)
-                cells[f"share_{rank}"][row] = round(float(shares[index]), 4)
+        values = scored.values[:, flagged]
+        blame = trained.blame(values)
+        worst = np.argsort(-blame.shares, axis=1, kind="stable")[:, :count]
+        alerts, ranks = np.take_along_axis(blame.shares, worst, axis=1).nonzero()
+        blamed = worst[alerts, ranks]
+        normals = _normal_values(trained, values[:, alerts], blamed, blame.references[alerts])
+        for alert, rank, index, normal in zip(alerts, ranks + 1, blamed, normals, strict=True):
+            row, column, value = flagged[alert], trained.encoder.columns[index], values[index, alert]
+            if not np.isfinite(normal):
+                normal = column.fill
+            if scored.keys.count:
+                value, normal = _rounded(value), _rounded(normal)
+            cells[f"reason_{rank}"][row] = column.name
+            cells[f"value_{rank}"][row] = scored.texts.get((numbers[row], index)) or column.text(value)
+            cells[f"normal_{rank}"][row] = column.text(normal)
+            cells[f"share_{rank}"][row] = round(float(blame.shares[alert, index]), 4)
     return {name: pa.array(column, REASON_COLUMNS[name.rpartition("_")[0]]) for name, column in cells.items()}
+
+
+def _normal_values(trained: Trained, rows: np.ndarray, blamed: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """For one column of each row: what a cell classifier expects there, or else what the reference row holds."""
+    normals: np.ndarray = trained.references[blamed, references]
+    if isinstance(trained.scorer.network, Cells):
+        for index in np.unique(blamed):
+            these = blamed == index
+            normals[these] = expected(rows[:, these], index, trained.references, trained.encoder, trained.scorer)
+    return normals
 
 
 def telling_texts(

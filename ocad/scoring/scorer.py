@@ -16,14 +16,14 @@ from ocad.networks import Network
 BLOCK_ROWS = 1024
 _SMALL_BLOCKS = (4, 8, 32, 128)
 _PROBED_ROWS = 128
+OUTSIDE = 1.0 - 1e-6
+"""A row with a value this many ranges out counts as odder than 75% of the calibration rows."""
 BEYOND = 2.0 - 1e-6
 """A row with a value this many ranges out counts as odder than 99% of the calibration rows."""
 FAR = 500.0
 """From this distance on, a row counts as at least as odd as any calibration row, whatever the network says."""
 
 SCORE_LIMIT = float(np.finfo(np.float32).max)
-_FLOOR_QUANTILE = 0.99
-_USUAL_SHARE = 0.05  # of calibration rows. If more lie beyond, that is where normal rows now are
 
 
 class Measured(NamedTuple):
@@ -31,7 +31,8 @@ class Measured(NamedTuple):
     """The network's."""
     distance: np.ndarray
     """To the box, as the guard counts it."""
-    is_beyond: np.ndarray
+    furthest: np.ndarray
+    """The largest distance of one value."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Scorer:
     """The highest score that a calibration row has, or would have if it were no further out than `FAR`."""
     floor: float | None = -SCORE_LIMIT
     """What a row that lies `BEYOND` is lifted to. Detectors from files before format 3 have none."""
+    low_floor: float | None = -SCORE_LIMIT
+    """The same for a row that lies `OUTSIDE`, from format 4 on."""
     _rounds_alike: dict[tuple[int, int], bool] = field(default_factory=dict, init=False, repr=False, compare=False)
     """By the size of a small block and torch's threads, whether it gives the very scores of a full one."""
 
@@ -69,20 +72,29 @@ class Scorer:
     def calibrated(self, parts: list[Measured]) -> tuple[Self, np.ndarray]:
         """Set the floor and raise the ceiling by these normal rows, and score them."""
         rows = Measured(*(np.concatenate(part) for part in zip(*parts, strict=True)))
-        unlifted, floor = rows.scores + np.log1p(np.minimum(rows.distance, FAR)), self.floor
-        if floor is not None:
-            is_usual = rows.is_beyond.mean() > _USUAL_SHARE
-            floor = -SCORE_LIMIT if is_usual else float(np.quantile(unlifted, _FLOOR_QUANTILE, method="higher"))
-        changed = replace(self, ceiling=max(self.ceiling, float(unlifted.max())), floor=floor)
+        unlifted = rows.scores + np.log1p(np.minimum(rows.distance, FAR))
+        changed = replace(self, ceiling=max(self.ceiling, float(unlifted.max())))
+        if self.floor is not None:
+            changed = replace(changed, floor=_floor(unlifted, 0.99, rows.furthest >= BEYOND, usual_share=0.05))
+        if self.low_floor is not None:
+            changed = replace(changed, low_floor=_floor(unlifted, 0.75, rows.furthest >= OUTSIDE, usual_share=0.25))
         return changed, rows.scores + changed._guard(rows)
 
     def measure(self, encoded: Encoded) -> Measured:
         outside = encoded.outside if self.guard else np.zeros((1, len(encoded.features)))
         scores = self._network_scores(encoded.features)
-        return Measured(scores, outside.sum(axis=0), outside.max(axis=0) >= BEYOND)
+        return Measured(scores, outside.sum(axis=0), outside.max(axis=0))
+
+    @property
+    def floors(self) -> dict[float, float]:
+        """The least score of a row, by how far out its furthest value lies."""
+        floors = {OUTSIDE: self.low_floor, BEYOND: self.floor}
+        return {distance: floor for distance, floor in floors.items() if floor is not None}
 
     def _guard(self, rows: Measured) -> np.ndarray:
-        least = np.where(rows.is_beyond, -SCORE_LIMIT if self.floor is None else self.floor, -SCORE_LIMIT)
+        least = np.full(len(rows.scores), -SCORE_LIMIT)
+        for distance, floor in self.floors.items():
+            least = np.where(rows.furthest >= distance, np.maximum(least, floor), least)
         least = np.where(rows.distance >= FAR, self.ceiling, least)
         return np.log1p(rows.distance) + np.maximum(least - rows.scores, 0)
 
@@ -111,6 +123,11 @@ class Scorer:
                 return size
         return BLOCK_ROWS
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Network, bool, float, float | None]]:
+    def __reduce__(self) -> tuple[type[Self], tuple[Network, bool, float, float | None, float | None]]:
         """Another machine must try its own rounding."""
-        return type(self), (self.network, self.guard, self.ceiling, self.floor)
+        return type(self), (self.network, self.guard, self.ceiling, self.floor, self.low_floor)
+
+
+def _floor(scores: np.ndarray, quantile: float, is_out: np.ndarray, usual_share: float) -> float:
+    """None applies if many calibration rows lie that far out, since that is where normal rows now are."""
+    return -SCORE_LIMIT if is_out.mean() > usual_share else float(np.quantile(scores, quantile, method="higher"))

@@ -23,6 +23,7 @@ from ocad.models import Model, NetworkModel
 from ocad.models.base import detector_of
 from ocad.scoring.calibration import DEFAULT_FPR
 from ocad.seeding import Purpose, derive_seed
+from ocad.training.blinding import blinding_remarks
 from ocad.training.checkpoints import EveryEpoch, SeedEpochs
 from ocad.training.history import Epoch, History
 from ocad.training.loop import Loop
@@ -33,6 +34,8 @@ _BANNERS = re.compile(
     r"[GTH]PU available|.*Tip:|LOCAL_RANK|Restor(ing|ed) |`Trainer(\.fit` stopped|\(\w+=)|Using .*Precision|"
     r"Loading `train_dataloader`|You are using a CUDA device|Trainer already configured|Initializing dist|-{20}"
 )
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -74,8 +77,11 @@ def fit(
             callbacks = [OwnSignals(), SeedEpochs(data.seed), best, *callbacks, history]
             _train(model, data, loop, callbacks, best, logger or DummyLogger(), checkpoint)
         else:
+            data.mark_gaps(model.sees_gaps)
             model.prepare(data)
     detector = detector_of(model.network, model.guard, data, fpr)
+    for remark in blinding_remarks(detector, data.normal.calibration):
+        log.warning(remark)
     epochs = len(history.epochs) or None
     origin = replace(
         detector.origin, model=type(model).__name__, epochs=epochs, fit_seconds=time.perf_counter() - start

@@ -21,7 +21,7 @@ def machines(count, seed):
     return pd.DataFrame({"load": generator.normal(50, 5, count).round(2), "size": generator.uniform(100, 1500, count)})
 
 
-@pytest.mark.parametrize("model", ["theory", "graded", "geometric", "ns_nn", "deep_svdd"])
+@pytest.mark.parametrize("model", ["theory", "graded", "cells", "geometric", "ns_nn", "deep_svdd"])
 @pytest.mark.parametrize("size", [4300, -2700])
 def test_a_value_two_ranges_out_is_flagged(model, size):
     assert fitted(model, machines(400, 0)).predict(machines(100, 1).assign(size=size)).all()

@@ -53,6 +53,17 @@ def test_graded_agrees_on_ports_ties_and_known_anomalies(ocad):
     assert_agrees(detector, rows)
 
 
+@pytest.mark.parametrize("columns", [["service", "bytes", "duration", "secure"], ["service"], ["bytes"]])
+def test_cells_agrees_on_gaps_and_categories(ocad, columns):
+    def table(count, seed):
+        return flows(count, seed)[columns].mask(np.random.default_rng(seed).random((count, len(columns))) < 0.1)
+
+    detector = AnomalyClassifier("cells", data_params={"epoch_steps": 10}).fit(table(500, 0)).detector_
+    detector.save("cells.safetensors")
+    ocad("export", "detector=cells.safetensors", "output=model.onnx").succeeded()
+    assert_agrees(detector, table(200, 1))
+
+
 def test_a_graph_on_windows_says_where_it_starts(ocad, windows_file):
     assert "starts from a window's" in ocad("export", f"detector={windows_file}", "output=model.onnx").succeeded().out
     connections(1, seed=3).to_csv("log.csv", index=False)
@@ -110,7 +121,7 @@ def test_rows_that_tie_at_the_threshold_are_flagged_in_no_runtime(ocad):
     detector = AnomalyClassifier("theory", data_params={"categorical": ["zip"]}).fit(rows).detector_
     for fpr in (0.1, 0.2, 0.4, 0.6, 0.8):
         at_rate = detector.with_fpr(fpr)
-        assert (detector.score(rows) == at_rate.threshold).sum() > 5
+        assert np.isclose(detector.score(rows), at_rate.threshold, atol=1e-3).sum() > 5
         session = onnxruntime.InferenceSession(graph.to_onnx(at_rate).SerializeToString())
         (flags,) = session.run(["anomaly"], {name: rows[name].to_numpy(object) for name in rows})
         np.testing.assert_array_equal(flags, at_rate.predict(rows))

@@ -13,11 +13,12 @@ from tests.making import Frames, flows, labelled_flows, pairs
 
 CASES = [
     *((name, {}, {}) for name in MODELS),
-    *((name, {}, {"seen": ["long"], "anomaly_ratio": 1}) for name in ("theory", "geometric", "graded", "svm")),
+    *((name, {}, {"seen": ["long"], "anomaly_ratio": 1}) for name in ("theory", "geometric", "graded", "cells", "svm")),
     ("theory", {"tau": 1.0, "activation": "relu", "guard": False}, {}),
     ("geometric", {"margins": 5, "bump": "tanh", "learn_centres": True, "guard": False}, {}),
     ("geometric", {"loss": "published", "standardise": "all"}, {"seen": ["long"]}),
     ("graded", {"guard": False}, {}),
+    ("graded", {"pieces": {"level": 2}}, {}),
     ("isolation_forest", {"fit_on": "all", "max_rows": 200}, {}),
 ]
 

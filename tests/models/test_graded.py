@@ -10,7 +10,7 @@ from ocad import AnomalyClassifier, Detector
 from ocad.data import UserTable
 from ocad.models import GradedClassifier, prototypes
 from ocad.networks.graded.neighbours import Points
-from ocad.networks.graded.views import Ranks
+from ocad.networks.views import Ranks
 from ocad.training import Loop, fit
 from tests.making import Frames, connections, flows, pairs
 
@@ -109,8 +109,8 @@ def test_a_file_of_known_anomalies_trains_and_is_part_of_the_runs_rows(ocad):
     ocad("train", *keys, "logger=none").refused("known.csv", "bytes")
 
 
-DENSE = {"level": 2, "new values": 1.5, "gaps": 1.2, "changes": 0.6, "disagreement": 0.6, "residual": 0.9}
-DENSE |= {"ratio": 0.7, "mixture": 1.5}
+DENSE = {"cells": 1.55, "new values": 0.75, "stray values": 1.8, "gaps": 0.85, "changes": 0.85, "residual": 1.2}
+DENSE |= {"ratio": 0.75, "mixture": 1.25}
 
 
 def weights_for(data, **settings):
@@ -122,7 +122,7 @@ def weights_for(data, **settings):
 def test_the_pieces_have_the_weights_that_the_docs_give(tmp_path):
     rows = cloud(300, 0)
     assert weights_for(Frames(rows)) == pytest.approx(DENSE)
-    sparse = {"level": 2, "gaps": 1.2, "changes": 0.6, "disagreement": 0.6, "isolation": 4, "mixture": 1.5}
+    sparse = {"cells": 0.2, "gaps": 1.2, "changes": 0.6, "disagreement": 0.6, "isolation": 5, "mixture": 1.5}
     assert weights_for(Frames(cloud(1000, 0).clip(lower=1.5))) == pytest.approx(sparse)
     unlabelled = {piece: weight / 3 for piece, weight in DENSE.items()} | {"remoteness": 6}
     assert weights_for(Frames(rows), contamination=0.05) == pytest.approx(unlabelled)
@@ -135,13 +135,16 @@ def test_the_pieces_have_the_weights_that_the_docs_give(tmp_path):
 def test_a_piece_is_weighed_by_its_name(ocad):
     keys = ["model=graded", "data.epoch_steps=2", "logger=none", "output_dir=run"]
     ocad("train", *keys, "model.pieces={levle:0}").refused("model.pieces", "Did you mean level?")
-    ocad("train", *keys, "model.pieces={level:0,residual:0,new_values:3}").succeeded()
-    expected = {piece: weight for piece, weight in DENSE.items() if piece not in ("level", "residual")}
-    assert Detector.load("run").scorer.network.settings["weights"] == pytest.approx(expected | {"new values": 3})
+    ocad("train", *keys, "model.pieces={cells:0,residual:0,new_values:3,level:1}").succeeded()
+    expected = {piece: weight for piece, weight in DENSE.items() if piece not in ("cells", "residual")}
+    assert Detector.load("run").scorer.network.settings["weights"] == pytest.approx(
+        expected | {"new values": 3, "level": 1}
+    )
 
 
-def test_the_network_alone_learns_to_find_a_broken_relation():
-    model = GradedClassifier(width=64, weights=(1, 1, 0, 0))
+@pytest.mark.parametrize(("pieces", "left"), [(None, "cells"), ({"cells": 0, "level": 1}, "level")])
+def test_each_network_alone_learns_to_find_a_broken_relation(pieces, left):
+    model = GradedClassifier(width=64, weights=(1, 1, 0, 0), pieces=pieces)
     detector = fit(model, Frames(pairs(1000), epoch_steps=60), Loop(max_epochs=3)).detector
-    assert detector.scorer.network.pieces == ["level"]
+    assert detector.scorer.network.pieces == [left]
     assert aupr(detector, pairs(200, 1), pairs(200, 2, shift=0.3)) > 0.95

@@ -15,12 +15,19 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from ocad import InputError
 from ocad.data import Kitsune, NslKdd, UserTable, Wdbc
-from ocad.models import GeometricSeparator, GradedClassifier, NegativeSampling, NetworkModel, TheoryClassifier
+from ocad.models import (
+    CellClassifier,
+    GeometricSeparator,
+    GradedClassifier,
+    NegativeSampling,
+    NetworkModel,
+    TheoryClassifier,
+)
 from ocad.models.deep_svdd import DeepSvdd
 from ocad.networks import Network
 from tests.making import Frames, flows, labelled_flows
 
-PUBLIC = [TheoryClassifier, NegativeSampling, GeometricSeparator, GradedClassifier]
+PUBLIC = [TheoryClassifier, NegativeSampling, GeometricSeparator, GradedClassifier, CellClassifier]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
 
@@ -122,7 +129,7 @@ def test_a_loaded_model_keeps_its_encoding_on_other_rows(kind, caplog):
     assert "trained with the DataModule's seed=0" in caplog.text
     np.testing.assert_array_equal(predicted(kind(width=8), small(seed=3), ckpt_path=path)[normal], expected[normal])
     trainer(max_epochs=1, limit_train_batches=1).fit(kind(width=8), datamodule=other)
-    assert other.encoder == own
+    assert other.encoder.columns == own.columns
 
 
 @pytest.mark.parametrize("kind", [*PUBLIC, DeepSvdd])

@@ -13,7 +13,7 @@ from ocad.networks.graded.combiner import Combiner
 from ocad.networks.graded.known import Known
 from ocad.networks.graded.mixture import Mixture
 from ocad.networks.graded.neighbours import Neighbourhood, Points
-from ocad.networks.graded.views import by_range
+from ocad.networks.views import by_range
 
 
 def near(*offsets, positions=None):
@@ -36,6 +36,26 @@ def test_new_values_add_up_the_good_turing_surprise_of_their_columns():
     is_known = torch.tensor([[True, True], [False, True], [True, False], [False, False]])
     a, b = log(8 / 1), log(8 / 6)  # of seven rows, none and five have a value of their own
     assert pieces.new_values(is_known, surprise).tolist() == is_([0, a, b, a + b])
+
+
+def test_a_new_value_strays_by_how_few_values_near_it_stand_alone():
+    values = torch.cat([torch.zeros(200), torch.ones(200), torch.arange(2.0, 302)])[None]
+    rows = torch.stack([values[0], torch.arange(700.0)], dim=1)
+    assert not pieces.local_surprise(values, rows[:, :1]).any()  # there the repeats are copies of whole rows
+    surprise, places = pieces.local_surprise(values, rows), torch.tensor([[200, 200, 400, 700]])
+    found = pieces.stray_values(torch.tensor([[True], [False], [False], [False]]), places, surprise)
+    assert found.tolist() == is_([0, log(256.5 / 0.5) ** 2, log(256.5 / 128.5) ** 2, 0])
+
+
+def test_a_column_of_many_categories_counts_for_less_and_makes_no_table_sparse():
+    few, many = (
+        Column("a", "categorical", categories=tuple("xyz")),
+        Column("b", "categorical", categories=tuple("abcdefghijkl")),
+    )
+    encoder = Encoder((few, many), {})
+    rows = torch.cat([torch.eye(3).repeat(4, 1), torch.eye(12)], dim=1)
+    assert prototypes.emphasis(rows, encoder).tolist() == is_([1] * 3 + [0.5] * 12)
+    assert prototypes.sparsity(rows, encoder) == is_((1 / 3 + 1 / 12) / 2)
 
 
 def test_gaps_take_the_closest_neighbour_in_each_feature():
@@ -128,7 +148,9 @@ def test_known_anomalies_can_raise_a_score_and_never_lower_it():
 def test_the_network_gives_each_piece_its_name_and_its_view():
     torch.manual_seed(0)
     normal, rows = torch.rand(40, 3), 2 * torch.rand(5, 3)
-    network = Graded(3, 40, 2, 8, 2, 4, 0.0, dict.fromkeys(PIECES, 1.0))
+    network = Graded(
+        3, 40, 2, 8, 2, 4, 0.0, dict.fromkeys(PIECES, 1.0), layout={"numbers": 3, "categories": [], "gaps": []}
+    )
     network.fit(normal, normal, torch.rand(2, 3))
     network.surprise, network.activity_scale = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([[0.5] * 3, [2.0] * 3])
     last = network.classify[-1]
@@ -137,7 +159,9 @@ def test_the_network_gives_each_piece_its_name_and_its_view():
     by_rank, by_size = in_ranks.around(ranked), in_range.around(by_range(rows))
     expected = {
         "level": torch.full((5,), sqrt(0.5)),
+        "cells": network.cells.anomaly_score(rows),
         "new values": torch.full((5,), 7.0),
+        "stray values": torch.zeros(5),
         "gaps": pieces.gaps(by_rank),
         "changes": pieces.changes(by_rank),
         "disagreement": pieces.disagreement(by_rank),

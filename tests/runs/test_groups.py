@@ -226,7 +226,7 @@ def test_the_profiler_prints_and_lightnings_banners_do_not(tmp_path):
     assert "run_training_batch" in (tmp_path / "run/train.log").read_text()
 
 
-@pytest.mark.parametrize("model", ["theory", "geometric", "graded", "deep_svdd"])
+@pytest.mark.parametrize("model", ["theory", "geometric", "graded", "cells", "deep_svdd"])
 def test_mixed_precision_clips_gradients(ocad, model):
     keys = [f"model={model}", *QUICK, "data.epoch_steps=2", "trainer.precision=bf16-mixed"]
     ocad("train", *keys, "+trainer.gradient_clip_val=1e-20", "output_dir=clipped").succeeded()

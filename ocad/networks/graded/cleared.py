@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ocad.networks.graded.views import by_range
+from ocad.networks.views import by_range
 
 
 class Cleared(nn.Module):

@@ -51,3 +51,14 @@ class Mixture(nn.Module):
         squares = linear(rows, self.whitening, self.shift).unflatten(1, (self.components, -1)).square().sum(dim=2)
         tails = (self.axes + _DEGREES_OF_FREEDOM) / 2 * (squares / _DEGREES_OF_FREEDOM).log1p()
         return -(self.log_heights - tails).logsumexp(dim=1)
+
+
+def optimism(rows: Tensor) -> Tensor:
+    """How much higher a mixture scores new rows than those that it was fitted to. In a wide table it can be lower."""
+    is_held_out = torch.arange(len(rows)) % 5 == 4
+    if not is_held_out.any():
+        return torch.zeros(())
+    trial = Mixture(rows.shape[1], int((~is_held_out).sum()))
+    trial.fit(rows[~is_held_out])
+    excess = trial(rows[is_held_out]).median() - trial(rows[~is_held_out]).median()
+    return excess * 4 / 5  # it falls with the number of rows

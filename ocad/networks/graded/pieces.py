@@ -1,15 +1,16 @@
 """The pieces of evidence that are plain formulas. Each gives a number for each row, which is higher if it is odder.
 
-The others have weights of their own: `Mixture`, and `Known.likeness` and `closeness`.
+The others have weights of their own: `Cells`, `Mixture`, and `Known.likeness` and `closeness`.
 """
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ocad.networks.graded.neighbours import SMALL_OFFSET, Neighbourhood, Points
 
 _CROWD_SHARE = 1 / 15  # more than hidden anomalies are likely to be
 _RIDGE = 0.1
+_NEARBY_VALUES = 128  # on each side
 
 
 def level(logits: Tensor) -> Tensor:
@@ -22,6 +23,25 @@ def level(logits: Tensor) -> Tensor:
 def new_values(is_known: Tensor, surprise: Tensor) -> Tensor:
     """The surprise of each feature whose value no prototype has, added up."""
     return torch.where(is_known, 0, surprise).sum(dim=1)
+
+
+def stray_values(is_known: Tensor, places: Tensor, surprise: Tensor) -> Tensor:
+    """The squared surprise of each new number at its place, added up. `surprise` is from `local_surprise`."""
+    return torch.where(is_known.T, 0, surprise.gather(1, places).square()).sum(dim=0)
+
+
+def local_surprise(values: Tensor, rows: Tensor) -> Tensor:
+    """For each place among each column's ascending values, -log of the Good-Turing chance of a new value near it.
+
+    A column can be fine-grained in one part of its range, and keep to a few prices or sizes in another. `rows` are
+    those that the values came from, and their copies make no value a repeat.
+    """
+    distinct = rows.unique(dim=0).T[: len(values)].contiguous().sort(dim=1).values
+    is_single = torch.searchsorted(distinct, values, right=True) - torch.searchsorted(distinct, values) == 1
+    singles_before = nn.functional.pad(is_single.cumsum(dim=1), (1, 0))
+    places = torch.arange(values.shape[1] + 1, device=values.device)
+    first, last = (places - _NEARBY_VALUES).clamp_min(0), (places + _NEARBY_VALUES).clamp_max(values.shape[1])
+    return -((singles_before[:, last] - singles_before[:, first] + 0.5) / (last - first + 0.5)).log()
 
 
 def gaps(near: Neighbourhood) -> Tensor:

@@ -1,0 +1,153 @@
+"""A network that says of each cell of a row whether it is wrong, given the others."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ocad.networks.base import Network
+from ocad.networks.perceptron import layers
+from ocad.networks.views import Ranks
+
+_KNOWN_VALUES = 128
+_HATS, _LAST_HAT = 7, 2.5  # in normal quantiles
+_NUMBER_TERMS = _HATS + 4
+_MOST_CATEGORIES, _FORECAST_CATEGORIES = 32, 8
+_FEWEST_ROWS, _SMALLEST_SHARE = 15, 0.02  # a category needs one or the other, or the network would learn its rows
+_NEVER_WRONG = -30.0
+
+
+class Numbers(nn.Module):
+    """Describes each number by terms that suit any distribution."""
+
+    centre: Tensor
+    spread: Tensor
+    """The median distance to the centre, of the values that are not on it."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.ranks = Ranks(count, _KNOWN_VALUES)
+        self.register_buffer("centre", torch.zeros(count))
+        self.register_buffer("spread", torch.ones(count))
+
+    def fit(self, values: Tensor) -> None:
+        evenly = torch.linspace(0, len(values) - 1, _KNOWN_VALUES).round().long()
+        self.ranks = Ranks.of(values.sort(dim=0).values[evenly], values)
+        self.centre = values.median(dim=0).values
+        distances = (values - self.centre).abs()
+        self.spread = distances.where(distances > 0, torch.nan).nanmedian(dim=0).values.nan_to_num(1).clamp_min(1e-20)
+
+    def sizes(self, values: Tensor) -> Tensor:
+        """Linear near the centre and logarithmic far from it, so that both sums and products are easy to learn."""
+        return ((values - self.centre) / (3 * self.spread)).clamp(-1e3, 1e3).asinh()
+
+    def forward(self, values: Tensor, is_gap: Tensor) -> Tensor:
+        """(rows, numbers, terms): hats over the rank, the rank, the size, how far out of range, and if it is a gap."""
+        ranked = self.ranks(values).clamp(-4, 4)
+        knots = torch.linspace(-_LAST_HAT, _LAST_HAT, _HATS, device=values.device, dtype=values.dtype)
+        hats = (1 - (ranked.clamp(-_LAST_HAT, _LAST_HAT)[:, :, None] - knots).abs() / (knots[1] - knots[0])).relu()
+        beyond = (3 * (values - values.clamp(0, 1)).abs() / self.spread).clamp_max(30).log1p()
+        terms = torch.cat([hats, torch.stack([ranked, self.sizes(values), beyond], dim=2)], dim=2)
+        return torch.cat([terms * (1 - is_gap[:, :, None]), is_gap[:, :, None]], dim=2)
+
+
+class Categories(nn.Module):
+    """Describes each categorical column by its commonest categories, and one term for all others."""
+
+    common: Tensor
+    """(columns, places): positions among the one-hot features."""
+    is_taken: Tensor
+    """Whether a place has a category."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        super().__init__()
+        self.sizes, self.places = list(sizes), min(max([*sizes, _FORECAST_CATEGORIES]), _MOST_CATEGORIES)
+        self.register_buffer("common", torch.zeros(len(sizes), self.places, dtype=torch.long))
+        self.register_buffer("is_taken", torch.zeros(len(sizes), self.places))
+
+    def fit(self, one_hot: Tensor) -> None:
+        fewest, start = min(_FEWEST_ROWS, _SMALLEST_SHARE * len(one_hot)), 0
+        for column, size in enumerate(self.sizes):
+            counts, positions = one_hot[:, start : start + size].sum(dim=0).sort(descending=True, stable=True)
+            taken = min(int((counts >= fewest).sum()), self.places)
+            self.common[column, :taken], self.is_taken[column, :taken] = start + positions[:taken], 1
+            start += size
+
+    def forward(self, one_hot: Tensor) -> Tensor:
+        """(rows, columns, places + 1)."""
+        common = one_hot.index_select(1, self.common.flatten()).unflatten(1, self.common.shape) * self.is_taken
+        return torch.cat([common, 1 - common.sum(dim=2, keepdim=True)], dim=2)
+
+
+class Cells(Network, kind="cells"):
+    """From the whole row it works out, for each cell, a weight for each of that cell's terms. Their sum is its logit.
+
+    Each cell also gets a forecast from the other columns, and its logit rises as that is missed. A row's score is the
+    log-sum-exp of its logits: the log of the odds that some cell is wrong.
+
+    Args:
+        numbers: How many features are numeric or binary. They come first.
+        categories: The size of each one-hot block after them.
+        gaps: The numbers that have a feature at the end to mark a gap.
+    """
+
+    needs_clipping = False
+
+    marks: Tensor
+    other_terms: Tensor
+
+    def __init__(
+        self, numbers: int, categories: list[int], gaps: list[int], width: int, depth: int, dropout: float
+    ) -> None:
+        super().__init__(numbers=numbers, categories=categories, gaps=gaps, width=width, depth=depth, dropout=dropout)
+        self.parts = [numbers, sum(categories), len(gaps)]
+        self.numbers, self.categories = Numbers(numbers), Categories(categories)
+        self.terms = [numbers * _NUMBER_TERMS, len(categories) * (self.categories.places + 1)]
+        self.prior = -1 - math.log(numbers + len(categories))
+        self.outputs = [*self.terms, 3 * numbers, len(categories)]
+        self.read = layers([sum(self.terms), *[width] * (depth - 1), sum(self.outputs)], "silu", dropout)
+        self.regression = nn.Parameter(torch.zeros(numbers, numbers))
+        self.choice = nn.Parameter(torch.zeros(sum(self.terms), len(categories), _FORECAST_CATEGORIES + 1))
+        own_terms = torch.eye(len(categories)).repeat_interleave(self.categories.places + 1, dim=0)
+        other_terms = torch.cat([torch.ones(self.terms[0], len(categories)), 1 - own_terms])
+        self.register_buffer("other_terms", other_terms[:, :, None], persistent=False)
+        self.register_buffer("marks", torch.eye(numbers)[gaps], persistent=False)
+
+    def fit(self, normal: Tensor) -> None:
+        """All that needs no gradient."""
+        values, one_hot, _ = normal.split(self.parts, dim=1)
+        self.numbers.fit(values)
+        self.categories.fit(one_hot)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(rows, columns) logits, with the numbers first. A gap is never wrong."""
+        values, one_hot, marks = features.split(self.parts, dim=1)
+        is_gap = marks @ self.marks
+        of_numbers, of_categories = self.numbers(values, is_gap), self.categories(one_hot)
+        terms = torch.cat([of_numbers.flatten(1), of_categories.flatten(1)], dim=1)
+        for_numbers, for_categories, forecasts, trust = self.read(terms).split(self.outputs, dim=1)
+        numbers = (for_numbers.view_as(of_numbers) * of_numbers).sum(dim=2) + self._misses(values, forecasts)
+        categories = (for_categories.view_as(of_categories) * of_categories).sum(dim=2)
+        categories = categories + nn.functional.softplus(trust + 0.5) * self._surprises(terms, of_categories)
+        return torch.cat([torch.where(is_gap > 0, _NEVER_WRONG, numbers), categories], dim=1) + self.prior
+
+    def anomaly_score(self, features: Tensor) -> Tensor:
+        return self(features).logsumexp(dim=1)
+
+    def _misses(self, values: Tensor, forecasts: Tensor) -> Tensor:
+        """As under Student's distribution. The forecast is a linear regression on the other numbers, corrected."""
+        correction, sharpness, weight = forecasts.unflatten(1, (3, -1)).unbind(dim=1)
+        sizes, others = (
+            self.numbers.sizes(values),
+            1 - torch.eye(values.shape[1], device=values.device, dtype=values.dtype),
+        )
+        misses = (sizes - sizes @ (self.regression * others) - correction) * (sharpness + 1).clamp_max(5).exp()
+        return nn.functional.softplus(weight + 1) * misses.square().log1p()
+
+    def _surprises(self, terms: Tensor, of_categories: Tensor) -> Tensor:
+        """-log of each category's chance, by a logistic regression on the other columns."""
+        logits = (3 * terms @ (self.choice * self.other_terms).flatten(1)).unflatten(1, self.choice.shape[1:])
+        first = of_categories[:, :, :_FORECAST_CATEGORIES]
+        own = torch.cat([first, 1 - first.sum(dim=2, keepdim=True)], dim=2)
+        return -(logits.log_softmax(dim=2) * own).sum(dim=2)

@@ -1,0 +1,39 @@
+"""A few odd rows among the calibration rows can put the threshold out of reach."""
+
+import numpy as np
+
+from ocad.detector import Detector
+from ocad.errors import listing
+from ocad.features.windows import WINDOW_START
+from ocad.tables import Chunk, Rows
+
+_MOST_NAMED = 5
+
+
+def blinding_remarks(detector: Detector, calibration: Rows) -> list[str]:
+    """Name the rows that set the threshold, if they lie further above the next score than that above the median."""
+    scores = detector.calibration.scores
+    top = int(np.count_nonzero(scores >= detector.threshold))
+    if not 0 < top <= min(_MOST_NAMED, len(scores) // 10):
+        return []
+    below = scores[-top - 1]
+    if detector.threshold - below <= below - np.median(scores):
+        return []
+    names = []
+    for chunk, values in detector.encoder.values(calibration.chunks()):
+        rows = np.flatnonzero(detector.score_values(values) > below).tolist()
+        names += [_name(detector, chunk, row) for row in rows]
+    return [
+        f"The threshold is {detector.threshold:.3g} because of {listing(names, most=_MOST_NAMED)}. "
+        f"No other calibration score is above {below:.3g}.\n"
+        "Anomalies below the threshold are missed. Remove what is not normal there and train again, or raise fpr."
+    ]
+
+
+def _name(detector: Detector, chunk: Chunk, row: int) -> str:
+    keys = detector.stage.keys
+    if not keys.count:
+        return f"data row {chunk.lines[row]}"
+    whose = f" of {chunk.text(keys.entity)[row]}" if keys.entity else ""
+    when = f" at {chunk.text(WINDOW_START)[row]}" if keys.length else ""
+    return f"the window{whose}{when}"
