@@ -13,16 +13,16 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from benchmarks.datasets import SUITES, find_data_sets
+from benchmarks.datasets import ODDBENCH, PLANTED, SUITES, find_data_sets
 from benchmarks.markdown import markdown_table
 from benchmarks.peers import PEERS
+from benchmarks.planted import KINDS
 from benchmarks.trials import Trial, with_known
 from ocad.atomic import write_text
 from ocad.evaluation.comparison import Comparison
 from ocad.evaluation.comparison_report import CAPTION, ranking_table, write_comparison
 from ocad.evaluation.figures import picture
 
-_ONE_SEED = ("development", "confirmation")  # they have tables enough
 _TIE = 0.005
 
 
@@ -41,7 +41,7 @@ def trials(arguments: argparse.Namespace, methods: list[str]) -> list[Trial]:
         for seed in range(arguments.seeds)
         for data_set in data_sets
         for method in methods
-        if seed == 0 or data_set.suite not in _ONE_SEED
+        if seed == 0 or data_set.suite not in ODDBENCH  # which has tables enough
     ]
 
 
@@ -72,11 +72,23 @@ def suite_table(fits: pd.DataFrame) -> str:
     )
 
 
+def planted_table(fits: pd.DataFrame) -> str:
+    """By the kind of error, and for ocad's models how often the reasons name the wrong cell."""
+    kinds = [kind for kind in KINDS if f"aupr_{kind}" in fits and fits[f"aupr_{kind}"].notna().any()]
+    rows = []
+    for method, own in fits.groupby("method", sort=False):
+        alerts = own["true_alerts"].sum() if "true_alerts" in own else 0
+        named = f"{own['named'].sum() / alerts:.1%}" if alerts else ""
+        rows.append([str(method), *(f"{own[f'aupr_{kind}'].mean():.3f}" for kind in kinds), named])
+    return markdown_table(["", *kinds, "among the first two reasons"], rows)
+
+
 def summarise(fits: pd.DataFrame, output: Path) -> str:
-    sections = [
-        f"{SUITES[str(suite)]}: {rows['data'].nunique()} table(s)\n\n{suite_table(rows)}"
-        for suite, rows in fits.groupby("suite", sort=False)
-    ]
+    sections = []
+    for suite, own in fits.groupby("suite", sort=False):
+        sections.append(f"{SUITES[str(suite)]}: {own['data'].nunique()} table(s)\n\n{suite_table(own)}")
+        if suite in PLANTED:
+            sections.append(planted_table(own))
     aupr = means(fits, "aupr")
     if (comparison := Comparison(aupr)).has_ranking:
         write_comparison(comparison, output)
@@ -92,7 +104,7 @@ def draw(fits: pd.DataFrame, path: Path) -> None:
     with picture(path, (6.5, 5.5)) as drawing:
         axes = drawing.subplots()
         axes.plot([0, 1], [0, 1], color="0.7", linewidth=1)
-        for (suite, rows), marker in zip(fits.groupby("suite", sort=False), "oxs^D", strict=False):
+        for (suite, rows), marker in zip(fits.groupby("suite", sort=False), "oxv+s^D*P", strict=False):
             aupr = means(rows, "aupr")
             first, best = aupr.columns[0], aupr.iloc[:, 1:].mean().idxmax()
             label = f"{SUITES[str(suite)]} ({best})"

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.planted import Planted
 from ocad.data import NORMAL, DataModule, Labelled
 from ocad.data.kitsune import Kitsune
 from ocad.data.nsl_kdd import NslKdd
@@ -17,10 +18,17 @@ from ocad.data.table import UserTable
 SUITES = {
     "development": "OddBench, development half",
     "confirmation": "OddBench, confirmation half",
+    "more_development": "Further OddBench tables, development half",
+    "more_confirmation": "Further OddBench tables, confirmation half",
     "adbench": "ADBench",
     "mixed": "Tables of mixed types",
     "network": "Network traffic",
+    "planted": "Planted errors, development",
+    "planted_confirmation": "Planted errors, held-out tables and kinds",
 }
+ODDBENCH = ("development", "confirmation", "more_development", "more_confirmation")
+PLANTED = ("planted", "planted_confirmation")
+DEVELOPMENT = ("development", "more_development", "adbench", "mixed", "network", "planted")
 KNOWN = "known"
 _MOST_TRAINING_ROWS, _MOST_TEST_ROWS = 5_000, 20_000
 _KITSUNE_SAMPLES = {"mirai": 1391, "os_scan": 1195}
@@ -32,6 +40,11 @@ _TABLES: dict[str, tuple[str, dict[str, Any]]] = {
     "credit_data.csv": ("mixed", {"label": "Status", "normal": "good"}),
     "hypothyroid.arff": ("mixed", {"label": "Class", "normal": "negative"}),
 }
+_UNLABELLED: dict[str, dict[str, Any]] = {"taxis.csv.gz": {}, "cicids2017_benign.csv.gz": {"drop": ["Label"]}}
+_DEVELOPMENT_TABLES = ("taxis.csv.gz", "lending_club.csv.gz", "credit_data.csv", "unsw_nb15.csv.gz")
+_HELD_OUT_TABLES = ("hmda.csv", "hypothyroid.arff", "rt_iot2022.csv.gz", "cicids2017_benign.csv.gz")
+_DEVELOPMENT_KINDS = ("another_value", "factor", "category")
+_HELD_OUT_KINDS = ("decimal_point", "swap")
 
 
 @dataclass(frozen=True)
@@ -43,7 +56,7 @@ class DataSet:
     @property
     def is_matrix(self) -> bool:
         """Whether it takes the keys of `Matrices`."""
-        return self.suite in ("development", "confirmation", "adbench")
+        return self.suite in (*ODDBENCH, "adbench")
 
 
 class Matrices(DataModule):
@@ -109,8 +122,9 @@ class OddBench(Matrices):
 
 def find_data_sets(root: Path) -> Iterator[DataSet]:
     """Those that are there. OddBench's tables alternate between the halves, in the order of their names."""
-    for position, path in enumerate(sorted((root / "oddbench").glob("*.npz"))):
-        yield DataSet(path.stem, "confirmation" if position % 2 else "development", partial(OddBench, path))
+    for folder, halves in (("oddbench", ODDBENCH[:2]), ("oddbench_more", ODDBENCH[2:])):
+        for position, path in enumerate(sorted((root / folder).glob("*.npz"))):
+            yield DataSet(path.stem, halves[position % 2], partial(OddBench, path))
     for path in sorted((root / "adbench").glob("*.npz")):
         yield DataSet(path.stem, "adbench", partial(Adbench, path))
     for name, (suite, keys) in _TABLES.items():
@@ -122,3 +136,18 @@ def find_data_sets(root: Path) -> Iterator[DataSet]:
         for attack, rows in _KITSUNE_SAMPLES.items():
             sample = partial(Kitsune, root=str(samples), attack=attack, train_rows=rows)
             yield DataSet(f"{attack}_sample", "network", sample)
+    yield from _with_planted_errors(root / "tables")
+
+
+def _with_planted_errors(folder: Path) -> Iterator[DataSet]:
+    for name in (*_DEVELOPMENT_TABLES, *_HELD_OUT_TABLES):
+        if not (folder / name).is_file():
+            continue
+        table, stem = {"train": str(folder / name)}, name.partition(".")[0]
+        table |= _TABLES[name][1] if name in _TABLES else _UNLABELLED[name]
+        if name in _DEVELOPMENT_TABLES:
+            yield DataSet(f"{stem}_planted", "planted", partial(Planted, table, _DEVELOPMENT_KINDS))
+            yield DataSet(f"{stem}_new_kinds", "planted_confirmation", partial(Planted, table, _HELD_OUT_KINDS))
+        else:
+            kinds = (*_DEVELOPMENT_KINDS, *_HELD_OUT_KINDS)
+            yield DataSet(f"{stem}_planted", "planted_confirmation", partial(Planted, table, kinds))

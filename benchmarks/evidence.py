@@ -13,8 +13,9 @@ from sklearn.metrics import average_precision_score
 from benchmarks.accuracy import choosing, trials
 from benchmarks.markdown import markdown_table
 from benchmarks.trials import Trial
+from ocad.models.graded import DENSE_WEIGHTS, SPARSE_WEIGHTS
 
-PIECES = ("level", "new values", "gaps", "changes", "disagreement", "residual", "ratio", "isolation", "mixture")
+PIECES = DENSE_WEIGHTS | SPARSE_WEIGHTS
 
 
 def reweighed(trial: Trial, changes: Mapping[str, Mapping[str, float]]) -> list[dict[str, object]]:
@@ -32,7 +33,7 @@ def reweighed(trial: Trial, changes: Mapping[str, Mapping[str, float]]) -> list[
 
 def main() -> None:
     parser = choosing(__doc__)
-    parser.add_argument("changes", nargs="*", help="factors for the weights, such as level=0,mixture=2")
+    parser.add_argument("changes", nargs="*", help="factors for the weights, such as cells=0,mixture=2")
     parser.add_argument("--method", default="graded")
     arguments = parser.parse_args()
     changes: dict[str, dict[str, float]] = {"all": {}}

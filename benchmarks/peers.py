@@ -10,6 +10,9 @@ from sklearn.ensemble import IsolationForest
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
+from benchmarks.trees import trees
+from ocad.encoding import Encoder
+
 Transform = Callable[[np.ndarray], np.ndarray]
 _LUNAR_ROWS = 20_000
 
@@ -55,7 +58,7 @@ def lunar(train: np.ndarray, seed: int) -> Transform:
     return score
 
 
-PEERS: dict[str, Callable[[np.ndarray, int], Transform]] = {
+_ON_MATRICES: dict[str, Callable[[np.ndarray, int], Transform]] = {
     "5nn_ranks": partial(neighbours, 5, ranks),
     "1nn_min_max": partial(neighbours, 1, lambda train: MinMaxScaler().fit(train).transform),
     "5nn_standardised": partial(neighbours, 5, lambda train: StandardScaler().fit(train).transform),
@@ -63,3 +66,9 @@ PEERS: dict[str, Callable[[np.ndarray, int], Transform]] = {
     "isolation_forest": isolation_forest,
     "ecod": ecod,
 }
+PEERS = (*_ON_MATRICES, "trees")
+
+
+def fit_peer(name: str, encoder: Encoder, train: np.ndarray, seed: int) -> Transform:
+    """Only the trees need to know which features are one column."""
+    return trees(encoder, train, seed) if name == "trees" else _ON_MATRICES[name](train, seed)

@@ -12,7 +12,8 @@ import torch
 import yaml
 
 from benchmarks.datasets import KNOWN, DataSet
-from benchmarks.peers import PEERS
+from benchmarks.peers import PEERS, fit_peer
+from benchmarks.planted import Planted
 from ocad import Detector
 from ocad.atomic import write_json
 from ocad.data import DataModule
@@ -20,6 +21,7 @@ from ocad.encoding import Encoded
 from ocad.evaluation.metrics import ranking_metrics
 from ocad.models.catalogue import MODELS
 from ocad.networks.graded import Graded
+from ocad.tables import Rows
 from ocad.training import Loop, fit
 
 
@@ -56,18 +58,20 @@ class Trial:
             settings[key.split(".")[0]][key.split(".")[1]] = yaml.safe_load(value)
         data = self.data_set.build(**settings["data"])
         data.check()
-        test = data.encoder.encode_rows(data.test.rows)
         if name in PEERS:
-            train, start = data.encoder.encode_rows(data.train.rows[~data.train.is_anomaly]), time.perf_counter()
-            score = PEERS[name](train.features.double().numpy(), self.seed)
+            train, matrix = (data.encoder.encode_rows(rows).features.double().numpy() for rows in _peers_rows(data))
+            start = time.perf_counter()
+            score = fit_peer(name, data.encoder, train, self.seed)
             seconds = time.perf_counter() - start
-            return _figures(score(test.features.double().numpy()), data) | {"fit_seconds": seconds}
+            return _figures(score(matrix), data) | {"fit_seconds": seconds}
         detector = fit(MODELS[name](**settings["model"]), data, Loop(**settings["trainer"])).detector
+        test = detector.encoder.encode_rows(data.test.rows)
         scores = detector.scorer(test)
         if isinstance(detector.scorer.network, Graded):
             self._keep_evidence(detector, detector.scorer.network, test, data.test.is_anomaly)
         flagged = detector.calibration.flags(scores[~data.test.is_anomaly]).mean()
-        return _figures(scores, data) | {"fit_seconds": detector.origin.fit_seconds, "fpr": flagged}
+        figures = _figures(scores, data) | {"fit_seconds": detector.origin.fit_seconds, "fpr": flagged}
+        return figures | _named(detector, data) if isinstance(data, Planted) else figures
 
     @torch.inference_mode()
     def _keep_evidence(self, detector: Detector, network: Graded, test: Encoded, is_anomaly: np.ndarray) -> None:
@@ -88,7 +92,21 @@ def _figures(scores: np.ndarray, data: DataModule) -> dict[str, Any]:
     for group in data.test.anomaly_groups:
         rows = data.test.is_in([group]) | ~is_anomaly
         figures[f"aupr_{group}"] = ranking_metrics(scores[rows], is_anomaly[rows])["aupr"]
+    if isinstance(data, Planted):  # each kind is 5% of the rows only on its own
+        figures["aupr"] = float(np.mean([figures[f"aupr_{kind}"] for kind in data.test.anomaly_groups]))
     return figures
+
+
+def _peers_rows(data: DataModule) -> tuple[Rows, Rows]:
+    return data.train.rows[~data.train.is_anomaly], data.test.rows
+
+
+def _named(detector: Detector, data: Planted) -> dict[str, int]:
+    """How many planted errors are flagged, and how many of those have a wrong column among their first two reasons."""
+    found = detector.explain(data.test.rows[data.test.is_anomaly].whole().batch, k=2)
+    reasons = zip(data.errors, found["reason_1"], found["reason_2"], strict=True)
+    named = sum(first in wrong or second in wrong for (_, _, wrong), first, second in reasons)
+    return {"true_alerts": int(found["anomaly"].sum()), "named": named}
 
 
 def with_known(method: str) -> str:
