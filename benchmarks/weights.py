@@ -35,7 +35,8 @@ class Evidence:
         kept = np.load(trial.evidence)
         if list(kept["names"]) != list(DENSE_WEIGHTS):
             return None
-        pieces = torch.tensor(np.c_[kept["pieces"], kept["guard"]], dtype=torch.float32)
+        factors = kept["weights"] / list(DENSE_WEIGHTS.values())  # which a large table may have changed
+        pieces = torch.tensor(np.c_[kept["pieces"] * factors, kept["guard"]], dtype=torch.float32)
         return Evidence(pieces.nan_to_num().clamp(-1e4, 1e4), kept["is_anomaly"])
 
     def aupr(self, weights: Tensor) -> float:

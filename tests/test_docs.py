@@ -41,6 +41,15 @@ def test_the_unlabelled_tutorial_finds_the_leak_in_its_own_training_rows(tmp_pat
     assert set(worst.reason_1) == {"bytes"}
 
 
+def test_the_cells_tutorial_names_the_planted_errors(tmp_path):
+    follow("tutorial-cells.md", tmp_path)
+    found = read_scores(tmp_path / "wrong.csv").set_index("row")
+    assert sorted(found.index) == [11, 122, 233, 344, 455]
+    assert list(found.reason_1[[11, 233, 455]]) == ["total", "price", "department"]
+    assert float(found.normal_1[11]) == pytest.approx(float(found.value_1[11]) / 3, rel=0.15)
+    assert "Expected, about" in (tmp_path / "wrong.html").read_text()
+
+
 def test_the_capture_tutorial_finds_the_scanner(tmp_path):
     follow("tutorial-capture.md", tmp_path)
     worst = read_scores(tmp_path / "hosts.csv").iloc[0]

@@ -153,6 +153,8 @@ class GradedClassifier(NetworkModel):
         for piece in DENSE_WEIGHTS | SPARSE_WEIGHTS:
             usual = (1 - sparse) * DENSE_WEIGHTS.get(piece, 0) + sparse * SPARSE_WEIGHTS.get(piece, 0)
             weights[piece] = usual * {"cells": classifier, "mixture": whole}.get(piece, neighbours)
+        # Where the prototypes are a small sample, a value that they lack is seldom new to the table.
+        weights["stray values"] *= min(2 * self.prototypes / len(self._population), 1)
         if self.contamination:  # hidden anomalies vouch for each other in all pieces but this one
             weights = {piece: weight / 3 for piece, weight in weights.items()} | {"remoteness": 6 * whole}
         if self._counts:

@@ -8,6 +8,7 @@ from ocad.scoring.scorer import Scorer
 
 _PLACES = (1 - np.cos(np.linspace(0, np.pi, 96))) / 2  # quantiles, which crowd toward the tails
 _FEATURES_AT_ONCE = 1 << 18
+_CERTAIN = 1e4  # as a logit
 
 
 def expected(values: np.ndarray, index: int, references: np.ndarray, encoder: Encoder, scorer: Scorer) -> np.ndarray:
@@ -25,7 +26,9 @@ def expected(values: np.ndarray, index: int, references: np.ndarray, encoder: En
         rows[index] = np.resize(tried, rows.shape[1])
         with torch.inference_mode():
             logits = scorer.network(scorer.placed(encoder.encode(rows).features))[:, encoder.cells.index(index)]
-        chances = (torch.from_numpy(shares).log() - logits.cpu().view(-1, len(tried))).softmax(dim=1).numpy()
+        is_held = torch.from_numpy(values[index, start : start + size, None] == tried)  # and so it is not the answer
+        logits = logits.cpu().view(-1, len(tried)).masked_fill(is_held, _CERTAIN)
+        chances = (torch.from_numpy(shares).log() - logits).softmax(dim=1).numpy()
         best = chances.cumsum(axis=1) >= 0.5 if column.is_scalar else chances
         answers.append(tried[best.argmax(axis=1)])
     return np.concatenate(answers)

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from ocad.encoding import UNSEEN, Encoder
 from ocad.features.stage import example_of
-from ocad.networks.cells import Cells
 from ocad.scoring.expectation import expected
 from ocad.scoring.scored import Scored
 from ocad.scoring.trained import Trained
@@ -44,7 +43,7 @@ def reasons(trained: Trained, scored: Scored, count: int) -> dict[str, pa.Array]
 def _normal_values(trained: Trained, rows: np.ndarray, blamed: np.ndarray, references: np.ndarray) -> np.ndarray:
     """For one column of each row: what a cell classifier expects there, or else what the reference row holds."""
     normals: np.ndarray = trained.references[blamed, references]
-    if isinstance(trained.scorer.network, Cells):
+    if trained.expects_values:
         for index in np.unique(blamed):
             these = blamed == index
             normals[these] = expected(rows[:, these], index, trained.references, trained.encoder, trained.scorer)

@@ -9,6 +9,7 @@ import numpy as np
 from ocad.encoding import Encoder
 from ocad.errors import InputError
 from ocad.features.stage import Reader, Stage
+from ocad.networks.cells import Cells
 from ocad.scoring.calibration import Calibration
 from ocad.scoring.explanation import Blame, blame
 from ocad.scoring.scorer import Scorer
@@ -29,6 +30,11 @@ class Trained:
     @property
     def reader(self) -> Reader:
         return self.stage.reader(self.encoder)
+
+    @property
+    def expects_values(self) -> bool:
+        """Whether a reason gives the value that would have fitted, and not that of a similar normal row."""
+        return isinstance(self.scorer.network, Cells)
 
     def score_values(self, values: np.ndarray) -> np.ndarray:
         return self.scorer(self.encoder.encode(values))

@@ -18,6 +18,7 @@ class Tally:
     def __init__(self, detector: Trained) -> None:
         self.calibration, self.columns = detector.calibration, detector.encoder.columns
         self.rows = self.alerts = self.ties = self.silenced_rows = self.silenced_alerts = 0
+        self.expects_values = detector.expects_values
         self._sample, self._training = Sample(len(self.columns)), detector.references
         self._of_windows = bool(detector.stage.keys.count)
         self.counts = {oddity: np.zeros(len(self.columns), int) for oddity in _ODDITIES}

@@ -122,6 +122,7 @@ def weights_for(data, **settings):
 def test_the_pieces_have_the_weights_that_the_docs_give(tmp_path):
     rows = cloud(300, 0)
     assert weights_for(Frames(rows)) == pytest.approx(DENSE)
+    assert weights_for(Frames(cloud(2000, 0)), prototypes=90) == pytest.approx(DENSE | {"stray values": 0.18})
     sparse = {"cells": 0.2, "gaps": 1.2, "changes": 0.6, "disagreement": 0.6, "isolation": 5, "mixture": 1.5}
     assert weights_for(Frames(cloud(1000, 0).clip(lower=1.5))) == pytest.approx(sparse)
     unlabelled = {piece: weight / 3 for piece, weight in DENSE.items()} | {"remoteness": 6}
