@@ -22,6 +22,16 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
     yield from on_nsl_kdd(repeats)
     yield from beside_lunar(NslKdd().root.parent)
     yield from explaining(folder)
+    yield from beside_cells(repeats)
+
+
+def beside_cells(repeats: int) -> Iterator[Figure]:
+    for columns in (12, 60):
+        rows = np.random.default_rng(0).normal(size=(5000, columns))
+        fits = {name: partial(seconds, partial(AnomalyClassifier(name).fit, rows)) for name in ("cells", "graded")}
+        took = alternate(fits, repeats)
+        ratio = took["cells"] / took["graded"]
+        yield Figure(f"cells' fit time over graded's, on 5,000 rows of {columns} columns", ratio, at_most=2)
 
 
 def beside_lunar(root: Path) -> Iterator[Figure]:
