@@ -44,7 +44,7 @@ class Scorer:
     floor: float | None = -SCORE_LIMIT
     """What a row that lies `BEYOND` is lifted to. Detectors from files before format 3 have none."""
     low_floor: float | None = -SCORE_LIMIT
-    """The same for a row that lies `OUTSIDE`, from format 4 on."""
+    """The same for a row that lies `OUTSIDE`, from format 4 on. Calibrating again leaves it."""
     _rounds_alike: dict[tuple[int, int], bool] = field(default_factory=dict, init=False, repr=False, compare=False)
     """By the size of a small block and torch's threads, whether it gives the very scores of a full one."""
 
@@ -76,7 +76,7 @@ class Scorer:
         changed = replace(self, ceiling=max(self.ceiling, float(unlifted.max())))
         if self.floor is not None:
             changed = replace(changed, floor=_floor(unlifted, 0.99, rows.furthest >= BEYOND, usual_share=0.05))
-        if self.low_floor is not None:
+        if self.ceiling == -SCORE_LIMIT:  # the first time
             changed = replace(changed, low_floor=_floor(unlifted, 0.75, rows.furthest >= OUTSIDE, usual_share=0.25))
         return changed, rows.scores + changed._guard(rows)
 
