@@ -4,8 +4,9 @@ import re
 import unicodedata
 from typing import Any
 
+import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from ocad.encoding import UNSEEN, Column
 from ocad.tables.cells import GAPS, category_name, meaning
@@ -32,10 +33,10 @@ def coder(column: Column, text: str, code: str) -> list[onnx.NodeProto]:
     def node(operator: str, inputs: list[str], output: str, **attributes: Any) -> onnx.NodeProto:
         return helper.make_node(operator, inputs, [output], **attributes)
 
-    def lookup(table: dict[Any, int], key_type: int, source: str, output: str) -> onnx.NodeProto:
+    def lookup(table: dict[Any, int], key_type: type, source: str, output: str) -> onnx.NodeProto:
         known = {key: found for key, found in table.items() if found != UNSEEN}
         tensors = {
-            "keys_tensor": helper.make_tensor("keys", key_type, [len(known)], list(known)),
+            "keys_tensor": numpy_helper.from_array(np.array(list(known), key_type), "keys"),
             "values_tensor": helper.make_tensor("codes", TensorProto.INT64, [len(known)], list(known.values())),
             "default_tensor": helper.make_tensor("unseen", TensorProto.INT64, [1], [UNSEEN]),
         }
@@ -43,14 +44,14 @@ def coder(column: Column, text: str, code: str) -> list[onnx.NodeProto]:
 
     word, is_number, none, digits, value, number, is_new, either = (f"{code} {step}" for step in range(8))
     if not by_number:
-        return [lookup(by_word, TensorProto.STRING, text, word), node("Cast", [word], code, to=TensorProto.DOUBLE)]
+        return [lookup(by_word, object, text, word), node("Cast", [word], code, to=TensorProto.DOUBLE)]
     return [
-        lookup(by_word, TensorProto.STRING, text, word),
+        lookup(by_word, object, text, word),
         node("RegexFullMatch", [text], is_number, pattern=_NUMBER),
         node("Constant", [], none, value_string="1e300"),
         node("Where", [is_number, text, none], digits),
         node("Cast", [digits], value, to=TensorProto.DOUBLE),
-        lookup(by_number, TensorProto.DOUBLE, value, number),
+        lookup(by_number, float, value, number),
         node("Constant", [], f"{code} unseen", value_int=UNSEEN),
         node("Equal", [word, f"{code} unseen"], is_new),
         node("Where", [is_new, number, word], either),
