@@ -27,7 +27,8 @@ def trees(encoder: Encoder, train: np.ndarray, seed: int) -> Misfit:
     mean, deviation = usual.mean(axis=0), np.maximum(usual.std(axis=0), 0.01)
 
     def score(features: np.ndarray) -> np.ndarray:
-        found = np.array([misfit(columns(features)) for misfit in misfits]).T
+        new = columns(features)
+        found = np.array([misfit(new) for misfit in misfits]).T
         return np.asarray(((found - mean) / deviation).max(axis=1))
 
     return score

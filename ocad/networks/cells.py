@@ -95,7 +95,9 @@ class Cells(Network, kind="cells"):
     needs_clipping = False
 
     marks: Tensor
+    other_numbers: Tensor
     other_terms: Tensor
+    """Masks that keep a column out of its own forecast."""
 
     def __init__(
         self, numbers: int, categories: list[int], gaps: list[int], width: int, depth: int, dropout: float
@@ -111,6 +113,7 @@ class Cells(Network, kind="cells"):
         self.choice = nn.Parameter(torch.zeros(sum(self.terms), len(categories), _FORECAST_CATEGORIES + 1))
         own_terms = torch.eye(len(categories)).repeat_interleave(self.categories.places + 1, dim=0)
         other_terms = torch.cat([torch.ones(self.terms[0], len(categories)), 1 - own_terms])
+        self.register_buffer("other_numbers", 1 - torch.eye(numbers), persistent=False)
         self.register_buffer("other_terms", other_terms[:, :, None], persistent=False)
         self.register_buffer("marks", torch.eye(numbers)[gaps], persistent=False)
 
@@ -138,11 +141,9 @@ class Cells(Network, kind="cells"):
     def _misses(self, values: Tensor, forecasts: Tensor) -> Tensor:
         """As under Student's distribution. The forecast is a linear regression on the other numbers, corrected."""
         correction, sharpness, weight = forecasts.unflatten(1, (3, -1)).unbind(dim=1)
-        sizes, others = (
-            self.numbers.sizes(values),
-            1 - torch.eye(values.shape[1], device=values.device, dtype=values.dtype),
-        )
-        misses = (sizes - sizes @ (self.regression * others) - correction) * (sharpness + 1).clamp_max(5).exp()
+        sizes = self.numbers.sizes(values)
+        by_regression = sizes @ (self.regression * self.other_numbers)
+        misses = (sizes - by_regression - correction) * (sharpness + 1).clamp_max(5).exp()
         return nn.functional.softplus(weight + 1) * misses.square().log1p()
 
     def _surprises(self, terms: Tensor, of_categories: Tensor) -> Tensor:
