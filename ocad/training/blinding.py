@@ -13,8 +13,10 @@ _MOST_NAMED = 5
 def blinding_remarks(detector: Detector, calibration: Rows) -> list[str]:
     """Name the rows that set the threshold, if they lie further above the next score than that above the median."""
     scores = detector.calibration.scores
+    if detector.threshold not in scores:  # it lies just above a tied group, which is no stray row
+        return []
     top = int(np.count_nonzero(scores >= detector.threshold))
-    if not 0 < top <= min(_MOST_NAMED, len(scores) // 10):
+    if top > min(_MOST_NAMED, len(scores) // 10):
         return []
     below = scores[-top - 1]
     if detector.threshold - below <= below - np.median(scores):

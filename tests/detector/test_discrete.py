@@ -14,6 +14,8 @@ from ocad.models import NetworkModel
 from ocad.models.catalogue import MODELS
 from ocad.scoring.calibration import Calibration
 from ocad.tables import Table
+from ocad.training.blinding import blinding_remarks
+from tests.making import flows
 
 NETWORKS = [name for name, kind in MODELS.items() if issubclass(kind, NetworkModel)]
 BRIEF = {"model_params": {"width": 16}, "data_params": {"epoch_steps": 10, "batch_size": 256}}
@@ -131,3 +133,8 @@ def test_a_window_that_sets_the_threshold_far_too_high_is_named(caplog):
     assert "because of the window at 2026-03-03T21:00:00" in caplog.text
     scores = [detector.score(log[:6].assign(latency=log.latency * factor))[0] for factor in (2, 4, 20, 1000)]
     assert (np.diff(scores) > 1).all()
+
+
+def test_no_row_is_blamed_for_a_threshold_that_a_tied_group_sets(detector):
+    tied = replace(detector, calibration=Calibration(np.r_[[0.0] * 197, 1, 2, 3], 0.05))
+    assert blinding_remarks(tied, Table.of(flows(200)).rows()) == []
