@@ -54,7 +54,7 @@ gpu: $(INSTALLED) ## Check every network on a real GPU, and measure jobs an hour
 accuracy: $(INSTALLED) ## Compare models with their peers on every data set; it resumes
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 
-logs: $(INSTALLED) ## Measure what windows find in real logs and in a sensor table
+logs: $(INSTALLED) ## Measure what is found in series, sensor tables and logs
 	$(BIN)/python -m benchmarks.logs $(ARGS)
 
 search: $(INSTALLED) ## Compare searches by TPE with random ones and the defaults, on NSL-KDD; it resumes

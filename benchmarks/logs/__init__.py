@@ -1,0 +1,1 @@
+"""`make logs`: what ocad finds in series, sensor tables and logs."""
