@@ -10,7 +10,9 @@ from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from ocad.data.labelled import Labelled
 from ocad.data.splits import FEWEST_ROWS
+from ocad.data.staging import staged
 from ocad.data.table import UserTable
 from ocad.encoding import Encoder
 from ocad.errors import InputError, listing
@@ -18,7 +20,7 @@ from ocad.features.stage import Stage
 from ocad.models.catalogue import MODELS
 from ocad.scoring.calibration import DEFAULT_FPR, Calibration
 from ocad.settings import choose
-from ocad.tables import Rows, Table
+from ocad.tables import Role, Rows, Table
 from ocad.tables.memory import from_memory, has_names
 from ocad.tables.names import numbered
 from ocad.training import Loop, fit
@@ -32,8 +34,11 @@ class _InMemory(UserTable):
         self._rows, self._known = rows, known
 
     def read_known(self, encoder: Encoder, stage: Stage) -> list[Rows]:
-        given = [] if self._known is None else [Table.of(self._known, "anomalies", self.text_columns).rows()]
-        return [*super().read_known(encoder, stage), *given]
+        known = super().read_known(encoder, stage)
+        if self._known is not None:
+            rows = Table.of(self._known, "anomalies", self.text_columns).rows()
+            known.append(staged(Labelled(rows), stage).rows)
+        return known
 
     def load(self) -> Table:
         return Table.of(self._rows, "X", self.text_columns)
@@ -96,8 +101,9 @@ class AnomalyClassifier(OutlierMixin, BaseEstimator):
             named = {*settings.get("drop", ()), *settings.get("categorical", ())}
             settings["numeric"] = [name for name in numbered(rows.shape[1]) if name not in named]
         self.detector_ = fit(model, _InMemory(rows, known, **settings), loop, fpr=self.fpr).detector
-        left_out = [f"{name} ({role})" for name, role in self.detector_.encoder.roles.items() if role.is_carried]
-        if left_out and not self.detector_.stage.keys.count:
+        keys, roles = self.detector_.stage.keys, self.detector_.encoder.roles
+        left_out = [f"{name} ({role})" for name, role in roles.items() if role.is_carried and role is not Role.TEXT]
+        if left_out and not keys.count and not keys.is_timed:
             log.warning("Left out %s. In data_params, numeric or categorical keeps a column.", listing(left_out))
         self.offset_ = -self.detector_.threshold
         return self

@@ -32,17 +32,18 @@ def _random_times(records: pd.DataFrame, count: int, hours: float, draws: Genera
 
 
 def beacon(records: pd.DataFrame, draws: Generator) -> Planting:
-    """For 12 hours, a call every 1 to 5 minutes, with up to 30% of jitter."""
+    """For 12 hours, an ordinary web request every 1 to 5 minutes, with up to 30% of jitter."""
     period, jitter = draws.uniform(60, 300), draws.uniform(0.1, 0.3)
     gaps = period * draws.uniform(1 - jitter, 1 + jitter, int(12 * HOUR / period))
-    models = records[(records["id.resp_p"].astype(str) == "443") & (records.conn_state == "SF")]
+    models = records[(records["id.resp_p"].astype(str) == "80") & (records.conn_state == "SF")]
+    models = models[models.resp_bytes.between(*models.resp_bytes.quantile([0.25, 0.75]))]
     peer = {"id.resp_h": models["id.resp_h"].mode()[0]}
     return _added(records, models, _random_times(records, 1, 12, draws) + gaps.cumsum(), _STRANGER, **peer)
 
 
 def slow_scan(records: pd.DataFrame, draws: Generator) -> Planting:
     """300 to 600 ports in 18 hours, which is about two in a window."""
-    count = draws.integers(300, 600)
+    count = int(draws.integers(300, 600))
     ports = {"id.resp_p": draws.choice(np.arange(1, 20_000), count, replace=False).astype(str)}
     models = records[records.conn_state == "REJ"]
     return _added(records, models, _random_times(records, count, 18, draws), _STRANGER, **ports)

@@ -52,7 +52,7 @@ def best_threshold(series: Sequence[Judged]) -> float:
     return float(max(np.unique(inside[inside > 0]), key=lambda each: standard_score(series, each), default=np.inf))
 
 
-def _judged(bench: Bench) -> Iterator[tuple[str, Judged, Judged]]:
+def _judged(bench: Bench) -> Iterator[tuple[str, bool, Judged]]:
     """Each series with `adapt=true` and without."""
     folder = bench.root / "nab"
     windows = json.loads((folder / "windows.json").read_text())
@@ -64,18 +64,18 @@ def _judged(bench: Bench) -> Iterator[tuple[str, Judged, Judged]]:
         for start, end in windows[f"{path.parent.name}/{path.stem}"]:
             if len(inside := np.flatnonzero(times.between(start, end))):
                 incidents.append((int(inside[0]), int(inside[-1])))
-        adapting, fixed = (scored(detector, later, adapt=adapt).urgency.to_numpy() for adapt in (True, False))
-        yield part, Judged(adapting, incidents), Judged(fixed, incidents)
+        for adapt in (True, False):
+            yield part, adapt, Judged(scored(detector, later, adapt=adapt).urgency.to_numpy(), incidents)
 
 
 def tables(bench: Bench) -> Iterator[str]:
     found, rows = list(_judged(bench)), []
-    for adapt, position in (("true", 1), ("false", 2)):
+    for adapt in (True, False):
         for name in (*bench.parts, "all"):
-            series = [each[position] for each in found if name in (each[0], "all")]
+            series = [judged for part, adapts, judged in found if adapts == adapt and name in (part, "all")]
             threshold, incidents = best_threshold(series), sum(len(each.incidents) for each in series)
             notices = [sum(int((each.urgency > least).sum()) for each in series) for least in (0, threshold - 1e-9)]
             figures = [len(series), incidents, f"{standard_score(series, threshold):.1f}", f"{threshold:.2f}", *notices]
-            rows.append([name, adapt, *map(str, figures)])
+            rows.append([name, str(adapt).lower(), *map(str, figures)])
     header = ["NAB", "`adapt`", "Series", "Incidents", "Standard score", "Threshold", "Notices", "Above the threshold"]
     yield markdown_table(header, rows)

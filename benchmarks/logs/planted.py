@@ -32,14 +32,15 @@ def _with_accounts(requests: pd.DataFrame) -> pd.DataFrame:
     return requests.assign(username=[f"user{zlib.crc32(host.encode()) % 400}" for host in requests[HOST]])
 
 
-def _office_days(records: pd.DataFrame, days: range) -> pd.DataFrame:
-    """No real log covers a week. So each day's windows from 08:00 to 18:00 are drawn from one host's real ones."""
-    windows, parts = [window for _, window in records.groupby(records.ts // 300)], []
+def _office_days(records: pd.DataFrame, days: range, seconds: int = 300) -> pd.DataFrame:
+    """For a real log that is too short. From 08:00 to 18:00, most windows get most records of one of its own."""
+    windows, parts = [window for _, window in records.groupby(records.ts // seconds)], []
     for day in days:
         draws = np.random.default_rng(day)
-        for slot in np.flatnonzero(draws.random(120) < 0.8):
-            window = windows[draws.integers(len(windows))]
-            parts.append(window.assign(ts=window.ts % 300 + (19_800 + day) * 24 * HOUR + 8 * HOUR + 300 * slot))
+        for slot in np.flatnonzero(draws.random(10 * HOUR // seconds) < 0.8):
+            window = windows[draws.integers(len(windows))].sample(frac=0.8, random_state=draws)
+            start = (19_800 + day) * 24 * HOUR + 8 * HOUR + seconds * slot
+            parts.append(window.assign(ts=window.ts % seconds + start))
     return pd.concat(parts).sort_values("ts")
 
 
@@ -53,12 +54,11 @@ def _cases(bench: Bench, is_held_out: bool) -> Iterator[Case]:
     training, later = map(_with_accounts, days("logs/more/server_http"))
     yield Case(training, later, _WINDOWS, {faults.password_spray: "distinct username"})
     queries = zeek_records(bench.root / "logs/more/office_dns")
-    early, late = (queries[(queries.ts < queries.ts.quantile(0.5)) == side] for side in (True, False))
-    training, later = (late, early) if is_held_out else (early, late)
-    yield Case(training, later, {"entity": HOST, "window": "30s", "holdout": 0}, {faults.dns_tunnel: "query"})
+    training, later = (_office_days(queries, range(day, day + 1), 60) for day in ((2, 3) if is_held_out else (0, 1)))
+    yield Case(training, later, {"entity": HOST, "window": "1m"}, {faults.dns_tunnel: "query"})
     host = zeek_records(next(bench.root.glob(f"logs/workstations/*/clean_{'010' if is_held_out else '008'}.log")))
-    reasons = {faults.night_upload: "orig_.*bytes|hour"}
-    yield Case(_office_days(host, range(7)), _office_days(host, range(7, 11)), _WINDOWS, reasons)
+    training, later = _office_days(host, range(7)), _office_days(host, range(7, 11))
+    yield Case(training, later, _WINDOWS, {faults.night_upload: "orig_.*bytes|hour of"})
     name = "rds_cpu_utilization_cc0c53" if is_held_out else "ambient_temperature_system_failure"
     series = pd.read_csv(next(bench.root.glob(f"nab/*/{name}.csv.gz")), nrows=2900)  # which is before any incident
     series = pd.DataFrame({"ts": pd.to_datetime(series.timestamp).dt.as_unit("s").astype(int), "value": series.value})

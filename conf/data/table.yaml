@@ -8,6 +8,7 @@ entity: null
 window: null
 time: null
 time_format: null
+time_zone: null
 label: null
 normal: null
 group: null

@@ -11,6 +11,7 @@ from ocad.tables.writer import STANDARD_OUTPUT, check_writable
 
 _STAGES = {
     "windows": "The graph starts from a window's features, as ocad-extract detector= writes them. It reads no logs.",
+    "records": "The graph starts from a row's features, as ocad-extract detector= writes them.",
     "packets": "The graph starts from a packet's features, as ocad-extract writes them. It does not read captures.",
 }
 

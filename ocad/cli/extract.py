@@ -36,7 +36,7 @@ def run(
       jitter=published   a channel's first gap is the Unix time, as in the data set; relative makes it 0
       context=false      true adds each packet's time, addresses and ports, and warming_up
       max_streams=100000 of each kind; past that, the longest silent are forgotten
-      detector=PATH      instead, write the windows that this detector makes of any log
+      detector=PATH      instead, write the windows or features that this detector makes of any log or table
 
     Examples:
       ocad-extract input=traffic.pcap output=features.csv
@@ -45,7 +45,7 @@ def run(
     paths = find_files(input)
     refuse_overwriting([output], paths)
     if detector:
-        return _write_windows(detector, paths, output)
+        return _write_features(detector, paths, output)
     names = [*FEATURES, *CONTEXT] if context else FEATURES
     packets = 0
     with table_writer(output) as write:
@@ -58,16 +58,18 @@ def run(
     return Exit.DONE
 
 
-def _write_windows(path: Path, paths: list[Path], output: Path) -> Exit:
+def _write_features(path: Path, paths: list[Path], output: Path) -> Exit:
     detector = load_detector(path, None)
-    if not detector.stage.keys.count:
-        raise InputError(f"{path} has no windows. To extract packets, leave out detector.")
-    options, windows = ReadOptions(usual_decimal=detector.encoder.decimal), 0
+    if not detector.stage.makes_features:
+        raise InputError(
+            f"{path} has no windows, and takes its columns as they are. To extract packets, leave out detector."
+        )
+    options, rows = ReadOptions(usual_decimal=detector.encoder.decimal), 0
     with table_writer(output) as write:
         for chunk in detector.stage(read_chunks(paths, options)):
-            write(chunk.batch.select(list(detector.encoder.roles)))
-            windows += len(chunk)
-    print(f"Extracted {windows:,} windows.", file=sys.stderr)
+            write(chunk.renamed({name: name for name in detector.encoder.roles}).batch)
+            rows += len(chunk)
+    print(f"Extracted {rows:,} {detector.stage.keys.noun}.", file=sys.stderr)
     return Exit.DONE
 
 

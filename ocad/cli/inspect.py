@@ -48,7 +48,8 @@ def _show(found: dict[str, Any]) -> None:
     say(f"Versions: format {versions['format']}, written by ocad {versions['ocad']}, read by {versions['reader']}")
     if windows := found["windows"]:
         length = windows["seconds"] and f"{windows['seconds']:g} s of {windows['time']['column']}"
-        say(f"Rows: one for each {' and '.join(filter(None, [windows['entity'], length]))}")
+        entity = windows["entity"] if isinstance(windows["entity"], list) else [windows["entity"]]
+        say(f"Rows: one for each {' and '.join(filter(None, [*entity, length]))}")
     print_table(["column", "role", "in training"], [_column_row(column) for column in found["columns"]], left=3)
     say(f"Threshold: {found['threshold']:.6g}, for fpr={found['fpr']:.3g}")
     say(f"Rates: from {found['lowest_fpr']:.3g} up, on {found['calibration_rows']:,} calibration rows")

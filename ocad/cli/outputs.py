@@ -40,8 +40,10 @@ class Outputs:
         keys = detector.stage.keys
         if self.explain > len(detector.encoder.columns):
             raise InputError(f"explain={self.explain}: the detector has only {len(detector.encoder.columns)} columns.")
-        if (self.episodes or wait) and not keys.length:
-            raise InputError(f"{'wait' if wait else 'episodes'} needs a detector that was trained with data.window.")
+        if wait and not keys.length:
+            raise InputError("wait needs a detector that was trained with data.window.")
+        if self.episodes and not keys.is_timed:
+            raise InputError("episodes needs a detector that was trained with data.window or data.time.")
         if follow and keys.count and not keys.length:
             raise InputError(
                 "This detector gives a row for each entity when the input ends. To follow, it needs data.window."
@@ -50,8 +52,7 @@ class Outputs:
     def write(
         self, screening: "Screening", paths: Sequence[Path], follow: bool, wait: int | None, threads: int
     ) -> None:
-        from ocad.compat.outputs import lacks_fingerprints
-        from ocad.scoring.fingerprints import FINGERPRINT
+        from ocad.compat.outputs import lacking_columns
         from ocad.scoring.output import output
         from ocad.triage.cases import Watch
         from ocad.triage.lists import listed
@@ -59,11 +60,12 @@ class Outputs:
         keys, watch = screening.trained.stage.keys, Watch() if self.episodes or self.report else None
         is_listed = bool(self.top or self.by or watch)
         rows = screening.read(paths, follow, wait, is_awaited=follow or (not is_listed and is_stream(self.table)))
-        stream = screening.scored(rows, is_timed=bool(watch or keys.length), threads=threads)
-        left_out = [FINGERPRINT] if follow and lacks_fingerprints(self.table) else []
+        stream = screening.scored(rows, is_timed=bool(watch), threads=threads)
+        left_out = lacking_columns(self.table) if follow else []
         with table_writer(self.table, append=follow) as write:
             for scored in listed(stream, keys, bool(self.by), self.top, watch):
-                write(output(scored, self.explain, is_located=is_listed or follow).drop_columns(left_out))
+                batch = output(scored, self.explain, is_located=is_listed or follow)
+                write(batch.drop_columns([name for name in left_out if name in batch.column_names]))
             screening.require_sound_rows()
         if watch and self.episodes:
             with table_writer(self.episodes) as write:
@@ -71,7 +73,7 @@ class Outputs:
         if watch and self.report:
             from ocad.triage.page import write_page
 
-            by, inputs = self.by or list(filter(None, [keys.entity])), listing(paths, most=2)
+            by, inputs = self.by or keys.entity, listing(paths, most=2)
             write_page(
                 self.report, watch.cases, by, self.top, self.explain, screening.tally, inputs, screening.counts()
             )

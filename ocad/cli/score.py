@@ -39,6 +39,7 @@ def run(
     report: Path | None = None,
     summary: Path | None = None,
     allow: Path | None = None,
+    adapt: bool = False,
     follow: bool = False,
     wait: Duration | None = None,
     fail_on_alert: bool = False,
@@ -58,9 +59,10 @@ def run(
       top=N                only the N worst alerts, worst first, with their file and line
       by=[COLUMN,...]      one row for each group: its worst alert, and how many it has. With windows,
                            the entities are ranked by all of theirs
-      episodes=FILE        with windows, one row for each run of an entity's alerts
+      episodes=FILE        with a time, one row for each run of an entity's alerts
       report=FILE.html     a page with the ranked entities, their timelines and reasons, and what drifted
       allow=FILE           raise no alert for these: a line for each address, range, entity or COLUMN=VALUE
+      adapt=true           let what is normal move with the stream, so that a lasting change is one incident
       follow=true          go on as the last input grows and is rotated, and add to the output until stopped
       wait=TIME            how long a live window waits for late records (default: its length, up to 2m)
       bad_rows=skip        count and name damaged rows, and go on (default: stop)
@@ -85,7 +87,7 @@ def run(
 
     loaded = load_detector(detector, config_dir).with_fpr(fpr).to(device)
     outputs.check_for(loaded, follow, wait)
-    screening = Screening(loaded, options, by or (), keep or (), allow)
+    screening = Screening(loaded, options, by or (), keep or (), allow, adapt)
     threads = _share_threads() if loaded.scorer.device.type == "cpu" else 0
     try:
         outputs.write(screening, paths, follow, None if wait is None else microseconds(wait), threads)

@@ -13,7 +13,7 @@ from ocad.errors import listing
 from ocad.features.stage import Keys
 from ocad.features.windows import WINDOW_START
 from ocad.scoring.fingerprints import FINGERPRINT
-from ocad.scoring.output import copies_in, output_name
+from ocad.scoring.output import URGENCY, copies_in, output_name
 from ocad.tables import Chunk, Role
 from ocad.tables.cells import category_name, is_gap
 from ocad.tables.names import find_columns
@@ -22,20 +22,20 @@ from ocad.tables.writer import inert
 log = logging.getLogger(__name__)
 
 
-def lacks_fingerprints(path: Path) -> bool:
-    """Whether rows that are added to this CSV or TSV file must go without them too."""
+def lacking_columns(path: Path) -> list[str]:
+    """The newer columns that this CSV or TSV file lacks. Rows that are added to it must go without them too."""
     if not path.is_file():
-        return False
+        return []
     with path.open("rb") as file:
         header = file.readline()
-    return header.startswith(b"row") and FINGERPRINT.encode() not in header
+    return [name for name in (URGENCY, FINGERPRINT) if header.startswith(b"row") and name.encode() not in header]
 
 
 def match_by_copies(
     alerts: Chunk, wanted: np.ndarray, rows: Chunk, keys: np.ndarray, kind: Keys, roles: Mapping[str, Role]
 ) -> np.ndarray:
     """For each alert, the position of the row with its key and with every cell that it copied, or -1."""
-    needed = [output_name(name, kind) for name in (kind.entity, kind.count) if name]
+    needed = [output_name(name, kind) for name in (*kind.entity, kind.count) if name]
     find_columns("data.feedback", needed, alerts.names, alerts.source)
     copied = copies_in(alerts.names, rows.names, kind)
     copied.pop(WINDOW_START, None)
@@ -43,11 +43,10 @@ def match_by_copies(
         "%s has no fingerprints of this run's features, so only these columns show that its rows are unchanged: %s.",
         *(alerts.source, listing(copied) or "none"),
     )
-    ours, theirs = [""] * len(rows), [""] * len(alerts)
-    if kind.entity:
-        ours, theirs = _as_written(rows, kind.entity), _as_written(alerts, copied[kind.entity])
-    index = {pair: row for row, pair in enumerate(zip(keys, map(category_name, ours), strict=True))}
-    matches = np.array([index.get(pair, -1) for pair in zip(wanted, map(category_name, theirs), strict=True)])
+    ours = zip(keys, *(map(category_name, _as_written(rows, name)) for name in kind.entity), strict=True)
+    theirs = zip(wanted, *(map(category_name, _as_written(alerts, copied[name])) for name in kind.entity), strict=True)
+    index = {key: row for row, key in enumerate(ours)}
+    matches = np.array([index.get(key, -1) for key in theirs])
     beside = rows.take(matches.clip(min=0))
     for name, copy in copied.items():
         pairs = zip(_as_written(alerts, copy), _as_written(beside, name), strict=True)

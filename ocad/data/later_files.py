@@ -15,7 +15,7 @@ def load_like_training(
 ) -> Table:
     """The needed columns under their training names, and the `labels` under the names that the user gave.
 
-    With windows these are still records, since their labels must be read first.
+    These are still records, since their labels must be read before a stage makes its rows.
     """
     reader = stage.reader(encoder)
 

@@ -9,9 +9,11 @@ from ocad.data.labelled import Labelled
 from ocad.data.labels import idle_labels, possible_labels, read_groups, refuse_hidden_labels
 from ocad.data.prepared import TrainingSet
 from ocad.data.splits import Split, hold_out
-from ocad.data.windowing import WindowKeys, windowed
+from ocad.data.staging import staged, with_context, without_suspects
+from ocad.data.timing import TimeKeys, in_order_of_time, rising_remarks
 from ocad.errors import InputError, listing
 from ocad.features.packets import PacketFeatures
+from ocad.features.records import Records
 from ocad.features.stage import Stage
 from ocad.features.windows import Windows
 from ocad.tables import Role, Rows, Table
@@ -88,7 +90,7 @@ class Holdout:
 def training_set(
     table: Table,
     columns: Columns,
-    windows: WindowKeys | None,
+    keys: TimeKeys,
     holdout: Holdout | None,
     split: Split,
     stage: Stage | None,
@@ -99,27 +101,61 @@ def training_set(
     settled = given | dict.fromkeys(idle, Role.DROPPED)
     carried = {name for name, role in table.declared.items() if role.is_carried}
     refuse_hidden_labels(records, [name for name in table.names if name not in {*settled, *carried}])
-    rows = records
-    if windows:
-        normal = records.rows[~records.is_anomaly]
-        stage = stage or windows.fit(normal, _roles(normal, settled))
-        rows = windowed(records, stage)
-    train, held_out = rows, None
-    if holdout:
-        is_held = holdout.mask(rows, split)
-        train, held_out = rows[~is_held], rows[is_held]
-    roles = dict(rows.rows.table.declared) if windows else _roles(train.rows[~train.is_anomaly], settled)
-    used = [name for name, role in roles.items() if role.is_feature]
-    if not used:
+    remarks = [f"Left out column {name}, which {reason}." for name, reason in idle.items()]
+    if keys.is_timed or keys.makes_windows:
+        roles = _roles(records.rows[~records.is_anomaly], settled)
+        stage, records = _stage_with_time(records, roles, keys, holdout, stage)
+        rows, left_out = without_suspects(staged(records, stage), stage)
+        remarks += left_out
+        is_held = _held(rows, holdout, split)
+    else:
+        is_held = _held(records, holdout, split)
+        normal = records.rows[~is_held & ~records.is_anomaly]
+        roles = _roles(normal, settled)
+        stage = stage or _stage_without_time(normal, roles)
+        rows = staged(records, stage)
+    inner = stage.without_context()
+    used = inner.names if isinstance(inner, Windows) else [name for name, role in roles.items() if role.is_feature]
+    remarks += _label_remarks(records, columns, [name for name in used if name not in given])
+    if not stage.keys.is_timed and not stage.keys.count:
+        remarks += rising_remarks(records.rows[~records.is_anomaly], roles)
+    roles = _roles_after(stage, roles, rows.rows.table)
+    if not any(role.is_feature for role in roles.values()):
         raise InputError(
             f"{table.source} has no column to learn from: {listing(f'{n} is {r}' for n, r in roles.items())}."
             "\nName some in data.numeric or data.categorical, or set data.separator if the columns ran together."
         )
-    stage = stage or PacketFeatures.behind(train.rows, roles)
-    used = stage.names if isinstance(stage, Windows) else used
-    remarks = [f"Left out column {name}, which {reason}." for name, reason in idle.items()]
-    remarks += _label_remarks(records, columns, [name for name in used if name in table.names and name not in given])
-    return TrainingSet(train, roles, stage, split, held_out, remarks)
+    return TrainingSet(rows[~is_held], roles, stage, split, rows[is_held] if holdout else None, remarks)
+
+
+def _held(rows: Labelled, holdout: Holdout | None, split: Split) -> np.ndarray:
+    return holdout.mask(rows, split) if holdout else np.zeros(len(rows), bool)
+
+
+def _stage_with_time(
+    records: Labelled, roles: Mapping[str, Role], keys: TimeKeys, holdout: Holdout | None, settled: Stage | None
+) -> tuple[Stage, Labelled]:
+    """And the records, in the order in which it must get them."""
+    inner = settled.without_context() if settled else keys.fit(records.rows[~records.is_anomaly], roles)
+    if isinstance(inner, Records):
+        records = in_order_of_time(records, inner)
+    if not settled and isinstance(inner, Records | Windows) and inner.keys.is_timed:
+        return with_context(records, inner, holdout.share if holdout else 0), records
+    return settled or inner, records
+
+
+def _stage_without_time(normal: Rows, roles: Mapping[str, Role]) -> Stage:
+    return TimeKeys().fit(normal, roles) if Role.TEXT in roles.values() else PacketFeatures.behind(normal, roles)
+
+
+def _roles_after(stage: Stage, roles: Mapping[str, Role], rows: Table) -> dict[str, Role]:
+    """Of the stage's rows, given those of the records."""
+    if stage.keys.count:
+        return {**rows.declared, **stage.roles}
+    keys = dict.fromkeys(stage.keys.entity, Role.IDENTIFIER)
+    if isinstance(records := stage.without_context(), Records) and records.clock:
+        keys |= dict.fromkeys(records.clock.columns, Role.TIME)
+    return {**roles, **keys, **stage.roles}
 
 
 def _roles(normal: Rows, settled: Mapping[str, Role]) -> dict[str, Role]:

@@ -10,6 +10,7 @@ import numpy as np
 from ocad.compat.outputs import match_by_copies
 from ocad.encoding import Encoder
 from ocad.errors import InputError, listing
+from ocad.features.memory import owners_of
 from ocad.features.stage import Stage
 from ocad.features.summaries import RECORDS
 from ocad.features.times import Clock
@@ -68,9 +69,9 @@ class ScoredAgain:
         """The rows themselves, if the output has all their features, and escapes or rounding have not changed those."""
         names, is_output = self._encoder.names, {"score", "p_value", "anomaly"} <= set(alerts.names)
         found = copies_in(alerts.names, names, self._keys) if is_output else match_names(names, alerts.names)
-        if len(found) < len(names):
+        if len(found) < len(names) or (is_output and self._stage.makes_features):
             return None
-        found |= copies_in(alerts.names, [self._keys.entity], self._keys) if self._keys.entity else {}
+        found |= copies_in(alerts.names, self._keys.entity, self._keys)
         rows, marks = alerts.renamed(found), self._marks(alerts)
         return rows if marks is None or marks == self.fingerprints(rows) else None
 
@@ -135,12 +136,14 @@ class ScoredAgain:
     def _episodes(self, alerts: Chunk, worst: Sequence[Found], paths: Sequence[Path]) -> Iterator[Found]:
         firsts, ends = (Clock(_needed(alerts, name)).read(alerts) for name in _EPISODE)
         entity = self._keys.entity
-        owners = {at: name for each in worst for at, name in zip(each.alerts, _cells(each.rows, entity), strict=True)}
+        owners: dict[int, str] = {}
+        for each in worst:
+            owners.update(zip(each.alerts.tolist(), owners_of(each.rows, entity).to_pylist(), strict=True))
         for chunk in self._read(paths):
-            starts, names = chunk.facts["start"].to_numpy(), np.array(_cells(chunk, entity), object)
+            starts, names = chunk.facts["start"].to_numpy(), np.array(owners_of(chunk, entity).to_pylist(), object)
             for position in np.flatnonzero((firsts <= starts[-1]) & (ends > starts[0])):
                 rows = np.flatnonzero((firsts[position] <= starts) & (starts < ends[position]))
-                rows = rows[names[rows] == owners[position]]
+                rows = rows[names[rows] == owners[int(position)]]
                 yield Found(chunk.take(rows), np.full(len(rows), position), starts[rows])
 
 

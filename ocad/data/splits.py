@@ -27,6 +27,10 @@ def arrange(count: int, split: Split, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(count) if split == "random" else np.arange(count)
 
 
+def calibration_size(rows: int) -> int:
+    return max(1, rows // 10, min(_WANTED_CALIBRATION_ROWS, rows * 3 // 10))
+
+
 def split_normal(
     rows: Rows, split: Split, seed: int, max_rows: int | None = None, originals: np.ndarray | None = None
 ) -> Parts:
@@ -42,7 +46,7 @@ def split_normal(
     distinct, counts = np.unique(originals, return_counts=True)
     order = distinct[arrange(len(distinct), split, seed)]
     validation = max(1, len(order) // 10)
-    calibration = max(validation, min(_WANTED_CALIBRATION_ROWS, len(order) * 3 // 10))
+    calibration = calibration_size(len(order))
     fit, early, late = np.split(order, [len(order) - validation - calibration, len(order) - calibration])
     fit = np.r_[fit, np.setdiff1d(np.flatnonzero(np.isin(originals, fit)), fit)]
     if np.median(counts) == 1:  # else the table is all copies, which would only pass for more calibration rows

@@ -14,10 +14,12 @@ from ocad.data.own_table import Columns, Holdout, training_set
 from ocad.data.prepared import TrainingSet
 from ocad.data.repeats import row_hashes
 from ocad.data.splits import Parts, Split
+from ocad.data.staging import staged
+from ocad.data.timing import TimeKeys
 from ocad.data.wild import tamed
-from ocad.data.windowing import WindowKeys, windowed
 from ocad.encoding import Encoder
 from ocad.errors import InputError
+from ocad.features.calendar import TimeZone
 from ocad.features.packets import Jitter, PacketFeatures, PacketHeaders
 from ocad.features.stage import Stage
 from ocad.features.times import Duration, TimeFormat, microseconds
@@ -39,9 +41,10 @@ class UserTable(DataModule):
         anomalies: Files of known anomalies to train on. They need no label.
         feedback: Outputs of `ocad-score` with a column `verdict`.
         feedback_from: The files that were scored, if the feedback does not name them.
-        entity: The column that says who a record is about. Each then has its own windows.
-        window: How long a window is, such as `5m`. With this or `entity`, the rows are windows of the records.
-        time: The column that windows follow.
+        entity: The column or columns that say who a record is about. Each then has its own windows and habits.
+        window: How long a window is, such as `5m`. The rows are then windows of the records.
+        time: The time column. Without `window`, each record stays a row, and is judged by those before it.
+        time_zone: Whose day it is, and the zone of times that name none.
         time_format: Its format as for `strptime`, or the unit of its numbers.
         normal: The label's value or values for normal rows. By default 0, `normal`, `benign` or the like.
         group: The column that names each anomaly's kind.
@@ -61,10 +64,11 @@ class UserTable(DataModule):
         anomalies: Files | None = None,
         feedback: Files | None = None,
         feedback_from: Files | None = None,
-        entity: str | None = None,
+        entity: str | Sequence[str] | None = None,
         window: Duration | None = None,
         time: str | None = None,
         time_format: TimeFormat | None = None,
+        time_zone: TimeZone | None = None,
         label: str | None = None,
         normal: bool | str | Sequence[str] | None = None,
         group: str | None = None,
@@ -87,14 +91,13 @@ class UserTable(DataModule):
                 raise SettingError(key, " needs data.label, the column that says which rows are normal.")
         if window is not None and not microseconds(window):
             raise SettingError("window", f"={window} holds no record. Give a time such as 5m.")
-        for key, value in (("time", time), ("time_format", time_format)):
-            if value is not None and not (entity or window):
-                raise SettingError(key, " is for windows, and needs data.window.")
+        for key, value in (("time_format", time_format), ("time_zone", time_zone)):
+            if value is not None and not (time or window):
+                raise SettingError(key, " needs data.time or data.window.")
         if feedback_from and not feedback:
             raise SettingError("feedback_from", " needs data.feedback, the file with the verdicts.")
-        self.window_keys = None
-        if entity or window:
-            self.window_keys = WindowKeys(entity, microseconds(window) if window else None, time, time_format)
+        entities = (entity,) if isinstance(entity, str) else tuple(entity or ())
+        self.time_keys = TimeKeys(entities, microseconds(window) if window else None, time, time_format, time_zone)
         self.feedback_files, self.scored_files = feedback, feedback_from
         self.train_files, self.test_files, self.holdout, self._jitter = train, test, holdout, jitter
         self.anomaly_files = anomalies
@@ -107,24 +110,26 @@ class UserTable(DataModule):
         if not self.train_files:
             raise InputError("data=table needs a file. Name it with data.train=FILE.")
         paths = find_files(self.train_files)
-        stage = PacketHeaders() if self.window_keys else PacketFeatures(self._jitter or "relative")
+        stage = PacketHeaders() if self.time_keys != TimeKeys() else PacketFeatures(self._jitter or "relative")
         return load_table(paths, self.options, text=self.text_columns, numeric=self.columns.numeric, stage=stage)
 
     @property
     def text_columns(self) -> list[str]:
-        entity = [self.window_keys.entity] if self.window_keys and self.window_keys.entity else []
-        return [*self.columns.categorical, *self.columns.drop, *self.columns.labels, *entity]
+        return [*self.columns.categorical, *self.columns.drop, *self.columns.labels, *self.time_keys.entity]
 
     def read_training_set(self, stage: Stage | None) -> TrainingSet:
-        if self.window_keys and stage and not stage.keys.count:
+        keys = self.time_keys
+        if stage and keys.makes_windows and not stage.keys.count:
             raise InputError("The model was trained on single rows. Leave out data.entity and data.window.")
+        if stage and keys.is_timed and not stage.keys.is_timed and not stage.keys.count:
+            raise InputError("The model was trained without a time. Leave out data.time.")
         table, columns = self.load(), self.columns
         if self._only_test_has_label(table):
             columns = replace(columns, label=None, group=None)
-        if not self.window_keys and (self._jitter or table.unit == "packet"):
+        if keys == TimeKeys() and (self._jitter or table.unit == "packet"):
             stage = stage or PacketFeatures(self._jitter or "relative")
         holdout = None if self.test_files else Holdout(self.holdout, self.seen, self.test_seed)
-        return training_set(table, columns, self.window_keys, holdout, self._split or self._usual_split(table), stage)
+        return training_set(table, columns, keys, holdout, self._split or self._usual_split(table), stage)
 
     def _only_test_has_label(self, table: Table) -> bool:
         """Healthy rows often come without the label that the test rows have."""
@@ -135,8 +140,8 @@ class UserTable(DataModule):
         return first is not None and bool(match_names([label], first.names))
 
     def _usual_split(self, table: Table) -> Split:
-        if self.window_keys:  # windows come in the order of time
-            return "ordered" if self.window_keys.length else "random"
+        if self.time_keys != TimeKeys():
+            return "ordered" if self.time_keys.is_timed else "random"
         files = find_files(self.train_files) if self.train_files else []
         several = len(files) > 1 and not isinstance(files[0], Partition)  # partitions need not follow time
         return "ordered" if several or table.unit == "packet" else "random"
@@ -153,7 +158,7 @@ class UserTable(DataModule):
         must_have_normal = self.columns.normal is None and self.columns.label in table.names
         if must_have_normal and self.train_files:
             must_have_normal = self.train.groups is None
-        return windowed(self.columns.labelled(table, must_have_normal), self.stage)
+        return staged(self.columns.labelled(table, must_have_normal), self.stage)
 
     def read_known(self, encoder: Encoder, stage: Stage) -> list[Rows]:
         if not self.anomaly_files:
@@ -165,7 +170,7 @@ class UserTable(DataModule):
                 f"data.anomalies: {table.source} has {np.count_nonzero(~records.is_anomaly):,} row(s) that column "
                 f"{self.columns.label} calls normal.\nRemove them, or train on labelled groups with data.seen."
             )
-        return [windowed(records, stage).rows]
+        return [staged(records, stage).rows]
 
     def _load_later(self, files: Files, encoder: Encoder, stage: Stage) -> Table:
         return load_like_training(find_files(files), self.options, encoder, stage, self.columns.labels)

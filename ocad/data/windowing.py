@@ -1,96 +1,107 @@
-"""Windows in training: choosing their features from a log's normal records, and labelling them."""
+"""Choose the features of a log's windows from its normal records."""
 
-import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 
-from ocad.data.labelled import NORMAL, Labelled
-from ocad.errors import InputError, listing
-from ocad.features.stage import Stage
-from ocad.features.summaries import RECORDS, ColumnSummary
-from ocad.features.times import LEAP_YEAR, Clock, is_date, is_time_of_day
+from ocad.data.habits import only_rises
+from ocad.errors import InputError
+from ocad.features.calendar import Timekeeper, to_local
+from ocad.features.memory import owners_of
+from ocad.features.silence import SETTLING
+from ocad.features.slow import SlowCounts
+from ocad.features.summaries import RECORDS, ColumnSummary, adds_up
+from ocad.features.times import HOUR, Clock
 from ocad.features.windows import WINDOW_START, Windows
-from ocad.tables import Chunk, Role, Rows, Table
-from ocad.tables.names import find_columns
+from ocad.tables import Chunk, Role, Rows
+from ocad.tables.names import words
 from ocad.tables.roles import SAMPLE_ROWS
 
 _STEADY_SHARE = 0.9  # of the gaps, that lie within a tenth of the usual one
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class WindowKeys:
-    entity: str | None
-    length: int | None
-    time: str | None
-    time_format: str | None
-
-    def fit(self, normal: Rows, roles: Mapping[str, Role]) -> Windows:
-        table, sample = normal.table, normal.spread(SAMPLE_ROWS).whole()
-        entity = self.entity and find_columns("data.entity", [self.entity], table.names, table.source)[0]
-        clock = self._clock(sample, roles)
-        if clock and clock.column == entity:
-            raise InputError(f"data.entity={entity} is the time column. Name who or what each record is about.")
-        if entity in (RECORDS, WINDOW_START):
-            raise InputError(f"data.entity={entity}: windows have a column of that name themselves. Rename it.")
-        keys = [entity, *(clock.columns if clock else ())]
-        others = {name: role for name, role in roles.items() if name not in keys}
-        summaries = (
-            ColumnSummary.of(sample, name, role, table.units.get(name, ""))
-            for name, role in others.items()
-            if role.is_feature or role.is_carried
-        )
-        windows = Windows(entity, self.length, clock, tuple(filter(None, summaries)), tuple(table.names))
-        return replace(windows, is_steady=_is_steady(normal[:SAMPLE_ROWS].whole(), windows))
-
-    def _clock(self, sample: Chunk, roles: Mapping[str, Role]) -> Clock | None:
-        times = [name for name, role in roles.items() if role is Role.TIME]
-        if self.time:
-            (column,) = find_columns("data.time", [self.time], sample.names, sample.source)
-        elif times and self.length:  # of a date and a time of day, it is the second
-            column = min(times, key=lambda name: (sample.text(name).null_count, not is_time_of_day(sample, name)))
-        elif self.length:
-            raise InputError(f"data.window needs a time, and {sample.source} shows none. Name it with data.time.")
-        else:
-            return None
-        others = [name for name in times if name != column]
-        date = others[0] if others and is_time_of_day(sample, column) and is_date(sample, others[0]) else None
-        clock = Clock(column, self.time_format, date) if self.time_format else Clock.of(sample, column, date)
-        if not self.time and len(times) > len(clock.columns):
-            log.warning("Of the time columns %s, windows follow %s (data.time decides).", listing(times), column)
-        if is_time_of_day(sample, column) and not date:
-            log.warning("Column %s has no date, so the records of different days share their windows.", column)
-        elif clock.lacks_year:
-            log.warning("Column %s has no year, so its times are taken to be in %d.", column, LEAP_YEAR)
-        return clock
+_PERIODS = (24, 12, 8, 4, 2, 1)  # in hours
+_LAST_HOURS = 4
+_MANY_VALUES = 16
+_CALLER_WORDS = {"orig", "src", "source", "client", "sport", "srcport", "spt"}
+_FEWEST_WINDOWS = 50
+_ALWAYS = 0.995
 
 
-def _is_steady(records: Chunk, windows: Windows) -> bool:
-    if not windows.clock or not windows.length:
-        return False
-    records = windows.owned(records)
-    times, entities = windows.clock.read(records), np.zeros(len(records), int)
-    if windows.entity:
-        entities = records.categories(windows.entity)[0]
-    order = np.lexsort((times, entities))
-    gaps = np.diff(times[order])[np.diff(entities[order]) == 0]
-    usual = np.median(gaps) if 2 * len(gaps) > len(records) else 0
-    return bool(0 < usual <= windows.length and np.mean(np.abs(gaps - usual) <= usual / 10) >= _STEADY_SHARE)
+def fit_windows(
+    normal: Rows, roles: Mapping[str, Role], entity: tuple[str, ...], length: int | None, clock: Clock | None
+) -> Windows:
+    """`roles` are those of the columns beside the entity and the time."""
+    table, sample = normal.table, normal.spread(SAMPLE_ROWS).whole()
+    for name in {RECORDS, WINDOW_START}.intersection(entity):
+        raise InputError(f"data.entity={name}: windows have a column of that name themselves. Rename it.")
+    used = {name: role for name, role in roles.items() if role.is_feature or role.is_carried}
+    summaries = (ColumnSummary.of(sample, name, role, table.units.get(name, "")) for name, role in used.items())
+    windows = Windows(entity, length, clock, tuple(filter(None, summaries)), tuple(table.names))
+    if not clock or not length:
+        return replace(windows, trained_records=len(normal))
+    records, first = _timed(normal, windows, clock), windows.owned(normal[:SAMPLE_ROWS].whole())
+    if _is_steady(records[: len(first)], length):
+        readings = tuple(_as_reading(summary, first, records[: len(first)]) for summary in windows.summaries)
+        windows = replace(windows, summaries=readings, is_steady=True)
+    slow = _slow_counts(windows, roles, sample, _periods(records, length, clock))
+    return replace(windows, slow=slow, expected=_always_there(records, length))
 
 
-def windowed(records: Labelled, stage: Stage) -> Labelled:
-    """The stage's windows of a whole table, if it makes any. One is an anomaly if any record is, and of its kind."""
-    if not stage.keys.count:
-        return records
-    kinds, marks = [NORMAL, *records.anomaly_groups], np.zeros(len(records))
-    for mark, kind in enumerate(kinds[1:], 1):
-        marks[records.is_in([kind])] = mark
-    chunks = records.rows.chunks()
-    windows = list(stage(replace(chunk, facts={"mark": pa.array(marks[chunk.lines - 1])}) for chunk in chunks))
-    rows = Table.of_chunks(windows, f"the windows of {records.rows.table.source}").rows()
-    highest = np.concatenate([chunk.facts["mark"] for chunk in windows]).astype(int)
-    return Labelled(rows, None if records.groups is None else np.array(kinds, object)[highest])
+def _timed(normal: Rows, windows: Windows, clock: Clock) -> pd.DataFrame:
+    """The owner and time of each record that is in a window."""
+    timekeeper, parts = Timekeeper(clock), [pd.DataFrame({"owner": [], "time": np.empty(0, np.int64)})]
+    for chunk in filter(len, map(windows.owned, normal.chunks())):
+        owners = owners_of(chunk, windows.entity)
+        parts.append(pd.DataFrame({"owner": owners.to_pandas(), "time": timekeeper(chunk, clock.read(chunk), owners)}))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _is_steady(records: pd.DataFrame, length: int) -> bool:
+    gaps = records.sort_values("time").groupby("owner").time.diff().dropna()
+    usual = gaps.median() if 2 * len(gaps) > len(records) else 0
+    return bool(0 < usual <= length and np.mean(np.abs(gaps - usual) <= usual / 10) >= _STEADY_SHARE)
+
+
+def _as_reading(summary: ColumnSummary, first: Chunk, records: pd.DataFrame) -> ColumnSummary:
+    """A number can be widely spread without being an amount: if it rises, or if each entity has its own level."""
+    if summary.kind != "amount":
+        return summary
+    by_entity = records.assign(value=first.numbers(summary.column)).sort_values("time").groupby("owner").value
+    is_amount = by_entity.agg(lambda values: adds_up(values.dropna().to_numpy()) and not only_rises(np.diff(values)))
+    return summary if is_amount.all() else replace(summary, kind="level", is_usually_positive=False)
+
+
+def _always_there(records: pd.DataFrame, length: int) -> tuple[str, ...]:
+    """The entities that have records in every window, from when they have settled to the end of the log."""
+    present = records.assign(time=records.time // length).drop_duplicates().sort_values("time")
+    has_settled = present.groupby("owner").time.diff(SETTLING - 1) == SETTLING - 1
+    windows = present[has_settled.groupby(present.owner).cummax()].groupby("owner").time
+    counts = windows.size()
+    is_always = (counts >= _FEWEST_WINDOWS) & (counts >= _ALWAYS * (present.time.max() + 1 - windows.min()))
+    return tuple(counts.index[is_always])
+
+
+def _periods(records: pd.DataFrame, length: int, clock: Clock) -> tuple[int, ...]:
+    """The longest that some entity's records nearly fill, since training must show how far a count gets in it."""
+    local = records.assign(time=to_local(records.time.to_numpy(), clock.zone))
+    for hours in _PERIODS:
+        times = local.groupby(["owner", local.time // (hours * HOUR)]).time
+        if (times.max() - times.min()).max() >= 0.75 * hours * HOUR:
+            wanted = (_LAST_HOURS, hours) if hours > 2 * _LAST_HOURS else (hours,)
+            return tuple(each for each in wanted if each * HOUR >= 4 * length)
+    return ()
+
+
+def _slow_counts(
+    windows: Windows, roles: Mapping[str, Role], sample: Chunk, hours: tuple[int, ...]
+) -> SlowCounts | None:
+    """A caller draws its own port at random, so that says nothing of whom it calls."""
+    names = [summary.column for summary in windows.summaries if not summary.is_numeric]
+    names = [name for name in names if roles[name] is not Role.PORT or _CALLER_WORDS.isdisjoint(words(name))]
+    peer = [name for name in names if roles[name] in (Role.ADDRESS, Role.PORT)]
+    varied = [name for name in names if name in peer or len(sample.text(name).unique()) >= _MANY_VALUES]
+    counts_calls = not windows.is_steady and bool(windows.entity or peer)
+    may_be_empty = any(summary.is_usually_positive for summary in windows.summaries)
+    slow = SlowCounts(hours, tuple(varied), tuple(peer or varied[:1]), counts_calls, counts_calls and may_be_empty)
+    return slow if hours and slow.names else None

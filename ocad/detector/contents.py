@@ -41,8 +41,8 @@ def contents(detector: Detector, path: Path) -> dict[str, Any]:
 
 
 def starts_from(detector: Detector) -> str:
-    if detector.stage.keys.count:
-        return "windows"
+    if detector.stage.makes_features:
+        return "windows" if detector.stage.keys.count else "records"
     return "packets" if set(detector.encoder.names) <= set(FEATURES) else "rows"
 
 
@@ -58,10 +58,10 @@ def _described(column: Column) -> dict[str, Any]:
 
 
 def _windows(detector: Detector) -> dict[str, Any] | None:
-    if not isinstance(windows := detector.stage, Windows):
+    if not isinstance(windows := detector.stage.without_context(), Windows):
         return None
     return {
-        "entity": windows.entity,
+        "entity": list(windows.entity) if len(windows.entity) > 1 else next(iter(windows.entity), None),
         "seconds": windows.length and windows.length / SECOND,
         "time": windows.clock and asdict(windows.clock),
         "reads": windows.names,

@@ -149,11 +149,11 @@ class Detector(Trained):
         return _frame(output(scored, k, is_located=False) for scored in Screening(self).scored(self._chunks(rows)))
 
     def score_file(
-        self, path: Files, explain: int = 0, keep: Sequence[str] = (), **reading: Any
+        self, path: Files, explain: int = 0, keep: Sequence[str] = (), *, adapt: bool = False, **reading: Any
     ) -> Iterator["pd.DataFrame"]:
         """What `ocad-score` writes, in batches. `path` and the keywords are as that command's keys."""
         check_reasons(self, explain)
-        screening = Screening(self, read_options(**reading), keep=_names(keep))
+        screening = Screening(self, read_options(**reading), keep=_names(keep), adapt=adapt)
         stream = screening.scored(screening.read(find_files(path)))
         return (_frame([output(scored, explain, is_located=False)]) for scored in stream)
 
@@ -166,6 +166,7 @@ class Detector(Trained):
         explain: int = 0,
         keep: Sequence[str] = (),
         allow: str | Path | None = None,
+        adapt: bool = False,
         **reading: Any,
     ) -> "pd.DataFrame":
         """What `ocad-score by=` writes: a row for each group that has an alert, the worst first.
@@ -174,16 +175,16 @@ class Detector(Trained):
         """
         check_reasons(self, explain)
         keys = self.stage.keys
-        if not (by := _names(by) or _names(keys.entity)):
+        if not (by := _names(by) or list(keys.entity)):
             raise InputError("rank needs the columns to group by, as in by=['host'].")
         if top is not None and (not isinstance(top, Integral) or top < 1):
             raise InputError(f"top is {top!r}. Give a whole number, from 1 up.")
-        screening = Screening(self, read_options(**reading), by, _names(keep), Path(allow) if allow else None)
+        screening = Screening(self, read_options(**reading), by, _names(keep), Path(allow) if allow else None, adapt)
         if _are_files(source):
             rows = screening.read(find_files(source), is_awaited=False)
         else:
             rows = screening.staged(*in_memory(self, source))
-        (ranked,) = listed(screening.scored(rows, is_timed=bool(keys.length)), keys, is_grouped=True, top=top)
+        (ranked,) = listed(screening.scored(rows), keys, is_grouped=True, top=top)
         screening.require_sound_rows()
         for remark in screening.remarks():
             log.warning(remark)

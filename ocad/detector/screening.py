@@ -18,13 +18,15 @@ from ocad.tables.reader import read_live
 from ocad.threads import Pause, without_pauses
 from ocad.triage.allowed import Allowed
 from ocad.triage.tally import Tally
+from ocad.triage.urgency import Notices
 
 
 def in_memory(trained: Trained, rows: Any) -> tuple[Stage, Iterator[Chunk]]:
-    """A program's rows, and the stage that they still need. For windows they may be records, or windows already."""
-    chunk = from_memory(rows)
-    if trained.stage.keys.count and chunk.has_header and trained.encoder.names[-1] not in chunk.names:
-        return trained.stage, in_chunks(chunk)
+    """A program's rows, and the stage that they still need. They may be records, or its rows of features already."""
+    chunk, stage = from_memory(rows), trained.stage
+    are_records = trained.encoder.names[-1] not in chunk.names if chunk.has_header else not stage.keys.count
+    if stage.makes_features and are_records:
+        return stage, in_chunks(chunk)
     return Stage(), in_chunks(trained.encoder.with_usual_gaps(chunk) if chunk.sparse else chunk)
 
 
@@ -36,7 +38,7 @@ def check_reasons(trained: Trained, count: Any) -> None:
 
 
 class Screening:
-    """`by`, `keep` and `allow` are the keys of `ocad-score`."""
+    """`by`, `keep`, `allow` and `adapt` are the keys of `ocad-score`."""
 
     def __init__(
         self,
@@ -45,7 +47,11 @@ class Screening:
         by: Sequence[str] = (),
         keep: Sequence[str] = (),
         allow: Path | None = None,
+        adapt: bool = False,
     ) -> None:
+        if adapt and not trained.time_column:
+            raise InputError("adapt follows a stream in time, so it needs a detector that was trained with data.time.")
+        self._adapt = adapt
         self.trained, self.tally, self.by, self._keep = trained, Tally(trained), by, keep
         self._options = replace(options or ReadOptions(), usual_decimal=trained.encoder.decimal)
         self._allowed = Allowed(allow, self._who(), bool(trained.stage.keys.count)) if allow else None
@@ -53,8 +59,8 @@ class Screening:
     def _who(self) -> Sequence[str]:
         """Where a rule without a column looks: in the entity, or else in `by`, or else in all that says who."""
         keys, roles = self.trained.stage.keys, self.trained.encoder.roles
-        if keys.count:
-            return [keys.entity] if keys.entity else []
+        if keys.count or keys.entity:
+            return keys.entity
         return self.by or [name for name, role in roles.items() if role in (Role.ADDRESS, Role.IDENTIFIER)]
 
     def read(
@@ -83,11 +89,12 @@ class Screening:
         ]
 
     def scored(self, rows: Iterable[Chunk | Pause], is_timed: bool = False, threads: int = 0) -> Iterator[Scored]:
-        for scored in Scoring(self.trained, self.by, self._keep, is_timed)(rows, threads):
+        notices = Notices() if self.trained.time_column else None
+        for scored in Scoring(self.trained, self.by, self._keep, is_timed, self._adapt)(rows, threads):
             if self._allowed:
                 scored = self._allowed.silence(scored)
             self.tally.add(scored.values, scored["score"], scored["silenced"] == 1 if self._allowed else None)
-            yield scored
+            yield notices(scored) if notices else scored
 
     def remarks(self) -> list[str]:
         rules = self._allowed.remarks() if self._allowed else []

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ocad.tables.cells import are_gaps
+
 _FEWEST_FOR_SHARES = 5
 
 
@@ -21,7 +23,7 @@ class Groups:
     @classmethod
     def of(cls, windows: np.ndarray, entities: pa.ChunkedArray) -> tuple[Self, np.ndarray, pa.Array]:
         """From each record's window of time and entity. It also gives those of each group, in the order of time."""
-        coded = pc.utf8_trim_whitespace(entities).combine_chunks().dictionary_encode()
+        coded = entities.combine_chunks().dictionary_encode()
         distinct_windows, window_codes = np.unique(windows, return_inverse=True)
         pair_codes = window_codes * len(coded.dictionary) + coded.indices.to_numpy()
         pairs, of_record, sizes = np.unique(pair_codes, return_inverse=True, return_counts=True)
@@ -52,11 +54,25 @@ class Groups:
     def count(self, is_counted: np.ndarray) -> np.ndarray:
         return np.bincount(self.of_record[is_counted], minlength=len(self.sizes))
 
+    def highest(self, records: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, pa.Array]:
+        """Each window's highest value among these records, or 0, and the last record that has it."""
+        highest, holders, windows = np.zeros(len(self.sizes)), np.full(len(self.sizes), -1), self.of_record[records]
+        np.maximum.at(highest, windows, values)
+        is_highest = values == highest[windows]
+        holders[windows[is_highest]] = records[is_highest]
+        return highest, pa.array(holders, mask=holders < 0)
+
     def share(self, counts: np.ndarray) -> np.ndarray:
         """A gap where the records are so few that one of them would swing it, and make every quiet window odd."""
         return np.where(self.sizes >= _FEWEST_FOR_SHARES, counts / self.sizes, np.nan)
 
-    def frequencies(self, codes: np.ndarray, kinds: int) -> "Frequencies":
+    def coded(self, cells: pa.ChunkedArray) -> "Coded":
+        coded = cells.combine_chunks().dictionary_encode(null_encoding="encode")
+        trimmed = pc.utf8_trim_whitespace(coded.dictionary.fill_null("")).dictionary_encode()
+        codes, names = trimmed.indices.to_numpy()[coded.indices.to_numpy()], trimmed.dictionary
+        return Coded(codes, names, self._frequencies(codes, len(names)).of(~are_gaps(names)))
+
+    def _frequencies(self, codes: np.ndarray, kinds: int) -> "Frequencies":
         keys = self.of_record * kinds + codes
         if len(self.sizes) * kinds <= 2 * len(keys):  # counting is then faster than sorting
             counts = np.bincount(keys)
@@ -92,8 +108,28 @@ class Frequencies:
         np.maximum.at(most, self.windows, self.counts)
         return most
 
+    def highest(self, values: np.ndarray) -> np.ndarray:
+        """Of values for each code, which are not negative."""
+        highest = np.zeros(self.size)
+        np.maximum.at(highest, self.windows, values[self.codes])
+        return highest
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        return (np.bincount(self.windows, values[self.codes] * self.counts, self.size) / self.records().clip(1)).round(
+            6
+        )
+
     def majority(self) -> pa.Array:
         """Each window's code that over half of these records have, if there is one."""
         has_most, found = 2 * self.counts > self.records()[self.windows], np.full(self.size, -1)
         found[self.windows[has_most]] = self.codes[has_most]
         return pa.array(found, mask=found < 0)
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column of text: each record's position among the `names`, and each window's count of those but gaps."""
+
+    codes: np.ndarray
+    names: pa.Array
+    filled: Frequencies

@@ -2,20 +2,46 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
-from ocad.tables import Chunk
+from ocad.tables import Chunk, Role
 from ocad.threads import PAUSE, Pause, without_pauses
 
 PLACES = pa.list_(pa.struct({"source": pa.string(), "first": pa.int64(), "last": pa.int64()}))
 """The type of the fact `places`: the files that hold a row's records, each with the first and last of their lines."""
 
 
-def example_of(feature: str) -> str:
-    """The name of the fact that says which value a count is mostly of."""
-    return f"example of {feature}"
+class Told(NamedTuple):
+    """The names of the facts with which a reason tells of a feature. A stage gives those that it has."""
+
+    value: str
+    usual: str
+    """These two are in the records' own units, and stand in for the feature's value and its normal one."""
+    example: str
+    """The text that the value is about, or that a count is mostly of."""
+
+
+TOLD = tuple(f"{part} of " for part in Told._fields)
+
+
+def told(feature: str) -> Told:
+    return Told(*(prefix + feature for prefix in TOLD))
+
+
+@dataclass(frozen=True)
+class Tail:
+    """How a feature's extremes are measured."""
+
+    least_deviation: float
+    """On the feature's scale. One that hardly varies in training would otherwise make much of very little."""
+    has_low_side: bool = False
+    """Whether a low value is odd too."""
+    is_of_course: bool = False
+    """Whether it describes the course of a measure, and not where that stands."""
+    is_settled: bool = False
+    """Whether its centre is 0 and its deviation that least one, whatever the training rows show."""
 
 
 @dataclass(frozen=True)
@@ -24,10 +50,12 @@ class Keys:
 
     count: str | None = None
     """The column with the number of its records, if a row sums several up."""
-    entity: str | None = None
-    """The column that says whose they are."""
+    entity: tuple[str, ...] = ()
+    """The columns that say whose they are."""
     length: int | None = None
-    """The microseconds that they span, from the fact `start` on."""
+    """The microseconds that they span."""
+    is_timed: bool = False
+    """Whether it has the fact `start`."""
 
     @property
     def noun(self) -> str:
@@ -67,6 +95,29 @@ class Stage:
     @property
     def keys(self) -> Keys:
         return Keys()
+
+    @property
+    def roles(self) -> Mapping[str, Role]:
+        """Of the columns that it adds to the records, or gives another role."""
+        return {}
+
+    @property
+    def makes_features(self) -> bool:
+        """Whether a table's features are other columns than its own."""
+        return bool(self.keys.count or self.roles)
+
+    @property
+    def tails(self) -> Mapping[str, Tail]:
+        """Of the features in which one extreme value makes a row odd."""
+        return {}
+
+    def without_context(self) -> "Stage":
+        """Its part whose rows do not depend on what training taught it about each entity."""
+        return self
+
+    def is_of_the_past(self, feature: str) -> bool:
+        """Whether a feature depends on earlier rows, and so on where the input starts."""
+        return False
 
     def start(self, wait: int | None = None) -> Any:
         """`wait` is how many microseconds a row of live input may wait for late records."""

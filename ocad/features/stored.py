@@ -1,22 +1,39 @@
 """A stage as detector files and checkpoints hold it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
+from ocad.features.context import Context
+from ocad.features.habits import Habits
 from ocad.features.packets import PacketFeatures
+from ocad.features.records import Records
 from ocad.features.stage import Stage
 from ocad.features.windows import Windows
 
 
 def stage_to_json(stage: Stage) -> dict[str, Any]:
+    if isinstance(stage, Context):
+        measures = {"levels": stage.levels, "counts": stage.counts, "watched": stage.watched}
+        habits = {field.name: getattr(stage.habits, field.name) for field in fields(Habits)}
+        return stage_to_json(stage.inner) | {"context": measures | habits}
     if isinstance(stage, Windows):
         return {"packets": asdict(PacketFeatures()), "windows": asdict(stage)}
+    if isinstance(stage, Records):
+        return {"records": asdict(stage)}
     return {"packets": asdict(stage), "windows": None}
 
 
 def stage_from_json(stored: Mapping[str, Any]) -> Stage:
-    """A detector on single rows always takes captures too, since its rows may have been extracted from one."""
+    """A detector on plain rows always takes captures too, since its rows may have been extracted from one."""
+    inner: Records | Windows
     if stored.get("windows"):
-        return Windows.from_json(stored["windows"])
-    return PacketFeatures(**stored["packets"])
+        inner = Windows.from_json(stored["windows"])
+    elif stored.get("records"):
+        inner = Records.from_json(stored["records"])
+    else:
+        return PacketFeatures(**stored["packets"])
+    if not (context := stored.get("context")):
+        return inner
+    levels, counts, watched = (tuple(context[key]) for key in ("levels", "counts", "watched"))
+    return Context(inner, levels, counts, watched, Habits.from_json(context))

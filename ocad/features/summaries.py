@@ -1,20 +1,21 @@
 """What a window says about its records. It follows from each column's role, whichever program wrote the log."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ocad.features.groups import Groups
-from ocad.features.stage import example_of
+from ocad.features.groups import Coded, Groups
+from ocad.features.stage import told
+from ocad.features.texts import Text
 from ocad.features.times import SECOND
 from ocad.tables import Chunk, Role
-from ocad.tables.cells import GAPS, category_name, is_gap, meaning
+from ocad.tables.cells import category_name, is_gap, meaning
 from ocad.tables.units import BOOLEAN
 
 RECORDS, MEAN_GAP, REGULARITY = "records", "mean gap in seconds", "regularity of gaps"
@@ -30,7 +31,7 @@ class ColumnSummary:
     """How one column of the records is summed up."""
 
     column: str
-    kind: Literal["amount", "level", "flag", "address", "category"]
+    kind: Literal["amount", "level", "flag", "address", "category", "text"]
     """An amount, such as bytes, adds up. A level, such as a temperature, does not."""
     unit: str = ""
     common: tuple[str, ...] = ()
@@ -38,6 +39,13 @@ class ColumnSummary:
     usual: tuple[str, ...] = ()
     """Those and all others that are not rare."""
     has_gaps: bool = True
+    is_usually_positive: bool = False
+    text: Text | None = None
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        text = Text.from_json(stored["text"]) if stored.get("text") else None
+        return cls(**{**stored, "common": tuple(stored["common"]), "usual": tuple(stored["usual"]), "text": text})
 
     @classmethod
     def of(cls, sample: Chunk, column: str, role: Role, unit: str) -> Self | None:
@@ -52,10 +60,11 @@ class ColumnSummary:
             numbers = numbers[np.isfinite(numbers)]
             if len(numbers) < _LEAST_FILLED * len(sample):
                 return None
-            if np.isin(numbers, (0, 1)).all() and numbers.any():
+            if is_flag(numbers):
                 return cls(column, "flag", unit or BOOLEAN)
-            adds_up = numbers.min() >= 0 and numbers.std() >= numbers.mean() / 2
-            return cls(column, "amount" if adds_up else "level", unit)
+            if not adds_up(numbers):
+                return cls(column, "level", unit)
+            return cls(column, "amount", unit, is_usually_positive=bool(2 * np.count_nonzero(numbers) > len(sample)))
         positions, names = sample.categories(column)
         counts: Counter[str] = Counter()
         for name, count in zip(names, np.bincount(positions).tolist(), strict=True):
@@ -73,7 +82,9 @@ class ColumnSummary:
             return cls(
                 column, "category", "", tuple(spelt[each] for each in common), tuple(spelt[each] for each in usual)
             )
-        is_name = role in (Role.IDENTIFIER, Role.TEXT) and len(counts) < _NEARLY_UNIQUE * counts.total()
+        if role is Role.TEXT:
+            return cls(column, "text", text=Text.of(sample, column))
+        is_name = role is Role.IDENTIFIER and len(counts) < _NEARLY_UNIQUE * counts.total()
         return cls(column, "address") if role is Role.ADDRESS or is_name else None
 
     @property
@@ -85,7 +96,13 @@ class ColumnSummary:
         """Its features that are no counts or amounts."""
         if self.kind == "level":
             return [f"{statistic} {self.column}" for statistic in ("mean", "lowest", "highest")]
+        if self.text:
+            return [f"highest entropy of {self.column}", f"mean rarity of {self.column}"]
         return [f"share of {self.column}={category}" for category in self.common]
+
+    @property
+    def amounts(self) -> list[str]:
+        return [f"total {self.column}", f"highest {self.column}"] if self.kind == "amount" else []
 
     def read(self, chunk: Chunk) -> pa.Array:
         if self.is_numeric:
@@ -96,39 +113,46 @@ class ColumnSummary:
     def functions(self) -> tuple[str, ...]:
         return {"amount": ("sum", "max"), "level": ("mean", "min", "max")}.get(self.kind, ())
 
-    def features(
+    def of_numbers(
         self, values: pa.ChunkedArray, groups: Groups, found: Sequence[np.ndarray]
-    ) -> Iterator[tuple[str, np.ndarray | pa.Array]]:
-        """`found` has the result of each of its `functions`. Features are NumPy's arrays, and facts are Arrow's."""
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """`found` has the result of each of its `functions`."""
         name = self.column
         if self.kind == "flag":
             yield f"records with {name}", groups.count(np.nan_to_num(values.to_numpy()) != 0)
         elif self.kind == "amount":
-            total, highest = found
-            yield f"total {name}", np.where(np.isnan(total), 0, total)
-            yield f"highest {name}", np.where(np.isnan(highest), 0, highest)
+            yield from zip(self.amounts, (np.where(np.isnan(each), 0, each) for each in found), strict=True)
             yield f"records with no {name}", groups.count(~(values.to_numpy() > 0))
-        elif self.kind == "level":
-            yield from zip(self.measures, found, strict=True)
         else:
-            yield from self._of_text(values.combine_chunks(), groups)
+            yield from zip(self.measures, found, strict=True)
 
-    def _of_text(self, values: pa.Array, groups: Groups) -> Iterator[tuple[str, np.ndarray | pa.Array]]:
-        coded = values.dictionary_encode(null_encoding="encode")
-        names = pc.utf8_trim_whitespace(coded.dictionary.fill_null("")).dictionary_encode()
-        codes, names = names.indices.to_numpy()[coded.indices.to_numpy()], names.dictionary
-        is_filled = ~pc.is_in(pc.utf8_lower(names), pa.array(GAPS)).to_numpy(zero_copy_only=False)
-        filled = groups.frequencies(codes, len(names)).of(is_filled)
+    def of_text(self, cells: Coded, groups: Groups) -> Iterator[tuple[str, np.ndarray | pa.Array]]:
+        """Features are NumPy's arrays, and facts are Arrow's."""
+        names, filled = cells.names, cells.filled
         yield f"distinct {self.column}", filled.distinct()
-        if self.kind == "address":
+        if self.kind in ("address", "text"):
             yield f"most records with one {self.column}", filled.most()
+        if self.text:
+            lengths, entropies, rarities = self.text.measures(names)
+            yield f"highest length of {self.column}", filled.highest(lengths)
+            yield from zip(self.measures, (filled.highest(entropies), filled.mean(rarities)), strict=True)
         if self.usual:
             places = pc.index_in(_meanings(names), pa.array(map(meaning, self.usual))).fill_null(-1).to_numpy()
             name, rare = f"records with a rare {self.column}", filled.of(places < 0)
             yield name, rare.records()
-            yield example_of(name), names.take(rare.majority())
+            yield told(name).example, names.take(rare.majority())
             for name, category in zip(self.measures, self.common, strict=True):
                 yield name, groups.share(filled.of(places == self.usual.index(category)).records())
+
+
+def adds_up(numbers: np.ndarray) -> bool:
+    """Whether they look like amounts: never negative, and widely spread."""
+    return bool(len(numbers) and numbers.min() >= 0 and numbers.std() >= numbers.mean() / 2)
+
+
+def is_flag(numbers: np.ndarray) -> bool:
+    numbers = numbers[np.isfinite(numbers)]
+    return bool(np.isin(numbers, (0, 1)).all() and numbers.any())
 
 
 def _meanings(names: pa.Array) -> pa.Array:

@@ -1,4 +1,4 @@
-"""Times and durations, as whole microseconds. A time that names no zone is taken as UTC."""
+"""Times and durations, as whole microseconds."""
 
 import re
 import warnings
@@ -16,13 +16,16 @@ from ocad.tables import Chunk
 from ocad.tables.cells import parse_numbers
 
 SECOND = 1_000_000
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
 LEAP_YEAR = 2000
 """The year of a date that names none."""
-_UNITS = {"ms": SECOND // 1000, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND, "d": 86_400 * SECOND}
+_UNITS = {"ms": SECOND // 1000, "s": SECOND, "m": 60 * SECOND, "h": HOUR, "d": DAY}
 _UNITS |= {"": SECOND, "min": 60 * SECOND}
 _LATEST = 253_402_300_799 * SECOND  # of the year 9999
 _SPREADSHEET_EPOCH = 25_569  # 1970 in a spreadsheet's count of days
 _TRIED_CELLS = 2000
+_WITH_ZONE = r"[:T]\d\d[\d:.,]*(?: ?[AP]M)? ?(?:Z|UTC|GMT|[+-]\d\d)"
 _NUMERIC_FORMATS = ("s", "ms", "us", "ns", "days")
 
 
@@ -66,6 +69,8 @@ class Clock:
     """As for `strptime`, or the unit of numbers too small to be Unix time: `s`, `ms`, `us`, `ns` or `days`."""
     date: str | None = None
     """Another column with the date, which is read as if it stood before the time of day."""
+    zone: str | None = None
+    """Whose day it is, and the zone of the times that name none."""
 
     @property
     def columns(self) -> list[str]:
@@ -74,6 +79,22 @@ class Clock:
     @property
     def lacks_year(self) -> bool:
         return _lacks_year(self.format)
+
+    @property
+    def lacks_date(self) -> bool:
+        return bool(self.format and re.search("%[HI]", self.format) and not re.search("%[cdjxyY]", self.format))
+
+    def is_local(self, chunk: Chunk) -> np.ndarray:
+        """Which times are a clock's reading, with nothing to say how far that is from UTC."""
+        column = chunk.batch[self.column]
+        if pa.types.is_timestamp(column.type):
+            return np.full(len(chunk), column.type.tz is None)
+        if self._has_numbers(chunk):
+            return np.full(len(chunk), self.format == "days")
+        return ~np.asarray(pc.match_substring_regex(chunk.text(self.column), _WITH_ZONE), bool)
+
+    def _has_numbers(self, chunk: Chunk) -> bool:
+        return self.format in (None, *_NUMERIC_FORMATS) and _are_numbers(chunk.batch[self.column], chunk)
 
     def _cells(self, chunk: Chunk) -> pa.Array:
         return (
@@ -94,10 +115,11 @@ class Clock:
         return cls(column, _format_of_text(cells, f"{sample.source}, column {column}"), date)
 
     def read(self, chunk: Chunk) -> np.ndarray:
+        """As they are written, with UTC for any that names no zone. A `Timekeeper` knows better."""
         column = chunk.batch[self.column]
         if pa.types.is_timestamp(column.type):
             times = column.cast(pa.timestamp("us", column.type.tz), safe=False).cast(pa.int64())
-        elif self.format in (None, *_NUMERIC_FORMATS) and _are_numbers(column, chunk):
+        elif self._has_numbers(chunk):
             times = _of_numbers(parse_numbers(column, chunk.decimal)[0], self.format)
         else:
             times = _of_text(self._cells(chunk), None if self.format in _NUMERIC_FORMATS else self.format)

@@ -4,7 +4,7 @@ import logging
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,17 +13,22 @@ import pyarrow.compute as pc
 
 from ocad.errors import InputError, listing
 from ocad.features.backlog import Backlog
+from ocad.features.calendar import Timekeeper, from_local, to_local
 from ocad.features.closing import Closing
 from ocad.features.groups import Groups
+from ocad.features.memory import hashes, owners_of
 from ocad.features.packets import PacketHeaders
+from ocad.features.silence import SILENCE, Silences, blank_like
+from ocad.features.slow import Batch, SlowCounts, Tallies
 from ocad.features.stage import Keys, Reader, Stage
 from ocad.features.summaries import MEAN_GAP, RECORDS, REGULARITY, ColumnSummary, rhythm
-from ocad.features.times import Clock, time_text
+from ocad.features.times import HOUR, Clock, time_text
 from ocad.tables import Chunk, Role
-from ocad.tables.cells import GAPS
+from ocad.tables.cells import are_gaps
 from ocad.tables.names import match_columns, match_names
 
 WINDOW_START = "window_start"
+_UNLIKE_SPANS = 1.5
 _SHARDS = 64  # of a window's entities, so that not even one window's records need to be in memory together
 
 log = logging.getLogger(__name__)
@@ -32,6 +37,10 @@ log = logging.getLogger(__name__)
 @dataclass
 class OpenWindows:
     closing: Closing | None
+    timekeeper: Timekeeper | None
+    silences: Silences
+    tallies: Tallies = field(default_factory=Tallies)
+    last_row: Chunk | None = None
     backlog: Backlog = field(default_factory=Backlog)
     sources: dict[str, int] = field(default_factory=dict)
     """A number for each file."""
@@ -56,7 +65,7 @@ class Windows(Stage):
     fact `mark`, a window has their highest.
     """
 
-    entity: str | None
+    entity: tuple[str, ...]
     length: int | None
     """In microseconds. Windows start at its multiples. Without it, an entity's records all make one row."""
     clock: Clock | None
@@ -64,18 +73,32 @@ class Windows(Stage):
     layout: tuple[str, ...]
     is_steady: bool = False
     """Whether records come at a fixed pace, so that their number shows only where the input starts and ends."""
+    slow: SlowCounts | None = None
+    expected: tuple[str, ...] = ()
+    """The entities that get a row for a window without records too."""
+    trained_records: int = 0
+    """How many there were, if an entity's counts are taken over the whole input."""
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        summaries = []
-        for each in stored["summaries"]:
-            summaries.append(ColumnSummary(**each | {"common": tuple(each["common"]), "usual": tuple(each["usual"])}))
-        clock = Clock(**stored["clock"]) if stored["clock"] else None
-        return cls(**{**stored, "clock": clock, "summaries": tuple(summaries), "layout": tuple(stored["layout"])})
+        """Before format 4, an entity was one column or None."""
+        entity = [stored["entity"]] if isinstance(stored["entity"], str) else stored["entity"] or []
+        parts = {
+            "entity": tuple(entity),
+            "clock": Clock(**stored["clock"]) if stored["clock"] else None,
+            "summaries": tuple(map(ColumnSummary.from_json, stored["summaries"])),
+            "layout": tuple(stored["layout"]),
+            "slow": SlowCounts.from_json(stored["slow"]) if stored.get("slow") else None,
+            "expected": tuple(stored.get("expected", ())),
+        }
+        return cls(**{**stored, **parts})
 
     @property
     def keys(self) -> Keys:
-        return Keys(RECORDS, self.entity, self.length)
+        return Keys(RECORDS, self.entity, self.length, is_timed=self.length is not None)
+
+    def is_of_the_past(self, feature: str) -> bool:
+        return feature == SILENCE or (self.slow is not None and feature in self.slow.names)
 
     def before_summing(self) -> Stage:
         return PacketHeaders()
@@ -88,8 +111,8 @@ class Windows(Stage):
 
     @cached_property
     def names(self) -> list[str]:
-        entity, times = [self.entity] if self.entity else [], self.clock.columns if self.clock else []
-        return [*entity, *times, *(summary.column for summary in self.summaries)]
+        times = self.clock.columns if self.clock else []
+        return [*self.entity, *times, *(summary.column for summary in self.summaries)]
 
     @property
     def units(self) -> dict[str, str]:
@@ -108,7 +131,8 @@ class Windows(Stage):
         return names
 
     def start(self, wait: int | None = None) -> OpenWindows:
-        return OpenWindows(Closing(self.length, wait) if self.length else None)
+        closing = Closing(self.length, wait) if self.length else None
+        return OpenWindows(closing, Timekeeper(self.clock) if self.clock else None, Silences(self.expected))
 
     def push(self, state: OpenWindows, records: Chunk) -> Iterator[Chunk]:
         (records,) = self.before_summing()([records])
@@ -117,15 +141,12 @@ class Windows(Stage):
         state.lacking[records.source] = [name for name in always if found[name] not in records.names]
         owned = self.owned(records.renamed({name: found[name] for name in self.names}))
         if len(owned) < len(records):
-            log.warning("%s has records without %s, which are in no window.", records.source, self.entity)
+            log.warning("%s has records without %s, which are in no window.", records.source, listing(self.entity))
             state.unowned += len(records) - len(owned)
-        source = state.sources.setdefault(records.source, len(state.sources))
-        _, waiting = owned.read_sound(partial(self._for_backlog, source))
-        if len(waiting):
-            state.owned += len(waiting)
-            state.backlog.add(waiting)
-            if state.closing:
-                state.closing.see(waiting["time"].to_numpy())
+        sound, columns = owned.read_sound(self._read)
+        if len(sound):
+            state.owned += len(sound)
+            state.backlog.add(self._for_backlog(state, sound, columns))
         return iter(())
 
     def pause(self, state: OpenWindows) -> Iterator[Chunk]:
@@ -134,74 +155,109 @@ class Windows(Stage):
         state.lacking.clear()
         first_open = state.closing.first_open() if state.closing else None
         if first_open is not None:
-            yield from self._rows(state.backlog.take(below=first_open * _SHARDS), list(state.sources))
+            yield from self._rows(state, state.backlog.take(below=first_open * _SHARDS))
+            if state.last_row and len(silent := self._with_silences(state, state.last_row[:0], first_open)):
+                yield silent
 
     def flush(self, state: OpenWindows) -> Iterator[Chunk]:
         if faults := state.faults():
             raise InputError(f"{faults[0]}\nIs it the kind of log that trained the detector?")
+        entity = listing(self.entity)
         if state.unowned:
-            log.warning("Left out %s record(s) without %s.", f"{state.unowned:,}", self.entity)
+            log.warning("Left out %s record(s) without %s.", f"{state.unowned:,}", entity)
         if state.unowned and not state.owned:
-            raise InputError(f"No record has a value in column {self.entity}. Is this the kind of log that trained it?")
-        return self._rows(state.backlog.take(), list(state.sources))
+            raise InputError(f"No record has a value in column {entity}. Is this the kind of log that trained it?")
+        if self.trained_records and not 1 / _UNLIKE_SPANS < state.owned / self.trained_records < _UNLIKE_SPANS:
+            log.warning(
+                "The input has %.2g times as many records as training had, and each entity's counts are taken over all "
+                "of it.\nIf it spans another length of time, that alone makes them odd. Train with data.window then.",
+                state.owned / self.trained_records,
+            )
+        yield from self._rows(state, state.backlog.take())
+        if self.entity and (missing := state.silences.never_heard()):
+            log.warning("The input has no record of %s, which had some in every training window.", listing(missing))
 
     def owned(self, chunk: Chunk) -> Chunk:
-        """The records that name an entity."""
-        if self.entity is None:
+        """The records that name an entity, in at least one of its columns."""
+        if not self.entity:
             return chunk
-        is_gap = _by_value(chunk.text(self.entity), lambda names: pc.is_in(pc.utf8_lower(names), pa.array(GAPS)))
+        is_gap = np.all([_by_value(chunk.text(column), are_gaps) for column in self.entity], axis=0)
         return chunk.take(np.flatnonzero(~is_gap)) if is_gap.any() else chunk
 
-    def _for_backlog(self, source: int, chunk: Chunk) -> pa.Table:
-        """Only what the windows need, under a key that sorts by window. A summary's column is named by its position."""
+    @property
+    def _zone(self) -> str | None:
+        """Windows of over an hour follow the local day. Shorter ones must keep the repeated hour apart."""
+        return self.clock.zone if self.clock and self.length and self.length > HOUR else None
+
+    def _read(self, chunk: Chunk) -> dict[str, Any]:
+        """A summary's column is named by its position."""
         times = self.clock.read(chunk) if self.clock else np.zeros(len(chunk), np.int64)
-        entities = chunk.text(self.entity) if self.entity else pa.repeat("", len(chunk))
-        windows = times // self.length if self.length else 0
-        columns = {
-            "key": windows * _SHARDS + _by_value(entities, _shards),
+        return {"time": times} | {str(position): each.read(chunk) for position, each in enumerate(self.summaries)}
+
+    def _for_backlog(self, state: OpenWindows, chunk: Chunk, columns: dict[str, Any]) -> pa.Table:
+        """Only what the windows need, under a key that sorts by window."""
+        owners = owners_of(chunk, self.entity)
+        times = state.timekeeper(chunk, columns["time"], owners) if state.timekeeper else columns["time"]
+        windows = np.zeros(len(chunk), np.int64)
+        if state.closing and self.length:
+            local = to_local(times, self._zone)
+            state.closing.see(local)
+            windows = local // self.length
+        places = {
+            "key": windows * _SHARDS + _by_value(owners, _shards),
             "time": times,
-            "entity": entities,
-            "source": np.full(len(chunk), source, np.int32),
+            "entity": owners,
+            "source": np.full(len(chunk), state.sources.setdefault(chunk.source, len(state.sources)), np.int32),
             "line": chunk.lines.astype(np.int64),
         }
-        columns |= {str(position): summary.read(chunk) for position, summary in enumerate(self.summaries)}
-        return pa.table(columns | dict(chunk.facts))
+        return pa.table(columns | places | dict(chunk.facts))
 
-    def _rows(self, tables: Iterable[pa.Table], sources: list[str]) -> Iterator[Chunk]:
+    def _rows(self, state: OpenWindows, tables: Iterable[pa.Table]) -> Iterator[Chunk]:
         """The last window of one table may go on in the next, with other entities, so it is held back."""
         held: list[Chunk] = []
         for table in tables:
-            rows = self._summed_up(table, sources)
-            starts = rows.facts["start"].to_numpy()
-            last = int(np.searchsorted(starts, starts[-1]))
-            has_moved_on = held and held[0].facts["start"][0].as_py() < starts[-1]
+            rows = self._summed_up(state, table)
+            windows = rows.facts["window"].to_numpy()
+            last = int(np.searchsorted(windows, windows[-1]))
+            has_moved_on = held and held[0].facts["window"][0].as_py() < windows[-1]
             if last > 0 or has_moved_on:
-                yield self._in_order([*held, rows[:last]])
+                yield self._with_silences(state, Chunk.joined([*held, rows[:last]]), int(windows[-1]))
                 held = []
             held.append(rows[last:])
-        if held:
-            yield self._in_order(held)
+            state.last_row = rows.take(np.array([0]))
+        if held:  # the input may end before their window does, so nobody is missed in it
+            yield self._with_silences(state, Chunk.joined(held), held[0].facts["window"][0].as_py())
 
-    def _in_order(self, parts: list[Chunk]) -> Chunk:
-        rows = Chunk.joined(parts)
-        if self.entity:
-            keys = pa.table({"start": rows.facts["start"], "entity": rows.batch[self.entity]})
-            rows = rows.take(pc.sort_indices(keys, [("start", "ascending"), ("entity", "ascending")]).to_numpy())
+    def _with_silences(self, state: OpenWindows, rows: Chunk, end: int) -> Chunk:
+        """And in order. A window's empty rows come last, since they may be known only after the others are out."""
+        owners, windows = owners_of(rows, self.entity), rows.facts["window"].to_numpy()
+        if empty := state.silences.find(owners, windows, end):
+            names, numbers, streaks = zip(*empty, strict=True)
+            columns, facts = self._keys_of(pa.array(names), np.array(numbers))
+            columns[SILENCE] = np.array(streaks, float)
+            rows = Chunk.joined([rows, blank_like(rows, len(empty), self.is_count).with_columns(columns, facts)])
+        is_empty = pc.equal(rows.batch[RECORDS], 0)
+        keys = pa.table({"window": rows.facts["window"], "empty": is_empty, "entity": owners_of(rows, self.entity)})
+        rows = rows.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy())
         return replace(rows, lines=np.arange(len(rows)) + 1)
 
-    def _summed_up(self, records: pa.Table, sources: list[str]) -> Chunk:
-        groups, windows, entities = Groups.of(records["key"].to_numpy() // _SHARDS, records["entity"])
-        starts = windows * (self.length or 0)
-        columns: dict[str, Any] = {}
-        roles: dict[str, Role] = {}
-        if self.entity:
-            columns[self.entity], roles[self.entity] = entities, Role.IDENTIFIER
+    def _keys_of(self, owners: pa.Array, windows: np.ndarray) -> tuple[dict[str, Any], dict[str, pa.Array]]:
+        """The columns and the facts that say whose windows these are, and when."""
+        cells = pc.split_pattern(owners, "\0", max_splits=max(len(self.entity) - 1, 0))
+        columns = {name: pc.list_element(cells, position) for position, name in enumerate(self.entity)}
+        starts = from_local(windows * (self.length or 0), self._zone)
         if self.length:
-            columns[WINDOW_START], roles[WINDOW_START] = time_text(starts, self.length), Role.TIME
-        facts = {"start": pa.array(starts), **groups.places(records, sources)}
+            columns[WINDOW_START] = time_text(starts, self.length)
+        return columns, {"start": pa.array(starts), "window": pa.array(windows)}
+
+    def _summed_up(self, state: OpenWindows, records: pa.Table) -> Chunk:
+        groups, windows, owners = Groups.of(records["key"].to_numpy() // _SHARDS, records["entity"])
+        columns, facts = self._keys_of(owners, windows)
+        roles = {name: Role.IDENTIFIER if name in self.entity else Role.TIME for name in columns}
+        facts |= groups.places(records, list(state.sources))
         if "mark" in records.column_names:
             facts["mark"] = pa.array(groups.aggregate(records, [("mark", "max")])["mark", "max"])
-        for name, values in self._features(records, groups):
+        for name, values in self._features(state, records, groups, owners, facts["start"].to_numpy()):
             if isinstance(values, np.ndarray):
                 columns[name], roles[name] = values.astype(float), Role.NUMBER
             else:
@@ -211,15 +267,32 @@ class Windows(Stage):
         batch = pa.record_batch(columns)
         return Chunk(batch, "the table of windows", np.arange(len(batch)), "window", declared=roles, facts=facts)
 
-    def _features(self, records: pa.Table, groups: Groups) -> Iterator[tuple[str, np.ndarray | pa.Array]]:
+    def _features(
+        self, state: OpenWindows, records: pa.Table, groups: Groups, owners: pa.Array, starts: np.ndarray
+    ) -> Iterator[tuple[str, np.ndarray | pa.Array]]:
         yield RECORDS, groups.sizes
         summaries = {str(position): summary for position, summary in enumerate(self.summaries)}
         wanted = [(column, function) for column, summary in summaries.items() for function in summary.functions]
-        found = groups.aggregate(records, wanted)
+        found, texts, is_empty = groups.aggregate(records, wanted), {}, np.zeros(len(records), bool)
         for column, summary in summaries.items():
-            yield from summary.features(records[column], groups, [found[column, each] for each in summary.functions])
+            if summary.is_numeric:
+                results = [found[column, each] for each in summary.functions]
+                yield from summary.of_numbers(records[column], groups, results)
+            else:
+                texts[summary.column] = groups.coded(records[column])
+                yield from summary.of_text(texts[summary.column], groups)
+            if summary.is_usually_positive:
+                is_empty |= ~(records[column].to_numpy() > 0)
         if self.clock:
-            yield from rhythm(records["time"].to_numpy(), groups, self.is_steady).items()
+            times = records["time"].to_numpy()
+            yield from rhythm(times, groups, self.is_steady).items()
+            if self.slow:
+                hours = np.maximum.accumulate(to_local(starts, self.clock.zone) // HOUR)
+                yield from self.slow.features(
+                    state.tallies, Batch(groups, hashes(owners), hours, texts, times, is_empty)
+                )
+        if self.expected:
+            yield SILENCE, np.zeros(len(starts))
 
 
 def _by_value(cells: pa.Array, function: Callable[[pa.Array], Any]) -> np.ndarray:

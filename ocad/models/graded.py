@@ -23,7 +23,7 @@ from ocad.settings import Count, FractionOrZero, NonNegative, Positive, SettingE
 
 PIECES = (
     *("cells", "new values", "stray values", "gaps", "changes", "disagreement", "residual", "ratio", "isolation"),
-    *("mixture", "level", "remoteness", "activity", "likeness", "closeness"),
+    *("mixture", "level", "remoteness", "activity", "extremes", "likeness", "closeness"),
 )
 DENSE_WEIGHTS = {  # fitted by benchmarks/weights.py
     "cells": 1.55,
@@ -100,6 +100,7 @@ class GradedClassifier(NetworkModel):
         if not data.synthetic_ratio:
             raise InputError("model=graded needs synthetic rows. Raise data.anomaly_ratio above 0.")
         self.encoder, self._counts = data.encoder, list(filter(data.stage.is_count, data.encoder.names))
+        self._tails = data.stage.tails
         with _drawing_alike(data):
             self._population = prototypes.population(data, self.prototypes, self.contamination)
             self._cleared = prototypes.cleared(data, self.prototypes // 4)
@@ -142,6 +143,8 @@ class GradedClassifier(NetworkModel):
             on_cpu.cleared.fit(self._cleared, chosen)
         if "activity" in on_cpu.pieces:
             on_cpu.activity_scale = prototypes.activity_scale(self._population, self.encoder, self._counts)
+        if "extremes" in on_cpu.pieces:
+            on_cpu.tails = prototypes.tails(self._population, self.encoder, self._tails)
         self.network.load_state_dict(on_cpu.state_dict() | dict(self.network.named_parameters()))
 
     def _piece_weights(self) -> dict[str, float]:
@@ -157,7 +160,9 @@ class GradedClassifier(NetworkModel):
         weights["stray values"] *= min(2 * self.prototypes / len(self._population), 1)
         if self.contamination:  # hidden anomalies vouch for each other in all pieces but this one
             weights = {piece: weight / 3 for piece, weight in weights.items()} | {"remoteness": 6 * whole}
-        if self._counts:
+        if self._tails:
+            weights["extremes"] = 24 * whole
+        elif self._counts:
             weights["activity"] = 16 * whole
         weights |= {"likeness": 6.0, "closeness": 12.0} | self.pieces
         unused = () if len(self._known) else OF_KNOWN

@@ -1,7 +1,7 @@
 """Which normal rows the graded classifier keeps, to measure new rows against."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from ocad.data.base import DataModule
 from ocad.data.repeats import is_common
 from ocad.encoding import Encoder
+from ocad.features.stage import Tail
 from ocad.networks.graded.neighbours import NEIGHBOURS, Points
 from ocad.networks.graded.network import CROWD_ROWS
 from ocad.networks.graded.pieces import remoteness
@@ -19,6 +20,7 @@ _MOST_ROWS = 1 << 16
 _MOST_CELLS = 1 << 23
 _BLOCK_ROWS = 1024
 _LEAST_LOG_DEVIATION = 0.15
+_FAR_SHARE, _FAR_DEVIATIONS = 0.002, 2.88  # which go together in a normal distribution
 _FEW_CATEGORIES = 6
 _TRIMMING_MARGIN = 3  # remoteness ranks anomalies only roughly, so more rows go than are expected to be odd
 
@@ -113,6 +115,21 @@ def activity_scale(rows: Tensor, encoder: Encoder, counts: Collection[str]) -> T
             span = 2 * column.halves[1]
             scale[position] = 1 / max(float(deviation[position]), _LEAST_LOG_DEVIATION / span)
     return torch.stack([mean, scale])
+
+
+def tails(rows: Tensor, encoder: Encoder, of_features: Mapping[str, Tail]) -> Tensor:
+    """As `pieces.extremes` takes them. A heavy tail counts as a wide deviation, or it would raise most alarms."""
+    found = torch.zeros(3, encoder.width)
+    for position, column in enumerate(encoder.columns[index] for index in encoder.scalars):
+        if tail := of_features.get(column.name):
+            values, (start, span) = rows[:, position], (2 * half for half in column.halves)
+            low, centre, high = values.quantile(values.new_tensor([_FAR_SHARE, 0.5, 1 - _FAR_SHARE])).tolist()
+            least = max(float(values.std(correction=0)), tail.least_deviation / span)
+            above, below = (1 / max(reach / _FAR_DEVIATIONS, least) for reach in (high - centre, centre - low))
+            if tail.is_settled:
+                centre, above = -start / span, span / tail.least_deviation
+            found[:, position] = torch.tensor([centre, above, below if tail.has_low_side else 0])
+    return found
 
 
 def sparsity(rows: Tensor, encoder: Encoder) -> float:

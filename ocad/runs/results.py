@@ -11,6 +11,7 @@ from ocad.detector import Detector
 from ocad.evaluation.metrics import Metrics
 from ocad.evaluation.plots import draw_results
 from ocad.evaluation.results import Results
+from ocad.tables import Role
 from ocad.triage.tally import exceeds
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,9 @@ def _describe_columns(data: DataModule) -> list[str]:
         if column.has_gaps or column.has_infinities:
             kinds["gaps or infinities are normal in"].append(column.name)
     for name, role in data.encoder.roles.items():
-        if not role.is_feature:
+        if role is Role.MEASURE or (role is Role.TEXT and data.stage.makes_features):
+            kinds[f"{role}, which features are made from"].append(name)
+        elif not role.is_feature:
             kinds[f"{role}, left out" + " and shown in alerts" * role.is_carried].append(name)
     lines = (f"{kind}: {', '.join(names)}" for kind, names in kinds.items())
     return [fill(line, 116, initial_indent="  ", subsequent_indent="    ", break_long_words=False) for line in lines]

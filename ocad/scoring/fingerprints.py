@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from ocad.encoding import Encoder
 from ocad.features.stage import Stage
 from ocad.features.stored import stage_to_json
-from ocad.tables import Chunk
+from ocad.tables import Chunk, Role
 
 FINGERPRINT = "row_fingerprint"
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -19,29 +19,35 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 class Fingerprints:
     """`x`, so that a spreadsheet leaves it alone, 4 hexadecimal digits for the features, and 12 for their values.
 
-    Only those with the same `prefix` can be compared. A category counts by its name, and a window's entity counts too.
+    Only those with the same `prefix` can be compared. A category counts by its name, and a row's entity counts too.
+    Nothing counts that depends on earlier rows, so that a row can be found again in a part of the input.
     """
 
     def __init__(self, stage: Stage, encoder: Encoder) -> None:
-        features = [(column.name, column.is_scalar) for column in encoder.columns]
-        self._kind = zlib.crc32(json.dumps([stage_to_json(stage), features]).encode()) & 0xFFFF
+        kept = [index for index, name in enumerate(encoder.names) if not stage.is_of_the_past(name)]
+        features = [(encoder.columns[index].name, encoder.columns[index].is_scalar) for index in kept]
+        self._kind = zlib.crc32(json.dumps([stage_to_json(stage.without_context()), features]).encode()) & 0xFFFF
         self._texts = {index: name for index, (name, is_scalar) in enumerate(features) if not is_scalar}
-        self._entity, self.prefix = stage.keys.entity, f"x{self._kind:04x}"
+        self._kept, self._entity, self.prefix = kept, stage.keys.entity, f"x{self._kind:04x}"
+        units = stage.reader(encoder).units
+        measures = [name for name, role in encoder.roles.items() if role is Role.MEASURE]
+        self._measures = {name: units.get(name, "") for name in measures if not stage.is_of_the_past(name)}
 
     def __call__(self, chunk: Chunk, values: np.ndarray) -> np.ndarray:
         """As numbers. Values count in single precision, since a window's sums depend a little on its records' order."""
         sums = np.zeros(len(chunk), np.uint64)
         if not len(chunk):
             return sums
+        measures = [chunk.numbers(name, unit=unit) for name, unit in self._measures.items() if name in chunk.names]
         with np.errstate(over="ignore"):
-            singles = values.astype(np.float32)
+            singles = np.vstack([*(values[index] for index in self._kept), *measures], dtype=np.float32)
         singles += 0  # which makes one of 0 and -0
         words = singles.view(np.uint32)
         words[np.isnan(singles)] = 1
         for index, name in self._texts.items():
             words[index] = _checksums(chunk, name)
-        if self._entity in chunk.names:
-            sums += _checksums(chunk, self._entity)
+        for name in set(self._entity).intersection(chunk.names):
+            sums += _checksums(chunk, name)
         for column in words:
             sums += column
             sums *= _MIXER

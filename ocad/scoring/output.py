@@ -12,6 +12,7 @@ from ocad.scoring.reasons import REASON_COLUMNS
 from ocad.scoring.scored import Scored
 from ocad.tables.names import loosely, match_names
 
+URGENCY = "urgency"
 _OF_SCORES = ("row", "score", "p_value", "anomaly")
 _OF_GROUPS = ("priority", "windows", "alerts", "episodes", "episode_start", "episode_end", "episode_alerts")
 
@@ -24,13 +25,16 @@ def output(scored: Scored, reasons: int, is_located: bool) -> pa.RecordBatch:
     columns |= {name: scored.batch[name] for name in _OF_GROUPS if name in scored}
     if is_located and scored.keys.count:
         columns["lines"] = pa.array(map(lines_text, scored.batch["places"].to_pylist()), pa.string())
-    return pa.record_batch(columns | scored.explain(scored, reasons) | {FINGERPRINT: spelt(scored["fingerprint"])})
+    columns |= scored.explain(scored, reasons)
+    if URGENCY in scored:
+        columns[URGENCY] = scored.batch[URGENCY]
+    return pa.record_batch(columns | {FINGERPRINT: spelt(scored["fingerprint"])})
 
 
 def output_name(name: str, keys: Keys) -> str:
     """An input's column must not take the name of one of ours."""
     of_kind = ("lines", "priority", "windows", "episodes") if keys.count else ("source", "line")
-    ours = (*_OF_SCORES, "alerts", FINGERPRINT, *of_kind)
+    ours = (*_OF_SCORES, "alerts", URGENCY, FINGERPRINT, *of_kind)
     stem, _, number = name.rpartition("_")
     return f"input_{name}" if name in ours or (stem in REASON_COLUMNS and number.isdigit()) else name
 

@@ -6,12 +6,15 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.encoding import UNSEEN, Encoder
-from ocad.features.stage import example_of
+from ocad.features.context import AGAINST_USUAL
+from ocad.features.stage import told
 from ocad.scoring.expectation import expected
 from ocad.scoring.scored import Scored
 from ocad.scoring.trained import Trained
 from ocad.tables import Chunk
+from ocad.tables.cells import number_text
 
+_LONGEST_EXAMPLE = 120
 REASON_COLUMNS = {"reason": pa.string(), "value": pa.string(), "normal": pa.string(), "share": pa.float64()}
 
 
@@ -31,13 +34,25 @@ def reasons(trained: Trained, scored: Scored, count: int) -> dict[str, pa.Array]
             row, column, value = flagged[alert], trained.encoder.columns[index], values[index, alert]
             if not np.isfinite(normal):
                 normal = column.fill
-            if scored.keys.count:
+            if scored.keys.count or scored.facts:
                 value, normal = _rounded(value), _rounded(normal)
-            cells[f"reason_{rank}"][row] = column.name
-            cells[f"value_{rank}"][row] = scored.texts.get((numbers[row], index)) or column.text(value)
-            cells[f"normal_{rank}"][row] = column.text(normal)
+            said = column.name, scored.texts.get((numbers[row], index)) or column.text(value), column.text(normal)
+            for name, text in zip(REASON_COLUMNS, _in_own_terms(scored, row, *said), strict=False):
+                cells[f"{name}_{rank}"][row] = text
             cells[f"share_{rank}"][row] = round(float(blame.shares[alert, index]), 4)
     return {name: pa.array(column, REASON_COLUMNS[name.rpartition("_")[0]]) for name, column in cells.items()}
+
+
+def _in_own_terms(scored: Scored, row: int, feature: str, value: str, normal: str) -> tuple[str, str, str]:
+    """A feature that is a distance from the usual is told as its measure, in the records' own units."""
+    names, facts = told(feature), scored.facts
+    if names.value in facts:
+        feature = feature.removesuffix(AGAINST_USUAL)
+        value, normal = (number_text(_rounded(facts[name][row].as_py())) for name in (names.value, names.usual))
+    examples = facts.get(told(feature).example)
+    if examples is not None and (example := examples[row].as_py()):
+        value += f" (mostly {example})" if scored.keys.count else f" ({example[:_LONGEST_EXAMPLE]})"
+    return feature, value, normal
 
 
 def _normal_values(trained: Trained, rows: np.ndarray, blamed: np.ndarray, references: np.ndarray) -> np.ndarray:
@@ -58,12 +73,7 @@ def telling_texts(
     if not len(flagged):
         return texts
     for index, column in enumerate(encoder.columns):
-        if example_of(column.name) in chunk.facts:
-            examples = chunk.facts[example_of(column.name)].take(flagged).to_pylist()
-            for row, example in zip(flagged, examples, strict=True):
-                if example:
-                    texts[int(numbers[row]), index] = f"{column.text(values[index, row])} (mostly {example})"
-        elif not column.is_scalar:
+        if not column.is_scalar:
             rows = flagged if column.kind == "port" else flagged[values[index, flagged] == UNSEEN]
             cells = chunk.text(column.name).take(rows).fill_null("").to_pylist()
             texts |= {(int(numbers[row]), index): text for row, text in zip(rows, cells, strict=True)}

@@ -20,6 +20,7 @@ class Scored:
     `entity`: one text for all rows of a group.
     `time`: in microseconds, where it was asked for and can be read.
     `score`, `p_value`, `surprise`, `anomaly`.
+    `turn`, `novelty`: for rows with a time, their number among their entity's, and how new an alert's values are.
     """
 
     batch: pa.RecordBatch
@@ -29,7 +30,9 @@ class Scored:
     values: np.ndarray
     """(columns, rows), as `Encoder.read` returns them."""
     texts: Mapping[tuple[int, int], str]
-    """What a flagged row's number does not tell, by `row` and column: a new category, a port, what a count is of."""
+    """What a flagged row's number does not tell, by `row` and column: a new category, or a port."""
+    facts: Mapping[str, pa.Array]
+    """Those of the stage with which reasons tell of its features."""
     explain: Callable[["Scored", int], dict[str, pa.Array]]
     """Gives so many reasons for each alert. They are costly, so they are worked out only for rows that are shown."""
     input: Chunk | None = None
@@ -48,7 +51,10 @@ class Scored:
         batch, cells = self.batch.take(rows), {name: column.take(rows) for name, column in self.cells.items()}
         left = set(batch["row"].to_pylist()) if self.texts else set()
         texts = {cell: text for cell, text in self.texts.items() if cell[0] in left}
-        return replace(self, batch=batch, cells=cells, values=self.values[:, rows], texts=texts, input=None)
+        facts = {name: fact.take(rows) for name, fact in self.facts.items()}
+        return replace(
+            self, batch=batch, cells=cells, values=self.values[:, rows], texts=texts, facts=facts, input=None
+        )
 
     def alerts(self) -> Self:
         return self.take(np.flatnonzero(self["anomaly"]))
@@ -65,4 +71,5 @@ class Scored:
             cells={name: pa.concat_arrays([part.cells[name] for part in parts]) for name in parts[0].cells},
             values=np.hstack([part.values for part in parts]),
             texts={cell: text for part in parts for cell, text in part.texts.items()},
+            facts={name: pa.concat_arrays([part.facts[name] for part in parts]) for name in parts[0].facts},
         )

@@ -6,16 +6,17 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ocad.errors import InputError
-from ocad.features.stage import PLACES
+from ocad.features.memory import Memory, Past, joined_names
+from ocad.features.stage import PLACES, TOLD
 from ocad.features.times import Clock
+from ocad.scoring.adaptation import Adaptation, Novelty
 from ocad.scoring.fingerprints import Fingerprints
 from ocad.scoring.reasons import reasons, telling_texts
 from ocad.scoring.scored import Scored
 from ocad.scoring.trained import Trained
-from ocad.tables import Chunk, Role
+from ocad.tables import Chunk
 from ocad.tables.names import find_columns, match_names
 from ocad.threads import Pause, in_threads, without_pauses
 
@@ -27,13 +28,16 @@ class Scoring:
         by: The columns that make the entity.
         keep: Further columns to show, beside those that say who and when.
         is_timed: Whether the rows' own times are read.
+        adapt: Whether what is normal moves with the stream.
     """
 
-    def __init__(self, trained: Trained, by: Sequence[str], keep: Sequence[str], is_timed: bool) -> None:
+    def __init__(self, trained: Trained, by: Sequence[str], keep: Sequence[str], is_timed: bool, adapt: bool) -> None:
         self._trained, self._keys = trained, trained.stage.keys
-        self._by, self._asked = by or list(filter(None, [self._keys.entity])), list(dict.fromkeys([*by, *keep]))
-        times = [name for name, role in trained.encoder.roles.items() if role is Role.TIME]
-        self._time = times[0] if times and is_timed else None
+        self._by, self._asked = by or self._keys.entity, list(dict.fromkeys([*by, *keep]))
+        self._time = trained.time_column if is_timed else None
+        self._novelty = Novelty(trained) if trained.time_column else None
+        self._adaptation = Adaptation(self._novelty) if self._novelty and adapt else None
+        self._memories: dict[str, Memory] = {}
         self._clock: Clock | None = None
         self._shown: list[str] | None = None
         self._fingerprints, self._rows = Fingerprints(trained.stage, trained.encoder), 0
@@ -52,11 +56,13 @@ class Scoring:
 
     def _no_rows(self) -> Chunk:
         """Only windows are known to have the columns that they had in training."""
-        names = [*self._asked, *(self._trained.encoder.roles if self._keys.count else ())]
+        names = [*self._asked, *(self._trained.encoder.roles if self._keys.count else self._keys.entity)]
         return Chunk(pa.record_batch({name: pa.array([], pa.string()) for name in names}), "", np.empty(0, int))
 
     def _table(self, chunk: Chunk, values: np.ndarray, scores: np.ndarray) -> Scored:
         calibration, cells, count = self._trained.calibration, self._cells(chunk), len(scores)
+        entities = joined_names([cells[name] for name in self._by], count)
+        scores, in_stream = self._in_stream(entities, values, scores)
         numbers, flags = self._rows + np.arange(count), calibration.flags(scores)
         self._rows += count
         columns = {
@@ -65,7 +71,7 @@ class Scoring:
             "line": chunk.facts.get("line", chunk.lines),
             "places": chunk.facts.get("places", pa.nulls(count, PLACES)),
             "fingerprint": self._fingerprints(chunk, values),
-            "entity": _entities([cells[name] for name in self._by], count),
+            "entity": entities,
             "time": self._times(chunk),
             "score": scores,
             "p_value": calibration.p_values(scores),
@@ -74,7 +80,27 @@ class Scoring:
         }
         texts = telling_texts(self._trained.encoder, chunk, values, np.flatnonzero(flags), numbers)
         explain = partial(reasons, self._trained)
-        return Scored(pa.record_batch(columns), cells, self._keys, values, texts, explain, chunk)
+        facts = {name: fact for name, fact in chunk.facts.items() if name.startswith(TOLD)}
+        return Scored(pa.record_batch(columns | in_stream), cells, self._keys, values, texts, facts, explain, chunk)
+
+    def _in_stream(
+        self, entities: pa.Array, values: np.ndarray, scores: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The scores once they have adapted, and the columns `turn` and `novelty`, if the rows have a time."""
+        if not self._novelty:
+            return scores, {}
+        calibration, turns, novelties = self._trained.calibration, np.zeros(len(scores), int), np.zeros(len(scores))
+        if len(scores):
+            turns = Past(self._memories, entities).streaks("rows", np.ones((len(scores), 1), bool)).ravel()
+        if len(alerts := np.flatnonzero(calibration.flags(scores))):
+            features = self._trained.encoder.encode(values[:, alerts]).features.numpy()
+            if self._adaptation:
+                names = entities.take(alerts).to_pylist()
+                novelties[alerts], is_normal = self._adaptation(names, turns[alerts], features)
+                scores[alerts[is_normal]] = min(np.median(calibration.scores), calibration.threshold)
+            else:
+                novelties[alerts] = self._novelty(self._novelty.distances(features))
+        return scores, {"turn": turns, "novelty": novelties}
 
     def _cells(self, chunk: Chunk) -> dict[str, pa.Array]:
         """The first file decides which columns are shown. One that a later file lacks is all gaps."""
@@ -92,16 +118,10 @@ class Scoring:
 
     def _times(self, chunk: Chunk) -> pa.Array:
         """Single rows were never promised to have times that can be read."""
-        if self._keys.length and "start" in chunk.facts:
+        if self._keys.is_timed and "start" in chunk.facts:
             return chunk.facts["start"]
         if self._time and self._time in chunk.names and len(chunk):
             with suppress(InputError):
                 self._clock = self._clock or Clock.of(chunk, self._time)
                 return pa.array(self._clock.read(chunk))
         return pa.nulls(len(chunk), pa.int64())
-
-
-def _entities(columns: Sequence[pa.Array], count: int) -> pa.Array:
-    """Spaces around a cell do not count."""
-    cells = [pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null("")) for column in columns]
-    return pc.binary_join_element_wise(*cells, "\0") if cells else pa.repeat("", count)

@@ -13,7 +13,7 @@ from ocad.networks.cells import Cells
 from ocad.scoring.calibration import Calibration
 from ocad.scoring.explanation import Blame, blame
 from ocad.scoring.scorer import Scorer
-from ocad.tables import Chunk
+from ocad.tables import Chunk, Role
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +30,10 @@ class Trained:
     @property
     def reader(self) -> Reader:
         return self.stage.reader(self.encoder)
+
+    @property
+    def time_column(self) -> str | None:
+        return next((name for name, role in self.encoder.roles.items() if role is Role.TIME), None)
 
     @property
     def expects_values(self) -> bool:

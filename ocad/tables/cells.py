@@ -40,6 +40,10 @@ def is_gap(text: str) -> bool:
     return text.strip().lower() in GAPS
 
 
+def are_gaps(trimmed: pa.Array) -> np.ndarray:
+    return np.asarray(pc.is_in(pc.utf8_lower(trimmed), pa.array(GAPS)))
+
+
 def looks_numeric(text: str) -> bool:
     """Whether this is a number in any of the ways that people write one."""
     text = text.strip()

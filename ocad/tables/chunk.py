@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,8 @@ class Role(StrEnum):
     NUMBER = "number"
     CATEGORY = "category"
     PORT = "port"
+    MEASURE = "measure"
+    """A number that is judged through features made from it."""
     IDENTIFIER = "identifier"
     ADDRESS = "address"
     TIME = "time"
@@ -95,6 +97,10 @@ class Chunk:
         present = set(self.names)
         columns = [self.batch[name] if name in present else pa.nulls(len(self), pa.string()) for name in names.values()]
         return replace(self, batch=pa.record_batch(columns, names=list(names)))
+
+    def with_columns(self, columns: Mapping[str, Any], facts: Mapping[str, pa.Array]) -> Self:
+        present = dict(zip(self.names, self.batch.columns, strict=True))
+        return replace(self, batch=pa.record_batch(present | dict(columns)), facts={**self.facts, **facts})
 
     def require_filled(self, data_set: str) -> None:
         for column in self.batch.columns:

@@ -13,6 +13,7 @@ from ocad.tables.table import Rows, Table
 
 SAMPLE_ROWS = 20_000
 _MANY_CATEGORIES = 1_000
+_MANY_TEXTS = 50
 
 _IPV4 = r"\d{1,3}(?:\.\d{1,3}){3}"
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d)?(?:[.,]\d+)?(?:\s?[ap]m)?"
@@ -21,10 +22,12 @@ _DATE = (
     rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}}|\d\d?\.?[-/ ]{_MONTH}[-/ ]\d{{2,4}}"
     rf"|{_MONTH} +\d\d?(?:,? \d{{4}})?|\d{{8}}(?=t))"
 )
+_URL = r"[a-z]+://\S+"
+_COMPOSED = r".*[./\\=?].*"  # as a path, a host's name or a query is, and a place's or a product's name is not
 _FORMS = {
     Role.TIME: rf"(?:[a-z]{{3,9}},? )?{_DATE}(?:[ t:,]+\d.*)?|{_CLOCK}",
     Role.ADDRESS: rf"{_IPV4}(?:[:/]\d+)?|(?:[0-9a-f]{{2}}[:-]){{5}}[0-9a-f]{{2}}|[^@\s]+@[^@\s]+\.[a-z]+"
-    rf"|\[?(?:[0-9a-f]{{0,4}}:){{2,7}}(?:[0-9a-f]{{0,4}}|{_IPV4})(?:%\w+)?(?:\]:\d+)?|[a-z]+://\S+",
+    rf"|\[?(?:[0-9a-f]{{0,4}}:){{2,7}}(?:[0-9a-f]{{0,4}}|{_IPV4})(?:%\w+)?(?:\]:\d+)?",
     Role.IDENTIFIER: rf"\{{?[0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}\}}?|[0-9a-f]{{16,}}"
     rf"|{_IPV4}\W.*{_IPV4}.*",
 }
@@ -128,11 +131,20 @@ def _is_time(numbers: np.ndarray, named: set[str]) -> bool:
 def _role_of_text(values: list[str], counts: np.ndarray, named: Role | None) -> Role:
     present = {value: count for value, count in zip(values, counts, strict=True) if not is_gap(value)}
     total = sum(present.values())
+    has_many = len(present) > _MANY_TEXTS
+
+    def share(form: str) -> float:
+        return sum(count for value, count in present.items() if re.fullmatch(form, value[:200], re.I)) / total
+
+    if share(_URL) >= 0.8:
+        return Role.TEXT if has_many else Role.ADDRESS
     for role, form in _FORMS.items():
-        if sum(count for value, count in present.items() if re.fullmatch(form, value[:200], re.I)) >= 0.8 * total:
+        if share(form) >= 0.8:
             return role
     if named in (Role.IDENTIFIER, Role.ADDRESS, Role.PORT):
         return named
+    if has_many and share(_COMPOSED) >= 0.5:
+        return Role.TEXT
     wordy = np.mean([len(value.split()) for value in present]) >= 3
     if len(present) > _MANY_CATEGORIES or len(present) > max(20, total / 2):
         return Role.TEXT if wordy else Role.IDENTIFIER

@@ -4,8 +4,7 @@ import numpy as np
 
 from ocad.detector import Detector
 from ocad.errors import listing
-from ocad.features.windows import WINDOW_START
-from ocad.tables import Chunk, Rows
+from ocad.tables import Chunk, Role, Rows
 
 _MOST_NAMED = 5
 
@@ -34,8 +33,8 @@ def blinding_remarks(detector: Detector, calibration: Rows) -> list[str]:
 
 def _name(detector: Detector, chunk: Chunk, row: int) -> str:
     keys = detector.stage.keys
-    if not keys.count:
+    if not keys.count and not keys.is_timed:
         return f"data row {chunk.lines[row]}"
-    whose = f" of {chunk.text(keys.entity)[row]}" if keys.entity else ""
-    when = f" at {chunk.text(WINDOW_START)[row]}" if keys.length else ""
-    return f"the window{whose}{when}"
+    times = [name for name, role in detector.encoder.roles.items() if role is Role.TIME]
+    whose, when = (" ".join(str(chunk.text(name)[row]) for name in names) for names in (keys.entity, times))
+    return f"the {keys.noun[:-1]}{whose and f' of {whose}'}{when and f' at {when}'}"

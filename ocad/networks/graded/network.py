@@ -42,6 +42,8 @@ class Graded(Combiner, kind="graded_2"):
     clue_spread: Tensor
     activity_scale: Tensor
     """(2, features): the mean of each count of a window, and 1 over its deviation. Other features have 0."""
+    tails: Tensor
+    """(3, features): the centre of each feature of the context, and 1 over its deviation above that and below."""
 
     def __init__(
         self,
@@ -76,6 +78,8 @@ class Graded(Combiner, kind="graded_2"):
         self.register_buffer("optimism", torch.zeros(2), persistent=layout is not None)
         if "activity" in weights:
             self.register_buffer("activity_scale", torch.zeros(2, inputs))
+        if "extremes" in weights:
+            self.register_buffer("tails", torch.zeros(3, inputs))
         self._index()
         self.register_load_state_dict_post_hook(Graded._index)
 
@@ -154,6 +158,7 @@ class Graded(Combiner, kind="graded_2"):
             "mixture": lambda: self.mixture(ranked) + is_lone_prototype * self.optimism[0],
             "remoteness": lambda: pieces.remoteness(ranked, self.crowd),
             "activity": lambda: pieces.activity(features, *self.activity_scale),
+            "extremes": lambda: pieces.extremes(features, *self.tails),
         }
         if "residual" in self.pieces or "ratio" in self.pieces:
             near_by_range = self.in_range.around(by_range(features) * self.emphasis)

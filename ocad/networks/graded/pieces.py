@@ -95,6 +95,13 @@ def activity(features: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
     return torch.linalg.vector_norm(((features - mean) * scale).relu(), dim=1)
 
 
+def extremes(features: Tensor, centre: Tensor, above: Tensor, below: Tensor) -> Tensor:
+    """The 8-norm of the features' deviations. So one that is far out is not drowned by many that are a little high."""
+    deviations = torch.maximum((features - centre) * above, (centre - features) * below)
+    largest = deviations.amax(dim=1).clamp_min(1e-6)  # or the powers could overflow
+    return largest * (deviations / largest[:, None]).pow(8).sum(dim=1).pow(1 / 8)
+
+
 def _soft_count(sizes: Tensor) -> Tensor:
     """Many small differences count for more than one large one."""
     return (sizes / SMALL_OFFSET).log1p().sum(dim=-1)

@@ -1,0 +1,103 @@
+"""The keys that say whose each record is and when, and the stage that follows from them and from the normal records."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ocad.data.habits import only_rises
+from ocad.data.labelled import Labelled
+from ocad.data.windowing import fit_windows
+from ocad.errors import InputError, listing
+from ocad.features.calendar import Timekeeper
+from ocad.features.memory import owners_of
+from ocad.features.records import Records
+from ocad.features.summaries import is_flag
+from ocad.features.texts import Text
+from ocad.features.times import LEAP_YEAR, Clock, is_date, is_time_of_day
+from ocad.features.windows import Windows
+from ocad.tables import Chunk, Role, Rows
+from ocad.tables.names import find_columns
+from ocad.tables.roles import SAMPLE_ROWS
+from ocad.tables.units import BOOLEAN
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TimeKeys:
+    entity: tuple[str, ...] = ()
+    length: int | None = None
+    time: str | None = None
+    time_format: str | None = None
+    time_zone: str | None = None
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.length or self.time)
+
+    @property
+    def makes_windows(self) -> bool:
+        return bool(self.length or (self.entity and not self.time))
+
+    def fit(self, normal: Rows, roles: Mapping[str, Role]) -> Records | Windows:
+        table, sample = normal.table, normal.spread(SAMPLE_ROWS).whole()
+        entity = tuple(dict.fromkeys(find_columns("data.entity", self.entity, table.names, table.source)))
+        clock = self._clock(sample, roles) if self.is_timed else None
+        if clock and clock.column in entity:
+            raise InputError(f"data.entity={clock.column} is the time column. Name who or what each record is about.")
+        keys = [*entity, *(clock.columns if clock else ())]
+        others = {name: role for name, role in roles.items() if name not in keys}
+        if self.makes_windows:
+            return fit_windows(normal, others, entity, self.length, clock)
+        features = tuple(name for name, role in others.items() if role.is_feature)
+        units = {name: table.units.get(name, "") for name in features if others[name] is Role.NUMBER}
+        units |= {name: BOOLEAN for name, unit in units.items() if not unit and is_flag(sample.numbers(name))}
+        texts = tuple(Text.of(sample, name) for name, role in others.items() if role is Role.TEXT)
+        return Records(features, units, texts, tuple(table.names), entity, clock)
+
+    def _clock(self, sample: Chunk, roles: Mapping[str, Role]) -> Clock:
+        times = [name for name, role in roles.items() if role is Role.TIME]
+        if self.time:
+            (column,) = find_columns("data.time", [self.time], sample.names, sample.source)
+        elif times:  # of a date and a time of day, it is the second
+            column = min(times, key=lambda name: (sample.text(name).null_count, not is_time_of_day(sample, name)))
+        else:
+            raise InputError(f"data.window needs a time, and {sample.source} shows none. Name it with data.time.")
+        others = [name for name in times if name != column]
+        date = others[0] if others and is_time_of_day(sample, column) and is_date(sample, others[0]) else None
+        clock = Clock(column, self.time_format, date) if self.time_format else Clock.of(sample, column, date)
+        if not self.time and len(times) > len(clock.columns):
+            log.warning("Of the time columns %s, windows follow %s (data.time decides).", listing(times), column)
+        if clock.lacks_date:
+            log.warning("Column %s has no date, so a new day starts when it goes back by over 12 hours.", column)
+        elif clock.lacks_year:
+            log.warning("Column %s has no year, so its first time is taken to be in %d.", column, LEAP_YEAR)
+        if self.time_zone and (clock.lacks_date or clock.lacks_year):
+            log.warning("Without a year, data.time_zone cannot tell when the clocks change. Times stay as written.")
+            return clock
+        return replace(clock, zone=self.time_zone)
+
+
+def in_order_of_time(records: Labelled, stage: Records) -> Labelled:
+    """So that the latest rows are held out, even from a table that lists one entity after another."""
+    assert stage.clock
+    whole = records.rows.whole()
+    times = Timekeeper(stage.clock)(whole, stage.clock.read(whole), owners_of(whole, stage.entity))
+    if (np.diff(times) >= 0).all():
+        return records
+    order = np.argsort(times, kind="stable")
+    table = replace(records.rows.table, batches=[whole.batch.take(order)], sizes=[len(order)])
+    return Labelled(table.rows(), None if records.groups is None else records.groups[order])
+
+
+def rising_remarks(normal: Rows, roles: Mapping[str, Role]) -> list[str]:
+    """For a table that is not read as a series."""
+    sample = normal[:SAMPLE_ROWS].whole()
+    return [
+        f"Column {name} only rises, as a running total does, so later rows will all look odd. Name the time column "
+        f"with data.time to judge its steps, or pass data.drop=['{name}']."
+        for name, role in roles.items()
+        if role is Role.NUMBER and only_rises(np.diff(sample.numbers(name)))
+    ]

@@ -1,0 +1,106 @@
+"""Times whose meaning depends on the ones before them: at New Year, at midnight, and when the clocks change."""
+
+import logging
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+from pydantic import AfterValidator
+
+from ocad.features.times import DAY, HOUR, Clock
+from ocad.tables import Chunk
+
+_LATENESS = HOUR // 6  # a record that is less behind the one before it is late, and shows no change of the clock
+_NIGHT = 4 * HOUR  # clocks go back to a time before this
+
+log = logging.getLogger(__name__)
+
+
+def _time_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("give a zone's name, such as Europe/Berlin or America/New_York") from None
+    return name
+
+
+TimeZone = Annotated[str, AfterValidator(_time_zone)]
+
+
+def to_local(times: np.ndarray, zone: str | None) -> np.ndarray:
+    """What the zone's clocks show at these times."""
+    if not zone:
+        return times
+    import pandas as pd
+
+    return np.asarray(pd.DatetimeIndex(times.astype("M8[us]"), tz="UTC").tz_convert(zone).tz_localize(None).asi8)
+
+
+def from_local(shown: np.ndarray, zone: str | None, is_second_pass: bool = False) -> np.ndarray:
+    """When the zone's clocks show these times. One that they skip is the moment at which they do."""
+    if not zone:
+        return shown
+    import pandas as pd
+
+    is_first_pass = np.full(len(shown), not is_second_pass)
+    return np.asarray(pd.DatetimeIndex(shown.astype("M8[us]")).tz_localize(zone, is_first_pass, "shift_forward").asi8)
+
+
+class Timekeeper:
+    """Of one stream. It takes the times that `Clock.read` finds written, and gives the real ones."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._last: int | None = None  # as it was written
+        self._turns = 0  # the years or days that have begun since the first record
+        self._last_real, self._last_step = 0, 0
+        self._owners_at_last: set[str] = set()
+
+    def __call__(self, records: Chunk, written: np.ndarray, owners: pa.Array) -> np.ndarray:
+        steps = np.diff(written, prepend=written[0] if self._last is None else self._last)
+        self._last = int(written[-1])
+        if self._clock.lacks_year:
+            months = written.astype("M8[us]").astype("M8[M]")
+            later = months + 12 * self._turned(steps, 366 * DAY)
+            return np.asarray(written + (later.astype("M8[us]") - months.astype("M8[us]")).astype(np.int64))
+        if self._clock.lacks_date:
+            return written + DAY * self._turned(steps, DAY)
+        if self._clock.zone:
+            return self._in_zone(written, steps, self._clock.is_local(records), owners)
+        self._note_change(records, written, steps)
+        return written
+
+    def _turned(self, steps: np.ndarray, period: int) -> np.ndarray:
+        """A long step back starts the next period. A step of nearly a whole one is a late record from the last."""
+        turns = ((-period < steps) & (steps < -period / 2)).astype(int) - ((0.9 * period < steps) & (steps < period))
+        if np.count_nonzero(np.abs(steps) > period / 4) > 3 + len(steps) / 10:  # the records are in no order
+            turns[:] = 0
+        turns = self._turns + turns.cumsum()
+        self._turns = int(turns[-1])
+        return turns
+
+    def _in_zone(self, written: np.ndarray, steps: np.ndarray, is_local: np.ndarray, owners: pa.Array) -> np.ndarray:
+        """In the hour that comes twice, a time is in the second pass if the first would put it in the past."""
+        first = np.where(is_local, from_local(written, self._clock.zone), written)
+        second = np.where(is_local, from_local(written, self._clock.zone, is_second_pass=True), written)
+        times = first.copy()
+        for row in np.flatnonzero(first != second).tolist():
+            if steps[row]:
+                self._last_step, self._owners_at_last = int(steps[row]), set()
+            owner, before = owners[row].as_py(), times[row - 1] if row else self._last_real
+            is_hourly_repeat = self._last_step >= HOUR and owner in self._owners_at_last
+            if is_hourly_repeat or first[row] + _LATENESS < before < second[row] + HOUR:
+                times[row] = second[row]
+            self._owners_at_last.add(owner)
+        self._last_real = int(times[-1])
+        return times
+
+    def _note_change(self, records: Chunk, written: np.ndarray, steps: np.ndarray) -> None:
+        back = np.flatnonzero((steps >= -HOUR) & (steps <= -HOUR / 2))
+        if len(back) == 1 and written[back[0]] % DAY < _NIGHT and self._clock.is_local(records)[back[0]]:
+            log.warning(
+                "%s: the clock goes back by an hour, as when summer time ends, so that hour counts twice.\n"
+                "Train with data.time_zone to tell the two apart.",
+                records.place(int(back[0])),
+            )

@@ -1,0 +1,104 @@
+"""What is usual for each entity, and at each hour of its day and week."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ocad.features.times import HOUR
+
+WEEK_HOURS = 168
+_HOURS = np.arange(WEEK_HOURS)
+SLOTS = {24: _HOURS % 24, 48: _HOURS % 24 + 24 * (_HOURS >= 5 * 24), WEEK_HOURS: _HOURS}
+"""By the length of a profile, each hour's place in it: every day alike, weekends apart, or each day its own."""
+
+
+def hour_of_week(local_times: np.ndarray) -> np.ndarray:
+    """From Monday's midnight. 1970 began on a Thursday."""
+    return np.asarray((local_times // HOUR + 3 * 24) % WEEK_HOURS)
+
+
+class Habit(NamedTuple):
+    """Of one entity in one measure. A count's is of its logarithm, and a running total's of its steps."""
+
+    centre: float
+    deviation: float
+    is_total: bool = False
+    local_deviation: float = 0.0
+    """From its recent level, if it wanders so slowly that training has not shown its range. Else 0."""
+    step: float = 1.0
+    """The usual size of a step, in deviations."""
+    longest_still: float = 0.0
+    """The most rows on end for which it may stay unchanged, or 0 for any number."""
+    profile: tuple[float, ...] = ()
+    """What each of the `SLOTS` adds to the centre."""
+
+
+@dataclass(frozen=True)
+class Habits:
+    """Each tuple has an item for each of the `entities`, and a last one for everyone else."""
+
+    entities: tuple[str, ...]
+    habits: tuple[tuple[Habit, ...], ...]
+    """One for each measure."""
+    activity: tuple[tuple[float, ...], ...]
+    """A profile of how rare it is for it to have a row at all."""
+    peaks: tuple[tuple[float, ...], ...]
+    """The logarithm that each slow count reaches."""
+    peak_deviations: tuple[float, ...]
+    """These are the same for all."""
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        entities, habits, *others = (_as_tuples(stored[field.name]) for field in fields(cls))
+        return cls(entities, tuple(tuple(Habit(*each) for each in own) for own in habits), *others)
+
+    def positions(self, owners: pa.Array) -> np.ndarray:
+        found = pc.index_in(owners, self._entities)
+        return np.asarray(found.fill_null(len(self.entities)))
+
+    def of(self, field: str, positions: np.ndarray) -> np.ndarray:
+        """(rows, measures)."""
+        return np.asarray(self._numbers[Habit._fields.index(field)][positions])
+
+    def centres(self, positions: np.ndarray, hours: np.ndarray) -> np.ndarray:
+        numbers, profiles = self._profiles
+        return np.asarray(self.of("centre", positions) + profiles[numbers[positions], hours[:, None]])
+
+    @cached_property
+    def rarities(self) -> np.ndarray:
+        """(entities, hours of the week)."""
+        return np.stack([_for_each_hour(profile) for profile in self.activity])
+
+    @cached_property
+    def peak_table(self) -> np.ndarray:
+        """(entities, slow counts)."""
+        return np.array(self.peaks)
+
+    @cached_property
+    def _entities(self) -> pa.Array:
+        return pa.array(self.entities, pa.string())
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        numbers = np.array([[habit[:-1] for habit in own] for own in self.habits], float)
+        return numbers.reshape(len(self.habits), -1, len(Habit._fields) - 1).transpose(2, 0, 1)
+
+    @cached_property
+    def _profiles(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each habit's number among the distinct profiles, and those as (profiles, hours of the week)."""
+        distinct: dict[tuple[float, ...], int] = {(): 0}
+        numbers = [[distinct.setdefault(habit.profile, len(distinct)) for habit in own] for own in self.habits]
+        return np.array(numbers, int), np.stack([_for_each_hour(profile) for profile in distinct])
+
+
+def _for_each_hour(profile: tuple[float, ...]) -> np.ndarray:
+    return np.array(profile)[SLOTS[len(profile)]] if profile else np.zeros(WEEK_HOURS)
+
+
+def _as_tuples(stored: Any) -> Any:
+    return tuple(map(_as_tuples, stored)) if isinstance(stored, list) else stored

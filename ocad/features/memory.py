@@ -1,0 +1,139 @@
+"""What a stage remembers of each entity, in bounded memory, and with no step of Python for each."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ocad.tables import Chunk
+
+MOST_KEYS = 1 << 20
+MOST_NUMBERS = 1 << 23
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+log = logging.getLogger(__name__)
+
+
+def joined_names(columns: Sequence[pa.Array], count: int) -> pa.Array:
+    """One text for the cells that make an entity. Spaces around a cell do not count."""
+    cells = [pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null("")) for column in columns]
+    return pc.binary_join_element_wise(*cells, "\0") if cells else pa.repeat("", count)
+
+
+def owners_of(rows: Chunk, entity: Sequence[str]) -> pa.Array:
+    return joined_names([rows.text(column) for column in entity], len(rows))
+
+
+def hashes(texts: pa.Array) -> np.ndarray:
+    """64 bits for each, which are the same in every process."""
+    from pandas.util import hash_array
+
+    coded = texts.dictionary_encode()
+    distinct = hash_array(coded.dictionary.to_numpy(zero_copy_only=False), categorize=False)
+    return np.asarray(distinct[coded.indices.to_numpy()])
+
+
+def mixed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """One hash for each pair of them."""
+    return np.asarray(first * _MIXER + second)
+
+
+class Sequences:
+    """Rows grouped by a key, in the order in which they came. Its arrays and `places` are in that grouped order."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self.order = np.argsort(keys, kind="stable")
+        ordered = keys[self.order]
+        is_first = np.r_[True, ordered[1:] != ordered[:-1]]
+        self.firsts = np.flatnonzero(is_first)
+        self.lasts = np.r_[self.firsts[1:], len(keys)] - 1
+        self.keys, self.of_row = ordered[self.firsts], is_first.cumsum() - 1
+
+    def sums(self, numbers: np.ndarray) -> np.ndarray:
+        """Of whole numbers, from each sequence's start up to each row."""
+        sums = numbers.cumsum()
+        return np.asarray(sums - (sums - numbers)[self.firsts][self.of_row])
+
+    def previous(self, values: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+        """Each row's predecessor's value. For a sequence's first row, that is in `earlier`."""
+        shifted = np.roll(values, 1, axis=0)
+        shifted[self.firsts] = earlier
+        return shifted
+
+    def ungrouped(self, values: np.ndarray) -> np.ndarray:
+        restored = np.empty_like(values)
+        restored[self.order] = values
+        return restored
+
+
+class Memory:
+    """An array like `blank` for each key. Past its limit, it forgets the keys that have been silent longest."""
+
+    def __init__(self, blank: np.ndarray) -> None:
+        self.keys = np.empty(0, np.uint64)
+        """In ascending order, as must be those that it is given."""
+        self._blank, self._values = blank, np.empty((0, *blank.shape), blank.dtype)
+        self._stamps, self._puts = np.empty(0, np.int64), 0
+        self._limit = min(MOST_KEYS, MOST_NUMBERS // max(blank.size, 1))
+
+    def _find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        places = np.searchsorted(self.keys, keys)
+        is_known = places < len(self.keys)
+        is_known[is_known] = self.keys[places[is_known]] == keys[is_known]
+        return places, is_known
+
+    def get(self, keys: np.ndarray) -> np.ndarray:
+        places, is_known = self._find(keys)
+        values = np.full((len(keys), *self._blank.shape), self._blank)
+        values[is_known] = self._values[places[is_known]]
+        return values
+
+    def put(self, keys: np.ndarray, values: np.ndarray) -> None:
+        places, is_known = self._find(keys)
+        self._puts += 1
+        self._values[places[is_known]], self._stamps[places[is_known]] = values[is_known], self._puts
+        if not is_known.all():
+            places = places[~is_known]
+            self.keys = np.insert(self.keys, places, keys[~is_known])
+            self._values = np.insert(self._values, places, values[~is_known], axis=0)
+            self._stamps = np.insert(self._stamps, places, self._puts)
+        if len(self.keys) > self._limit:
+            log.warning("There are more entities or peers than ocad can remember, so it forgets the longest silent.")
+            kept = np.sort(np.argsort(self._stamps, kind="stable")[-self._limit * 3 // 4 :])
+            self.keys, self._values, self._stamps = self.keys[kept], self._values[kept], self._stamps[kept]
+
+
+class Past:
+    """For the rows of one chunk, what their entities' earlier rows held. `memories` carries that from chunk to chunk.
+
+    Values are (rows, columns), in the chunk's order.
+    """
+
+    def __init__(self, memories: dict[str, Memory], owners: pa.Array) -> None:
+        self._memories, self._rows = memories, Sequences(hashes(owners))
+
+    def _memory(self, name: str, blank: np.ndarray) -> Memory:
+        return self._memories.setdefault(name, Memory(blank))
+
+    def before(self, name: str, values: np.ndarray, depth: int) -> np.ndarray:
+        """(rows, depth, columns): the values of the last rows before each, oldest first. NaN stands for none."""
+        rows, memory = self._rows, self._memory(name, np.full((depth, values.shape[1]), np.nan))
+        # Each entity's rows are laid out behind its history.
+        places = np.arange(len(values)) + depth * (rows.of_row + 1)
+        laid_out, back = np.empty((places[-1] + 1, values.shape[1])), np.arange(-depth, 0)
+        laid_out[places] = values[rows.order]
+        laid_out[places[rows.firsts, None] + back] = memory.get(rows.keys)
+        memory.put(rows.keys, laid_out[places[rows.lasts, None] + back + 1])
+        return np.asarray(laid_out[rows.ungrouped(places)[:, None] + back])
+
+    def streaks(self, name: str, holds: np.ndarray) -> np.ndarray:
+        """For how many rows on end something has held, up to and with each."""
+        rows, memory = self._rows, self._memory(name, np.zeros(holds.shape[1], np.int64))
+        places, firsts = np.arange(len(holds))[:, None], rows.firsts[rows.of_row, None]
+        last_break = np.maximum.accumulate(np.where(holds[rows.order], -1, places), axis=0)
+        unbroken = places - firsts + 1 + memory.get(rows.keys)[rows.of_row]
+        streaks = np.where(last_break < firsts, unbroken, places - last_break)
+        memory.put(rows.keys, streaks[rows.lasts])
+        return rows.ungrouped(streaks)

@@ -1,0 +1,52 @@
+"""One notice for each incident: which alerts are worth waking someone for, and how much."""
+
+import math
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ocad.scoring.adaptation import MOST_ENTITIES
+from ocad.scoring.output import URGENCY
+from ocad.scoring.scored import Scored
+
+QUIET = 12
+"""An incident is over after this many of an entity's rows, or lengths of a window, without an alert."""
+_MUCH_WORSE = 2
+_LOOKING_BACK = 100  # steps, for which an alert takes the edge off those after it
+_PER_SURPRISE = 0.002  # so that an alert has some weight even if each of its values is known
+
+
+@dataclass
+class _Incident:
+    last: int
+    worst: list[tuple[int, float]] = field(default_factory=list)
+    """The step and weight of each recent alert that no later one outweighs, so the heaviest is first."""
+
+
+class Notices:
+    """Of one stream. It adds the column `urgency`."""
+
+    def __init__(self) -> None:
+        self._incidents: OrderedDict[str, _Incident] = OrderedDict()
+
+    def __call__(self, scored: Scored) -> Scored:
+        urgencies, rows = np.zeros(len(scored)), np.flatnonzero(scored["anomaly"])
+        steps = scored["time"] // scored.keys.length if scored.keys.length and len(rows) else scored["turn"]
+        figures = (each[rows].tolist() for each in (steps, scored["novelty"], scored["surprise"]))
+        alerts = zip(scored.batch["entity"].take(rows).to_pylist(), *figures, strict=True)
+        urgencies[rows] = [self._urgency(*alert) for alert in alerts]
+        return scored.with_columns({URGENCY: urgencies})
+
+    def _urgency(self, entity: str, step: int, novelty: float, surprise: float) -> float:
+        incident = self._incidents.pop(entity, None) or _Incident(step - QUIET - 1)
+        least = _PER_SURPRISE * max(surprise, 1)
+        weight, recent = least + novelty, [each for each in incident.worst if each[0] >= step - _LOOKING_BACK]
+        is_new, is_much_worse = step - incident.last > QUIET, not recent or weight > _MUCH_WORSE * recent[0][1]
+        worst = [each for each in recent if each[1] > weight] + [(step, weight)]
+        self._incidents[entity] = _Incident(max(step, incident.last), worst)
+        if len(self._incidents) > MOST_ENTITIES:
+            self._incidents.popitem(last=False)
+        if is_much_worse:
+            return round(math.log2(1 + weight), 4)
+        return round(math.log2(1 + least), 4) if is_new else 0.0
