@@ -48,8 +48,11 @@ def _show(found: dict[str, Any]) -> None:
     say(f"Versions: format {versions['format']}, written by ocad {versions['ocad']}, read by {versions['reader']}")
     if windows := found["windows"]:
         length = windows["seconds"] and f"{windows['seconds']:g} s of {windows['time']['column']}"
-        entity = windows["entity"] if isinstance(windows["entity"], list) else [windows["entity"]]
+        entity = windows["entity"] if isinstance(windows["entity"], tuple) else [windows["entity"]]
         say(f"Rows: one for each {' and '.join(filter(None, [*entity, length]))}")
+    if context := found["context"]:
+        own = listing(context["with_habits"], most=5) or "none"
+        say(f"Context: by {context['time']}, in {context['time_zone'] or 'UTC'}. Entities with their own habits: {own}")
     print_table(["column", "role", "in training"], [_column_row(column) for column in found["columns"]], left=3)
     say(f"Threshold: {found['threshold']:.6g}, for fpr={found['fpr']:.3g}")
     say(f"Rates: from {found['lowest_fpr']:.3g} up, on {found['calibration_rows']:,} calibration rows")
@@ -69,7 +72,11 @@ def _column_row(column: dict[str, Any]) -> list[str]:
         ]
     if "low" in column:
         return [column["name"], column["role"], f"{column['low']:.6g} to {column['high']:.6g} {column['unit']}"]
-    return [column["name"], column["role"], "no feature"]
+    return [
+        column["name"],
+        column["role"],
+        "features are made from it" if column["role"] == "measure" else "no feature",
+    ]
 
 
 main = keyword_command(run)

@@ -122,7 +122,7 @@ def _conclude(screening: "Screening", summary: Path | None) -> None:
             "Warning: far more rows are flagged than fpr predicts. Either many are anomalies, or normal rows have "
             "drifted.",
             *(f"  {move}." for move in screening.tally.moves()[:_NAMED_MOVES]),
-            "If they have, reset the threshold on newer normal rows with ocad-calibrate, or train again.",
+            screening.tally.advice(),
         ]
         say("\n".join(lines), sys.stderr)
 

@@ -12,7 +12,7 @@ from ocad.data.prepared import TrainingSet
 from ocad.data.scored_again import ScoredAgain
 from ocad.encoding import Encoder
 from ocad.errors import InputError, quoted
-from ocad.tables import Chunk, ReadOptions, Rows, Table, read_chunks
+from ocad.tables import Chunk, ReadOptions, Role, Rows, Table, read_chunks
 from ocad.tables.names import match_names
 from ocad.tables.roles import SAMPLE_ROWS
 
@@ -62,6 +62,9 @@ def _like(table: Table, rows: Chunk, encoder: Encoder) -> pa.RecordBatch:
             columns[column.name] = pa.array(rows.numbers(column.name, unit=column.notation))
         else:
             columns[column.name] = rows.text(column.name)
+    for name in rows.names:
+        if encoder.roles.get(name) is Role.MEASURE:
+            columns[name] = pa.array(rows.numbers(name, unit=table.units.get(name, "")))
     return pa.record_batch(columns)
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ocad.features.context import Context, Observed
+from ocad.features.context import Context
+from ocad.features.course import Observed
 from ocad.features.habits import SLOTS, Habit, Habits, hour_of_week
 from ocad.features.memory import Memory, Past, owners_of
 from ocad.features.times import DAY
@@ -27,6 +28,7 @@ _LEAST_PEAK_DEVIATION = 0.5
 _BETWEEN_ENTITIES = 0.8  # how far the logarithms of two entities' counts may differ, where training had too few to tell
 _STRETCHES = 8
 _WANDERING_SHARE = 0.35
+_WANDERING_OVER_DAYS = 0.8  # training has then shown the range of all but a steady trend
 
 
 class History(NamedTuple):
@@ -138,8 +140,8 @@ def _of_level(history: History, position: int, may_wander: bool) -> Habit:
     profile, error = _profile(measured - centre, times, history.slots)
     deviation = _positive(error**0.5, centre)
     left = measured - centre - (np.array(profile)[SLOTS[len(profile)]][hour_of_week(times)] if profile else 0)
-    local = 0.0
-    if may_wander and not is_total and _wanders(left, _size(history.widths[:, position])):
+    local, least_share = 0.0, _WANDERING_OVER_DAYS if history.slots else _WANDERING_SHARE
+    if may_wander and not is_total and _between_stretches(left, history.widths[:, position]) > least_share:
         local = _positive(_size(values - recent), centre)
     step = _size(np.diff(values - recent if local else left)) / (local or deviation)
     longest_still = 0.0 if 2 * still.max() > len(still) else float(still.max()) + 2
@@ -169,13 +171,13 @@ def _positive(deviation: float, centre: float) -> float:
     return deviation if 1e-9 * abs(centre) < deviation < np.inf else abs(centre) / 100 or 1.0
 
 
-def _wanders(left: np.ndarray, width: float) -> bool:
-    """Whether much of the records' variance is between long stretches of them. That within windows counts too."""
+def _between_stretches(left: np.ndarray, widths: np.ndarray) -> float:
+    """The share of the records' variance that is between long stretches of them. That within windows counts too."""
     if len(left) < 2 * _STRETCHES:
-        return False
+        return 0.0
     between = np.var([part.mean() for part in np.array_split(left, _STRETCHES)])
     by_chance = left.var() * (_STRETCHES - 1) / len(left)
-    return bool(between - by_chance > _WANDERING_SHARE * (left.var() - by_chance + (width / 2.5) ** 2))
+    return float((between - by_chance) / (left.var() - by_chance + (_size(widths) / 2.5) ** 2))
 
 
 def _profile(values: np.ndarray, times: np.ndarray, slots: Sequence[int]) -> tuple[tuple[float, ...], float]:

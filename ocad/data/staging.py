@@ -15,6 +15,7 @@ from ocad.features.context import AGAINST_USUAL, GAP, Context
 from ocad.features.habits import Habits
 from ocad.features.memory import owners_of
 from ocad.features.records import Records
+from ocad.features.silence import SILENCE
 from ocad.features.stage import Stage
 from ocad.features.windows import Windows
 from ocad.tables import Chunk, Role, Table
@@ -100,5 +101,6 @@ def _without_habits(inner: Records | Windows, rows: Chunk) -> Context:
         return Context(inner, levels, (GAP,), watched, _NO_HABITS)
     of_levels = [summary.measures for summary in inner.summaries if summary.kind == "level"]
     levels, watched = tuple(name for names in of_levels for name in names), tuple(names[0] for names in of_levels)
-    features = [name for name, role in rows.declared.items() if role.is_feature and not inner.is_of_the_past(name)]
+    others = (SILENCE, *inner.slow_counts)
+    features = [name for name, role in rows.declared.items() if role.is_feature and name not in others]
     return Context(inner, levels, tuple(filter(inner.is_count, features)), watched, _NO_HABITS)

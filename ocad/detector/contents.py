@@ -7,6 +7,8 @@ from typing import Any
 from ocad.detector import storage
 from ocad.detector.detector import Detector
 from ocad.encoding import Column
+from ocad.features.context import Context
+from ocad.features.stored import stage_to_json
 from ocad.features.times import SECOND
 from ocad.features.windows import Windows
 from ocad.packets.columns import FEATURES
@@ -25,6 +27,7 @@ def contents(detector: Detector, path: Path) -> dict[str, Any]:
         "network": {"kind": network.kind, "settings": network.settings, "guard": detector.scorer.guard},
         "input": starts_from(detector),
         "windows": _windows(detector),
+        "context": _context(detector),
         "columns": [
             {"name": name, "role": str(role)} | features.get(name, {}) for name, role in detector.encoder.roles.items()
         ],
@@ -61,8 +64,15 @@ def _windows(detector: Detector) -> dict[str, Any] | None:
     if not isinstance(windows := detector.stage.without_context(), Windows):
         return None
     return {
-        "entity": list(windows.entity) if len(windows.entity) > 1 else next(iter(windows.entity), None),
+        "entity": stage_to_json(windows)["windows"]["entity"],
         "seconds": windows.length and windows.length / SECOND,
         "time": windows.clock and asdict(windows.clock),
         "reads": windows.names,
     }
+
+
+def _context(detector: Detector) -> dict[str, Any] | None:
+    if not isinstance(context := detector.stage, Context) or not (clock := context.inner.clock):
+        return None
+    names = [name.replace("\0", " ") for name in context.habits.entities]
+    return {"time": clock.column, "time_zone": clock.zone, "entity": context.keys.entity, "with_habits": names}

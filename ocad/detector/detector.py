@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 Files = str | Path | Sequence[str | Path]
 
+_EARLIER_ROWS = 8192
+
 log = logging.getLogger(__name__)
 
 
@@ -72,6 +74,10 @@ class Detector(Trained):
         scorer.network.cpu().eval()
         blank = cls(stage, encoder, scorer, Calibration(np.zeros(1), fpr), np.empty((len(encoder.columns), 0)))
         detector = blank.with_threshold_from(calibration.chunks())
+        if stage.keys.is_timed:
+            _, earlier = zip(*encoder.values(fitted.spread(_EARLIER_ROWS).chunks()), strict=True)
+            calibrated = detector.calibration.at_least(np.concatenate(list(map(detector.score_values, earlier))))
+            detector = replace(detector, calibration=calibrated)
         if not scorer.network.is_differentiable:
             return detector
         values = encoder.read(fitted.spread(REFERENCE_ROWS).whole())
@@ -222,7 +228,8 @@ def warn_if_alerts(old: Detector, new: Detector) -> None:
         log.warning(
             "These rows look like alerts, not like a sample of normal rows: the detector flags %.0f%% of them. "
             "With a threshold from them, it will miss anomalies that it finds now.\n"
-            "If they are false alerts, keep the old detector, and train again with data.feedback.",
+            "If normal has moved to a new level, train again on them, or score with adapt=true. If they are false "
+            "alerts, keep the old detector, and train again with data.feedback.",
             100 * flagged,
         )
 

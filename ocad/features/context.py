@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.features.calendar import to_local
+from ocad.features.course import Observed, course, observed
 from ocad.features.habits import Habits, hour_of_week
 from ocad.features.memory import Memory, Past, owners_of
 from ocad.features.records import Records
@@ -26,25 +27,13 @@ _RECENT = {"rows": 12, "windows": 4}
 _WANDERING = 20.0  # how many times its deviation in training such a measure is taken to have
 _OF_SLOW_COUNTS = 2 / 3  # as a deviation. An entity has one chance a day to be extreme, and a window's count hundreds
 _CELLS_AT_ONCE = 1 << 18
-_MOST_DEVIATIONS = 1e9
+_LATE = 10  # times the usual gap
 
 
 @dataclass
 class Histories:
     inner: Any
     memories: dict[str, Memory] = field(default_factory=dict)
-
-
-class Observed(NamedTuple):
-    """Each array is (rows, measures). `previous` and `recent` are NaN where there is no past, and for counts."""
-
-    values: np.ndarray
-    """Counts are logarithms."""
-    previous: np.ndarray
-    recent: np.ndarray
-    """The mean of the last rows."""
-    still: np.ndarray
-    """How many rows on end have had the value of the one before them."""
 
 
 class Feature(NamedTuple):
@@ -77,7 +66,7 @@ class Context(Stage):
         tails |= {name + AGAINST_USUAL: Tail(1, is_of_course=name == GAP) for name in self.counts}
         for name in self.watched:
             tails[f"step of {name}"] = Tail(1, has_low_side=True, is_of_course=True)
-            tails[f"recent level of {name}"] = Tail(0.3, has_low_side=True, is_of_course=True)
+            tails[f"recent level of {name}"] = Tail(0.35, has_low_side=True, is_of_course=True)
             tails[f"recent spread of {name}"] = Tail(0.5, is_of_course=True)
             tails[self._stillness(name)] = Tail(0.3, is_of_course=True)
         if any(self.habits.activity):
@@ -89,7 +78,7 @@ class Context(Stage):
 
     @property
     def slow_counts(self) -> list[str]:
-        return self.inner.slow.names if isinstance(self.inner, Windows) and self.inner.slow else []
+        return self.inner.slow_counts
 
     @cached_property
     def roles(self) -> dict[str, Role]:
@@ -140,31 +129,15 @@ class Context(Stage):
                     facts[told(feature.name).usual] = pa.array(feature.usual, pa.float64())
             yield rows.with_columns(columns, facts)
 
-    def _numbers(self, rows: Chunk, past: Past) -> np.ndarray:
-        units, names = {} if self.keys.count else self.inner.units, (*self.levels, *self.counts)
-        numbers = np.empty((len(rows), len(names)))
-        for position, name in enumerate(names):
-            if name == GAP:
-                times = rows.facts["start"].to_numpy()
-                numbers[:, position] = (times - past.before("time", times[:, None], 1).ravel()) / SECOND
-            else:
-                numbers[:, position] = rows.numbers(name, unit=units.get(name, ""))
-        return numbers
-
     def observe(self, rows: Chunk, past: Past) -> Observed:
-        values, levels = self._numbers(rows, past), len(self.levels)
-        values[:, levels:] = np.log1p(values[:, levels:].clip(min=0))
-        previous, recent, still = np.full(values.shape, np.nan), np.full(values.shape, np.nan), np.zeros(values.shape)
-        if levels:
-            finite = np.where(np.isfinite(values[:, :levels]), values[:, :levels], np.nan)
-            before = past.before("values", finite, _RECENT[self.keys.noun])
-            for earlier in before.transpose(1, 0, 2):  # so that a missing reading leaves the last one in place
-                previous[:, :levels] = np.where(np.isnan(earlier), previous[:, :levels], earlier)
-            known = np.count_nonzero(~np.isnan(before), axis=1)
-            recent[:, :levels] = np.where(known, np.nansum(before, axis=1) / known.clip(1), np.nan)
-            # A mean of equal values can differ from them in the last bit.
-            still[:, :levels] = past.streaks("still", np.isclose(finite, previous[:, :levels], rtol=1e-13, atol=0))
-        return Observed(values, previous, recent, still)
+        """The levels, and then the logarithms of the counts."""
+        units = {} if self.keys.count else self.inner.units
+        columns = [rows.numbers(name, unit=units.get(name, "")) for name in self.levels]
+        for name in self.counts:
+            counts = _gaps(rows, past) if name == GAP else rows.numbers(name)
+            columns.append(np.log1p(counts.clip(min=0)))
+        values = np.array(columns).reshape(len(columns), len(rows)).T
+        return observed(past, values, len(self.levels), _RECENT[self.keys.noun])
 
     def _features(self, state: Histories, rows: Chunk) -> Iterator[Feature]:
         owners, habits = owners_of(rows, self.keys.entity), self.habits
@@ -175,23 +148,22 @@ class Context(Stage):
         for position, name in enumerate(self.levels):
             yield Feature(name + AGAINST_USUAL, distances[:, position], seen.values[:, position], usual[:, position])
         for position, name in enumerate(self.counts, len(self.levels)):
-            distance = np.nan_to_num(distances[:, position]) if name == GAP else distances[:, position]
-            shown = np.expm1([seen.values[:, position], usual[:, position]])
-            yield Feature(name + AGAINST_USUAL, distance, shown[0].round(6), shown[1].clip(min=0).round(1))
+            logs, usual_logs, distance = seen.values[:, position], usual[:, position], distances[:, position]
+            if name == GAP:  # a reading or two that are missing or repeated are no news
+                distance = np.where(logs - usual_logs > np.log(_LATE), distance, 0)
+            counts, usual_counts = np.expm1(logs).round(6), np.expm1(usual_logs).clip(min=0).round(1)
+            yield Feature(name + AGAINST_USUAL, distance, counts, usual_counts)
         for name, peak, spread in zip(self.slow_counts, habits.peak_table[who].T, habits.peak_deviations, strict=True):
             counts, before = rows.numbers(name), rows.facts[before_of(name)].fill_null(0).to_numpy()
             distance = weighed(((np.log1p(counts) - peak) / spread).clip(min=0).round(9), counts, before)
             yield Feature(name + AGAINST_USUAL, distance, counts, np.expm1(peak).round(1))
         if self.watched:
-            yield from self._of_series(past, distances, usual, deviation, habits.of("step", who))
-        longest = habits.of("longest_still", who)
-        for name in self.watched:
-            still, allowed = seen.still[:, self.levels.index(name)], longest[:, self.levels.index(name)]
-            yield Feature(self._stillness(name), still / np.where(allowed, allowed, np.inf), still, np.zeros(len(rows)))
+            watched = [self.levels.index(name) for name in self.watched]
+            parts = (each[:, watched] for each in (distances, usual, deviation, seen.still))
+            yield from self._of_courses(past, who, watched, *parts)
         if any(habits.activity):
-            yield Feature(
-                HOUR_OF_DAY, habits.rarities[who, hours], hours % 24, habits.rarities.argmin(axis=1)[who] % 24
-            )
+            first_usual_hours = habits.rarities.argmin(axis=1) % 24
+            yield Feature(HOUR_OF_DAY, habits.rarities[who, hours], hours % 24, first_usual_hours[who])
 
     def _expected(self, seen: Observed, who: np.ndarray, hours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The usual value of each measure, and its deviation. One that needs a past is as usual in a first row."""
@@ -204,24 +176,30 @@ class Context(Stage):
         is_local = (local > 0) & (np.abs(seen.values - seen.recent) * deviation > np.abs(seen.values - usual) * local)
         return np.where(is_local, seen.recent, usual), np.where(is_local, local, deviation)
 
-    def _of_series(
-        self, past: Past, distances: np.ndarray, usual: np.ndarray, deviation: np.ndarray, usual_steps: np.ndarray
+    def _of_courses(
+        self,
+        past: Past,
+        who: np.ndarray,
+        watched: list[int],
+        distances: np.ndarray,
+        usual: np.ndarray,
+        deviation: np.ndarray,
+        still: np.ndarray,
     ) -> Iterator[Feature]:
-        """Rows that an entity has not had yet, and missing readings, count as usual."""
-        levels, depth = len(self.levels), _RECENT[self.keys.noun]
-        known = np.where(np.isfinite(distances), distances.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS), np.nan)[
-            :, :levels
-        ]
-        recent = np.concatenate([past.before("distances", known, depth), known[:, None]], axis=1)
-        steps = np.diff(recent, axis=1) / usual_steps[:, None, :levels]
-        step, level = np.nan_to_num(steps[:, -1]), np.nansum(recent[:, 1:], axis=1) / depth
-        spread = np.sqrt(np.nan_to_num(steps**2, nan=1).mean(axis=1))
-        for name in self.watched:
-            position = self.levels.index(name)
-            centre, unit = usual[:, position], deviation[:, position]
-            step_unit, none = unit * usual_steps[:, position], np.zeros(len(known))
-            yield Feature(f"step of {name}", step[:, position].round(9), step[:, position] * step_unit, none)
-            shown = centre + level[:, position] * unit
-            yield Feature(f"recent level of {name}", level[:, position].round(9), shown, centre)
-            shown = spread[:, position] * step_unit
-            yield Feature(f"recent spread of {name}", spread[:, position].round(9), shown, step_unit)
+        fields = ("step", "local_deviation", "longest_still")
+        steps, local, longest = (self.habits.of(each, who)[:, watched] for each in fields)
+        found = course(past, distances, steps, _RECENT[self.keys.noun])
+        usual_steps, none = steps * deviation, np.zeros(len(who))
+        levels = np.where(local, 0, found.level)  # a measure that wanders is never at its usual level for long
+        stillness = still / np.where(longest, longest, np.inf)
+        for at, name in enumerate(self.watched):
+            level, step, spread, usual_step = levels[:, at], found.step[:, at], found.spread[:, at], usual_steps[:, at]
+            yield Feature(f"step of {name}", step, step * usual_step, none)
+            yield Feature(f"recent level of {name}", level, usual[:, at] + level * deviation[:, at], usual[:, at])
+            yield Feature(f"recent spread of {name}", spread, spread * usual_step, usual_step)
+            yield Feature(self._stillness(name), stillness[:, at], still[:, at], none)
+
+
+def _gaps(rows: Chunk, past: Past) -> np.ndarray:
+    times = rows.facts["start"].to_numpy()
+    return np.asarray((times - past.before("time", times[:, None], 1).ravel()) / SECOND)

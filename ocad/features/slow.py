@@ -14,6 +14,7 @@ from ocad.features.stage import told
 from ocad.features.times import SECOND
 
 _GROWTH = 1.1
+_IN_BETWEEN = 0.4
 _MOST_BETWEEN = 4.5  # deviations
 _ONE_CALL = 16  # steadiness is counted in whole parts of a call, so that no sum depends on where a chunk ends
 _VALUE_BITS = np.uint64(28)  # of a key. The entity has the others, so that its values lie together
@@ -119,7 +120,9 @@ def weighed(deviations: np.ndarray, counts: np.ndarray, before: np.ndarray) -> n
     a scan that is long over.
     """
     marks, earlier_marks = (np.log1p(each) // np.log(_GROWTH) for each in (counts, before))
-    return np.select([marks > earlier_marks, counts > before], [deviations, (deviations / 2).clip(max=_MOST_BETWEEN)])
+    return np.select(
+        [marks > earlier_marks, counts > before], [deviations, (_IN_BETWEEN * deviations).clip(max=_MOST_BETWEEN)]
+    )
 
 
 def _distinct(state: Tallies, name: str, batch: Batch, column: Coded, hours: int) -> np.ndarray:

@@ -111,6 +111,11 @@ class Stage:
         """Of the features in which one extreme value makes a row odd."""
         return {}
 
+    @property
+    def slow_counts(self) -> list[str]:
+        """What it adds up over hours and days."""
+        return []
+
     def without_context(self) -> "Stage":
         """Its part whose rows do not depend on what training taught it about each entity."""
         return self

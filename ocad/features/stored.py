@@ -11,6 +11,13 @@ from ocad.features.records import Records
 from ocad.features.stage import Stage
 from ocad.features.windows import Windows
 
+_OPTIONAL = ("zone", "text", "is_usually_positive", "slow", "expected", "trained_records")
+
+
+def _without_unused(settings: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A row's fingerprint takes in its stage, so a stage that uses no newer setting must be written as it was."""
+    return {key: value for key, value in settings if value or key not in _OPTIONAL}
+
 
 def stage_to_json(stage: Stage) -> dict[str, Any]:
     if isinstance(stage, Context):
@@ -18,7 +25,9 @@ def stage_to_json(stage: Stage) -> dict[str, Any]:
         habits = {field.name: getattr(stage.habits, field.name) for field in fields(Habits)}
         return stage_to_json(stage.inner) | {"context": measures | habits}
     if isinstance(stage, Windows):
-        return {"packets": asdict(PacketFeatures()), "windows": asdict(stage)}
+        entity = stage.entity if len(stage.entity) > 1 else next(iter(stage.entity), None)
+        windows = asdict(stage, dict_factory=_without_unused) | {"entity": entity}
+        return {"packets": asdict(PacketFeatures()), "windows": windows}
     if isinstance(stage, Records):
         return {"records": asdict(stage)}
     return {"packets": asdict(stage), "windows": None}

@@ -1,7 +1,7 @@
 """What a window says about its records. It follows from each column's role, whichever program wrote the log."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal, Self
@@ -143,6 +143,31 @@ class ColumnSummary:
             yield told(name).example, names.take(rare.majority())
             for name, category in zip(self.measures, self.common, strict=True):
                 yield name, groups.share(filled.of(places == self.usual.index(category)).records())
+
+
+def summed_up(
+    summaries: Sequence[ColumnSummary], records: pa.Table, groups: Groups
+) -> Generator[tuple[str, np.ndarray | pa.Array], None, dict[str, Coded]]:
+    """Each summary's column in `records` is named by its position. It returns the columns of text, as it coded them."""
+    wanted = [(str(at), function) for at, summary in enumerate(summaries) for function in summary.functions]
+    found, texts = groups.aggregate(records, wanted), {}
+    for at, summary in enumerate(summaries):
+        if summary.is_numeric:
+            yield from summary.of_numbers(
+                records[str(at)], groups, [found[str(at), each] for each in summary.functions]
+            )
+        else:
+            texts[summary.column] = groups.coded(records[str(at)])
+            yield from summary.of_text(texts[summary.column], groups)
+    return texts
+
+
+def lack_usual_amounts(summaries: Sequence[ColumnSummary], records: pa.Table) -> np.ndarray:
+    is_lacking = np.zeros(len(records), bool)
+    for at, summary in enumerate(summaries):
+        if summary.is_usually_positive:
+            is_lacking |= ~(records[str(at)].to_numpy() > 0)
+    return is_lacking
 
 
 def adds_up(numbers: np.ndarray) -> bool:

@@ -21,7 +21,7 @@ from ocad.features.packets import PacketHeaders
 from ocad.features.silence import SILENCE, Silences, blank_like
 from ocad.features.slow import Batch, SlowCounts, Tallies
 from ocad.features.stage import Keys, Reader, Stage
-from ocad.features.summaries import MEAN_GAP, RECORDS, REGULARITY, ColumnSummary, rhythm
+from ocad.features.summaries import MEAN_GAP, RECORDS, REGULARITY, ColumnSummary, lack_usual_amounts, rhythm, summed_up
 from ocad.features.times import HOUR, Clock, time_text
 from ocad.tables import Chunk, Role
 from ocad.tables.cells import are_gaps
@@ -81,7 +81,7 @@ class Windows(Stage):
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        """Before format 4, an entity was one column or None."""
+        """An entity is written as a list only if it has several columns."""
         entity = [stored["entity"]] if isinstance(stored["entity"], str) else stored["entity"] or []
         parts = {
             "entity": tuple(entity),
@@ -97,8 +97,9 @@ class Windows(Stage):
     def keys(self) -> Keys:
         return Keys(RECORDS, self.entity, self.length, is_timed=self.length is not None)
 
-    def is_of_the_past(self, feature: str) -> bool:
-        return feature == SILENCE or (self.slow is not None and feature in self.slow.names)
+    @property
+    def slow_counts(self) -> list[str]:
+        return self.slow.names if self.slow else []
 
     def before_summing(self) -> Stage:
         return PacketHeaders()
@@ -271,22 +272,12 @@ class Windows(Stage):
         self, state: OpenWindows, records: pa.Table, groups: Groups, owners: pa.Array, starts: np.ndarray
     ) -> Iterator[tuple[str, np.ndarray | pa.Array]]:
         yield RECORDS, groups.sizes
-        summaries = {str(position): summary for position, summary in enumerate(self.summaries)}
-        wanted = [(column, function) for column, summary in summaries.items() for function in summary.functions]
-        found, texts, is_empty = groups.aggregate(records, wanted), {}, np.zeros(len(records), bool)
-        for column, summary in summaries.items():
-            if summary.is_numeric:
-                results = [found[column, each] for each in summary.functions]
-                yield from summary.of_numbers(records[column], groups, results)
-            else:
-                texts[summary.column] = groups.coded(records[column])
-                yield from summary.of_text(texts[summary.column], groups)
-            if summary.is_usually_positive:
-                is_empty |= ~(records[column].to_numpy() > 0)
+        texts = yield from summed_up(self.summaries, records, groups)
         if self.clock:
             times = records["time"].to_numpy()
             yield from rhythm(times, groups, self.is_steady).items()
             if self.slow:
+                is_empty = lack_usual_amounts(self.summaries, records)
                 hours = np.maximum.accumulate(to_local(starts, self.clock.zone) // HOUR)
                 yield from self.slow.features(
                     state.tallies, Batch(groups, hashes(owners), hours, texts, times, is_empty)

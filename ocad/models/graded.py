@@ -101,8 +101,10 @@ class GradedClassifier(NetworkModel):
             raise InputError("model=graded needs synthetic rows. Raise data.anomaly_ratio above 0.")
         self.encoder, self._counts = data.encoder, list(filter(data.stage.is_count, data.encoder.names))
         self._tails = data.stage.tails
+        # A log's slow counts have already taken out its attackers. Trimming would take its rarer normal kinds instead.
+        self._trimmed = 0.0 if data.stage.slow_counts else self.contamination
         with _drawing_alike(data):
-            self._population = prototypes.population(data, self.prototypes, self.contamination)
+            self._population = prototypes.population(data, self.prototypes, self._trimmed)
             self._cleared = prototypes.cleared(data, self.prototypes // 4)
             known = torch.cat([data.fitting[1], data.prepared_set.validation[1]])
             self._known = known[torch.randperm(len(known))[:_MOST_KNOWN]]
@@ -158,7 +160,7 @@ class GradedClassifier(NetworkModel):
             weights[piece] = usual * {"cells": classifier, "mixture": whole}.get(piece, neighbours)
         # Where the prototypes are a small sample, a value that they lack is seldom new to the table.
         weights["stray values"] *= min(2 * self.prototypes / len(self._population), 1)
-        if self.contamination:  # hidden anomalies vouch for each other in all pieces but this one
+        if self._trimmed:  # hidden anomalies vouch for each other in all pieces but this one
             weights = {piece: weight / 3 for piece, weight in weights.items()} | {"remoteness": 6 * whole}
         if self._tails:
             weights["extremes"] = 24 * whole

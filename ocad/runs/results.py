@@ -60,8 +60,8 @@ def save_results(results: Results, metrics: Metrics, folder: Path, data: DataMod
     if normal and exceeds(round(metrics["fpr"] * normal), normal, calibration.fpr, len(calibration.scores)):
         log.warning(
             f"Drift: {metrics['fpr']:.1%} of the {'unlabelled' if results.test.groups is None else 'normal'} test rows "
-            f"are flagged, far more than fpr={calibration.fpr:g} predicts. They differ from the calibration rows; "
-            "ocad-calibrate resets the threshold on newer normal rows."
+            f"are flagged, far more than fpr={calibration.fpr:g} predicts. They differ from the calibration rows. "
+            "If they are normal, train on rows that include their like."
         )
         if not metrics["anomalies"]:  # or they would be among the rows that moved
             for move in results.tally.moves()[:3]:

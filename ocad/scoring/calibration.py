@@ -34,6 +34,11 @@ class Calibration:
         rounding = 1e-4 * np.ptp(np.quantile(self.scores, [0.1, 0.9])) + 1e-5 * np.abs(self.scores) + 1e-7
         return np.maximum.accumulate(np.where(is_tied, self.scores + rounding, self.scores))
 
+    def at_least(self, earlier: np.ndarray) -> "Calibration":
+        """With no quantile below that of the rows that trained. The end of a series may be a quiet time of the day."""
+        shares = np.arange(1, len(self.scores) + 1) / (len(self.scores) + 1)
+        return Calibration(np.maximum(self.scores, np.quantile(earlier, shares, method="lower")), self.target_fpr)
+
     def p_values(self, scores: np.ndarray) -> np.ndarray:
         at_least_as_high = len(self.scores) - np.searchsorted(self.bounds, scores, side="left")
         return (1 + at_least_as_high) / (len(self.scores) + 1)

@@ -34,7 +34,7 @@ class Scoring:
     def __init__(self, trained: Trained, by: Sequence[str], keep: Sequence[str], is_timed: bool, adapt: bool) -> None:
         self._trained, self._keys = trained, trained.stage.keys
         self._by, self._asked = by or self._keys.entity, list(dict.fromkeys([*by, *keep]))
-        self._time = trained.time_column if is_timed else None
+        self._time = trained.time_column if is_timed or self._keys.is_timed else None
         self._novelty = Novelty(trained) if trained.time_column else None
         self._adaptation = Adaptation(self._novelty) if self._novelty and adapt else None
         self._memories: dict[str, Memory] = {}

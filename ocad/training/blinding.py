@@ -24,6 +24,8 @@ def blinding_remarks(detector: Detector, calibration: Rows) -> list[str]:
     for chunk, values in detector.encoder.values(calibration.chunks()):
         rows = np.flatnonzero(detector.score_values(values) > below).tolist()
         names += [_name(detector, chunk, row) for row in rows]
+    if not names:  # the rows that trained have set it
+        return []
     return [
         f"The threshold is {detector.threshold:.3g} because of {listing(names, most=_MOST_NAMED)}. "
         f"No other calibration score is above {below:.3g}.\n"

@@ -11,6 +11,7 @@ from ocad.errors import listing
 from ocad.scoring.trained import Trained
 from ocad.triage.drift import Move, Sample, moves
 
+_SHIFTED = 0.25  # of the rows
 _ODDITIES = {"missing": "Gaps", "infinite": "Infinities", "unseen": "Unseen categories"}
 
 
@@ -21,6 +22,7 @@ class Tally:
         self.expects_values = detector.expects_values
         self._sample, self._training = Sample(len(self.columns)), detector.references
         self._of_windows = bool(detector.stage.keys.count)
+        self._has_time = detector.time_column is not None
         self.counts = {oddity: np.zeros(len(self.columns), int) for oddity in _ODDITIES}
 
     def add(self, values: np.ndarray, scores: np.ndarray, is_silenced: np.ndarray | None = None) -> None:
@@ -46,6 +48,17 @@ class Tally:
 
     def moves(self) -> list[Move]:
         return moves(self.columns, self._sample.values, self._training)
+
+    def advice(self) -> str:
+        """What to do if normal rows have drifted."""
+        largest = max((abs(move.share - move.training_share) for move in self.moves()), default=0)
+        if largest < _SHIFTED and self.alerts < _SHIFTED * self.rows:
+            return "If the new rows are normal, train again, or reset the threshold on them with ocad-calibrate."
+        adapting = ", or score with adapt=true" if self._has_time else ""
+        return (
+            f"If the new rows are normal, train again on them{adapting}. Do not only recalibrate: that would raise the "
+            "threshold above the new level, and hide anomalies that lie nearer to the old one."
+        )
 
     def by_column(self, oddity: str) -> dict[str, int]:
         counts = zip(self.columns, self.counts[oddity].tolist(), strict=True)

@@ -32,7 +32,8 @@ class Notices:
 
     def __call__(self, scored: Scored) -> Scored:
         urgencies, rows = np.zeros(len(scored)), np.flatnonzero(scored["anomaly"])
-        steps = scored["time"] // scored.keys.length if scored.keys.length and len(rows) else scored["turn"]
+        length, has_times = scored.keys.length, not scored.batch["time"].null_count
+        steps = scored["time"] // length if length and has_times else scored["turn"]
         figures = (each[rows].tolist() for each in (steps, scored["novelty"], scored["surprise"]))
         alerts = zip(scored.batch["entity"].take(rows).to_pylist(), *figures, strict=True)
         urgencies[rows] = [self._urgency(*alert) for alert in alerts]

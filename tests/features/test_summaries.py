@@ -27,7 +27,7 @@ SUMMARIES = (
     ColumnSummary("heat", "level"),
     ColumnSummary("ok", "flag", BOOLEAN),
 )
-WINDOWS = Windows(None, 60 * SECOND, Clock("ts", "s"), SUMMARIES, tuple(RECORDS))
+WINDOWS = Windows((), 60 * SECOND, Clock("ts", "s"), SUMMARIES, tuple(RECORDS))
 EXPECTED = {
     "records": [6, 1],
     "distinct peer": [3, 1],

@@ -71,7 +71,7 @@ def test_either_key_works_alone_and_the_parts_follow_time(tmp_path):
         UserTable(train=tmp_path / "log.csv", holdout=0, **key) for key in ({"entity": "host"}, {"window": "1m"})
     )
     assert (len(by_host.train), len(by_time.train)) == (40, 120)
-    assert "distinct host" in by_time.encoder.names
+    assert "distinct host against usual" in by_time.encoder.names
     fit, calibration = (part.categories("window_start") for part in (by_time.normal.fit, by_time.normal.calibration))
     assert max(fit) < min(calibration)
 

@@ -24,7 +24,7 @@ def test_scores_of_a_capture_say_who_when_and_whether_it_is_warm(ocad):
     assert Detector.load("run").stage.jitter == "relative"
     ocad("score", "detector=run", "input=normal.pcap", "output=out.csv").succeeded()
     out, times = read_scores("out.csv"), [time for time, _ in traffic(600)]
-    assert list(out)[4:] == ["time", "src", "dst", "src_port", "dst_port", "warming_up", "row_fingerprint"]
+    assert list(out)[4:] == ["time", "src", "dst", "src_port", "dst_port", "warming_up", "urgency", "row_fingerprint"]
     assert out.time[0].startswith("2023-11-14T22:13:20.")
     assert {"10.0.0.1", "::1"} <= set(out.src)
     assert out.warming_up.tolist() == [time < times[0] + 100 for time in times]

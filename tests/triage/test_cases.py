@@ -21,7 +21,7 @@ def cases_of(surprises, **more):
     columns |= {"places": pa.nulls(count, PLACES), "score": surprises, "surprise": surprises}
     batch = pa.record_batch(columns | {"anomaly": (surprises > 5).astype(np.int8)} | more)
     watch = Watch()
-    list(watch([Scored(batch, {}, Keys("records", "host", SECOND), np.empty((0, count)), {}, None)]))
+    list(watch([Scored(batch, {}, Keys("records", ("host",), SECOND), np.empty((0, count)), {}, {}, None)]))
     return watch.cases.episodes
 
 
