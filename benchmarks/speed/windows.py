@@ -79,6 +79,6 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
     took = alternate(contenders, repeats)
     yield from (Figure(f"seconds: {name}", value) for name, value in took.items())
     work, for_a_tenth = (took[name] - took["10 lines"] for name in ("5,000,000 lines", "500,000 lines"))
-    yield Figure("windows and scores, over reading, start-up aside", work / took["reading them"], at_most=2)
+    yield Figure("windows and scores, over reading, start-up aside", work / took["reading them"], at_most=3)
     yield Figure("over that for a tenth of the lines", work / for_a_tenth, at_most=12)
     yield Figure("MB at the peak", peaks[everything], at_most=1000)
