@@ -25,7 +25,7 @@ print(time.perf_counter() - start)
 """
 
 
-def write_hour(path: Path, hour: int, lines: int = _LINES_AN_HOUR) -> None:
+def write_hour(path: Path, hour: int, lines: int = _LINES_AN_HOUR, hosts: int = _HOSTS) -> None:
     """A connection is logged when it ends, so the lines are out of order and spill into the next file."""
     generator = np.random.default_rng(hour)
 
@@ -36,7 +36,7 @@ def write_hour(path: Path, hour: int, lines: int = _LINES_AN_HOUR) -> None:
     columns = {
         "ts": (1_700_000_000 + 3600 * (hour + np.sort(generator.random(lines))) - duration).round(6),
         "uid": [f"C{number:017x}" for number in generator.integers(1 << 62, size=lines)],
-        "id.orig_h": pick(*(f"10.0.0.{number}" for number in range(_HOSTS))),
+        "id.orig_h": pick(*(f"10.0.{number >> 8}.{number & 255}" for number in range(hosts))),
         "id.orig_p": generator.integers(49_152, 65_536, lines),
         "id.resp_h": pick(*(f"198.18.{number >> 8}.{number & 255}" for number in range(3000))),
         "id.resp_p": pick(443, 443, 443, 80, 53, 123),
@@ -57,9 +57,13 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
     hours, peaks = LINES // _LINES_AN_HOUR, dict[str, float]()
     for hour in range(hours):
         write_hour(folder / f"{'tenth' if hour < hours // 10 else 'rest'}.{hour}.log", hour)
+    for hour in range(hours // 10):
+        write_hour(folder / f"crowd.{hour}.txt", hour, hosts=10 * _HOSTS)
     write_hour(folder / "few.txt", 0, lines=10)
     keys = ["data=table", "data.entity=id.orig_h", "data.window=5m", "model=graded", "logger=none"]
-    usage(command("train"), *keys, f"data.train={folder}/tenth.0.log", f"output_dir={folder}/run")
+    for hour in range(100, 148):  # two days, or there would be no counts over the day to keep
+        write_hour(folder / f"train.{hour}.txt", hour, _LINES_AN_HOUR // 20, _HOSTS // 20)
+    usage(command("train"), *keys, f"data.train={folder}/train.*.txt", f"output_dir={folder}/run")
 
     def score(files: str) -> float:
         used = usage(command("score"), f"detector={folder}/run", f"input={files}", f"output={folder}/out.csv")
@@ -74,6 +78,7 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
             usage(sys.executable, "-c", _READ, f"{folder}/*.log", "").output
         ),
         "500,000 lines": lambda: score(tenth),
+        "500,000 lines of ten times the hosts": lambda: score(f"{folder}/crowd.*.txt"),
         "10 lines": lambda: score(f"{folder}/few.txt"),
     }
     took = alternate(contenders, repeats)
@@ -81,4 +86,6 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
     work, for_a_tenth = (took[name] - took["10 lines"] for name in ("5,000,000 lines", "500,000 lines"))
     yield Figure("windows and scores, over reading, start-up aside", work / took["reading them"], at_most=3)
     yield Figure("over that for a tenth of the lines", work / for_a_tenth, at_most=12)
+    crowd = took["500,000 lines of ten times the hosts"] - took["10 lines"]
+    yield Figure("ten times the hosts, over that tenth", crowd / for_a_tenth, at_most=12)
     yield Figure("MB at the peak", peaks[everything], at_most=1000)

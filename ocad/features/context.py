@@ -42,6 +42,8 @@ class Feature(NamedTuple):
     shown: np.ndarray
     usual: np.ndarray
     """These two are for reasons."""
+    reason: pa.Array | None = None
+    """What they call it in each row, if not by its name."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,8 @@ class Context(Stage):
                     columns[feature.name] = feature.values
                     facts[told(feature.name).value] = pa.array(feature.shown, pa.float64())
                     facts[told(feature.name).usual] = pa.array(feature.usual, pa.float64())
+                    if feature.reason is not None:
+                        facts[told(feature.name).reason] = feature.reason
             yield rows.with_columns(columns, facts)
 
     def observe(self, rows: Chunk, past: Past) -> Observed:
@@ -145,10 +149,15 @@ class Context(Stage):
         seen = self.observe(rows, past)
         usual, deviation = self._expected(seen, who, hours)
         distances = ((seen.values - usual) / deviation).round(9)
-        for position, name in enumerate(self.levels):
-            yield Feature(name + AGAINST_USUAL, distances[:, position], seen.values[:, position], usual[:, position])
+        is_total = habits.of("is_total", who) > 0
+        before = np.where(is_total, seen.previous, 0)  # a running total is told by its rise
+        values, usual = seen.values - before, usual - before
+        for at, name in enumerate(self.levels):
+            reason = _reasons("", name, is_total[:, at])
+            yield Feature(name + AGAINST_USUAL, distances[:, at], values[:, at], usual[:, at], reason)
         for position, name in enumerate(self.counts, len(self.levels)):
             logs, usual_logs, distance = seen.values[:, position], usual[:, position], distances[:, position]
+            distance = np.trunc(2 * distance) / 2  # or the same small count would be a new value for each entity
             if name == GAP:  # a reading or two that are missing or repeated are no news
                 distance = np.where(logs - usual_logs > np.log(_LATE), distance, 0)
             counts, usual_counts = np.expm1(logs).round(6), np.expm1(usual_logs).clip(min=0).round(1)
@@ -186,18 +195,27 @@ class Context(Stage):
         deviation: np.ndarray,
         still: np.ndarray,
     ) -> Iterator[Feature]:
-        fields = ("step", "local_deviation", "longest_still")
-        steps, local, longest = (self.habits.of(each, who)[:, watched] for each in fields)
+        fields = ("step", "local_deviation", "longest_still", "is_total")
+        steps, local, longest, is_total = (self.habits.of(each, who)[:, watched] for each in fields)
         found = course(past, distances, steps, _RECENT[self.keys.noun])
         usual_steps, none = steps * deviation, np.zeros(len(who))
         levels = np.where(local, 0, found.level)  # a measure that wanders is never at its usual level for long
         stillness = still / np.where(longest, longest, np.inf)
         for at, name in enumerate(self.watched):
             level, step, spread, usual_step = levels[:, at], found.step[:, at], found.spread[:, at], usual_steps[:, at]
-            yield Feature(f"step of {name}", step, step * usual_step, none)
-            yield Feature(f"recent level of {name}", level, usual[:, at] + level * deviation[:, at], usual[:, at])
-            yield Feature(f"recent spread of {name}", spread, spread * usual_step, usual_step)
+            courses = {
+                "step of ": (step, step * usual_step, none),
+                "recent level of ": (level, usual[:, at] + level * deviation[:, at], usual[:, at]),
+                "recent spread of ": (spread, spread * usual_step, usual_step),
+            }
+            for prefix, arrays in courses.items():
+                yield Feature(prefix + name, *arrays, _reasons(prefix, name, is_total[:, at]))
             yield Feature(self._stillness(name), stillness[:, at], still[:, at], none)
+
+
+def _reasons(prefix: str, level: str, is_total: np.ndarray) -> pa.Array:
+    names = pa.array([prefix + level, f"{prefix}rise in {level}"])
+    return pa.DictionaryArray.from_arrays(is_total.astype(np.int8), names)
 
 
 def _gaps(rows: Chunk, past: Past) -> np.ndarray:

@@ -44,12 +44,14 @@ class Sequences:
     """Rows grouped by a key, in the order in which they came. Its arrays and `places` are in that grouped order."""
 
     def __init__(self, keys: np.ndarray) -> None:
-        self.order = np.argsort(keys, kind="stable")
-        ordered = keys[self.order]
-        is_first = np.r_[True, ordered[1:] != ordered[:-1]]
+        order = np.argsort(keys)
+        ordered = keys[order]
+        is_first = np.ones(len(keys), bool)
+        is_first[1:] = ordered[1:] != ordered[:-1]
         self.firsts = np.flatnonzero(is_first)
-        self.lasts = np.r_[self.firsts[1:], len(keys)] - 1
+        self.lasts = np.flatnonzero(np.roll(is_first, -1))
         self.keys, self.of_row = ordered[self.firsts], is_first.cumsum() - 1
+        self.order = np.sort(self.of_row << 32 | order) & 0xFFFFFFFF  # several times faster than a stable sort
 
     def sums(self, numbers: np.ndarray) -> np.ndarray:
         """Of whole numbers, from each sequence's start up to each row."""
@@ -74,7 +76,7 @@ class Memory:
     def __init__(self, blank: np.ndarray) -> None:
         self.keys = np.empty(0, np.uint64)
         """In ascending order, as must be those that it is given."""
-        self._blank, self._values = blank, np.empty((0, *blank.shape), blank.dtype)
+        self._blank, self.values = blank, np.empty((0, *blank.shape), blank.dtype)
         self._stamps, self._puts = np.empty(0, np.int64), 0
         self._limit = min(MOST_KEYS, MOST_NUMBERS // max(blank.size, 1))
 
@@ -87,22 +89,24 @@ class Memory:
     def get(self, keys: np.ndarray) -> np.ndarray:
         places, is_known = self._find(keys)
         values = np.full((len(keys), *self._blank.shape), self._blank)
-        values[is_known] = self._values[places[is_known]]
+        values[is_known] = self.values[places[is_known]]
         return values
 
     def put(self, keys: np.ndarray, values: np.ndarray) -> None:
         places, is_known = self._find(keys)
         self._puts += 1
-        self._values[places[is_known]], self._stamps[places[is_known]] = values[is_known], self._puts
+        self.values[places[is_known]], self._stamps[places[is_known]] = values[is_known], self._puts
         if not is_known.all():
             places = places[~is_known]
             self.keys = np.insert(self.keys, places, keys[~is_known])
-            self._values = np.insert(self._values, places, values[~is_known], axis=0)
+            self.values = np.insert(self.values, places, values[~is_known], axis=0)
             self._stamps = np.insert(self._stamps, places, self._puts)
         if len(self.keys) > self._limit:
             log.warning("There are more entities or peers than ocad can remember, so it forgets the longest silent.")
-            kept = np.sort(np.argsort(self._stamps, kind="stable")[-self._limit * 3 // 4 :])
-            self.keys, self._values, self._stamps = self.keys[kept], self._values[kept], self._stamps[kept]
+            self.keep(np.sort(np.argsort(self._stamps, kind="stable")[-self._limit * 3 // 4 :]))
+
+    def keep(self, which: np.ndarray) -> None:
+        self.keys, self.values, self._stamps = self.keys[which], self.values[which], self._stamps[which]
 
 
 class Past:

@@ -11,12 +11,14 @@ import pyarrow.compute as pc
 from ocad.features.groups import Coded, Groups
 from ocad.features.memory import Memory, Sequences, hashes, mixed
 from ocad.features.stage import told
-from ocad.features.times import SECOND
+from ocad.features.times import HOUR, SECOND
 
 _GROWTH = 1.1
 _IN_BETWEEN = 0.4
 _MOST_BETWEEN = 4.5  # deviations
 _ONE_CALL = 16  # steadiness is counted in whole parts of a call, so that no sum depends on where a chunk ends
+_ANY_RUN = 1 << 24  # in those parts
+_LONGEST_GAP = 3 * HOUR
 _VALUE_BITS = np.uint64(28)  # of a key. The entity has the others, so that its values lie together
 
 
@@ -28,6 +30,8 @@ class Batch(NamedTuple):
     hours: np.ndarray
     """For each window, its entity's hash and the local hour in which it starts."""
     columns: Mapping[str, Coded]
+    since: int
+    """When the first window starts."""
     times: np.ndarray
     is_empty: np.ndarray
     """For each record, its time and whether it lacks an amount that most have, as a failed call does."""
@@ -84,13 +88,14 @@ class SlowCounts:
         if not self.counts_calls:
             return
         windows, peers = batch.groups.of_record, [batch.columns[column] for column in self.peer]
-        keys, in_order = batch.entities[windows], np.argsort(batch.times, kind="stable")
+        keys, in_order = batch.entities[windows], Sequences(batch.times).order
         for peer in peers:
             keys = mixed(keys, hashes(peer.names)[peer.codes])
         for name, are_empty in self._call_names().items():
             records = in_order[batch.is_empty[in_order]] if are_empty else in_order
             runs, periods = np.zeros((2, len(records))), np.maximum.accumulate(batch.hours[windows[records]])
             for part, memory in state.by_period(name, periods // self.hours[-1], np.zeros(3, np.int64)):
+                memory.keep(memory.values[:, 0] > batch.since - _LONGEST_GAP)
                 runs[:, part] = _steady_calls(memory, keys[records[part]], batch.times[records[part]])
             has_run = runs[0] > 0
             most, steadiest = batch.groups.highest(records[has_run], runs[0, has_run])
@@ -135,7 +140,8 @@ def _distinct(state: Tallies, name: str, batch: Batch, column: Coded, hours: int
         rows, (first, end) = Sequences(owners[part]), np.searchsorted(filled.windows, [part.start, part.stop])
         highest_keys = rows.keys | ((np.uint64(1) << _VALUE_BITS) - np.uint64(1))
         earlier = np.searchsorted(memory.keys, highest_keys, "right") - np.searchsorted(memory.keys, rows.keys)
-        values, sightings = np.unique(keys[first:end], return_index=True)
+        seen = Sequences(keys[first:end])
+        values, sightings = seen.keys, seen.order[seen.firsts]
         windows_of_new = filled.windows[first:end][sightings[~memory.get(values)]] - part.start
         memory.put(values, np.ones(len(values), bool))
         new = np.bincount(windows_of_new, minlength=len(rows.order))[rows.order]
@@ -148,20 +154,23 @@ def _steady_calls(memory: Memory, keys: np.ndarray, times: np.ndarray) -> np.nda
     """(2, records): the length of the steady run of calls to each one's peer, with it and before it.
 
     A gap that equals the one before it adds 1. One twice as long adds nothing, and a still more different one takes
-    away, down to 0. So calls at random times, however many, stay near 0. Records within a second are one call.
+    away, down to 0. So calls at random times, however many, stay near 0. Records within a second are one call,
+    and a long pause ends the run.
     """
     calls = Sequences(keys)
     last_times, last_gaps, last_runs = memory.get(calls.keys).T
     times = times[calls.order]
     before = calls.previous(times, last_times)
-    gaps = np.where((before != 0) & (times - before >= SECOND), times - before, 0)
-    latest = np.maximum.accumulate(np.where(gaps > 0, np.arange(len(gaps)), -1))
+    starts = (before == 0) | (times - before >= _LONGEST_GAP)
+    gaps = np.where(~starts & (times - before >= SECOND), times - before, 0)
+    latest = np.maximum.accumulate(np.where((gaps > 0) | starts, np.arange(len(gaps)), -1))
     latest_gaps = np.where(latest < calls.firsts[calls.of_row], last_gaps[calls.of_row], gaps[latest])
     earlier_gaps = calls.previous(latest_gaps, last_gaps)
     likeness = 1 - 3 * np.abs(gaps - earlier_gaps) / np.maximum(gaps + earlier_gaps, 1)
     gains = np.where((gaps > 0) & (earlier_gaps > 0), (_ONE_CALL * likeness).round(), 0).astype(np.int64)
+    gains[starts] = -_ANY_RUN
     sums = last_runs[calls.of_row] + calls.sums(gains)
-    apart = calls.of_row << 36  # which keeps each sequence's running minimum to itself
+    apart = calls.of_row << 40  # which keeps each sequence's running minimum to itself
     runs = sums - np.minimum(np.minimum.accumulate(sums - apart) + apart, 0)
     memory.put(calls.keys, np.stack([times, latest_gaps, runs], axis=1)[calls.lasts])
     return np.stack([calls.ungrouped(runs), calls.ungrouped(calls.previous(runs, last_runs))]) // _ONE_CALL

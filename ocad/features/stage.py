@@ -16,9 +16,10 @@ PLACES = pa.list_(pa.struct({"source": pa.string(), "first": pa.int64(), "last":
 class Told(NamedTuple):
     """The names of the facts with which a reason tells of a feature. A stage gives those that it has."""
 
+    reason: str
     value: str
     usual: str
-    """These two are in the records' own units, and stand in for the feature's value and its normal one."""
+    """These stand in for the feature's name, its value and its normal one, in the records' own terms."""
     example: str
     """The text that the value is about, or that a count is mostly of."""
 

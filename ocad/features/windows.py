@@ -279,9 +279,8 @@ class Windows(Stage):
             if self.slow:
                 is_empty = lack_usual_amounts(self.summaries, records)
                 hours = np.maximum.accumulate(to_local(starts, self.clock.zone) // HOUR)
-                yield from self.slow.features(
-                    state.tallies, Batch(groups, hashes(owners), hours, texts, times, is_empty)
-                )
+                batch = Batch(groups, hashes(owners), hours, texts, int(starts.min()), times, is_empty)
+                yield from self.slow.features(state.tallies, batch)
         if self.expected:
             yield SILENCE, np.zeros(len(starts))
 

@@ -36,6 +36,7 @@ DENSE_WEIGHTS = {  # fitted by benchmarks/weights.py
     "mixture": 1.25,
 }
 SPARSE_WEIGHTS = {"cells": 0.2, "gaps": 1.2, "changes": 0.6, "disagreement": 0.6, "isolation": 5.0, "mixture": 1.5}
+_NOT_FOR_LOGS = ("new values", "stray values", "residual", "ratio")  # they take much time and add nothing there
 _DENSE, _SPARSE = 0.5, 0.7  # shares of cells that hold their column's usual value
 _SCALING_ROWS = 1024
 _MOST_KNOWN = 256
@@ -100,9 +101,9 @@ class GradedClassifier(NetworkModel):
         if not data.synthetic_ratio:
             raise InputError("model=graded needs synthetic rows. Raise data.anomaly_ratio above 0.")
         self.encoder, self._counts = data.encoder, list(filter(data.stage.is_count, data.encoder.names))
-        self._tails = data.stage.tails
+        self._tails, self._is_log = data.stage.tails, bool(data.stage.slow_counts)
         # A log's slow counts have already taken out its attackers. Trimming would take its rarer normal kinds instead.
-        self._trimmed = 0.0 if data.stage.slow_counts else self.contamination
+        self._trimmed = 0.0 if self._is_log else self.contamination
         with _drawing_alike(data):
             self._population = prototypes.population(data, self.prototypes, self._trimmed)
             self._cleared = prototypes.cleared(data, self.prototypes // 4)
@@ -162,6 +163,8 @@ class GradedClassifier(NetworkModel):
         weights["stray values"] *= min(2 * self.prototypes / len(self._population), 1)
         if self._trimmed:  # hidden anomalies vouch for each other in all pieces but this one
             weights = {piece: weight / 3 for piece, weight in weights.items()} | {"remoteness": 6 * whole}
+        if self._is_log:
+            weights |= dict.fromkeys(_NOT_FOR_LOGS, 0.0)
         if self._tails:
             weights["extremes"] = 24 * whole
         elif self._counts:

@@ -47,7 +47,7 @@ def _in_own_terms(scored: Scored, row: int, feature: str, value: str, normal: st
     """A feature that is a distance from the usual is told as its measure, in the records' own units."""
     names, facts = told(feature), scored.facts
     if names.value in facts:
-        feature = feature.removesuffix(AGAINST_USUAL)
+        feature = facts[names.reason][row].as_py() if names.reason in facts else feature.removesuffix(AGAINST_USUAL)
         value, normal = (number_text(_rounded(facts[name][row].as_py())) for name in (names.value, names.usual))
     examples = facts.get(told(feature).example)
     if examples is not None and (example := examples[row].as_py()):

@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ocad.features.times import time_text
+from ocad.scoring.output import URGENCY
 from ocad.scoring.scored import Scored
 from ocad.triage.priority import priorities
+from ocad.triage.urgency import highest_of
 
 _FURTHEST_STEP = 2  # in windows, so that one quiet window does not end an episode
 
@@ -74,6 +76,8 @@ class Watch:
             "episode_alerts": sizes,
             "places": _joined_lists(alerts.batch["places"], episodes),
         }
+        if URGENCY in alerts:
+            columns[URGENCY] = highest_of(episodes, alerts[URGENCY])
         if timeline.has_clock and (keys.length or not keys.count):
             columns |= _spans(timeline.times[timeline.flags], episodes, keys.length or 0)
         order = np.lexsort((-scores[worst], owners, -highest[owners], -priority[owners]))

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ocad.scoring.output import URGENCY
 from ocad.scoring.scored import Scored
+from ocad.triage.urgency import highest_of
 
 _HELD_VALUES = 1 << 21
 
@@ -30,6 +32,8 @@ def _worst(alerts: Scored, top: int | None, is_grouped: bool) -> Scored:
     if is_grouped:
         entities = alerts.batch["entity"].dictionary_encode().indices.to_numpy()
         alerts = alerts.with_columns({"alerts": np.bincount(entities, alerts["alerts"]).astype(np.int64)[entities]})
+        if URGENCY in alerts:
+            alerts = alerts.with_columns({URGENCY: highest_of(entities, alerts[URGENCY])[entities]})
         _, firsts = np.unique(entities[order], return_index=True)
         order = order[np.sort(firsts)]
     return alerts.take(order[:top])

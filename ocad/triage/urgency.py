@@ -51,3 +51,10 @@ class Notices:
         if is_much_worse:
             return round(math.log2(1 + weight), 4)
         return round(math.log2(1 + least), 4) if is_new else 0.0
+
+
+def highest_of(groups: np.ndarray, urgencies: np.ndarray) -> np.ndarray:
+    """A row that stands for a group of alerts is as urgent as the most urgent of them."""
+    highest = np.zeros(groups.max(initial=-1) + 1)
+    np.maximum.at(highest, groups, urgencies)
+    return highest
