@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from tests.making import connections, flows, train_detector, train_on_windows
+from tests.making import connections, flows, readings, train_detector, train_on_series, train_on_windows
 from tests.running import run_main
 
 settings.register_profile(
@@ -76,4 +76,11 @@ def detector_file(detector, tmp_path_factory):
 def windows_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("detector") / "windows.safetensors"
     train_on_windows(connections()).save(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def series_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("detector") / "series.safetensors"
+    train_on_series(readings(1500)).save(path)
     return path

@@ -100,3 +100,13 @@ def scan(host, start, count=600, seconds=600):
 def train_on_windows(records, model="graded", **keys):
     data = {"entity": "host", "window": "5m"} | keys
     return AnomalyClassifier(model, fpr=0.02, data_params=data).fit(records).detector_
+
+
+def readings(count, seed=0, start="2025-03-03", every="1min", level=50.0):
+    """A sensor that varies by 1 around its level. It starts on a Monday."""
+    values = np.random.default_rng(seed).normal(level, 1, count).round(3)
+    return pd.DataFrame({"time": pd.date_range(start, periods=count, freq=every), "value": values})
+
+
+def train_on_series(rows, **keys):
+    return AnomalyClassifier(fpr=0.01, data_params={"time": "time"} | keys).fit(rows).detector_

@@ -63,6 +63,16 @@ def test_the_log_tutorial_finds_the_beacon_and_the_scanner(tmp_path):
     assert "10.0.0.31" in (tmp_path / "tuesday.html").read_text()
 
 
+def test_the_series_tutorial_gives_a_notice_for_each_fault(tmp_path):
+    follow("tutorial-series.md", tmp_path)
+    urgent = read_scores(tmp_path / "week.csv").query("urgency > 0.5")
+    assert sorted(set(zip(urgent.time.str[:10], urgent.reason_1, strict=True))) == [
+        ("2026-03-31", "value"),
+        ("2026-04-01", "rows with value unchanged"),
+        ("2026-04-03", "value"),
+    ]
+
+
 def bare_python(folder):
     """An environment with onnxruntime and NumPy, and neither torch nor ocad."""
     venv.create(folder)

@@ -14,8 +14,8 @@ from ocad.features.stage import told
 from ocad.features.times import HOUR, SECOND
 
 _GROWTH = 1.1
-_IN_BETWEEN = 0.4
-_MOST_BETWEEN = 4.5  # deviations
+_IN_BETWEEN = 0.45
+_MOST_BETWEEN = 5  # deviations
 _ONE_CALL = 16  # steadiness is counted in whole parts of a call, so that no sum depends on where a chunk ends
 _ANY_RUN = 1 << 24  # in those parts
 _LONGEST_GAP = 3 * HOUR
@@ -173,4 +173,4 @@ def _steady_calls(memory: Memory, keys: np.ndarray, times: np.ndarray) -> np.nda
     apart = calls.of_row << 40  # which keeps each sequence's running minimum to itself
     runs = sums - np.minimum(np.minimum.accumulate(sums - apart) + apart, 0)
     memory.put(calls.keys, np.stack([times, latest_gaps, runs], axis=1)[calls.lasts])
-    return np.stack([calls.ungrouped(runs), calls.ungrouped(calls.previous(runs, last_runs))]) // _ONE_CALL
+    return (np.stack([calls.ungrouped(runs), calls.ungrouped(calls.previous(runs, last_runs))]) / _ONE_CALL).round(1)

@@ -15,7 +15,7 @@ from tests.running import read_json
 
 
 def as_table(chunks):
-    return pa.concat_tables(pa.table(chunk.batch.to_pydict() | dict(chunk.facts)) for chunk in chunks)
+    return pa.Table.from_batches(chunk.with_columns(chunk.facts, {}).batch for chunk in chunks)
 
 
 def with_restarts(stage, chunks):

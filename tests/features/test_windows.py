@@ -163,14 +163,14 @@ def test_bad_workstations_rank_above_clean_ones(ocad, real):
     ocad("score", "detector=run", f"input={logs}/later", "by=[id.orig_h]", "output=hosts.csv").succeeded()
     assert set(read_scores("hosts.csv")["id.orig_h"][:3]) == {"192.168.1.195", "172.16.1.11", "192.168.1.107"}
     ocad("score", "detector=run", f"input={logs}/later/clean*", "output=clean.csv").succeeded()
-    assert read_scores("clean.csv").anomaly.mean() <= 0.05
+    assert read_scores("clean.csv").anomaly.mean() <= 0.03
 
 
-def test_a_servers_widest_scanners_are_among_the_first_twenty(ocad, real):
+def test_a_servers_beacon_and_widest_scanners_are_among_the_first_twenty(ocad, real):
     logs, keys = real("logs/server"), ["data.entity=id.orig_h", "data.window=5m", "model.contamination=0.05"]
     ocad("train", *WINDOWS, f"data.train={logs}/2024-04-19", *keys).succeeded()
     ocad("score", "detector=run", f"input={logs}/2024-04-20", "by=[id.orig_h]", "top=20", "output=top.csv").succeeded()
-    assert {"165.154.254.36", "80.66.66.145"} <= set(read_scores("top.csv")["id.orig_h"])
+    assert {"73.54.23.243", "165.154.254.36", "80.66.66.145"} <= set(read_scores("top.csv")["id.orig_h"])
 
 
 @pytest.mark.parametrize(
