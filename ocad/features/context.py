@@ -27,6 +27,7 @@ _RECENT = {"rows": 12, "windows": 4}
 _WANDERING = 20.0  # how many times its deviation in training such a measure is taken to have
 _OF_SLOW_COUNTS = 2 / 3  # as a deviation. An entity has one chance a day to be extreme, and a window's count hundreds
 _CELLS_AT_ONCE = 1 << 18
+_OF_A_COURSE, _OF_STILLNESS = 0.05, 0.15  # these vary more from day to day than a level does
 _LATE = 10  # times the usual gap
 
 
@@ -65,12 +66,12 @@ class Context(Stage):
     @cached_property
     def tails(self) -> dict[str, Tail]:
         tails = {name + AGAINST_USUAL: Tail(1, has_low_side=True) for name in self.levels}
-        tails |= {name + AGAINST_USUAL: Tail(1, is_of_course=name == GAP) for name in self.counts}
+        tails |= {name + AGAINST_USUAL: Tail(1, news=_OF_A_COURSE if name == GAP else 1) for name in self.counts}
         for name in self.watched:
-            tails[f"step of {name}"] = Tail(1, has_low_side=True, is_of_course=True)
-            tails[f"recent level of {name}"] = Tail(0.35, has_low_side=True, is_of_course=True)
-            tails[f"recent spread of {name}"] = Tail(0.5, is_of_course=True)
-            tails[self._stillness(name)] = Tail(0.3, is_of_course=True)
+            tails[f"step of {name}"] = Tail(1, has_low_side=True, news=_OF_A_COURSE)
+            tails[f"recent level of {name}"] = Tail(0.35, has_low_side=True, news=_OF_A_COURSE)
+            tails[f"recent spread of {name}"] = Tail(0.5, news=_OF_A_COURSE)
+            tails[self._stillness(name)] = Tail(0.3, news=_OF_STILLNESS)
         if any(self.habits.activity):
             tails[HOUR_OF_DAY] = Tail(0.4)
         tails |= {name + AGAINST_USUAL: Tail(_OF_SLOW_COUNTS, is_settled=True) for name in self.slow_counts}

@@ -39,8 +39,8 @@ class Tail:
     """On the feature's scale. One that hardly varies in training would otherwise make much of very little."""
     has_low_side: bool = False
     """Whether a low value is odd too."""
-    is_of_course: bool = False
-    """Whether it describes the course of a measure, and not where that stands."""
+    news: float = 1.0
+    """How much a new value of it counts toward an alert's urgency."""
     is_settled: bool = False
     """Whether its centre is 0 and its deviation that least one, whatever the training rows show."""
 

@@ -17,7 +17,6 @@ MOST_ENTITIES = 100_000
 _DELAY = 24  # rows before an alert makes others like it less new, so that an incident can grow in plain sight
 _REVIEWED_EVERY = 16  # alerts
 _LEAST_DEVIATION = 0.02  # of the training range
-_OF_A_COURSE = 0.05  # a step or a spread varies more from day to day than a level does, so its news counts less
 
 
 class Novelty:
@@ -28,9 +27,11 @@ class Novelty:
         references = trained.references if trained.references.size else np.zeros((len(encoder.columns), 1))
         self.known = np.sort(encoder.encode(references).features.numpy().astype(float), axis=0)
         self.mean, self.variance = self.known.mean(axis=0), self.known.var(axis=0)
-        self.deviation = np.sqrt(self.variance).clip(_LEAST_DEVIATION)
-        names = (encoder.columns[owner].name for owner in encoder.owners)
-        self.weights = np.array([_OF_A_COURSE if name in tails and tails[name].is_of_course else 1 for name in names])
+        self.least, self.weights = np.full(encoder.width, _LEAST_DEVIATION), np.ones(encoder.width)
+        for position, column in enumerate(encoder.columns[index] for index in encoder.scalars):
+            if tail := tails.get(column.name):
+                self.least[position], self.weights[position] = tail.least_deviation / (2 * column.halves[1]), tail.news
+        self.deviation = np.sqrt(self.variance).clip(self.least)
 
     def distances(self, features: np.ndarray) -> np.ndarray:
         """(rows, features), to the training rows' values."""
@@ -84,7 +85,7 @@ class Adaptation:
         if not len(earlier):
             return novelty(distances)
         squares = len(novelty.known) * novelty.variance + np.square(earlier - novelty.mean).sum(axis=0)
-        deviation = np.sqrt(squares / (len(novelty.known) + len(earlier))).clip(_LEAST_DEVIATION)
+        deviation = np.sqrt(squares / (len(novelty.known) + len(earlier))).clip(novelty.least)
         return novelty(np.minimum(distances, np.abs(earlier - values).min(axis=0)), deviation)
 
     def _new_normal(self, alerts: _Alerts, turn: int) -> tuple[np.ndarray, np.ndarray] | None:

@@ -12,7 +12,8 @@ from ocad.scoring.scored import Scored
 
 QUIET = 12
 """An incident is over after this many of an entity's rows, or lengths of a window, without an alert."""
-_MUCH_WORSE = 2
+_LEAP = 2  # times the heaviest recent alert
+_CREEP = 12  # times the last notice, for an incident that gets worse by small steps
 _LOOKING_BACK = 100  # steps, for which an alert takes the edge off those after it
 _PER_SURPRISE = 0.002  # so that an alert has some weight even if each of its values is known
 
@@ -20,6 +21,8 @@ _PER_SURPRISE = 0.002  # so that an alert has some weight even if each of its va
 @dataclass
 class _Incident:
     last: int
+    noticed: float = 0.0
+    """The weight of its last notice."""
     worst: list[tuple[int, float]] = field(default_factory=list)
     """The step and weight of each recent alert that no later one outweighs, so the heaviest is first."""
 
@@ -43,9 +46,12 @@ class Notices:
         incident = self._incidents.pop(entity, None) or _Incident(step - QUIET - 1)
         least = _PER_SURPRISE * max(surprise, 1)
         weight, recent = least + novelty, [each for each in incident.worst if each[0] >= step - _LOOKING_BACK]
-        is_new, is_much_worse = step - incident.last > QUIET, not recent or weight > _MUCH_WORSE * recent[0][1]
+        is_new, heaviest = step - incident.last > QUIET, recent[0][1] if recent else 0.0
+        has_crept = not is_new and weight > max(heaviest, _CREEP * incident.noticed)
+        is_much_worse = weight > _LEAP * heaviest or has_crept
+        noticed = weight if is_new or is_much_worse else incident.noticed
         worst = [each for each in recent if each[1] > weight] + [(step, weight)]
-        self._incidents[entity] = _Incident(max(step, incident.last), worst)
+        self._incidents[entity] = _Incident(max(step, incident.last), noticed, worst)
         if len(self._incidents) > MOST_ENTITIES:
             self._incidents.popitem(last=False)
         if is_much_worse:
