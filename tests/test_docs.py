@@ -65,8 +65,8 @@ def test_the_log_tutorial_finds_the_beacon_and_the_scanner(tmp_path):
 
 def test_the_series_tutorial_gives_a_notice_for_each_fault(tmp_path):
     follow("tutorial-series.md", tmp_path)
-    urgent = read_scores(tmp_path / "week.csv").query("urgency > 0.5")
-    assert sorted(set(zip(urgent.time.str[:10], urgent.reason_1, strict=True))) == [
+    urgent = read_scores(tmp_path / "week.csv").query("urgency > 1")
+    assert sorted(zip(urgent.time.str[:10], urgent.reason_1, strict=True)) == [
         ("2026-03-31", "value"),
         ("2026-04-01", "rows with value unchanged"),
         ("2026-04-03", "value"),

@@ -67,6 +67,7 @@ def write_page(
         counts=counts,
         tally=tally,
         has_windows=bool(cases.episodes.keys.count),
+        has_context=cases.episodes.keys.is_timed,
         heading=", ".join(output_name(name, cases.episodes.keys) for name in by),
         entities=entities,
         flagged=len(leaders),
