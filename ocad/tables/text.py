@@ -1,6 +1,7 @@
 """Any text file as blocks of whole lines, in UTF-8 and ending in LF."""
 
 import codecs
+import io
 import logging
 from collections.abc import Iterator
 
@@ -42,7 +43,7 @@ def count_lines(block: bytes) -> int:
 
 def _pieces(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
     """A named encoding, UTF-16 and UTF-32 become UTF-8. The last two always have NUL bytes in a table."""
-    encoding, start = options.encoding, stream.file.peek()
+    encoding, start = options.encoding, stream.file.peek()[: io.DEFAULT_BUFFER_SIZE]
     if not encoding and b"\0" in start:
         import chardet
 

@@ -49,6 +49,12 @@ def test_a_slow_pipe_is_scored_as_it_comes(ocad, detector, detector_file, form):
     assert list(read_scores("out.csv").score) == pytest.approx(detector.score(rows), rel=1e-5)
 
 
+def test_all_of_a_small_file_is_scored_before_anything_is_added(ocad, detector_file):
+    flows(1200, seed=1).to_csv("live.log", index=False)
+    with scoring(f"detector={detector_file}", "input=live.log", "output=out.jsonl", "follow=true"):
+        wait_for(has_lines("out.jsonl", 1200), seconds=60)
+
+
 def test_a_log_is_followed_through_both_kinds_of_rotation(ocad, detector, detector_file):
     rows = flows(8, seed=1)
     header, *lines = rows.to_csv(index=False).splitlines(keepends=True)
