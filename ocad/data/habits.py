@@ -132,10 +132,10 @@ def _of_level(history: History, position: int, may_wander: bool) -> Habit:
     values, previous, recent, still = (part[:, position] for part in history.seen)
     is_total = only_rises(values - previous)
     measured = values - previous if is_total else values
-    is_known = np.isfinite(measured)
+    is_known = _is_tame(measured)
     if not is_known.any():
         return Habit(0.0, 1.0)
-    measured, times = _without_wildest(measured[is_known]), history.times[is_known]
+    measured, times = measured[is_known], history.times[is_known]
     centre = float(measured.mean())
     profile, error = _profile(measured - centre, times, history.slots)
     deviation = _positive(error**0.5, centre)
@@ -144,7 +144,7 @@ def _of_level(history: History, position: int, may_wander: bool) -> Habit:
     if may_wander and not is_total and _between_stretches(left, history.widths[:, position]) > least_share:
         local = _positive(_size(values - recent), centre)
     step = _size(np.diff(values - recent if local else left)) / (local or deviation)
-    longest_still = 0.0 if 2 * still.max() > len(still) else float(still.max()) + 2
+    longest_still = 0.0 if 2 * still.max() > len(still) else 2 * float(still.max()) + 2
     return Habit(centre, deviation, is_total, local, step or 1.0, longest_still, profile)
 
 
@@ -154,16 +154,18 @@ def only_rises(steps: np.ndarray) -> bool:
     return bool(rises >= 20 and np.count_nonzero(steps < 0) <= 0.02 * rises)
 
 
-def _without_wildest(values: np.ndarray) -> np.ndarray:
-    """A value beyond ten times the width of nearly all others, such as a code for an error, counts as that far."""
-    low, high = np.quantile(values, [0.01, 0.99])
-    return values.clip(low - 10 * (high - low), high + 10 * (high - low)) if low < high else values
+def _is_tame(values: np.ndarray) -> np.ndarray:
+    """Not a gap, nor beyond ten times the width of nearly all others, as a code for an error is."""
+    is_finite = np.isfinite(values)
+    low, high = np.quantile(values[is_finite], [0.01, 0.99]) if is_finite.any() else (0, 0)
+    reach = 10 * (high - low) or np.inf
+    return np.asarray(is_finite & (low - reach < values) & (values < high + reach))
 
 
 def _size(values: np.ndarray) -> float:
     """Their root mean square."""
-    values = values[np.isfinite(values)]
-    return float(np.sqrt(np.mean(_without_wildest(values) ** 2))) if len(values) else 0.0
+    values = values[_is_tame(values)]
+    return float(np.sqrt(np.mean(values**2))) if len(values) else 0.0
 
 
 def _positive(deviation: float, centre: float) -> float:

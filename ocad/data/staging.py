@@ -21,7 +21,7 @@ from ocad.features.windows import Windows
 from ocad.tables import Chunk, Role, Table
 from ocad.tables.units import BOOLEAN
 
-_LATE = 4  # deviations
+_LATE, _WILD = 4, 50  # deviations
 _NO_HABITS = Habits((), (), (), (), ())
 
 
@@ -68,16 +68,18 @@ def without_suspects(rows: Labelled, stage: Stage) -> tuple[Labelled, list[str]]
     """Normal rows that the context shows to be far from normal would set the threshold, and hide all like them."""
     if not isinstance(stage, Context):
         return rows, []
-    whole = rows.rows.whole()
-    is_suspect = (_slow_attacks(whole, stage) if stage.keys.count else _outages(whole)) & ~rows.is_anomaly
-    if not is_suspect.any():
-        return rows, []
-    why = "that follow a rare gap in time"
-    if stage.keys.count:
-        names = Counter(owners_of(whole, stage.keys.entity).filter(is_suspect).to_pylist())
+    whole, remarks = rows.rows.whole(), []
+    attacks, accidents = (find(whole, stage) & ~rows.is_anomaly for find in (_slow_attacks, _accidents))
+    if attacks.any():
+        names = Counter(owners_of(whole, stage.keys.entity).filter(attacks).to_pylist())
         named = listing((name.replace("\0", " ") for name, _ in names.most_common()), most=5)
-        why = f"in which {named} reach far more values or call far more steadily than the others"
-    return rows[~is_suspect], [f"Left out {is_suspect.sum():,} {stage.keys.noun} {why}. Such ones will get alerts."]
+        remarks.append(
+            f"Left out {attacks.sum():,} windows in which {named} reach far more values or call far more steadily than "
+            "the others. Such ones will get alerts."
+        )
+    if accidents.any():
+        remarks.append(f"Left out {accidents.sum():,} {stage.keys.noun} around a rare outage or a wild value.")
+    return rows[~attacks & ~accidents], remarks
 
 
 def _slow_attacks(windows: Chunk, stage: Context) -> np.ndarray:
@@ -89,10 +91,17 @@ def _slow_attacks(windows: Chunk, stage: Context) -> np.ndarray:
     return is_suspect
 
 
-def _outages(rows: Chunk) -> np.ndarray:
-    """Gaps that keep coming, as each night's does, are normal."""
-    is_late = rows.numbers(GAP + AGAINST_USUAL) > _LATE
-    return is_late & (is_late.sum() <= max(2, len(rows) // 1000))
+def _accidents(rows: Chunk, stage: Context) -> np.ndarray:
+    """What keeps coming, as each night's pause does, is normal."""
+    limits = {name + AGAINST_USUAL: _WILD for name in stage.levels} | {
+        f"step of {name}": _WILD for name in stage.watched
+    }
+    limits |= {GAP + AGAINST_USUAL: _LATE} if GAP in stage.counts else {}
+    is_accident = np.zeros(len(rows), bool)
+    for name, limit in limits.items():
+        is_beyond = np.abs(rows.numbers(name)) > limit
+        is_accident |= is_beyond & (is_beyond.sum() <= max(2, len(rows) // 1000))
+    return is_accident
 
 
 def _without_habits(inner: Records | Windows, rows: Chunk) -> Context:

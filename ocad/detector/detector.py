@@ -77,7 +77,7 @@ class Detector(Trained):
         if stage.keys.is_timed:
             _, earlier = zip(*encoder.values(fitted.spread(_EARLIER_ROWS).chunks()), strict=True)
             calibrated = detector.calibration.at_least(np.concatenate(list(map(detector.score_values, earlier))))
-            detector = replace(detector, calibration=calibrated)
+            detector = replace(detector, scorer=detector.scorer.raised_to(calibrated.scores), calibration=calibrated)
         if not scorer.network.is_differentiable:
             return detector
         values = encoder.read(fitted.spread(REFERENCE_ROWS).whole())

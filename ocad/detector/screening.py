@@ -77,7 +77,7 @@ class Screening:
         self, stage: Stage, records: Iterable[Chunk | Pause], wait: int | None = None
     ) -> Iterator[Chunk | Pause]:
         if self._allowed and stage.keys.count:
-            records = self._allowed.without_records(stage.before_summing().live(records))
+            records = self._allowed.marked(stage.before_summing().live(records))
         return stage.live(records, wait)
 
     def _numeric(self, header: Chunk) -> list[str]:

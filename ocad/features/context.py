@@ -27,7 +27,7 @@ _RECENT = {"rows": 12, "windows": 4}
 _WANDERING = 20.0  # how many times its deviation in training such a measure is taken to have
 _OF_SLOW_COUNTS = 2 / 3  # as a deviation. An entity has one chance a day to be extreme, and a window's count hundreds
 _CELLS_AT_ONCE = 1 << 18
-_OF_A_COURSE, _OF_STILLNESS = 0.05, 0.15  # these vary more from day to day than a level does
+_OF_A_COURSE, _OF_STILLNESS = 0.05, 0.25  # these vary more from day to day than a level does
 _LATE = 10  # times the usual gap
 
 
@@ -71,7 +71,7 @@ class Context(Stage):
             tails[f"step of {name}"] = Tail(1, has_low_side=True, news=_OF_A_COURSE)
             tails[f"recent level of {name}"] = Tail(0.35, has_low_side=True, news=_OF_A_COURSE)
             tails[f"recent spread of {name}"] = Tail(0.5, news=_OF_A_COURSE)
-            tails[self._stillness(name)] = Tail(0.3, news=_OF_STILLNESS)
+            tails[self._stillness(name)] = Tail(0.3, news=_OF_STILLNESS, is_settled=True)
         if any(self.habits.activity):
             tails[HOUR_OF_DAY] = Tail(0.4)
         tails |= {name + AGAINST_USUAL: Tail(_OF_SLOW_COUNTS, is_settled=True) for name in self.slow_counts}
@@ -201,7 +201,7 @@ class Context(Stage):
         found = course(past, distances, steps, _RECENT[self.keys.noun])
         usual_steps, none = steps * deviation, np.zeros(len(who))
         levels = np.where(local, 0, found.level)  # a measure that wanders is never at its usual level for long
-        stillness = still / np.where(longest, longest, np.inf)
+        stillness = np.where(still > longest, still, 0) / np.where(longest, longest, np.inf)
         for at, name in enumerate(self.watched):
             level, step, spread, usual_step = levels[:, at], found.step[:, at], found.spread[:, at], usual_steps[:, at]
             courses = {

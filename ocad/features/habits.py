@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ocad.features.times import HOUR
+from ocad.tables.cells import category_name
 
 WEEK_HOURS = 168
 _HOURS = np.arange(WEEK_HOURS)
@@ -58,8 +58,10 @@ class Habits:
         return cls(entities, tuple(tuple(Habit(*each) for each in own) for own in habits), *others)
 
     def positions(self, owners: pa.Array) -> np.ndarray:
-        found = pc.index_in(owners, self._entities)
-        return np.asarray(found.fill_null(len(self.entities)))
+        """A name that training did not have may be another spelling of one that it had, as `7.0` is of `7`."""
+        coded, known, everyone = owners.dictionary_encode(), self._positions, len(self.entities)
+        found = [known.get(name, known.get(_plain(name), everyone)) for name in coded.dictionary.to_pylist()]
+        return np.array(found, int)[coded.indices.to_numpy()]
 
     def of(self, field: str, positions: np.ndarray) -> np.ndarray:
         """(rows, measures)."""
@@ -80,8 +82,9 @@ class Habits:
         return np.array(self.peaks)
 
     @cached_property
-    def _entities(self) -> pa.Array:
-        return pa.array(self.entities, pa.string())
+    def _positions(self) -> dict[str, int]:
+        exact = {name: position for position, name in enumerate(self.entities)}
+        return {_plain(name): position for name, position in exact.items()} | exact
 
     @cached_property
     def _numbers(self) -> np.ndarray:
@@ -94,6 +97,10 @@ class Habits:
         distinct: dict[tuple[float, ...], int] = {(): 0}
         numbers = [[distinct.setdefault(habit.profile, len(distinct)) for habit in own] for own in self.habits]
         return np.array(numbers, int), np.stack([_for_each_hour(profile) for profile in distinct])
+
+
+def _plain(entity: str) -> str:
+    return "\0".join(map(category_name, entity.split("\0")))
 
 
 def _for_each_hour(profile: tuple[float, ...]) -> np.ndarray:

@@ -31,13 +31,26 @@ class Silences:
     def __init__(self, expected: Sequence[str]) -> None:
         self._expected = pa.array(expected, pa.string())
         self._heard: dict[str, tuple[int, int]] = {}  # each one's last window with records, and how far it has settled
+        self._excused: set[tuple[int, str]] = set()
         self._done = np.iinfo(np.int64).min  # the first window that has not been looked at
+
+    def excuse(self, owners: pa.Array, windows: np.ndarray) -> None:
+        """These records are left out of their windows, but show that their entities are there."""
+        rows = np.flatnonzero(pc.is_in(owners, self._expected))
+        self._excused.update(zip(windows[rows].tolist(), owners.take(rows).to_pylist(), strict=True))
+
+    def is_stray(self, window: int) -> bool:
+        """Whether a last window lies so long after all others that its records' times are more likely wrong."""
+        return bool(self._heard) and window > self._done + LONGEST
 
     def find(self, owners: pa.Array, windows: np.ndarray, end: int) -> list[Empty]:
         """Given the next rows, the empty windows before the one numbered `end`."""
         found: list[Empty] = []
         rows = np.flatnonzero(pc.is_in(owners, self._expected))
-        for window, name in sorted(zip(windows[rows].tolist(), owners.take(rows).to_pylist(), strict=True)):
+        excused = {each for each in self._excused if each[0] < end}
+        self._excused -= excused
+        heard = excused.union(zip(windows[rows].tolist(), owners.take(rows).to_pylist(), strict=True))
+        for window, name in sorted(heard):
             last, settled = self._heard.get(name, (window - 1, 0))
             if window > last:  # else it is a late record's
                 found += self._empty(name, window) if settled else []

@@ -9,6 +9,8 @@ import pyarrow as pa
 from ocad.tables import Chunk, Role
 from ocad.threads import PAUSE, Pause, without_pauses
 
+ALLOWED = "allowed"
+"""The fact that marks the records which windows are to leave out."""
 PLACES = pa.list_(pa.struct({"source": pa.string(), "first": pa.int64(), "last": pa.int64()}))
 """The type of the fact `places`: the files that hold a row's records, each with the first and last of their lines."""
 

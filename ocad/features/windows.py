@@ -3,6 +3,7 @@
 import logging
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -20,7 +21,7 @@ from ocad.features.memory import hashes, owners_of
 from ocad.features.packets import PacketHeaders
 from ocad.features.silence import SILENCE, Silences, blank_like
 from ocad.features.slow import Batch, SlowCounts, Tallies
-from ocad.features.stage import Keys, Reader, Stage
+from ocad.features.stage import ALLOWED, Keys, Reader, Stage
 from ocad.features.summaries import MEAN_GAP, RECORDS, REGULARITY, ColumnSummary, lack_usual_amounts, rhythm, summed_up
 from ocad.features.times import HOUR, Clock, time_text
 from ocad.tables import Chunk, Role
@@ -137,6 +138,8 @@ class Windows(Stage):
 
     def push(self, state: OpenWindows, records: Chunk) -> Iterator[Chunk]:
         (records,) = self.before_summing()([records])
+        if ALLOWED in records.facts:
+            records = self._without_allowed(state, records)
         found = self.match(records)
         always = [summary.column for summary in self.summaries if not summary.has_gaps]
         state.lacking[records.source] = [name for name in always if found[name] not in records.names]
@@ -190,6 +193,16 @@ class Windows(Stage):
         """Windows of over an hour follow the local day. Shorter ones must keep the repeated hour apart."""
         return self.clock.zone if self.clock and self.length and self.length > HOUR else None
 
+    def _without_allowed(self, state: OpenWindows, records: Chunk) -> Chunk:
+        is_allowed, found = np.asarray(records.facts[ALLOWED]), self.match(records)
+        if self.expected and self.clock and self.length:
+            allowed = records.take(np.flatnonzero(is_allowed)).renamed({name: found[name] for name in self.names})
+            allowed, written = allowed.read_sound(self.clock.read)
+            if len(allowed) and (timekeeper := deepcopy(state.timekeeper)):  # the other records are still to come
+                owners = owners_of(allowed, self.entity)
+                state.silences.excuse(owners, to_local(timekeeper(allowed, written, owners), self._zone) // self.length)
+        return replace(records, facts={}).take(np.flatnonzero(~is_allowed))
+
     def _read(self, chunk: Chunk) -> dict[str, Any]:
         """A summary's column is named by its position."""
         times = self.clock.read(chunk) if self.clock else np.zeros(len(chunk), np.int64)
@@ -222,17 +235,19 @@ class Windows(Stage):
             last = int(np.searchsorted(windows, windows[-1]))
             has_moved_on = held and held[0].facts["window"][0].as_py() < windows[-1]
             if last > 0 or has_moved_on:
-                yield self._with_silences(state, Chunk.joined([*held, rows[:last]]), int(windows[-1]))
+                whole = Chunk.joined([*held, rows[:last]])
+                yield self._with_silences(state, whole, pc.max(whole.facts["window"]).as_py() + 1)
                 held = []
             held.append(rows[last:])
             state.last_row = rows.take(np.array([0]))
         if held:  # the input may end before their window does, so nobody is missed in it
-            yield self._with_silences(state, Chunk.joined(held), held[0].facts["window"][0].as_py())
+            window = held[0].facts["window"][0].as_py()
+            yield self._with_silences(state, Chunk.joined(held), None if state.silences.is_stray(window) else window)
 
-    def _with_silences(self, state: OpenWindows, rows: Chunk, end: int) -> Chunk:
+    def _with_silences(self, state: OpenWindows, rows: Chunk, end: int | None) -> Chunk:
         """And in order. A window's empty rows come last, since they may be known only after the others are out."""
         owners, windows = owners_of(rows, self.entity), rows.facts["window"].to_numpy()
-        if empty := state.silences.find(owners, windows, end):
+        if end is not None and (empty := state.silences.find(owners, windows, end)):
             names, numbers, streaks = zip(*empty, strict=True)
             columns, facts = self._keys_of(pa.array(names), np.array(numbers))
             columns[SILENCE] = np.array(streaks, float)

@@ -40,7 +40,9 @@ class Fingerprints:
             return sums
         measures = [chunk.numbers(name, unit=unit) for name, unit in self._measures.items() if name in chunk.names]
         with np.errstate(over="ignore"):
-            singles = np.vstack([*(values[index] for index in self._kept), *measures], dtype=np.float32)
+            singles = np.array([*(values[index] for index in self._kept), *measures], np.float32).reshape(
+                -1, len(chunk)
+            )
         singles += 0  # which makes one of 0 and -0
         words = singles.view(np.uint32)
         words[np.isnan(singles)] = 1

@@ -80,6 +80,11 @@ class Scorer:
             changed = replace(changed, low_floor=_floor(unlifted, 0.75, rows.furthest >= OUTSIDE, usual_share=0.25))
         return changed, rows.scores + changed._guard(rows)
 
+    def raised_to(self, scores: np.ndarray) -> Self:
+        """For calibration scores that have been raised, so that far rows still lie above them."""
+        floor = self.floor if self.floor in (None, -SCORE_LIMIT) else float(np.quantile(scores, 0.99, method="higher"))
+        return replace(self, ceiling=max(self.ceiling, float(scores.max())), floor=floor)
+
     def measure(self, encoded: Encoded) -> Measured:
         outside = encoded.outside if self.guard else np.zeros((1, len(encoded.features)))
         scores = self._network_scores(encoded.features)

@@ -93,7 +93,8 @@ class Scoring:
         if len(scores):
             turns = Past(self._memories, entities).streaks("rows", np.ones((len(scores), 1), bool)).ravel()
         if len(alerts := np.flatnonzero(calibration.flags(scores))):
-            features = self._trained.encoder.encode(values[:, alerts]).features.numpy()
+            finite = np.nan_to_num(values[:, alerts], nan=np.nan)  # an infinity is as far out as a number can be
+            features = self._trained.encoder.encode(finite).features.numpy()
             if self._adaptation:
                 names = entities.take(alerts).to_pylist()
                 novelties[alerts], is_normal = self._adaptation(names, turns[alerts], features)

@@ -108,8 +108,8 @@ def unpacked(
             raw, path = _Peeked(_COMPRESSIONS[kind][1](io.BufferedReader(raw))), None
         if not raw.magic:
             raise EmptyFileError(f"{name} is empty. Fetch or export it again.")
-        buffered = io.BufferedReader(raw, 2 * _FIRST_BYTES)  # so that a peek leaves no byte where `wait` cannot see it
-        yield Stream(name, buffered, raw.magic, path, wait is not None, None if kind else wait)
+        room = 2 * _FIRST_BYTES  # so that a peek leaves no byte where `wait` cannot see it
+        yield Stream(name, io.BufferedReader(raw, room), raw.magic, path, wait is not None, None if kind else wait)
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
         if not kind or getattr(error, "errno", None):  # the system's errors are not the file's
             raise

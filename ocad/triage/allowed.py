@@ -2,11 +2,14 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from ocad.errors import InputError, listing, quoted
+from ocad.features.stage import ALLOWED
 from ocad.scoring.scored import Scored
 from ocad.tables import Chunk
 from ocad.tables.names import find_columns, match_names
@@ -52,11 +55,12 @@ class Allowed:
         flags = np.where(is_covered, 0, scored["anomaly"])
         return scored.with_columns({"anomaly": flags.astype(np.int8), "silenced": is_covered.astype(np.int8)})
 
-    def without_records(self, chunks: Iterable[Chunk | Pause]) -> Iterator[Chunk | Pause]:
+    def marked(self, chunks: Iterable[Chunk | Pause]) -> Iterator[Chunk | Pause]:
+        """For the windows, which leave the covered records out."""
         for chunk in chunks:
             if chunk is not PAUSE and (is_covered := self._covers(chunk, self._of_records)).any():
                 self.silenced_records += int(is_covered.sum())
-                chunk = chunk.take(np.flatnonzero(~is_covered))
+                chunk = replace(chunk, facts={ALLOWED: pa.array(is_covered)})
             yield chunk
 
     def remarks(self) -> list[str]:

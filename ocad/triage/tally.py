@@ -8,6 +8,8 @@ import numpy as np
 
 from ocad.encoding import UNSEEN
 from ocad.errors import listing
+from ocad.features.context import AGAINST_USUAL
+from ocad.features.silence import SILENCE
 from ocad.scoring.trained import Trained
 from ocad.triage.drift import Move, Sample, moves
 
@@ -36,7 +38,8 @@ class Tally:
         self.alerts += int(np.count_nonzero(self.calibration.flags(scores)))
         self.ties += int(np.count_nonzero(scores == self.calibration.threshold))
         if not np.isfinite(values).all():
-            self.counts["missing"] += np.isnan(values).sum(axis=1)
+            has_records = ~values[[column.name == SILENCE for column in self.columns]].any(axis=0)
+            self.counts["missing"] += (np.isnan(values) & has_records).sum(axis=1)
             self.counts["infinite"] += np.isinf(values).sum(axis=1)
         for index, column in enumerate(self.columns):
             if not column.is_scalar:
@@ -62,7 +65,7 @@ class Tally:
 
     def by_column(self, oddity: str) -> dict[str, int]:
         counts = zip(self.columns, self.counts[oddity].tolist(), strict=True)
-        return {column.name: count for column, count in counts if count}
+        return {column.name.removesuffix(AGAINST_USUAL): count for column, count in counts if count}
 
     def _remarkable(self, oddity: str) -> dict[str, int]:
         """A window of few records has no shares, which is no news."""

@@ -21,8 +21,8 @@ _PER_SURPRISE = 0.002  # so that an alert has some weight even if each of its va
 @dataclass
 class _Incident:
     last: int
-    noticed: float = 0.0
-    """The weight of its last notice."""
+    next_notice: float = 0.0
+    """The weight past which it is much worse, however slowly it gets there."""
     worst: list[tuple[int, float]] = field(default_factory=list)
     """The step and weight of each recent alert that no later one outweighs, so the heaviest is first."""
 
@@ -47,11 +47,13 @@ class Notices:
         least = _PER_SURPRISE * max(surprise, 1)
         weight, recent = least + novelty, [each for each in incident.worst if each[0] >= step - _LOOKING_BACK]
         is_new, heaviest = step - incident.last > QUIET, recent[0][1] if recent else 0.0
-        has_crept = not is_new and weight > max(heaviest, _CREEP * incident.noticed)
+        next_notice = min(_CREEP * weight, _LEAP * heaviest) if is_new else incident.next_notice
+        has_crept = not is_new and weight > max(heaviest, next_notice)
         is_much_worse = weight > _LEAP * heaviest or has_crept
-        noticed = weight if is_new or is_much_worse else incident.noticed
+        if is_much_worse:
+            next_notice = _CREEP * weight
         worst = [each for each in recent if each[1] > weight] + [(step, weight)]
-        self._incidents[entity] = _Incident(max(step, incident.last), noticed, worst)
+        self._incidents[entity] = _Incident(max(step, incident.last), next_notice, worst)
         if len(self._incidents) > MOST_ENTITIES:
             self._incidents.popitem(last=False)
         if is_much_worse:

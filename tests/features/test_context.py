@@ -221,3 +221,31 @@ def test_a_damaged_reading_is_skipped_before_it_gets_into_the_history(ocad, seri
     for name in ("clean", "damaged"):
         ocad("score", f"detector={series_file}", f"input={name}.csv", "bad_rows=skip", f"output={name}.out.csv")
     pd.testing.assert_frame_equal(read_scores("damaged.out.csv"), read_scores("clean.out.csv"))
+
+
+def test_a_code_for_an_error_in_training_does_not_blind_its_column():
+    rows, later = office_load("2025-03-03", 5), office_load("2025-03-10", 2)
+    rows.loc[20, "value"] = -9999
+    later.loc[[4, 30, 70], "value"] += 12
+    assert train_on_series(rows).predict(later)[[4, 30, 70]].tolist() == [1, 1, 1]
+
+
+def test_an_entitys_number_may_be_spelt_otherwise():
+    detector, later = (
+        train_on_series(tagged(200, 0, {"1": (5, 1), "2": (90, 1)}), entity="tag"),
+        tagged(20, 5, {"1": (5, 1)}),
+    )
+    np.testing.assert_array_equal(detector.score(later.assign(tag="1.0")), detector.score(later))
+
+
+def test_a_log_of_nothing_but_times_can_be_scored():
+    found = train_on_series(readings(300)[["time"]]).explain(readings(100).drop(range(40, 90))[["time"]])
+    assert np.flatnonzero(found.anomaly).tolist() == [40]
+
+
+def test_long_runs_of_zeros_in_a_sparse_count_are_no_stuck_sensor():
+    def rows(seed):
+        draws = np.random.default_rng(seed)
+        return readings(1400, seed).assign(errors=(draws.random(1400) < 0.03) * draws.integers(1, 5, 1400))
+
+    assert np.mean([train_on_series(rows(seed)).predict(rows(seed + 9)).mean() for seed in range(3)]) <= 0.02

@@ -157,3 +157,13 @@ def test_counts_over_the_whole_input_get_a_note_if_it_is_of_another_size(caplog)
     assert "as many records" not in caplog.text
     detector.score(connections(2, seed=1, hosts=40))
     assert "2 times as many records as training" in caplog.text
+
+
+def test_neither_allowed_records_nor_one_wrong_time_make_a_host_seem_silent(office, tmp_path):
+    records = day(1)[:3000]
+    records.loc[(records.host == "10.0.0.2") & records.index.to_series().between(500, 2500), "peer"] = "9.9.9.9"
+    records.loc[1000, "ts"] += 400 * DAY
+    (tmp_path / "allow.txt").write_text("peer=9.9.9.9")
+    ranked = office.with_fpr(0.9).rank(records, allow=tmp_path / "allow.txt").set_index("host")
+    kept = records[records.peer != "9.9.9.9"]
+    assert ranked.windows.to_dict() == (kept.ts // 300).groupby(kept.host).nunique().to_dict()

@@ -41,6 +41,11 @@ def test_urgency_is_on_the_scale_of_deviations_and_no_later_row_has_a_say(score)
     assert found.urgency[:205].tolist() == score(300, (200, 210, 34), (205, 300, 900)).urgency[:205].tolist()
 
 
+def test_an_infinite_reading_is_most_urgent(score):
+    found = score(300, (50, 51, 1000), (200, 201, np.inf))
+    assert found.urgency[200] > found.urgency[50]
+
+
 def test_with_adapt_a_lasting_shift_is_one_incident_and_then_normal(score):
     fixed, adapted = (score(1000, (100, 1000, 8), adapt=adapt) for adapt in (False, True))
     assert fixed.anomaly[100:].all()
