@@ -126,6 +126,16 @@ def test_stored_fingerprints_are_still_those_of_their_rows():
         assert list(found) == read_json(folder / "fingerprints.json")[detector]
 
 
+def test_a_stored_run_on_windows_without_context_is_skipped_and_trained_further(ocad):
+    shutil.copytree(FIXTURES / "format2/windows_run", "run")
+    shutil.copy("run/log.csv", "log.csv")
+    keys = ["data=table", "data.train=log.csv", "data.entity=host", "data.window=5m", *RUN]
+    assert "Skipped" in ocad("train", *keys).succeeded().out
+    ocad("train", *keys, "trainer.max_epochs=3").succeeded()
+    assert logged_epochs("run") == [3]
+    assert "records" in Detector.load("run").encoder.names
+
+
 def test_a_category_that_was_stored_with_zeeks_escapes_matches_its_text():
     description = {"encoder": {"columns": [{"name": "a", "kind": "categorical", "categories": ["x", r"caf\xc3\xa9"]}]}}
     upgrade(description, version=2)

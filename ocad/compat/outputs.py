@@ -11,7 +11,7 @@ import numpy as np
 
 from ocad.errors import listing
 from ocad.features.stage import Keys
-from ocad.features.windows import WINDOW_START
+from ocad.features.summing import WINDOW_START
 from ocad.scoring.fingerprints import FINGERPRINT
 from ocad.scoring.output import URGENCY, copies_in, output_name
 from ocad.tables import Chunk, Role

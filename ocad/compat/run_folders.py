@@ -1,6 +1,7 @@
 """Run folders of earlier releases."""
 
 import json
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,20 @@ FORMER_GRADED_DEFAULTS = {  # then, and now
     "data.epoch_steps": (100, 50),
     "trainer.max_epochs": (8, 4),
 }
+
+
+log = logging.getLogger(__name__)
+
+
+def may_be_same_rows(stored: str, present: str) -> bool:
+    """A fingerprint that names no stage is from before rows had context or features of their text."""
+    if "." in stored:
+        return stored == present
+    rows, _, stage = present.partition(".")
+    if stage in ("Context", "Records"):
+        log.warning("An earlier ocad made other features of these rows, so it is not checked that they are unchanged.")
+        return True
+    return stored == rows
 
 
 def is_former_graded(config: Mapping[str, Any]) -> bool:

@@ -51,9 +51,10 @@ class Prepared:
     """The true alerts, which are among `known`, and the false ones, which `normal` repeats. Either may be absent."""
 
     def fingerprint(self) -> str:
-        """The same as long as all rows that it trains on are."""
+        """The same as long as all rows that it trains on are. After a point, it names their kind of stage."""
         apart = [*self.known, *([self.verdicts[False]] if False in self.verdicts else [])]
-        return "".join(each.fingerprint() for each in (self.read.train, *map(Labelled, apart)))
+        rows = "".join(each.fingerprint() for each in (self.read.train, *map(Labelled, apart)))
+        return f"{rows}.{type(self.read.stage).__name__}"
 
     @cached_property
     def fitting(self) -> tuple[Tensor, Tensor]:

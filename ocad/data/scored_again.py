@@ -13,8 +13,8 @@ from ocad.errors import InputError, listing
 from ocad.features.memory import owners_of
 from ocad.features.stage import Stage
 from ocad.features.summaries import RECORDS
+from ocad.features.summing import WINDOW_START
 from ocad.features.times import Clock
-from ocad.features.windows import WINDOW_START
 from ocad.scoring.fingerprints import FINGERPRINT, Fingerprints, spelt
 from ocad.scoring.output import copies_in, files_in
 from ocad.tables import Chunk, ReadOptions, find_files, read_chunks

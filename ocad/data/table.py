@@ -129,7 +129,7 @@ class UserTable(DataModule):
         if keys == TimeKeys() and (self._jitter or table.unit == "packet"):
             stage = stage or PacketFeatures(self._jitter or "relative")
         holdout = None if self.test_files else Holdout(self.holdout, self.seen, self.test_seed)
-        return training_set(table, columns, keys, holdout, self._split or self._usual_split(table), stage)
+        return training_set(table, columns, keys, holdout, self._split or self._usual_split(table, stage), stage)
 
     def _only_test_has_label(self, table: Table) -> bool:
         """Healthy rows often come without the label that the test rows have."""
@@ -139,9 +139,9 @@ class UserTable(DataModule):
         first = next(read_chunks(find_files(self.test_files), replace(self.options, usual_decimal=table.decimal)), None)
         return first is not None and bool(match_names([label], first.names))
 
-    def _usual_split(self, table: Table) -> Split:
+    def _usual_split(self, table: Table, stage: Stage | None) -> Split:
         if self.time_keys != TimeKeys():
-            return "ordered" if self.time_keys.is_timed else "random"
+            return "ordered" if (stage.keys if stage else self.time_keys).is_timed else "random"
         files = find_files(self.train_files) if self.train_files else []
         several = len(files) > 1 and not isinstance(files[0], Partition)  # partitions need not follow time
         return "ordered" if several or table.unit == "packet" else "random"

@@ -13,8 +13,9 @@ from ocad.features.memory import owners_of
 from ocad.features.silence import SETTLING
 from ocad.features.slow import SlowCounts
 from ocad.features.summaries import RECORDS, ColumnSummary, adds_up
+from ocad.features.summing import WINDOW_START
 from ocad.features.times import HOUR, Clock
-from ocad.features.windows import WINDOW_START, Windows
+from ocad.features.windows import Windows
 from ocad.tables import Chunk, Role, Rows
 from ocad.tables.names import words
 from ocad.tables.roles import SAMPLE_ROWS

@@ -1,12 +1,11 @@
-"""From the records of a log to a row for each entity and window of time."""
+"""A log's records wait for their windows to close, and come out as a row for each entity and window."""
 
 import logging
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,23 +13,18 @@ import pyarrow.compute as pc
 
 from ocad.errors import InputError, listing
 from ocad.features.backlog import Backlog
-from ocad.features.calendar import Timekeeper, from_local, to_local
+from ocad.features.calendar import Timekeeper, to_local
 from ocad.features.closing import Closing
-from ocad.features.groups import Groups
-from ocad.features.memory import hashes, owners_of
-from ocad.features.packets import PacketHeaders
+from ocad.features.memory import owners_of
 from ocad.features.silence import SILENCE, Silences, blank_like
-from ocad.features.slow import Batch, SlowCounts, Tallies
-from ocad.features.stage import ALLOWED, Keys, Reader, Stage
-from ocad.features.summaries import MEAN_GAP, RECORDS, REGULARITY, ColumnSummary, lack_usual_amounts, rhythm, summed_up
-from ocad.features.times import HOUR, Clock, time_text
-from ocad.tables import Chunk, Role
+from ocad.features.slow import Tallies
+from ocad.features.stage import ALLOWED
+from ocad.features.summaries import RECORDS
+from ocad.features.summing import SHARDS, Summing
+from ocad.tables import Chunk
 from ocad.tables.cells import are_gaps
-from ocad.tables.names import match_columns, match_names
 
-WINDOW_START = "window_start"
 _UNLIKE_SPANS = 1.5
-_SHARDS = 64  # of a window's entities, so that not even one window's records need to be in memory together
 
 log = logging.getLogger(__name__)
 
@@ -59,78 +53,12 @@ class OpenWindows:
 
 
 @dataclass(frozen=True)
-class Windows(Stage):
+class Windows(Summing):
     """Its rows come in the order of time, and then of entity, with the facts `start`, `places`, `source` and `line`.
 
     No window closes before the input ends or pauses, so the order of the records does not matter. If those have a
     fact `mark`, a window has their highest.
     """
-
-    entity: tuple[str, ...]
-    length: int | None
-    """In microseconds. Windows start at its multiples. Without it, an entity's records all make one row."""
-    clock: Clock | None
-    summaries: tuple[ColumnSummary, ...]
-    layout: tuple[str, ...]
-    is_steady: bool = False
-    """Whether records come at a fixed pace, so that their number shows only where the input starts and ends."""
-    slow: SlowCounts | None = None
-    expected: tuple[str, ...] = ()
-    """The entities that get a row for a window without records too."""
-    trained_records: int = 0
-    """How many there were, if an entity's counts are taken over the whole input."""
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        """An entity is written as a list only if it has several columns."""
-        entity = [stored["entity"]] if isinstance(stored["entity"], str) else stored["entity"] or []
-        parts = {
-            "entity": tuple(entity),
-            "clock": Clock(**stored["clock"]) if stored["clock"] else None,
-            "summaries": tuple(map(ColumnSummary.from_json, stored["summaries"])),
-            "layout": tuple(stored["layout"]),
-            "slow": SlowCounts.from_json(stored["slow"]) if stored.get("slow") else None,
-            "expected": tuple(stored.get("expected", ())),
-        }
-        return cls(**{**stored, **parts})
-
-    @property
-    def keys(self) -> Keys:
-        return Keys(RECORDS, self.entity, self.length, is_timed=self.length is not None)
-
-    @property
-    def slow_counts(self) -> list[str]:
-        return self.slow.names if self.slow else []
-
-    def before_summing(self) -> Stage:
-        return PacketHeaders()
-
-    def is_count(self, feature: str) -> bool:
-        return feature not in (MEAN_GAP, REGULARITY) and all(feature not in each.measures for each in self.summaries)
-
-    def reader(self, encoder: Reader) -> Reader:
-        return self
-
-    @cached_property
-    def names(self) -> list[str]:
-        times = self.clock.columns if self.clock else []
-        return [*self.entity, *times, *(summary.column for summary in self.summaries)]
-
-    @property
-    def units(self) -> dict[str, str]:
-        return {summary.column: summary.unit for summary in self.summaries if summary.is_numeric}
-
-    def match(self, chunk: Chunk) -> dict[str, str]:
-        """In JSON, a key that has not come yet is a gap."""
-        if chunk.sparse:
-            return {name: name for name in self.names} | match_names(self.layout, chunk.names)
-        return match_columns(chunk, self.names, self.layout)
-
-    def plain_numbers(self, header: Chunk) -> list[str]:
-        names = [name for name, unit in self.units.items() if not unit]
-        if self.clock and not self.clock.format and header.declared.get(self.clock.column) is Role.TIME:
-            names.append(self.clock.column)  # as Zeek writes Unix time
-        return names
 
     def start(self, wait: int | None = None) -> OpenWindows:
         closing = Closing(self.length, wait) if self.length else None
@@ -159,7 +87,7 @@ class Windows(Stage):
         state.lacking.clear()
         first_open = state.closing.first_open() if state.closing else None
         if first_open is not None:
-            yield from self._rows(state, state.backlog.take(below=first_open * _SHARDS))
+            yield from self._rows(state, state.backlog.take(below=first_open * SHARDS))
             if state.last_row and len(silent := self._with_silences(state, state.last_row[:0], first_open)):
                 yield silent
 
@@ -188,11 +116,6 @@ class Windows(Stage):
         is_gap = np.all([_by_value(chunk.text(column), are_gaps) for column in self.entity], axis=0)
         return chunk.take(np.flatnonzero(~is_gap)) if is_gap.any() else chunk
 
-    @property
-    def _zone(self) -> str | None:
-        """Windows of over an hour follow the local day. Shorter ones must keep the repeated hour apart."""
-        return self.clock.zone if self.clock and self.length and self.length > HOUR else None
-
     def _without_allowed(self, state: OpenWindows, records: Chunk) -> Chunk:
         is_allowed, found = np.asarray(records.facts[ALLOWED]), self.match(records)
         if self.expected and self.clock and self.length:
@@ -218,7 +141,7 @@ class Windows(Stage):
             state.closing.see(local)
             windows = local // self.length
         places = {
-            "key": windows * _SHARDS + _by_value(owners, _shards),
+            "key": windows * SHARDS + _by_value(owners, _shards),
             "time": times,
             "entity": owners,
             "source": np.full(len(chunk), state.sources.setdefault(chunk.source, len(state.sources)), np.int32),
@@ -230,7 +153,7 @@ class Windows(Stage):
         """The last window of one table may go on in the next, with other entities, so it is held back."""
         held: list[Chunk] = []
         for table in tables:
-            rows = self._summed_up(state, table)
+            rows = self._summed_up(table, list(state.sources), state.tallies)
             windows = rows.facts["window"].to_numpy()
             last = int(np.searchsorted(windows, windows[-1]))
             has_moved_on = held and held[0].facts["window"][0].as_py() < windows[-1]
@@ -257,48 +180,6 @@ class Windows(Stage):
         rows = rows.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy())
         return replace(rows, lines=np.arange(len(rows)) + 1)
 
-    def _keys_of(self, owners: pa.Array, windows: np.ndarray) -> tuple[dict[str, Any], dict[str, pa.Array]]:
-        """The columns and the facts that say whose windows these are, and when."""
-        cells = pc.split_pattern(owners, "\0", max_splits=max(len(self.entity) - 1, 0))
-        columns = {name: pc.list_element(cells, position) for position, name in enumerate(self.entity)}
-        starts = from_local(windows * (self.length or 0), self._zone)
-        if self.length:
-            columns[WINDOW_START] = time_text(starts, self.length)
-        return columns, {"start": pa.array(starts), "window": pa.array(windows)}
-
-    def _summed_up(self, state: OpenWindows, records: pa.Table) -> Chunk:
-        groups, windows, owners = Groups.of(records["key"].to_numpy() // _SHARDS, records["entity"])
-        columns, facts = self._keys_of(owners, windows)
-        roles = {name: Role.IDENTIFIER if name in self.entity else Role.TIME for name in columns}
-        facts |= groups.places(records, list(state.sources))
-        if "mark" in records.column_names:
-            facts["mark"] = pa.array(groups.aggregate(records, [("mark", "max")])["mark", "max"])
-        for name, values in self._features(state, records, groups, owners, facts["start"].to_numpy()):
-            if isinstance(values, np.ndarray):
-                columns[name], roles[name] = values.astype(float), Role.NUMBER
-            else:
-                facts[name] = values
-        if self.is_steady:
-            roles[RECORDS] = Role.CONTEXT
-        batch = pa.record_batch(columns)
-        return Chunk(batch, "the table of windows", np.arange(len(batch)), "window", declared=roles, facts=facts)
-
-    def _features(
-        self, state: OpenWindows, records: pa.Table, groups: Groups, owners: pa.Array, starts: np.ndarray
-    ) -> Iterator[tuple[str, np.ndarray | pa.Array]]:
-        yield RECORDS, groups.sizes
-        texts = yield from summed_up(self.summaries, records, groups)
-        if self.clock:
-            times = records["time"].to_numpy()
-            yield from rhythm(times, groups, self.is_steady).items()
-            if self.slow:
-                is_empty = lack_usual_amounts(self.summaries, records)
-                hours = np.maximum.accumulate(to_local(starts, self.clock.zone) // HOUR)
-                batch = Batch(groups, hashes(owners), hours, texts, int(starts.min()), times, is_empty)
-                yield from self.slow.features(state.tallies, batch)
-        if self.expected:
-            yield SILENCE, np.zeros(len(starts))
-
 
 def _by_value(cells: pa.Array, function: Callable[[pa.Array], Any]) -> np.ndarray:
     """Apply a function of trimmed text to each distinct cell only."""
@@ -308,4 +189,4 @@ def _by_value(cells: pa.Array, function: Callable[[pa.Array], Any]) -> np.ndarra
 
 
 def _shards(entities: pa.Array) -> np.ndarray:
-    return np.array([zlib.crc32(name) % _SHARDS for name in entities.cast(pa.binary()).to_pylist()], np.int64)
+    return np.array([zlib.crc32(name) % SHARDS for name in entities.cast(pa.binary()).to_pylist()], np.int64)

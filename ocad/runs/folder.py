@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from ocad.atomic import PARTIAL, write_json, write_text
-from ocad.compat.run_folders import FORMER_GRADED_DEFAULTS, is_former_graded
+from ocad.compat.run_folders import FORMER_GRADED_DEFAULTS, is_former_graded, may_be_same_rows
 from ocad.errors import InputError, listing
 from ocad.evaluation.summary import Run
 from ocad.runs.ownership import owning
@@ -109,7 +109,7 @@ class RunFolder:
 
     def check_rows(self, fingerprint: str) -> None:
         """Refuse to skip or resume a run whose training rows have changed since."""
-        if self.has_work and self.status().get("train_rows", fingerprint) != fingerprint:
+        if self.has_work and not may_be_same_rows(self.status().get("train_rows", fingerprint), fingerprint):
             raise InputError(
                 f"{self.path} holds a run with this config, but its training rows have changed since.\n"
                 "Choose another folder, or pass overwrite=true to train again."
