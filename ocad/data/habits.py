@@ -31,7 +31,7 @@ _WANDERING_SHARE = 0.35
 _WANDERING_OVER_DAYS = 0.8  # training has then shown the range of all but a steady trend
 
 
-class History(NamedTuple):
+class Observations(NamedTuple):
     """One entity's rows, or everyone's, in the order of time."""
 
     seen: Observed
@@ -42,8 +42,10 @@ class History(NamedTuple):
     slots: Sequence[int]
     """The lengths of profile for which training covers enough days."""
 
-    def of(self, rows: np.ndarray) -> "History":
-        return History(Observed(*(part[rows] for part in self.seen)), self.times[rows], self.widths[rows], self.slots)
+    def of(self, rows: np.ndarray) -> "Observations":
+        return Observations(
+            Observed(*(part[rows] for part in self.seen)), self.times[rows], self.widths[rows], self.slots
+        )
 
 
 def with_habits(context: Context, normal: Chunk, early: int) -> Context:
@@ -91,7 +93,7 @@ def _widen_counts(habits: Sequence[list[Habit]], everyone: list[Habit], levels: 
         everyone[position] = everyone[position]._replace(deviation=deviation)
 
 
-def _habits(context: Context, history: History, may_wander: bool) -> list[Habit]:
+def _habits(context: Context, history: Observations, may_wander: bool) -> list[Habit]:
     summaries = context.inner.summaries if isinstance(context.inner, Windows) else ()
     amounts, levels = {name for summary in summaries for name in summary.amounts}, len(context.levels)
     with np.errstate(all="ignore"):
@@ -99,7 +101,7 @@ def _habits(context: Context, history: History, may_wander: bool) -> list[Habit]
         return habits + [_of_count(history, at, name in amounts) for at, name in enumerate(context.counts, levels)]
 
 
-def _history(context: Context, normal: Chunk) -> History:
+def _history(context: Context, normal: Chunk) -> Observations:
     memories: dict[str, Memory] = {}
     pieces, local = context.pieces([normal]), context.local_times(normal)
     seen = [context.observe(rows, Past(memories, owners_of(rows, context.keys.entity))) for rows in pieces]
@@ -112,10 +114,10 @@ def _history(context: Context, normal: Chunk) -> History:
     widths = np.zeros(observed.values.shape)
     for mean in range(0, len(context.levels), 3) if context.keys.count else ():  # beside the lowest and the highest
         widths[:, mean : mean + 3] = np.diff(observed.values[:, mean + 1 : mean + 3])
-    return History(observed, local, widths, slots)
+    return Observations(observed, local, widths, slots)
 
 
-def _of_count(history: History, position: int, is_amount: bool) -> Habit:
+def _of_count(history: Observations, position: int, is_amount: bool) -> Habit:
     logs = history.seen.values[:, position]
     logs, times = logs[np.isfinite(logs)], history.times[np.isfinite(logs)]
     if not len(logs):
@@ -128,7 +130,7 @@ def _of_count(history: History, position: int, is_amount: bool) -> Habit:
     return Habit(centre, float(max(error, least)) ** 0.5, profile=profile)
 
 
-def _of_level(history: History, position: int, may_wander: bool) -> Habit:
+def _of_level(history: Observations, position: int, may_wander: bool) -> Habit:
     values, previous, recent, still = (part[:, position] for part in history.seen)
     is_total = only_rises(values - previous)
     measured = values - previous if is_total else values
@@ -202,7 +204,7 @@ def _profile(values: np.ndarray, times: np.ndarray, slots: Sequence[int]) -> tup
     return best, least_error
 
 
-def _activity(history: History) -> tuple[float, ...]:
+def _activity(history: Observations) -> tuple[float, ...]:
     """For each slot, -log of how many rows it has, against the average slot. Those next to it count for a little."""
     days = len(np.unique(history.times // DAY))
     if not history.slots or days < 3:

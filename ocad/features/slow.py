@@ -22,7 +22,7 @@ _LONGEST_GAP = 3 * HOUR
 _VALUE_BITS = np.uint64(28)  # of a key. The entity has the others, so that its values lie together
 
 
-class Batch(NamedTuple):
+class WindowBatch(NamedTuple):
     """Some whole windows, in the order of time."""
 
     groups: Groups
@@ -80,7 +80,7 @@ class SlowCounts:
         kinds = [("calls", False)] * self.counts_calls + [("empty calls", True)] * self.counts_empty_calls
         return {f"steady {kind} to one peer {_in(self.hours[-1])}": are_empty for kind, are_empty in kinds}
 
-    def features(self, state: Tallies, batch: Batch) -> Iterator[tuple[str, np.ndarray | pa.Array]]:
+    def features(self, state: Tallies, batch: WindowBatch) -> Iterator[tuple[str, np.ndarray | pa.Array]]:
         for (column, hours), name in self._distinct_names().items():
             counts, before = _distinct(state, name, batch, batch.columns[column], hours)
             yield name, counts
@@ -130,7 +130,7 @@ def weighed(deviations: np.ndarray, counts: np.ndarray, before: np.ndarray) -> n
     )
 
 
-def _distinct(state: Tallies, name: str, batch: Batch, column: Coded, hours: int) -> np.ndarray:
+def _distinct(state: Tallies, name: str, batch: WindowBatch, column: Coded, hours: int) -> np.ndarray:
     """(2, windows): the entity's distinct values so far in the period, with each window and before it."""
     filled, periods = column.filled, batch.hours // hours
     owners = batch.entities >> _VALUE_BITS << _VALUE_BITS

@@ -14,7 +14,7 @@ from ocad.features.groups import Groups
 from ocad.features.memory import hashes
 from ocad.features.packets import PacketHeaders
 from ocad.features.silence import SILENCE
-from ocad.features.slow import Batch, SlowCounts, Tallies
+from ocad.features.slow import SlowCounts, Tallies, WindowBatch
 from ocad.features.stage import Keys, Reader, Stage
 from ocad.features.summaries import MEAN_GAP, RECORDS, REGULARITY, ColumnSummary, lack_usual_amounts, rhythm, summed_up
 from ocad.features.times import HOUR, Clock, time_text
@@ -137,7 +137,7 @@ class Summing(Stage):
             if self.slow:
                 is_empty = lack_usual_amounts(self.summaries, records)
                 hours = np.maximum.accumulate(to_local(starts, self.clock.zone) // HOUR)
-                batch = Batch(groups, hashes(owners), hours, texts, int(starts.min()), times, is_empty)
+                batch = WindowBatch(groups, hashes(owners), hours, texts, int(starts.min()), times, is_empty)
                 yield from self.slow.features(tallies, batch)
         if self.expected:
             yield SILENCE, np.zeros(len(starts))

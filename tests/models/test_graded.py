@@ -130,7 +130,10 @@ def test_the_pieces_have_the_weights_that_the_docs_give(tmp_path):
     labelled = Frames(rows.assign(kind=["normal"] * 290 + ["odd"] * 10), seen=["odd"])
     assert weights_for(labelled) == pytest.approx(DENSE | {"likeness": 6, "closeness": 12})
     connections(1).to_csv(tmp_path / "log.csv", index=False)
-    assert weights_for(UserTable(train=tmp_path / "log.csv", entity="host", window="5m"))["activity"] == 16
+    assert weights_for(UserTable(train=tmp_path / "log.csv", entity="host"))["activity"] == 16
+    of_windows = weights_for(UserTable(train=tmp_path / "log.csv", entity="host", window="5m"))
+    assert of_windows["extremes"] == 24
+    assert of_windows.keys().isdisjoint(["activity", "new values", "stray values", "residual", "ratio"])
 
 
 def test_a_piece_is_weighed_by_its_name(ocad):

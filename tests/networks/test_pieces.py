@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from ocad.encoding import Column, Encoder
+from ocad.features.stage import Tail
 from ocad.models import prototypes
 from ocad.models.graded import PIECES
 from ocad.networks.graded import Graded, pieces
@@ -115,6 +116,13 @@ def test_activity_counts_only_counts_and_only_above_their_means():
     assert pieces.activity(torch.tensor([[2.0, 2.5, -9.0, 9.0]]), mean, scale).item() == is_(5)  # 3 and 4 deviations
 
 
+def test_extremes_counts_a_low_value_only_where_that_is_odd_and_ignores_features_without_a_tail():
+    encoder = Encoder(tuple(Column(name, "numeric") for name in ("level", "count", "other")), {})
+    tails = prototypes.tails(torch.zeros(9, 3), encoder, {"level": Tail(2, has_low_side=True), "count": Tail(0.5)})
+    rows = torch.tensor([[-8.0, -9.0, 99.0], [0.0, 3.0, 0.0], [10.0, 2.5, 0.0]])
+    assert pieces.extremes(rows, *tails).tolist() == is_([4, 6, 5 * 2 ** (1 / 8)])
+
+
 def test_likeness_is_the_root_of_the_chance_of_being_a_known_anomaly():
     known = Known(width=2, count=1)
     known.classify = torch.nn.Identity()
@@ -153,6 +161,7 @@ def test_the_network_gives_each_piece_its_name_and_its_view():
     )
     network.fit(normal, normal, torch.rand(2, 3))
     network.surprise, network.activity_scale = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([[0.5] * 3, [2.0] * 3])
+    network.tails = torch.tensor([[0.5] * 3, [2.0] * 3, [2.0] * 3])
     last = network.classify[-1]
     last.weight.data, last.bias.data = torch.zeros_like(last.weight), torch.tensor([0.0, -99, -99, 0])
     ranked, in_ranks, in_range = network.ranks(rows), Points(network.ranks(normal)), Points(by_range(normal))
@@ -171,6 +180,7 @@ def test_the_network_gives_each_piece_its_name_and_its_view():
         "mixture": network.mixture(ranked),
         "remoteness": pieces.remoteness(ranked, in_ranks),
         "activity": (2 * rows - 1).relu().norm(dim=1),
+        "extremes": (2 * rows - 1).norm(8, dim=1),
         "likeness": network.known.likeness(ranked),
         "closeness": network.known.closeness(ranked, by_rank),
     }
