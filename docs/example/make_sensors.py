@@ -5,7 +5,7 @@ import pandas as pd
 
 generator = np.random.default_rng(0)
 times = pd.date_range("2026-03-02", "2026-04-05 23:50", freq="10min", tz="Europe/Berlin")
-is_working = (times.hour >= 6) & (times.hour < 18) & (times.dayofweek < 5)
+is_working = (times.hour >= 6) & (times.hour < 18) & (times.day_of_week < 5)
 pump = pd.DataFrame(index=times)
 pump["flow"] = 5 + 35 * is_working + generator.normal(0, 1, len(times))
 pump["temperature"] = 60 + generator.normal(0, 0.8, len(times))

@@ -36,7 +36,7 @@ DENSE_WEIGHTS = {  # fitted by benchmarks/weights.py
     "mixture": 1.25,
 }
 SPARSE_WEIGHTS = {"cells": 0.2, "gaps": 1.2, "changes": 0.6, "disagreement": 0.6, "isolation": 5.0, "mixture": 1.5}
-_NOT_FOR_LOGS = ("new values", "stray values", "residual", "ratio")  # they take a third of the time, for little
+_NOT_FOR_LOGS = ("new values", "stray values", "residual", "ratio")  # they take much of the time, and add little
 _DENSE, _SPARSE = 0.5, 0.7  # shares of cells that hold their column's usual value
 _SCALING_ROWS = 1024
 _MOST_KNOWN = 256

@@ -124,7 +124,7 @@ def office_load(start, days, zone="UTC"):
     """High from 08:00 to 18:00 on working days, by the zone's clocks."""
     rows = readings(days * 48, seed=days, start=pd.Timestamp(start, tz="UTC"), every="30min", level=10)
     local = rows.time.dt.tz_convert(zone).dt
-    return rows.assign(value=rows.value + 30 * (local.hour.between(8, 17) & (local.dayofweek < 5)))
+    return rows.assign(value=rows.value + 30 * (local.hour.between(8, 17) & (local.day_of_week < 5)))
 
 
 def test_the_hour_and_the_day_of_the_week_count_and_follow_the_zones_clocks():
