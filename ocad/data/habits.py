@@ -9,7 +9,7 @@ import pandas as pd
 
 from ocad.features.context import Context
 from ocad.features.course import Observed
-from ocad.features.habits import SLOTS, Habit, Habits, hour_of_week
+from ocad.features.habits import SLOTS, WEEK_HOURS, Habit, Habits, for_each_hour, hour_of_week
 from ocad.features.memory import Memory, Past, owners_of
 from ocad.features.times import DAY
 from ocad.features.windows import Windows
@@ -141,7 +141,7 @@ def _of_level(history: Observations, position: int, may_wander: bool) -> Habit:
     centre = float(measured.mean())
     profile, error = _profile(measured - centre, times, history.slots)
     deviation = _positive(error**0.5, centre)
-    left = measured - centre - (np.array(profile)[SLOTS[len(profile)]][hour_of_week(times)] if profile else 0)
+    left = measured - centre - for_each_hour(profile)[hour_of_week(times)]
     local, least_share = 0.0, _WANDERING_OVER_DAYS if history.slots else _WANDERING_SHARE
     if may_wander and not is_total and _between_stretches(left, history.widths[:, position]) > least_share:
         local = _positive(_size(values - recent), centre)
@@ -189,7 +189,7 @@ def _profile(values: np.ndarray, times: np.ndarray, slots: Sequence[int]) -> tup
     best: tuple[float, ...] = ()
     least_error = float(np.mean(values**2))
     hours, days = hour_of_week(times), np.unique(times // DAY, return_inverse=True)[1]
-    coarser, coarser_guesses = np.zeros(len(SLOTS[24])), np.zeros(len(values))  # for a slot that has no rows
+    coarser, coarser_guesses = np.zeros(WEEK_HOURS), np.zeros(len(values))  # for a slot that has no rows
     for count in slots:
         slot = SLOTS[count][hours]
         sums, sizes, own = np.bincount(slot, values, count), np.bincount(slot, minlength=count), days * count + slot
@@ -209,7 +209,7 @@ def _activity(history: Observations) -> tuple[float, ...]:
     days = len(np.unique(history.times // DAY))
     if not history.slots or days < 3:
         return ()
-    count, hours = min(history.slots[-1], 48), np.bincount(hour_of_week(history.times), minlength=len(SLOTS[24]))
+    count, hours = min(history.slots[-1], 48), np.bincount(hour_of_week(history.times), minlength=WEEK_HOURS)
     near = hours + (np.roll(hours, 1) + np.roll(hours, -1)) / 4
     rows = np.bincount(SLOTS[count], near) / np.bincount(SLOTS[count]) * 7
     rarities = np.log((rows.mean() + 1) / (rows + 1)).clip(min=0)

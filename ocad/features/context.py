@@ -16,7 +16,6 @@ from ocad.features.records import Records
 from ocad.features.silence import SILENCE
 from ocad.features.slow import before_of, weighed
 from ocad.features.stage import Keys, Reader, Stage, Tail, told
-from ocad.features.times import SECOND
 from ocad.features.windows import Windows
 from ocad.tables import Chunk, Role
 from ocad.tables.memory import in_chunks
@@ -139,7 +138,7 @@ class Context(Stage):
         units = {} if self.keys.count else self.inner.units
         columns = [rows.numbers(name, unit=units.get(name, "")) for name in self.levels]
         for name in self.counts:
-            counts = _gaps(rows, past) if name == GAP else rows.numbers(name)
+            counts = rows.facts["gap"].to_numpy() if name == GAP else rows.numbers(name)
             columns.append(np.log1p(counts.clip(min=0)))
         values = np.array(columns).reshape(len(columns), len(rows)).T
         return observed(past, values, len(self.levels), _RECENT[self.keys.noun])
@@ -217,8 +216,3 @@ class Context(Stage):
 def _reasons(prefix: str, level: str, is_total: np.ndarray) -> pa.Array:
     names = pa.array([prefix + level, f"{prefix}rise in {level}"])
     return pa.DictionaryArray.from_arrays(is_total.astype(np.int8), names)
-
-
-def _gaps(rows: Chunk, past: Past) -> np.ndarray:
-    times = rows.facts["start"].to_numpy()
-    return np.asarray((times - past.before("time", times[:, None], 1).ravel()) / SECOND)

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ocad.features.memory import hashes
 from ocad.tables.cells import are_gaps
 
 _FEWEST_FOR_SHARES = 5
@@ -133,3 +135,8 @@ class Coded:
     codes: np.ndarray
     names: pa.Array
     filled: Frequencies
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        """Of the `names`."""
+        return hashes(self.names)

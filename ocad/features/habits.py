@@ -59,9 +59,9 @@ class Habits:
 
     def positions(self, owners: pa.Array) -> np.ndarray:
         """A name that training did not have may be another spelling of one that it had, as `7.0` is of `7`."""
-        coded, known, everyone = owners.dictionary_encode(), self._positions, len(self.entities)
-        found = [known.get(name, known.get(_plain(name), everyone)) for name in coded.dictionary.to_pylist()]
-        return np.array(found, int)[coded.indices.to_numpy()]
+        coded, known = owners.dictionary_encode(), self._positions
+        names = (name if name in known else _plain(name) for name in coded.dictionary.to_pylist())
+        return np.array([known.get(name, len(self.entities)) for name in names], int)[coded.indices.to_numpy()]
 
     def of(self, field: str, positions: np.ndarray) -> np.ndarray:
         """(rows, measures)."""
@@ -74,7 +74,7 @@ class Habits:
     @cached_property
     def rarities(self) -> np.ndarray:
         """(entities, hours of the week)."""
-        return np.stack([_for_each_hour(profile) for profile in self.activity])
+        return np.stack([for_each_hour(profile) for profile in self.activity])
 
     @cached_property
     def peak_table(self) -> np.ndarray:
@@ -96,14 +96,14 @@ class Habits:
         """Each habit's number among the distinct profiles, and those as (profiles, hours of the week)."""
         distinct: dict[tuple[float, ...], int] = {(): 0}
         numbers = [[distinct.setdefault(habit.profile, len(distinct)) for habit in own] for own in self.habits]
-        return np.array(numbers, int), np.stack([_for_each_hour(profile) for profile in distinct])
+        return np.array(numbers, int), np.stack([for_each_hour(profile) for profile in distinct])
 
 
 def _plain(entity: str) -> str:
     return "\0".join(map(category_name, entity.split("\0")))
 
 
-def _for_each_hour(profile: tuple[float, ...]) -> np.ndarray:
+def for_each_hour(profile: tuple[float, ...]) -> np.ndarray:
     return np.array(profile)[SLOTS[len(profile)]] if profile else np.zeros(WEEK_HOURS)
 
 

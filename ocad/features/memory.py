@@ -11,7 +11,7 @@ from ocad.tables import Chunk
 
 MOST_KEYS = 1 << 20
 MOST_NUMBERS = 1 << 23
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 log = logging.getLogger(__name__)
 
@@ -37,11 +37,11 @@ def hashes(texts: pa.Array) -> np.ndarray:
 
 def mixed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """One hash for each pair of them."""
-    return np.asarray(first * _MIXER + second)
+    return np.asarray(first * MIXER + second)
 
 
 class Sequences:
-    """Rows grouped by a key, in the order in which they came. Its arrays and `places` are in that grouped order."""
+    """Rows grouped by a key, in the order in which they came. Its arrays are in that grouped order."""
 
     def __init__(self, keys: np.ndarray) -> None:
         order = np.argsort(keys)

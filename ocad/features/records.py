@@ -14,7 +14,7 @@ from ocad.features.memory import Memory, Past, owners_of
 from ocad.features.packets import PacketHeaders
 from ocad.features.stage import Keys, Reader, Stage, told
 from ocad.features.texts import Text
-from ocad.features.times import Clock
+from ocad.features.times import SECOND, Clock
 from ocad.tables import Chunk, Role
 from ocad.tables.names import match_columns
 
@@ -34,7 +34,10 @@ class Order:
 
 @dataclass(frozen=True)
 class Records(Stage):
-    """Its rows keep all their columns and their order. With a clock they have the fact `start`, which is their time."""
+    """Its rows keep all their columns and their order.
+
+    With a clock they have the facts `start`, which is their time, and `gap`, the seconds since their entity's last.
+    """
 
     features: tuple[str, ...]
     """The numbers and categories."""
@@ -96,8 +99,9 @@ class Records(Stage):
         if state.timekeeper:
             owners = owners_of(rows, self.entity)
             times = state.timekeeper(rows, written, owners)
-            _count_steps(state, times, owners, rows.source)
-            facts["start"] = pa.array(times)
+            steps = times - Past(state.memories, owners).before("time", times[:, None], 1).ravel()
+            _count_steps(state, steps, rows.source)
+            facts |= {"start": pa.array(times), "gap": pa.array(steps / SECOND)}
         yield rows.with_columns(columns, facts)
 
     def flush(self, state: Order) -> Iterator[Chunk]:
@@ -117,8 +121,7 @@ class Records(Stage):
         return self.clock.read(records)
 
 
-def _count_steps(state: Order, times: np.ndarray, owners: pa.Array, source: str) -> None:
-    steps = times - Past(state.memories, owners).before("time", times[:, None], 1).ravel()
+def _count_steps(state: Order, steps: np.ndarray, source: str) -> None:
     state.forward += int((steps > 0).sum())
     state.back += int((steps < 0).sum())
     if state.back >= max(2 * state.forward, _FEWEST_TO_JUDGE_ORDER):

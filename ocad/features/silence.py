@@ -36,8 +36,11 @@ class Silences:
 
     def excuse(self, owners: pa.Array, windows: np.ndarray) -> None:
         """These records are left out of their windows, but show that their entities are there."""
+        self._excused |= self._of_expected(owners, windows)
+
+    def _of_expected(self, owners: pa.Array, windows: np.ndarray) -> set[tuple[int, str]]:
         rows = np.flatnonzero(pc.is_in(owners, self._expected))
-        self._excused.update(zip(windows[rows].tolist(), owners.take(rows).to_pylist(), strict=True))
+        return set(zip(windows[rows].tolist(), owners.take(rows).to_pylist(), strict=True))
 
     def is_stray(self, window: int) -> bool:
         """Whether a last window lies so long after all others that its records' times are more likely wrong."""
@@ -46,11 +49,9 @@ class Silences:
     def find(self, owners: pa.Array, windows: np.ndarray, end: int) -> list[Empty]:
         """Given the next rows, the empty windows before the one numbered `end`."""
         found: list[Empty] = []
-        rows = np.flatnonzero(pc.is_in(owners, self._expected))
         excused = {each for each in self._excused if each[0] < end}
         self._excused -= excused
-        heard = excused.union(zip(windows[rows].tolist(), owners.take(rows).to_pylist(), strict=True))
-        for window, name in sorted(heard):
+        for window, name in sorted(excused | self._of_expected(owners, windows)):
             last, settled = self._heard.get(name, (window - 1, 0))
             if window > last:  # else it is a late record's
                 found += self._empty(name, window) if settled else []

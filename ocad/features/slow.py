@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ocad.features.groups import Coded, Groups
-from ocad.features.memory import Memory, Sequences, hashes, mixed
+from ocad.features.memory import Memory, Sequences, mixed
 from ocad.features.stage import told
 from ocad.features.times import HOUR, SECOND
 
@@ -90,7 +90,7 @@ class SlowCounts:
         windows, peers = batch.groups.of_record, [batch.columns[column] for column in self.peer]
         keys, in_order = batch.entities[windows], Sequences(batch.times).order
         for peer in peers:
-            keys = mixed(keys, hashes(peer.names)[peer.codes])
+            keys = mixed(keys, peer.hashes[peer.codes])
         for name, are_empty in self._call_names().items():
             records = in_order[batch.is_empty[in_order]] if are_empty else in_order
             runs, periods = np.zeros((2, len(records))), np.maximum.accumulate(batch.hours[windows[records]])
@@ -134,7 +134,7 @@ def _distinct(state: Tallies, name: str, batch: WindowBatch, column: Coded, hour
     """(2, windows): the entity's distinct values so far in the period, with each window and before it."""
     filled, periods = column.filled, batch.hours // hours
     owners = batch.entities >> _VALUE_BITS << _VALUE_BITS
-    keys = owners[filled.windows] | (hashes(column.names) >> (np.uint64(64) - _VALUE_BITS))[filled.codes]
+    keys = owners[filled.windows] | (column.hashes >> (np.uint64(64) - _VALUE_BITS))[filled.codes]
     counts = np.zeros((2, len(periods)))
     for part, memory in state.by_period(name, periods, np.zeros((), bool)):
         rows, (first, end) = Sequences(owners[part]), np.searchsorted(filled.windows, [part.start, part.stop])

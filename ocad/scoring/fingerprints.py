@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ocad.encoding import Encoder
+from ocad.features.memory import MIXER
 from ocad.features.stage import Stage
 from ocad.features.stored import stage_to_json
 from ocad.tables import Chunk, Role
 
 FINGERPRINT = "row_fingerprint"
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Fingerprints:
@@ -52,7 +52,7 @@ class Fingerprints:
             sums += _checksums(chunk, name)
         for column in words:
             sums += column
-            sums *= _MIXER
+            sums *= MIXER
         return np.uint64(self._kind << 48) | sums >> np.uint64(16)
 
 
