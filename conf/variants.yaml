@@ -52,11 +52,11 @@ lof_n: {defaults: [override /model: lof], model: {fit_on: normal, standardise: t
 lof_a: {defaults: [override /model: lof], model: {fit_on: all, standardise: true}}
 hs:
   defaults: [override /model: halfspace]
-  model: {standardise: all, score: output}
+  model: &halfspace {standardise: all, score: output}
   trainer: &short {max_epochs: 25, min_delta: 0.0}
 es:
   defaults: [override /model: equality]
-  model: {loss: published, standardise: all, score: output}
+  model: &equality {loss: published, standardise: all, score: output}
   trainer: *short
 gs1:
   defaults: [override /model: geometric]
@@ -66,3 +66,12 @@ gs2: {defaults: [override /model: geometric], model: {<<: *published, margins: 2
 gs3: {defaults: [override /model: geometric], model: {<<: *published, margins: 3}, trainer: *short}
 gs4: {defaults: [override /model: geometric], model: {<<: *published, margins: 4}, trainer: *short}
 gs5: {defaults: [override /model: geometric], model: {<<: *published, margins: 5}, trainer: *short}
+
+# Three of those rows on Lau et al.'s own schedule
+hs_long:
+  defaults: [override /model: halfspace]
+  model: *halfspace
+  data: &small {batch_size: 32}
+  trainer: &long {max_epochs: 500, min_delta: 0.0}
+es_long: {defaults: [override /model: equality], model: *equality, data: *small, trainer: *long}
+gs2_long: {defaults: [override /model: geometric], model: {<<: *published, margins: 2}, data: *small, trainer: *long}
