@@ -10,6 +10,7 @@ output_dir: null # a new folder under outputs/
 data:
   anomaly_ratio: ${recipe:data.anomaly_ratio,1.0}
   sampler: ${recipe:data.sampler,support}
+  sampler_args: ${recipe:data.sampler_args,null} # its own keys, as in +data.sampler_args.share=0.1
   resample: ${recipe:data.resample,true}
   batch_size: ${recipe:data.batch_size,1024}
   epoch_steps: ${recipe:data.epoch_steps,null}

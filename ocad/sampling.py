@@ -6,8 +6,12 @@ import torch
 from torch import Tensor
 
 from ocad.encoding import Encoder
+from ocad.networks import Network
+from ocad.settings import Count, Share
 
-Sampler = Callable[[Encoder, int, torch.Generator], Tensor]
+Sampler = Callable[..., Tensor]
+"""Takes the encoder, a count and a generator. It is also given `normal` and `network` if it names them."""
+_BOUNDARY_QUANTILE = 0.95
 _WRONG_IN_A_ROW, _LEAST_WRONG_SHARE, _MOST_WRONG_SHARE = 0.5, 0.025, 0.25
 _SCALED_SHARE = 0.2
 
@@ -29,7 +33,69 @@ def continuous(encoder: Encoder, count: int, generator: torch.Generator) -> Tens
     return torch.rand(count, encoder.width, generator=generator, device=generator.device)
 
 
-SAMPLERS: dict[str, Sampler] = {"support": support, "continuous": continuous}
+def corrupted(
+    encoder: Encoder, count: int, generator: torch.Generator, *, normal: Tensor, share: Share = 0.25
+) -> Tensor:
+    """Normal rows in which each column is drawn anew from the support with the chance `share`, and one always is."""
+    chances = torch.rand(count, len(encoder.columns), generator=generator, device=generator.device)
+    is_drawn = (chances < share) | (chances == chances.amin(dim=1, keepdim=True))
+    is_drawn = is_drawn.index_select(1, _positions(encoder.owners, generator.device))
+    return torch.where(is_drawn, support(encoder, count, generator), _some_of(normal, count, generator))
+
+
+@torch.no_grad()
+def boundary(
+    encoder: Encoder,
+    count: int,
+    generator: torch.Generator,
+    *,
+    normal: Tensor,
+    network: Network,
+    share: Share = 0.5,
+    steps: Count = 4,
+) -> Tensor:
+    """Rows from the support, of which `share` move toward a normal row for as long as the network rejects them.
+
+    It rejects what scores above 95% of those normal rows. Each of the `steps` halves the stretch that holds the edge.
+    """
+    rows, moved = support(encoder, count, generator), max(1, round(share * count))
+    far, near = rows[:moved], _some_of(normal, moved, generator)
+    way = _way(encoder, far, near, generator)
+    edge = network.anomaly_score(near).sort().values[int(_BOUNDARY_QUANTILE * moved)]
+    gone = far.new_zeros(moved, 1)
+    for step in range(1, steps + 1):
+        further = gone + 0.5**step
+        gone = torch.where(network.anomaly_score(way(further))[:, None] > edge, further, gone)
+    return torch.cat([way(gone), rows[moved:]])
+
+
+def _way(encoder: Encoder, start: Tensor, end: Tensor, generator: torch.Generator) -> Callable[[Tensor], Tensor]:
+    """The rows at some share of the way. Numbers slide, and any other column jumps at a random point of its own."""
+    device = generator.device
+    jumps = torch.rand(len(start), len(encoder.columns), generator=generator, device=device)
+    jumps = jumps.index_select(1, _positions(encoder.owners, device))
+    slides = torch.zeros(encoder.width, dtype=torch.bool)
+    slides[_numeric(encoder)] = True
+    slides = slides.to(device, non_blocking=True)
+    return lambda gone: start.lerp(end, torch.where(slides, gone, (gone > jumps).to(gone.dtype)))
+
+
+def _some_of(rows: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    positions = torch.randint(len(rows), (count,), generator=generator, device=generator.device)
+    return rows.index_select(0, positions.to(rows.device)).to(generator.device)
+
+
+def _numeric(encoder: Encoder) -> list[int]:
+    """The positions of the features that are neither binary nor one-hot."""
+    return [position for position, index in enumerate(encoder.scalars) if encoder.columns[index].kind == "numeric"]
+
+
+SAMPLERS: dict[str, Sampler] = {
+    "support": support,
+    "continuous": continuous,
+    "corrupted": corrupted,
+    "boundary": boundary,
+}
 
 
 def shuffled(encoder: Encoder, rows: Tensor) -> Tensor:
@@ -45,7 +111,7 @@ def graded(encoder: Encoder, normal: Tensor, donors: Tensor, levels: Tensor) -> 
     deviations. A categorical column is replaced whole, so its one-hot block stays valid.
     """
     device, levels = normal.device, levels[:, None]
-    numeric = [position for position, index in enumerate(encoder.scalars) if encoder.columns[index].kind == "numeric"]
+    numeric = _numeric(encoder)
     noise = levels * torch.randn(len(normal), len(numeric), device=device)
     noisy = normal.index_add(1, _positions(numeric, device), noise.to(normal.dtype))
     replaced = torch.rand(len(normal), len(encoder.columns), device=device) < levels.square()

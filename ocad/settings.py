@@ -31,6 +31,7 @@ Natural = Annotated[_Integer, Field(ge=0)]
 Positive = Annotated[_Number, Field(gt=0)]
 NonNegative = Annotated[_Number, Field(ge=0)]
 Fraction = Annotated[_Number, Field(gt=0, lt=1)]
+Share = Annotated[_Number, Field(gt=0, le=1)]
 FractionOrZero = Annotated[_Number, Field(ge=0, lt=1)]
 PathName = Annotated[str, BeforeValidator(lambda value: fspath(value) if isinstance(value, PathLike) else value)]
 
@@ -113,6 +114,11 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def is_under(key: str, others: Iterable[str]) -> bool:
+    """Whether it is one of the others, or below one."""
+    return any(key == other or key.startswith(f"{other}.") for other in others)
 
 
 def flat_without(config: Mapping[str, Any], left_out: Iterable[str]) -> dict[str, Any]:

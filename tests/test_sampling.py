@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import given
@@ -5,7 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from ocad.encoding import Column, Encoder
-from ocad.sampling import continuous, graded, support
+from ocad.networks import Network
+from ocad.sampling import boundary, continuous, corrupted, graded, support
 
 
 def encoder_of(kinds):
@@ -64,3 +67,35 @@ def test_graded_replaces_with_the_squared_level_and_adds_noise_of_the_level():
     )
     assert (rows == 9).float().mean() == pytest.approx(0.25, abs=0.01)
     assert rows[rows != 9].std() == pytest.approx(0.5, abs=0.01)
+
+
+@given(encoders, st.integers(1, 40), st.floats(0.01, 1))
+def test_corrupted_and_moved_rows_are_valid_rows_and_follow_the_seed(encoder, count, share):
+    given = {"normal": support(encoder, 9, seeded(1)), "share": share}
+    for draw in (partial(corrupted, **given), partial(boundary, **given, network=FromTheOrigin())):
+        rows = draw(encoder, count, seeded())
+        assert torch.equal(rows, draw(encoder, count, seeded()))
+        assert rows.shape == (count, encoder.width)
+        assert ((rows >= 0) & (rows <= 1)).all()
+        for block in encoder.blocks.values():
+            assert rows[:, block].amax(dim=1).tolist() == rows[:, block].sum(dim=1).tolist() == [1] * count
+
+
+def test_corruption_changes_its_share_of_the_columns_and_at_least_one():
+    rows = corrupted(encoder_of(["numeric"] * 10), 20_000, seeded(), normal=torch.full((5, 10), 2.0), share=0.2)
+    changed = (rows != 2).sum(dim=1)
+    assert changed.min() == 1
+    assert changed.double().mean() == pytest.approx(10 * 0.2 + 0.8**10, abs=0.03)
+
+
+class FromTheOrigin(Network):
+    def anomaly_score(self, features):
+        return features.norm(dim=1)
+
+
+def test_moved_rows_end_just_outside_the_boundary():
+    normal = torch.nn.functional.normalize(torch.rand(100, 8, generator=seeded(1))) * 0.3  # all on the boundary
+    rows = boundary(encoder_of(["numeric"] * 8), 1000, seeded(), normal=normal, network=FromTheOrigin(), steps=10)
+    moved, others = rows.norm(dim=1).split(500)
+    assert moved.tolist() == pytest.approx([0.302] * 500, abs=0.0021)
+    assert others.min() > 0.5

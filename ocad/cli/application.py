@@ -36,7 +36,7 @@ def run_application(name: str, task: Callable[[DictConfig], Any]) -> None:
             return task(config)
 
     try:
-        with explaining():
+        with explaining(sys.argv):
             application()
     finally:
         NewFolders.remove_empty()

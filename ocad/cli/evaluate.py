@@ -62,7 +62,7 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
     same_data = settings.config["choices"]["data"] == origin.data
     given = {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
     if same_data:
-        for key in origin.settings.keys() - {"sampler", "download"}:
+        for key in origin.settings.keys() - {"sampler", "sampler_args", "download"}:
             if f"data.{key}" not in given:
                 settings.config["data"][key] = origin.settings[key]
     folder = RunFolder(output_folder(config, hydra))

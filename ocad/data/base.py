@@ -1,7 +1,7 @@
 """The base of every data set. It hands out batches."""
 
-from collections.abc import Sequence
-from copy import copy
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy, deepcopy
 from functools import partial
 from typing import Any, Self
 
@@ -11,11 +11,13 @@ from torch import Tensor
 
 from ocad.data.batches import Batch, Batches, ScoringBatches
 from ocad.data.dataset import DataSet
+from ocad.data.drawing import BoundSampler
 from ocad.data.prepared import IN_MEMORY_BYTES
 from ocad.data.splits import Split
-from ocad.sampling import SAMPLERS, Sampler
+from ocad.networks import Network
+from ocad.sampling import Sampler
 from ocad.seeding import Purpose, derive_seed
-from ocad.settings import Count, FollowsRecipe, Natural, NonNegative, checked, choose
+from ocad.settings import Count, FollowsRecipe, Natural, NonNegative, checked
 
 _FEWEST_VALIDATION_ANOMALIES = 1024  # they cost nothing, and a handful would stop a small table at random
 _MOST_PASSES = 200
@@ -28,7 +30,8 @@ class DataModule(DataSet, FollowsRecipe, LightningDataModule):
 
     Args:
         anomaly_ratio: n'/n, the synthetic rows for each normal one. None is 1, or 0 once any anomalies are seen.
-        sampler: `support`, `continuous` or a function like them.
+        sampler: The name of a function in `ocad.sampling`, or a function like those.
+        sampler_args: Its own keys.
         resample: Whether each epoch gets new synthetic rows.
         batch_size: Real and synthetic rows together, on each device.
         epoch_steps: The batches in an epoch, if not one pass over the rows. No row comes over 200 times in one.
@@ -37,12 +40,15 @@ class DataModule(DataSet, FollowsRecipe, LightningDataModule):
         seen: The groups of labelled anomalies to train on.
     """
 
+    _first_network: Network | None = None
+
     @checked
     def __init__(
         self,
         *,
         anomaly_ratio: NonNegative | None = 1.0,
         sampler: str | Sampler = "support",
+        sampler_args: Mapping[str, Any] | None = None,
         resample: bool = True,
         batch_size: Count = 1024,
         epoch_steps: Count | None = None,
@@ -52,8 +58,10 @@ class DataModule(DataSet, FollowsRecipe, LightningDataModule):
         seed: Natural = 0,
     ) -> None:
         super().__init__()
-        choose("sampler", sampler, SAMPLERS)
-        self.anomaly_ratio, self.sampler, self.resample = anomaly_ratio, sampler, resample
+        if "sampler" in self._chosen:  # or a recipe may yet name another
+            BoundSampler.of(sampler, sampler_args)
+        self.anomaly_ratio, self.resample = anomaly_ratio, resample
+        self.sampler, self.sampler_args = sampler, sampler_args
         self.batch_size, self.epoch_steps = batch_size, epoch_steps
         self.seen, self.seed, self.max_rows, self._split = tuple(seen), seed, max_rows, split
 
@@ -72,8 +80,22 @@ class DataModule(DataSet, FollowsRecipe, LightningDataModule):
     def synthetic_count(self, normal_rows: int) -> int:
         return max(1, round(self.synthetic_ratio * normal_rows)) if self.synthetic_ratio else 0
 
+    @property
+    def bound_sampler(self) -> BoundSampler:
+        return BoundSampler.of(self.sampler, self.sampler_args)
+
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
-        return choose("sampler", self.sampler, SAMPLERS)(self.encoder, count, generator)
+        """Synthetic rows, outside any training."""
+        return self._drawing(generator.device, None)(count, generator)
+
+    def validate_against(self, network: Network) -> None:
+        """For validation, a sampler gets the network as it is now, so that the rows are the same in each epoch."""
+        self._first_network = deepcopy(network) if "network" in self.bound_sampler.wants else None
+
+    def _drawing(self, device: torch.device, network: Network | None) -> Callable[[int, torch.Generator], Tensor]:
+        sampler = self.bound_sampler
+        normal = _kept_near(self.fitting[0], device) if "normal" in sampler.wants else torch.empty(0)
+        return partial(sampler.draw, self.encoder, normal, network)
 
     def train_dataloader(self) -> Batches:
         device = self._device()
@@ -84,14 +106,17 @@ class DataModule(DataSet, FollowsRecipe, LightningDataModule):
         if self.epoch_steps:
             rows = self.epoch_steps * self.batch_size * ranks - 3  # each of the three kinds rounds up
             passes = min(max(rows, 1) / (len(normal) + len(seen) + synthetic), _MOST_PASSES)
-        return Batches(normal, seen, synthetic, self.draw, self.batch_size, seeds, device, rank, ranks, passes)
+        draw = self._drawing(device, getattr(self.trainer.lightning_module, "network", None) if self.trainer else None)
+        return Batches(normal, seen, synthetic, draw, self.batch_size, seeds, device, rank, ranks, passes)
 
     def val_dataloader(self) -> Batches:
         """The same rows in every epoch and on every rank. The loss weighs the classes, so n'/n does not matter here."""
-        normal, seen = (_kept_near(rows, self._device()) for rows in self.prepared_set.validation)
+        device = self._device()
+        normal, seen = (_kept_near(rows, device) for rows in self.prepared_set.validation)
         synthetic = max(len(normal), _FEWEST_VALIDATION_ANOMALIES) if self.synthetic_ratio else 0
         seeds = None, derive_seed(self.seed, Purpose.VALIDATION)
-        return Batches(normal, seen, synthetic, self.draw, max(self.batch_size, 2048), lambda: seeds, self._device())
+        draw = self._drawing(device, None if self._first_network is None else self._first_network.to(device))
+        return Batches(normal, seen, synthetic, draw, max(self.batch_size, 2048), lambda: seeds, device)
 
     def test_dataloader(self) -> ScoringBatches:
         return ScoringBatches(self.test, self.encoder)

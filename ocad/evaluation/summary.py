@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ocad.settings import flatten
+from ocad.settings import flatten, is_under
 
 METRICS = ("aupr", "auroc", "aupr_trapezoid", "recall", "fpr")
 _OVERALL_ONLY = ("level_set_error", "excess_risk", "fit_seconds", "dev_aupr")
 TRAINING_KEYS = (
-    *("data.anomaly_ratio", "data.sampler", "data.resample"),
+    *("data.anomaly_ratio", "data.sampler", "data.sampler_args", "data.resample"),
     *("data.batch_size", "data.epoch_steps", "data.max_rows"),
 )
 COLUMN_KEYS = ("data.drop", "data.categorical", "data.numeric", "data.jitter")
@@ -20,7 +20,7 @@ COLUMN_KEYS = ("data.drop", "data.categorical", "data.numeric", "data.jitter")
 
 def picks_rows(key: str) -> bool:
     """Whether this key decides which rows are held out, and not only what a model makes of the others."""
-    return key.partition(".")[0] == "data" and key not in (*TRAINING_KEYS, *COLUMN_KEYS)
+    return is_under(key, ["data"]) and not is_under(key, (*TRAINING_KEYS, *COLUMN_KEYS))
 
 
 @dataclass(frozen=True)

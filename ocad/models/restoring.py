@@ -54,6 +54,7 @@ class Restorable(Model, LightningModule):
         if self._left_out:
             log.warning("A checkpoint holds no code. Pass %s to load_from_checkpoint again.", listing(self._left_out))
         self._prepare_keeping_weights(data, training=stage == "fit")
+        data.validate_against(self.network)
 
     def start_from(self, checkpoint: dict[str, Any], data: DataModule) -> None:
         """Take a checkpoint's weights and encoding, and keep this model's own settings."""

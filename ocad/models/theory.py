@@ -51,7 +51,15 @@ class TheoryClassifier(NetworkModel):
         require_anomalies(data)
         self.network = Perceptron(data.encoder.width, self.width, self.depth, self.activation, self.dropout, self.tau)
         rows = len(data.normal.fit)
-        self.remarks = outside_theorem(rows, data.synthetic_count(rows), self.normal_weight) if not data.seen else []
+        if data.seen:
+            self.remarks = []
+        elif (sampler := data.bound_sampler).wants:
+            self.remarks = [
+                f"The sampler {sampler.name} is outside Theorem 1 of Zhou et al., which needs synthetic rows that "
+                "depend on neither the normal rows nor the network."
+            ]
+        else:
+            self.remarks = outside_theorem(rows, data.synthetic_count(rows), self.normal_weight)
 
     def risk(self, batch: Batch) -> Tensor:
         weights = risk_weights(batch.labels, batch.shares, self.normal_weight)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -24,6 +24,7 @@ _PACKAGE = Path(__file__).parent.parent
 CONFIG_FOLDER = next(folder for folder in (_PACKAGE / "conf", _PACKAGE.parent / "conf") if folder.is_dir())
 DEFAULT = "(the class's default)"
 """What `${default:}` in a user's YAML stands for, until the key's name is known."""
+_NO_SETTING = r"_target_|^hydra\.|defaults$"
 
 
 def register() -> None:
@@ -37,12 +38,25 @@ def register() -> None:
         "gpu_resource": lambda gpus: f"gpu:{gpus}" if gpus else None,
         "variable": lambda name, otherwise: os.environ.get(name) or otherwise,  # `oc.env` would take an empty one
         "if_set": lambda name, value, otherwise: value if os.environ.get(name) else otherwise,
+        "tables": _tables,
         "job_name": lambda overrides: "job",
     }
     for name, resolver in resolvers.items():
         OmegaConf.register_new_resolver(name, resolver, replace=True)
     for name, row in yaml.safe_load((CONFIG_FOLDER / "variants.yaml").read_text()).items():
         ConfigStore.instance().store(name, row, group="variant", package="_global_")
+
+
+def _tables(target: str, root: str | None, download: bool) -> str:
+    """A suite's tables, as the values of a sweep."""
+    suite = locate(target, "data")
+    if not hasattr(suite, "tables"):
+        raise InputError("This preset sweeps the tables of its own suite. Drop data=.")
+    if not (names := suite.tables(root, download)):
+        raise InputError(
+            f"There is no table in {suite(root=root).root}. Add data.download=true, or name another data.root."
+        )
+    return ",".join(name if re.fullmatch(r"\w*[A-Za-z][\w.-]*", name, re.ASCII) else repr(name) for name in names)
 
 
 def output_folder(config: DictConfig, hydra: Any) -> Path:
@@ -73,14 +87,15 @@ def locate(target: str, key: str) -> Any:
 
 
 @contextmanager
-def explaining() -> Iterator[None]:
+def explaining(overrides: Sequence[str] = ()) -> Iterator[None]:
+    """`overrides` let a message name the data set or model that lacks a key."""
     try:
         yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        raise InputError(_explain(error)) from None
+        raise InputError(_explain(error, overrides)) from None
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: Exception, overrides: Sequence[str]) -> str:
     first = str(error).strip().splitlines()[0]
     if isinstance(error, OverrideParseException):
         key, equals, value = error.override.partition("=")
@@ -91,7 +106,7 @@ def _explain(error: Exception) -> str:
         group, _, choice = error.missing_cfg_file.rpartition("/")
         return f"{group}={choice} is unknown. {suggestion(choice, error.options)}"
     if unknown := re.match(r"Could not override '(.+?)'", first):
-        return f"{unknown[1]} is not a setting of this data set and model. {_nearest_key(unknown[1])}"
+        return _unknown_key(unknown[1], overrides)
     if ambiguous := re.match(r"Ambiguous value for argument '(.+?)=(.*)'", first):
         key, value = ambiguous.groups()
         return f"{key}={value} has a comma. Add -m to sweep, write [{value}] for a list, or quote: \"{key}='{value}'\""
@@ -100,8 +115,24 @@ def _explain(error: Exception) -> str:
     return re.sub(r"^InputError raised while resolving interpolation: ", "", first)
 
 
-def _nearest_key(key: str) -> str:
-    """Look in every shipped config, since the key may belong to another data set or model."""
+def _unknown_key(key: str, overrides: Sequence[str]) -> str:
+    """It may belong to another data set or model, and a sweep may list some that have it and some that do not."""
+    if key.startswith("data.sampler_args"):
+        return f"A sampler's own keys take a plus, as in +{key}=VALUE."
+    group, owners = key.partition(".")[0], _owners()
+    listed = next((each.partition("=")[2] for each in reversed(overrides) if each.startswith(f"{group}=")), "")
+    lacking = [f"{group}={name}" for name in listed.split(",") if name and f"{group}={name}" not in owners.get(key, ())]
+    if "," in listed and not lacking:
+        return f"{key} is checked against the default {group} before a sweep starts. Write it as ++{key}."
+    wrong = f"{key} is not a setting of {' or '.join(lacking) or 'this data set and model'}."
+    if owners.get(key):
+        return f"{wrong} It belongs to {' or '.join(owners[key][:4])}."
+    near = suggestion(key, [name for name in owners if name != key and not re.search(_NO_SETTING, name)])
+    return f"{wrong} {near if near.startswith('Did') else '--cfg job lists the settings.'}"
+
+
+def _owners() -> dict[str, list[str]]:
+    """Each key of the shipped configs, with the options that have it."""
     owners: dict[str, list[str]] = {}
     for path in (CONFIG_FOLDER / name for name in ("common.yaml", "config.yaml", "evaluate.yaml")):
         owners |= {name: [] for name, _ in flatten(yaml.safe_load(path.read_text()))}
@@ -111,8 +142,4 @@ def _nearest_key(key: str) -> str:
             content: Any = yaml.safe_load(path.read_text()) or {}
             for name, _ in flatten(content.get(group, content), f"{group}."):
                 owners.setdefault(name, []).append(f"{group}={path.stem}")
-    if owners.get(key):
-        return f"It belongs to {' or '.join(owners[key][:4])}."
-    known = [name for name in owners if name != key and not re.search(r"_target_|^hydra\.|defaults$", name)]
-    near = suggestion(key, known)
-    return near if near.startswith("Did") else "--cfg job lists the settings."
+    return owners

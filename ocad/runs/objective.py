@@ -8,11 +8,12 @@ from ocad.errors import InputError, listing
 from ocad.evaluation.summary import COLUMN_KEYS, picks_rows
 from ocad.runs.folder import RunFolder, identity
 from ocad.runs.settings import Settings
+from ocad.settings import is_under
 
 VALIDATION = ("val_auroc", "val_aupr")
 OBJECTIVES = ("dev_aupr", *VALIDATION)
 _ON_TEST_ROWS = {"aupr", "auroc", "aupr_trapezoid", "recall", "precision", "f1", "fpr"}
-_SHAPE_SYNTHETIC_ROWS = {"data.sampler", "data.max_rows", *COLUMN_KEYS}
+_SHAPE_SYNTHETIC_ROWS = {"data.sampler", "data.sampler_args", "data.max_rows", *COLUMN_KEYS}
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,6 @@ def _why_validation_fails(candidates: Sequence[Candidate], changed: Sequence[str
     if len({each.validation_anomalies for each in candidates}) > 1:
         return "only some of them are validated against synthetic rows"
     for key in changed:
-        if key in _SHAPE_SYNTHETIC_ROWS:
+        if is_under(key, _SHAPE_SYNTHETIC_ROWS):
             return f"they differ in {key}, and with it in the synthetic rows that they are validated against"
     return None

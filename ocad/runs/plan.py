@@ -78,7 +78,11 @@ def build(settings: Settings, section: str, base: type, **more: Any) -> Any:
     """The object that a section's `_target_` names."""
     keys = dict(settings.config[section])
     if (key := PLUG_INS.get(section)) in settings.config.get("plug_ins", {}):
-        keys[key] = settings.config["plug_ins"][key] | {"_partial_": False}
+        own_keys = keys.pop("sampler_args", None) or {}
+        if not isinstance(own_keys, Mapping):
+            raise InputError(f"data.sampler_args={own_keys}: name each key, as in +data.sampler_args.NAME=VALUE.")
+        with _blaming(f"{section}.{key}"):
+            keys[key] = _value(f"{section}.{key}", settings.config["plug_ins"][key] | own_keys | {"_partial_": False})
     make = _factory(section, keys, base)
     try:
         return make(**more)

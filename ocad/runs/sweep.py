@@ -91,7 +91,7 @@ class Sweep:
         return [self.members[each] for each in jobs]
 
     def compose(self, overrides: Sequence[str], number: int = 0) -> Member:
-        with explaining():
+        with explaining(overrides):
             composed = self.loader.load_sweep_config(self.config, list(overrides))
             composed.hydra.job.num = number
             folder = RunFolder(self.folder / composed.hydra.sweep.subdir)
