@@ -32,7 +32,7 @@ test-slurm: $(INSTALLED) ## Sweep through a real one-node Slurm; needs root, slu
 
 test-lowest: $(INSTALLED) ## Install the lowest versions that pyproject.toml allows, and run the quick tests on them
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[packets,onnx,tensorboard,dashboard]'
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[packets,onnx,tensorboard,dashboard,pyod]'
 	$(BIN)/uv pip install --quiet --python $(LOWEST) hypothesis openpyxl polars pytest pytest-xdist
 	$(LOWEST)/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(or $(ARGS),$(QUICK_TESTS))
 

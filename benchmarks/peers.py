@@ -6,15 +6,17 @@ from functools import partial
 import numpy as np
 import torch
 from scipy.special import ndtri
-from sklearn.ensemble import IsolationForest
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from benchmarks.trees import trees
 from ocad.encoding import Encoder
+from ocad.models.baseline import Baseline, seeded_globally
+from ocad.models.peers import Pyod
+from ocad.models.shallow import IsolationForest
 
 Transform = Callable[[np.ndarray], np.ndarray]
-_LUNAR_ROWS = 20_000
+_LUNAR_ROWS = 20_000  # which it trains on in a few minutes
 
 
 def ranks(train: np.ndarray) -> Transform:
@@ -36,26 +38,18 @@ def neighbours(count: int, view: Callable[[np.ndarray], Transform], train: np.nd
     return lambda rows: index.kneighbors(transform(rows))[0].mean(axis=1)
 
 
-def isolation_forest(train: np.ndarray, seed: int) -> Transform:
-    forest = IsolationForest(random_state=seed).fit(train)
-    return lambda rows: -forest.score_samples(rows)
-
-
-def ecod(train: np.ndarray, seed: int) -> Transform:
-    from pyod.models.ecod import ECOD
-
-    score: Transform = ECOD().fit(train).decision_function
-    return score
+def baseline(model: Baseline, train: np.ndarray, seed: int) -> Transform:
+    if model.max_rows:
+        train = np.random.default_rng(seed).permutation(train)[: model.max_rows]
+    model.seed = seed
+    torch.manual_seed(seed)
+    with seeded_globally(seed):
+        model.fit(train)
+    return model.score
 
 
 def lunar(train: np.ndarray, seed: int) -> Transform:
-    """With PyOD's defaults, on a subsample of a table too large to train it on in a few minutes."""
-    from pyod.models.lunar import LUNAR
-
-    np.random.seed(seed)  # noqa: NPY002 - LUNAR draws from the global generator
-    torch.manual_seed(seed)
-    score: Transform = LUNAR().fit(np.random.default_rng(seed).permutation(train)[:_LUNAR_ROWS]).decision_function
-    return score
+    return baseline(Pyod(name="LUNAR", max_rows=_LUNAR_ROWS), train, seed)
 
 
 _ON_MATRICES: dict[str, Callable[[np.ndarray, int], Transform]] = {
@@ -63,8 +57,8 @@ _ON_MATRICES: dict[str, Callable[[np.ndarray, int], Transform]] = {
     "1nn_min_max": partial(neighbours, 1, lambda train: MinMaxScaler().fit(train).transform),
     "5nn_standardised": partial(neighbours, 5, lambda train: StandardScaler().fit(train).transform),
     "lunar": lunar,
-    "isolation_forest": isolation_forest,
-    "ecod": ecod,
+    "isolation_forest": lambda train, seed: baseline(IsolationForest(), train, seed),
+    "ecod": lambda train, seed: baseline(Pyod(name="ECOD"), train, seed),
 }
 PEERS = (*_ON_MATRICES, "trees")
 

@@ -7,5 +7,5 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      model: glob(*)
+      model: glob(*,exclude=pyod)
       seed: 0,1,2

@@ -77,6 +77,7 @@ class View(nn.Module):
 class TwoViews(Network, kind="graded"):
     """Two views, plain and with tails compressed. The score adds four standardised pieces of evidence."""
 
+    decides_at_zero = False
     spread: Tensor
     """(2, 4): the mean and deviation of each piece on normal rows."""
     isolation: Tensor

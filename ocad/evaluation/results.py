@@ -14,6 +14,7 @@ from ocad.detector import Detector
 from ocad.evaluation.metrics import Metrics, detection_metrics
 from ocad.progress import progress_bar
 from ocad.scoring.calibration import Calibration
+from ocad.tables import Rows
 from ocad.tables.writer import table_writer
 from ocad.triage.tally import Tally
 
@@ -30,10 +31,10 @@ class Results:
     def of(cls, detector: Detector, test: Labelled, seen: tuple[str, ...] = ()) -> Self:
         scores, tally = [np.empty(0)], Tally(detector)
         with progress_bar("Scoring", len(test), " rows") as bar:
-            for chunk, values in detector.encoder.values(test.rows.chunks()):
+            for values in _in_blocks(detector, test.rows):
                 scores.append(detector.score_values(values))
                 tally.add(values, scores[-1])
-                bar.update(len(chunk))
+                bar.update(len(scores[-1]))
         return cls(np.concatenate(scores), test, detector.calibration, tally, seen)
 
     def groups(self) -> Iterator[tuple[str, np.ndarray]]:
@@ -63,3 +64,15 @@ class Results:
             columns |= {"label": self.test.is_anomaly.astype(np.int8), "group": pa.array(self.test.groups, pa.string())}
         with table_writer(path) as write:
             write(pa.record_batch(columns))
+
+
+def _in_blocks(detector: Detector, rows: Rows) -> Iterator[np.ndarray]:
+    """Their values, joined until there are as many as the network wants at once."""
+    size, pieces = detector.scorer.network.block_rows(detector.scorer.device), []
+    for _, values in detector.encoder.values(rows.chunks()):
+        pieces.append(values)
+        if sum(piece.shape[1] for piece in pieces) >= size:
+            yield np.hstack(pieces)
+            pieces = []
+    if pieces:
+        yield np.hstack(pieces)

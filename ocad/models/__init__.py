@@ -1,6 +1,7 @@
 """One LightningModule for each method, and the baselines."""
 
 from ocad.models.base import Model
+from ocad.models.baseline import Baseline
 from ocad.models.cells import CellClassifier
 from ocad.models.graded import GradedClassifier
 from ocad.models.module import NetworkModel
@@ -10,6 +11,7 @@ from ocad.models.separators import GeometricSeparator
 from ocad.models.theory import TheoryClassifier
 
 __all__ = [
+    "Baseline",
     "CellClassifier",
     "GeometricSeparator",
     "GradedClassifier",

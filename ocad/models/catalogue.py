@@ -6,6 +6,7 @@ from ocad.models.cells import CellClassifier
 from ocad.models.deep_svdd import DeepSvdd
 from ocad.models.graded import GradedClassifier
 from ocad.models.ns_nn import NegativeSampling
+from ocad.models.peers import Pyod
 from ocad.models.separators import EqualitySeparator, GeometricSeparator, HalfspaceSeparator
 from ocad.models.theory import TheoryClassifier
 
@@ -23,4 +24,5 @@ MODELS: dict[str, type[Model]] = {
     "isolation_forest": shallow.IsolationForest,
     "lof": shallow.LocalOutlierFactor,
     "knn": shallow.NearestNeighbours,
+    "pyod": Pyod,
 }

@@ -84,6 +84,12 @@ class NetworkModel(Restorable):
 
     # What it gets
 
+    def forward(self, features: Tensor) -> Tensor:
+        """The network's score of each encoded row, higher for an anomaly. `predict_step` adds the guard's part."""
+        if not hasattr(self, "network"):
+            raise InputError(f"This {type(self).__name__} has no network yet. Fit it, or load it from a checkpoint.")
+        return self.network.anomaly_score(Scorer(self.network, self.guard).inputs(features))
+
     def to_detector(self, data: DataModule | None = None, fpr: float = DEFAULT_FPR) -> Detector:
         """A copy of the network, calibrated on `data`'s held-out rows: by default those of its Trainer."""
         if self._trained_for is None and not self._unplaced:

@@ -6,6 +6,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+BLOCK_ROWS = 1024
+_GPU_BLOCK_ROWS = 1 << 14
+
 
 class Network(nn.Module):
     """A module that scores encoded rows.
@@ -24,6 +27,8 @@ class Network(nn.Module):
     """Whether it extrapolates at will beyond the training range, so that the guard must keep it from there."""
     needs_padding: ClassVar[bool] = True
     """Whether its rounding depends on the number of rows, as a matrix product's does."""
+    decides_at_zero: ClassVar[bool] = True
+    """Whether its score is a logit, so that before any calibration a score above 0 means an anomaly."""
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         cls.kind = kind
@@ -48,6 +53,10 @@ class Network(nn.Module):
     def stored_rows(self) -> dict[str, int]:
         """How many training rows of each kind are among its weights."""
         return {}
+
+    def block_rows(self, device: torch.device) -> int:
+        """How many rows it is given at once. A CPU wants what fits its cache, and a GPU is idle without many."""
+        return BLOCK_ROWS if device.type == "cpu" else _GPU_BLOCK_ROWS
 
     def anomaly_score(self, features: Tensor) -> Tensor:
         """(rows, width) to (rows,). Higher is more anomalous, and no row depends on another."""

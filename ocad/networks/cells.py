@@ -92,6 +92,7 @@ class Cells(Network, kind="cells"):
         gaps: The numbers that have a feature at the end to mark a gap.
     """
 
+    decides_at_zero = False
     needs_clipping = False
 
     marks: Tensor

@@ -10,6 +10,7 @@ from ocad.networks.perceptron import layers
 class Hypersphere(Network, kind="hypersphere"):
     """It has no biases, with which it could map every row to the centre."""
 
+    decides_at_zero = False
     centre: Tensor
 
     def __init__(self, widths: list[int]) -> None:

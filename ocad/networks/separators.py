@@ -52,6 +52,8 @@ class Separator(Network):
     With `score_output`, rows are scored by 1 - P(normal) as in the paper, which ties all those where P underflows.
     """
 
+    decides_at_zero = False
+
     def __init__(self, widths: list[int], activation: Callable[[], nn.Module], **settings: Any) -> None:
         super().__init__(**settings)
         self.standardise = Standardise(widths[0])

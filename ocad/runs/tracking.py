@@ -61,8 +61,8 @@ def final_numbers(metrics: Metrics) -> dict[str, Any]:
 def flat_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """`setting` is the same for all seeds of one point of a sweep, so that panels can group by it."""
     flat = {key: value for key, value in identity(config).items() if not key.endswith("_target_")}
-    choices = {f"{group}.name": choice for group, choice in config["choices"].items()}
+    choices = {f"{group}.{key}": choice for group, choice in config["choices"].items() for key in ("name", "option")}
     values = flat | config["choices"]
     setting = " ".join(f"{key}={values.get(key)}" for key in config.get("swept", ()) if key != "seed")
     trial = {"search_trial": config["search"]["trial"]} if config.get("search") else {}
-    return flat | choices | trial | {"setting": setting or "default"}
+    return choices | flat | trial | {"setting": setting or "default"}

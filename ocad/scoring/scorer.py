@@ -12,8 +12,8 @@ import torch
 
 from ocad.encoding import Encoded
 from ocad.networks import Network
+from ocad.networks.base import BLOCK_ROWS
 
-BLOCK_ROWS = 1024
 _SMALL_BLOCKS = (4, 8, 32, 128)
 _PROBED_ROWS = 128
 OUTSIDE = 1.0 - 1e-6
@@ -105,16 +105,18 @@ class Scorer:
 
     @torch.inference_mode()
     def _network_scores(self, features: torch.Tensor) -> np.ndarray:
-        """Blocks are padded, since a matrix product may round differently for each shape."""
-        scores = torch.empty(len(features), dtype=torch.float64)
-        with torch.autocast(self.device.type, enabled=False):
-            for start in range(0, len(features), BLOCK_ROWS):
-                block = self.placed(self.inputs(features[start : start + BLOCK_ROWS]))
+        """On a CPU, blocks are padded, since a matrix product may round differently for each shape."""
+        device, scores = self.device, []
+        size, is_padded = self.network.block_rows(device), self.network.needs_padding and device.type == "cpu"
+        with torch.autocast(device.type, enabled=False):
+            for start in range(0, len(features), size):
+                block = self.inputs(self.placed(features[start : start + size]))
                 rows = len(block)
-                if rows < BLOCK_ROWS and self.network.needs_padding:
+                if is_padded and rows < BLOCK_ROWS:
                     block = torch.nn.functional.pad(block, (0, 0, 0, self._padded_size(block) - rows))
-                scores[start : start + rows] = self.network.anomaly_score(block)[:rows]
-        return np.nan_to_num(scores.numpy(), nan=SCORE_LIMIT, posinf=SCORE_LIMIT, neginf=-SCORE_LIMIT)
+                scores.append(self.network.anomaly_score(block)[:rows])
+        joined = torch.cat(scores).cpu().double().numpy() if scores else np.empty(0)
+        return np.nan_to_num(joined, nan=SCORE_LIMIT, posinf=SCORE_LIMIT, neginf=-SCORE_LIMIT)
 
     def _padded_size(self, block: torch.Tensor) -> int:
         """A small size is used only once it has been seen to round as the full one does, on this machine."""

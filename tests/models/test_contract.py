@@ -12,7 +12,8 @@ from ocad.training import Loop, fit
 from tests.making import Frames, flows, labelled_flows, pairs
 
 CASES = [
-    *((name, {}, {}) for name in MODELS),
+    *((name, {}, {}) for name in MODELS if name != "pyod"),
+    ("pyod", {"name": "KNN"}, {}),  # ECOD's score of a row depends on the rows that come with it
     *((name, {}, {"seen": ["long"], "anomaly_ratio": 1}) for name in ("theory", "geometric", "graded", "cells", "svm")),
     ("theory", {"tau": 1.0, "activation": "relu", "guard": False}, {}),
     ("geometric", {"margins": 5, "bump": "tanh", "learn_centres": True, "guard": False}, {}),

@@ -23,8 +23,10 @@ from ocad.models import (
     NetworkModel,
     TheoryClassifier,
 )
+from ocad.models.catalogue import MODELS
 from ocad.models.deep_svdd import DeepSvdd
 from ocad.networks import Network
+from ocad.training import Loop, fit
 from tests.making import Frames, flows, labelled_flows
 
 PUBLIC = [TheoryClassifier, NegativeSampling, GeometricSeparator, GradedClassifier, CellClassifier]
@@ -226,3 +228,13 @@ def test_other_precisions_train_with_clipped_gradients_and_score_as_the_detector
 def test_loaders_without_their_datamodule_are_refused():
     with pytest.raises(InputError, match="needs one of ocad's DataModules"):
         trainer().fit(TheoryClassifier(), small().train_dataloader())
+
+
+@pytest.mark.parametrize("name", ["theory", "geometric", "cells"])
+def test_calling_a_module_scores_encoded_rows_with_gradients(name):
+    model, data = MODELS[name](width=8), Wdbc(epoch_steps=2)
+    detector = fit(model, data, Loop(max_epochs=1)).detector
+    rows = data.fitting[0].clone().requires_grad_()
+    scores = model.eval()(rows)
+    np.testing.assert_allclose(scores.detach(), detector.scorer(data.encoder.encode_rows(data.normal.fit)), atol=1e-4)
+    assert torch.autograd.grad(scores.sum(), rows)[0].any()

@@ -16,6 +16,7 @@ class Combiner(Network):
     With known anomalies it is the higher of two sums: one without their pieces, and one with them.
     """
 
+    decides_at_zero = False
     spread: Tensor
     """(2, pieces): the mean and deviation of each on normal rows."""
     aid: Tensor
