@@ -1,18 +1,15 @@
-"""The data sets of the accuracy benchmark, in suites, and the three ways in which a user may come to them."""
+"""The data sets of the accuracy benchmark, in suites."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from benchmarks.planted import Planted
-from ocad.data import NORMAL, DataModule, Labelled
+from ocad.data import Adbench, DataModule, OddBench
 from ocad.data.kitsune import Kitsune
 from ocad.data.nsl_kdd import NslKdd
-from ocad.data.splits import hold_out
 from ocad.data.table import UserTable
 
 SUITES = {
@@ -29,8 +26,6 @@ SUITES = {
 ODDBENCH = ("development", "confirmation", "more_development", "more_confirmation")
 PLANTED = ("planted", "planted_confirmation")
 DEVELOPMENT = ("development", "more_development", "adbench", "mixed", "network", "planted")
-KNOWN = "known"
-_MOST_TRAINING_ROWS, _MOST_TEST_ROWS = 5_000, 20_000
 _KITSUNE_SAMPLES = {"mirai": 1391, "os_scan": 1195}
 _TABLES: dict[str, tuple[str, dict[str, Any]]] = {
     "unsw_nb15.csv.gz": ("network", {"label": "label", "group": "attack_cat"}),
@@ -55,78 +50,17 @@ class DataSet:
 
     @property
     def is_matrix(self) -> bool:
-        """Whether it takes the keys of `Matrices`."""
+        """Whether it takes the keys `known` and `unlabelled`."""
         return self.suite in (*ODDBENCH, "adbench")
-
-
-class Matrices(DataModule):
-    """A table of numbers in an `.npz` file.
-
-    Args:
-        known: How many anomalies leave the test rows, at most half of them.
-        unlabelled: The share of anomalies to mix into the training rows, which are then the test rows too.
-        seen: With `known` in it, the anomalies that left are trained on.
-    """
-
-    def __init__(self, path: Path, known: int = 0, unlabelled: float = 0.0, **shared: Any) -> None:
-        super().__init__(**shared)
-        self.path, self.known, self.unlabelled = path, known, unlabelled
-
-    def divide(self, arrays: Any, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Normal rows to train on, normal rows to test on, and anomalies."""
-        raise NotImplementedError
-
-    @cached_property
-    def _parts(self) -> tuple[Labelled, Labelled]:
-        generator = np.random.default_rng(self.test_seed)
-        with np.load(self.path) as arrays:
-            train, normal, anomalies = self.divide(arrays, generator)
-        anomalies = generator.permutation(anomalies)
-        if self.unlabelled:
-            ratio = self.unlabelled / (1 - self.unlabelled)
-            normal = generator.permutation(train)[: min(_MOST_TRAINING_ROWS, round(len(anomalies) / ratio))]
-            anomalies = anomalies[: round(len(normal) * ratio)]
-            return Labelled.of(np.r_[normal, anomalies]), _labelled(normal, anomalies, "anomaly")
-        known, anomalies = np.split(anomalies, [min(self.known, len(anomalies) // 2)])
-        return _labelled(train, known if self.seen else known[:0], KNOWN), _labelled(normal, anomalies, "anomaly")
-
-    def read_train(self) -> Labelled:
-        return self._parts[0]
-
-    def read_test(self) -> Labelled:
-        return self._parts[1]
-
-
-def _labelled(normal: np.ndarray, anomalies: np.ndarray, group: str) -> Labelled:
-    return Labelled.of(np.r_[normal, anomalies].astype(float), [NORMAL] * len(normal) + [group] * len(anomalies))
-
-
-class Adbench(Matrices):
-    """A random half of the normal rows trains. The other half and the anomalies test."""
-
-    def divide(self, arrays: Any, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        rows, is_anomaly = arrays["X"], arrays["y"] == 1
-        normal = rows[~is_anomaly]
-        train, test = hold_out(len(normal), 0.5, "random", self.test_seed)
-        return normal[train], normal[test], rows[is_anomaly]
-
-
-class OddBench(Matrices):
-    """Its own split, cut to a random 5,000 rows to train on and 20,000 to test on."""
-
-    def divide(self, arrays: Any, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        chosen = generator.permutation(len(arrays["test"]))[:_MOST_TEST_ROWS]
-        test, is_anomaly = arrays["test"][chosen], arrays["test_labels"][chosen] == 1
-        return generator.permutation(arrays["train"])[:_MOST_TRAINING_ROWS], test[~is_anomaly], test[is_anomaly]
 
 
 def find_data_sets(root: Path) -> Iterator[DataSet]:
     """Those that are there. OddBench's tables alternate between the halves, in the order of their names."""
     for folder, halves in (("oddbench", ODDBENCH[:2]), ("oddbench_more", ODDBENCH[2:])):
-        for position, path in enumerate(sorted((root / folder).glob("*.npz"))):
-            yield DataSet(path.stem, halves[position % 2], partial(OddBench, path))
-    for path in sorted((root / "adbench").glob("*.npz")):
-        yield DataSet(path.stem, "adbench", partial(Adbench, path))
+        for position, name in enumerate(OddBench.tables(str(root / folder))):
+            yield DataSet(name, halves[position % 2], partial(OddBench, name=name, root=root / folder))
+    for name in Adbench.tables(str(root / "adbench")):
+        yield DataSet(name, "adbench", partial(Adbench, name=name, root=root / "adbench"))
     for name, (suite, keys) in _TABLES.items():
         if (path := root / "tables" / name).is_file():
             yield DataSet(name.partition(".")[0], suite, partial(UserTable, train=str(path), holdout=0.5, **keys))

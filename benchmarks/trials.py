@@ -11,12 +11,13 @@ import numpy as np
 import torch
 import yaml
 
-from benchmarks.datasets import KNOWN, DataSet
+from benchmarks.datasets import DataSet
 from benchmarks.peers import PEERS, fit_peer
 from benchmarks.planted import Planted
 from ocad import Detector
 from ocad.atomic import write_json
 from ocad.data import DataModule
+from ocad.data.suites import KNOWN
 from ocad.encoding import Encoded
 from ocad.evaluation.metrics import ranking_metrics
 from ocad.models.catalogue import MODELS

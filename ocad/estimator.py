@@ -22,16 +22,17 @@ from ocad.scoring.calibration import DEFAULT_FPR, Calibration
 from ocad.settings import choose
 from ocad.tables import Role, Rows, Table
 from ocad.tables.memory import from_memory, has_names
-from ocad.tables.names import numbered
 from ocad.training import Loop, fit
 
 log = logging.getLogger(__name__)
 
 
-class _InMemory(UserTable):
-    def __init__(self, rows: Any, known: Any, **settings: Any) -> None:
+class _WithKnown(UserTable):
+    """The anomalies that `fit` is given, beside any that `data_params` names."""
+
+    def __init__(self, known: Any, **settings: Any) -> None:
         super().__init__(**settings)
-        self._rows, self._known = rows, known
+        self._known = known
 
     def read_known(self, encoder: Encoder, stage: Stage) -> list[Rows]:
         known = super().read_known(encoder, stage)
@@ -39,9 +40,6 @@ class _InMemory(UserTable):
             rows = Table.of(self._known, "anomalies", self.text_columns).rows()
             known.append(staged(Labelled(rows), stage).rows)
         return known
-
-    def load(self) -> Table:
-        return Table.of(self._rows, "X", self.text_columns)
 
 
 class AnomalyClassifier(OutlierMixin, BaseEstimator):
@@ -97,10 +95,7 @@ class AnomalyClassifier(OutlierMixin, BaseEstimator):
         seed = self.random_state
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
         settings: dict[str, Any] = {"seed": seed, "holdout": 0.0, **(self.data_params or {})}
-        if isinstance(rows, np.ndarray):  # a matrix holds quantities by contract, so nothing is guessed
-            named = {*settings.get("drop", ()), *settings.get("categorical", ())}
-            settings["numeric"] = [name for name in numbered(rows.shape[1]) if name not in named]
-        self.detector_ = fit(model, _InMemory(rows, known, **settings), loop, fpr=self.fpr).detector
+        self.detector_ = fit(model, _WithKnown(known, **settings | {"train": rows}), loop, fpr=self.fpr).detector
         keys, roles = self.detector_.stage.keys, self.detector_.encoder.roles
         left_out = [f"{name} ({role})" for name, role in roles.items() if role.is_carried and role is not Role.TEXT]
         if left_out and not keys.count and not keys.is_timed:

@@ -1,5 +1,8 @@
 import gc
 import os
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -84,3 +87,14 @@ def series_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("detector") / "series.safetensors"
     train_on_series(readings(1500)).save(path)
     return path
+
+
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    """The address at which a server on this machine offers the folder `served`."""
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    (tmp_path / "served").mkdir()
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")) as running:
+        threading.Thread(target=running.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{running.server_port}"
+        running.shutdown()

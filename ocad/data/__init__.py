@@ -5,7 +5,8 @@ from ocad.data.batches import Batch
 from ocad.data.kitsune import Kitsune
 from ocad.data.labelled import NORMAL, Labelled
 from ocad.data.nsl_kdd import NslKdd
+from ocad.data.suites import Adbench, OddBench
 from ocad.data.table import UserTable
 from ocad.data.wdbc import Wdbc
 
-__all__ = ["NORMAL", "Batch", "DataModule", "Kitsune", "Labelled", "NslKdd", "UserTable", "Wdbc"]
+__all__ = ["NORMAL", "Adbench", "Batch", "DataModule", "Kitsune", "Labelled", "NslKdd", "OddBench", "UserTable", "Wdbc"]

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ocad.encoding import Encoder
-from ocad.features.stage import Stage
+from ocad.features.stage import Reader, Stage
 from ocad.tables import Chunk, ReadOptions, Table, load_table
+from ocad.tables.memory import in_chunks
 from ocad.tables.names import match_names
 
 
@@ -18,21 +20,32 @@ def load_like_training(
     These are still records, since their labels must be read before a stage makes its rows.
     """
     reader = stage.reader(encoder)
-
-    def renamed(chunk: Chunk) -> Chunk:
-        found = reader.match(chunk)
-        by_layout = {name: found[known] for name, known in match_names(labels, found).items()}
-        by_header = match_names(labels, chunk.names) if chunk.has_header else {}
-        needed = {name: found[name] for name in reader.names}
-        return replace(chunk.renamed(needed | by_layout | by_header), has_header=True)
-
     return load_table(
         paths,
         replace(options, usual_decimal=encoder.decimal),
-        text=[name for name in (*reader.names, *labels) if name not in reader.units],
+        text=_text_columns(reader, labels),
         numeric=list(reader.units),
         units=reader.units,
         stage=stage.before_summing(),
-        prepare=renamed,
+        prepare=partial(_renamed, reader, labels),
         variant=repr(list(reader.layout)),
     )
+
+
+def take_like_training(rows: Chunk, encoder: Encoder, stage: Stage, labels: Sequence[str]) -> Table:
+    """The same for rows in memory."""
+    reader = stage.reader(encoder)
+    chunks = (_renamed(reader, labels, chunk) for chunk in in_chunks(rows))
+    return Table.of_chunks(chunks, rows.source, _text_columns(reader, labels), reader.units)
+
+
+def _text_columns(reader: Reader, labels: Sequence[str]) -> list[str]:
+    return [name for name in (*reader.names, *labels) if name not in reader.units]
+
+
+def _renamed(reader: Reader, labels: Sequence[str], chunk: Chunk) -> Chunk:
+    found = reader.match(chunk)
+    by_layout = {name: found[known] for name, known in match_names(labels, found).items()}
+    by_header = match_names(labels, chunk.names) if chunk.has_header else {}
+    needed = {name: found[name] for name in reader.names}
+    return replace(chunk.renamed(needed | by_layout | by_header), has_header=True)

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import AfterValidator
 
 from ocad.data.base import DataModule
 from ocad.data.feedback import read_feedback
 from ocad.data.labelled import Labelled
-from ocad.data.later_files import load_like_training
+from ocad.data.later_files import load_like_training, take_like_training
 from ocad.data.own_table import Columns, Holdout, training_set
 from ocad.data.prepared import TrainingSet
 from ocad.data.repeats import row_hashes
@@ -26,19 +28,33 @@ from ocad.features.times import Duration, TimeFormat, microseconds
 from ocad.settings import FractionOrZero, PathName, SettingError, checked
 from ocad.tables import ReadOptions, Rows, Table, find_files, load_table, read_chunks
 from ocad.tables.files import Partition
-from ocad.tables.names import match_names
+from ocad.tables.memory import from_memory, has_names
+from ocad.tables.names import match_names, numbered
 from ocad.tables.options import DecimalMark, Separator, TextEncoding
 
 Files = PathName | Sequence[PathName]
+
+
+def _is_in_memory(source: Any) -> bool:
+    return not isinstance(source, str) and (hasattr(source, "shape") or has_names(source))
+
+
+def _require_rows(source: Any) -> Any:
+    if not _is_in_memory(source):
+        raise ValueError("input should be files, a DataFrame or an array")
+    return source
+
+
+Source = Annotated[Any, AfterValidator(_require_rows)] | Files
 
 
 class UserTable(DataModule):
     """Normal rows train and labelled anomalies test. Without a label, every row counts as normal.
 
     Args:
-        train: A file, a list or a glob.
+        train: A file, a list or a glob. Or rows in memory: a pandas, polars or Arrow table, or a matrix.
         test: Likewise. Without it, `holdout` of the normal rows test, beside the anomalies.
-        anomalies: Files of known anomalies to train on. They need no label.
+        anomalies: Known anomalies to train on, likewise. They need no label.
         feedback: Outputs of `ocad-score` with a column `verdict`.
         feedback_from: The files that were scored, if the feedback does not name them.
         entity: The column or columns that say who a record is about. Each then has its own windows and habits.
@@ -59,9 +75,9 @@ class UserTable(DataModule):
     def __init__(
         self,
         *,
-        train: Files | None = None,
-        test: Files | None = None,
-        anomalies: Files | None = None,
+        train: Source | None = None,
+        test: Source | None = None,
+        anomalies: Source | None = None,
         feedback: Files | None = None,
         feedback_from: Files | None = None,
         entity: str | Sequence[str] | None = None,
@@ -99,19 +115,29 @@ class UserTable(DataModule):
         entities = (entity,) if isinstance(entity, str) else tuple(entity or ())
         self.time_keys = TimeKeys(entities, microseconds(window) if window else None, time, time_format, time_zone)
         self.feedback_files, self.scored_files = feedback, feedback_from
-        self.train_files, self.test_files, self.holdout, self._jitter = train, test, holdout, jitter
-        self.anomaly_files = anomalies
+        sources = {"train": train, "test": test, "anomalies": anomalies}
+        self._sources = {key: each for key, each in sources.items() if _is_in_memory(each) or each}
+        self.holdout, self._jitter = holdout, jitter
+        if isinstance(train, np.ndarray) and train.ndim == 2 and train.dtype.kind in "biuf":
+            named = {*drop, *categorical, *entities, label, group, time}  # the others are quantities by contract
+            numeric = [name for name in numbered(train.shape[1]) if name not in named]
         normal = [str(normal)] if isinstance(normal, str | bool) else normal
         self.columns = Columns(label, normal, group, drop, categorical, numeric)
         self.options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, section="data.")
 
     def load(self) -> Table:
         """The whole training table. A subclass may take it from elsewhere than files."""
-        if not self.train_files:
+        if "train" not in self._sources:
             raise InputError("data=table needs a file. Name it with data.train=FILE.")
-        paths = find_files(self.train_files)
+        if not (paths := self._files("train")):
+            return Table.of(self._sources["train"], "the training table", self.text_columns)
         stage = PacketHeaders() if self.time_keys != TimeKeys() else PacketFeatures(self._jitter or "relative")
         return load_table(paths, self.options, text=self.text_columns, numeric=self.columns.numeric, stage=stage)
+
+    def _files(self, key: str) -> list[Path]:
+        """There are none for rows in memory."""
+        source = self._sources.get(key)
+        return [] if source is None or _is_in_memory(source) else find_files(source)
 
     @property
     def text_columns(self) -> list[str]:
@@ -128,21 +154,24 @@ class UserTable(DataModule):
             columns = replace(columns, label=None, group=None)
         if keys == TimeKeys() and (self._jitter or table.unit == "packet"):
             stage = stage or PacketFeatures(self._jitter or "relative")
-        holdout = None if self.test_files else Holdout(self.holdout, self.seen, self.test_seed)
+        holdout = None if "test" in self._sources else Holdout(self.holdout, self.seen, self.test_seed)
         return training_set(table, columns, keys, holdout, self._split or self._usual_split(table, stage), stage)
 
     def _only_test_has_label(self, table: Table) -> bool:
         """Healthy rows often come without the label that the test rows have."""
         label = self.columns.label
-        if not label or not self.test_files or match_names([label], table.names):
+        if not label or "test" not in self._sources or match_names([label], table.names):
             return False
-        first = next(read_chunks(find_files(self.test_files), replace(self.options, usual_decimal=table.decimal)), None)
+        if paths := self._files("test"):
+            first = next(read_chunks(paths, replace(self.options, usual_decimal=table.decimal)), None)
+        else:
+            first = from_memory(self._sources["test"], "the test table")
         return first is not None and bool(match_names([label], first.names))
 
     def _usual_split(self, table: Table, stage: Stage | None) -> Split:
         if self.time_keys != TimeKeys():
             return "ordered" if (stage.keys if stage else self.time_keys).is_timed else "random"
-        files = find_files(self.train_files) if self.train_files else []
+        files = self._files("train")
         several = len(files) > 1 and not isinstance(files[0], Partition)  # partitions need not follow time
         return "ordered" if several or table.unit == "packet" else "random"
 
@@ -150,20 +179,20 @@ class UserTable(DataModule):
         return self.train
 
     def read_test(self) -> Labelled:
-        if not self.test_files:
+        if "test" not in self._sources:
             assert self.training_set.held_out is not None
             return self.training_set.held_out
-        table = self._load_later(self.test_files, self.encoder, self.stage)
+        table = self._load_later("test", self.encoder, self.stage)
         # Where training has settled which value is normal, all test rows may well be anomalies.
         must_have_normal = self.columns.normal is None and self.columns.label in table.names
-        if must_have_normal and self.train_files:
+        if must_have_normal and "train" in self._sources:
             must_have_normal = self.train.groups is None
         return staged(self.columns.labelled(table, must_have_normal), self.stage)
 
     def read_known(self, encoder: Encoder, stage: Stage) -> list[Rows]:
-        if not self.anomaly_files:
+        if "anomalies" not in self._sources:
             return []
-        table = self._load_later(self.anomaly_files, encoder, stage)
+        table = self._load_later("anomalies", encoder, stage)
         records = replace(self.columns, group=None).labelled(table, must_have_normal=False)
         if records.groups is not None and not records.is_anomaly.all():
             raise InputError(
@@ -172,8 +201,11 @@ class UserTable(DataModule):
             )
         return [staged(records, stage).rows]
 
-    def _load_later(self, files: Files, encoder: Encoder, stage: Stage) -> Table:
-        return load_like_training(find_files(files), self.options, encoder, stage, self.columns.labels)
+    def _load_later(self, key: str, encoder: Encoder, stage: Stage) -> Table:
+        if paths := self._files(key):
+            return load_like_training(paths, self.options, encoder, stage, self.columns.labels)
+        rows = from_memory(self._sources[key], f"the {key} table")
+        return take_like_training(rows, encoder, stage, self.columns.labels)
 
     def read_verdicts(self, read: TrainingSet) -> dict[bool, Rows]:
         if not self.feedback_files:
@@ -196,7 +228,7 @@ class UserTable(DataModule):
             remarks.append(f"{train.rows.table.source} has no column {label}, so all its rows count as normal.")
         if label and test.groups is None:
             remarks.append(f"{test.rows.table.source} has no column {label}, so its rows are unlabelled.")
-        if len(test) and self.test_files and test.is_anomaly.all():
+        if len(test) and "test" in self._sources and test.is_anomaly.all():
             remarks.append(
                 f"No row of {test.rows.table.source} is labelled normal. Does data.normal need another value?"
             )

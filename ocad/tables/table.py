@@ -58,9 +58,12 @@ class Table:
         return cls.of_chunks(in_chunks(from_memory(rows, source)), source, text)
 
     @classmethod
-    def of_chunks(cls, chunks: Iterable[Chunk], source: str, text: Collection[str] = ()) -> Self:
+    def of_chunks(
+        cls, chunks: Iterable[Chunk], source: str, text: Collection[str] = (), units: Mapping[str, str] | None = None
+    ) -> Self:
+        """The columns in `units` must hold numbers."""
         facts: dict[str, Any] = {}
-        batches = list(typed(chunks, source, facts, text, (), None))
+        batches = list(typed(chunks, source, facts, text, list(units or ()), None, units))
         return cls.from_facts(batches, source, facts)
 
     @classmethod

@@ -1,8 +1,5 @@
 import hashlib
-import threading
 from collections import Counter
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pytest
@@ -56,13 +53,9 @@ def test_an_unknown_attack_can_be_given_a_group(ocad, tmp_path):
 
 
 @pytest.fixture
-def server(tmp_path, monkeypatch):
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    handler = partial(SimpleHTTPRequestHandler, directory=write(tmp_path / "served"))
-    with HTTPServer(("127.0.0.1", 0), handler) as running:
-        threading.Thread(target=running.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{running.server_port}"
-        running.shutdown()
+def server(tmp_path, mirror):
+    write(tmp_path / "served")
+    return mirror
 
 
 def test_a_download_replaces_a_damaged_file(ocad, server, tmp_path, monkeypatch):

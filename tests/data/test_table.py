@@ -2,10 +2,12 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 
 from ocad import Detector
 from ocad.data.table import UserTable
 from ocad.models.theory import TheoryClassifier
+from ocad.tables.names import numbered
 from ocad.training import Loop, fit
 from tests.making import QUICK, flows, labelled_flows
 from tests.running import read_json, read_scores
@@ -108,3 +110,23 @@ def test_unsw_keeps_the_rate_at_random_and_drifts_in_file_order(ocad, real):
         "Drift"
         in ocad("train", "data=table", *keys, "data.split=ordered", "data.holdout=0.6", "logger=none").succeeded().err
     )
+
+
+def test_dataframes_train_and_test_as_their_files_do(tmp_path):
+    tables = {"train": flows(300), "test": labelled_flows(seed=1), "anomalies": labelled_flows(seed=2)[-9:]}
+    tables["test"] = tables["test"][tables["test"].columns[::-1]]
+    for name, rows in tables.items():
+        rows.to_csv(tmp_path / f"{name}.csv", index=False)
+    in_memory, in_files = (
+        UserTable(**tables, label="kind"),
+        UserTable(**{n: tmp_path / f"{n}.csv" for n in tables}, label="kind"),
+    )
+    assert all(map(torch.equal, in_memory.fitting, in_files.fitting))
+    assert len(in_memory.fitting[1]) == 9
+    assert in_memory.test.fingerprint() == in_files.test.fingerprint()
+
+
+def test_a_matrix_holds_quantities_and_may_have_its_label_in_a_column():
+    rows = np.c_[np.arange(100), np.random.default_rng(0).random(100), np.arange(100) >= 90]
+    data = UserTable(train=rows[:80], test=rows[80:], label=numbered(3)[2])
+    assert (data.encoder.width, len(data.test), data.test.is_anomaly.sum()) == (2, 20, 10)
