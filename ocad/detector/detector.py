@@ -19,6 +19,7 @@ from ocad.encoding import Encoder
 from ocad.errors import InputError, quoted
 from ocad.features.stage import Stage
 from ocad.features.stored import stage_from_json, stage_to_json
+from ocad.gpus import load_linear_algebra
 from ocad.networks import Network
 from ocad.scoring.calibration import Calibration
 from ocad.scoring.explanation import REFERENCE_ROWS
@@ -206,6 +207,7 @@ class Detector(Trained):
             placed = torch.zeros(1, device=device)
         except (RuntimeError, AssertionError, ImportError) as error:  # the last two from a build of torch without it
             raise InputError(f"device={device} cannot be used: {str(error).splitlines()[0]}") from None
+        load_linear_algebra(placed.device)
         if placed.device == self.scorer.device:
             return self
         return replace(self, scorer=replace(self.scorer, network=deepcopy(self.scorer.network).to(device)))

@@ -40,7 +40,10 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
         being_replaced = path / ".replaced" / FILE_NAME  # while overwrite=true trains its successor
         path = being_replaced if being_replaced.exists() else path / FILE_NAME
         if not path.exists():
-            raise InputError(f"{path.parent} holds no {FILE_NAME}. Only a finished run of a network model has one.")
+            raise InputError(
+                f"{path.parent} holds no {FILE_NAME}.\n"
+                "Only a finished run of a network model has one, and not with keep=metrics."
+            )
     if not path.exists():
         raise InputError(f"There is no detector {path}. Name a {FILE_NAME} or its run folder.")
     damaged = InputError(f"{path} is damaged or is not an ocad detector. Copy it again, or train it again.")

@@ -1,6 +1,7 @@
 """Checkpoints that a kill cannot damage, and from which a run goes on exactly as it would have."""
 
 import io
+import time
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,10 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from ocad.atomic import replacing
 from ocad.compat.run_folders import upgrade_checkpoint
 from ocad.errors import InputError
+from ocad.gpus import seed_generators
 from ocad.seeding import Purpose, derive_seed
+
+SAVE_SECONDS = 3.0
 
 
 class AtomicCheckpoints(TorchCheckpointIO):
@@ -38,21 +42,35 @@ def read_checkpoint(path: Path, advice: str) -> dict[str, Any]:
     return checkpoint
 
 
-class EveryEpoch(Checkpoint):
-    """Saves after each epoch, and before the first so that a run stopped during it has a checkpoint too.
+class EveryFewSeconds(Checkpoint):
+    """Saves at the end of an epoch, once there is `SAVE_SECONDS` of work to lose.
 
-    It must come after the callbacks whose state it saves.
+    A checkpoint that `is_kept` is also saved before the first epoch, and after the last so that the run can be trained
+    further. It must come after the callbacks whose state it saves.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, is_kept: bool) -> None:
+        self.path, self.is_kept = path, is_kept
+        self._saved_at = 0.0
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.ckpt_path is None:
-            trainer.save_checkpoint(self.path, weights_only=False)
+        if self.is_kept and trainer.ckpt_path is None:
+            self._save(trainer)
+        self._saved_at = time.monotonic()
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        is_due = time.monotonic() - self._saved_at >= SAVE_SECONDS or (self.is_kept and is_last_epoch(trainer))
+        if trainer.strategy.broadcast(is_due):  # the processes of DDP must agree
+            self._save(trainer)
+
+    def _save(self, trainer: Trainer) -> None:
         trainer.save_checkpoint(self.path, weights_only=False)
+        self._saved_at = time.monotonic()
+
+
+def is_last_epoch(trainer: Trainer) -> bool:
+    at_limit = trainer.current_epoch + 1 == trainer.max_epochs or trainer.global_step == trainer.max_steps
+    return trainer.should_stop or at_limit
 
 
 class SeedEpochs(Callback):
@@ -62,4 +80,5 @@ class SeedEpochs(Callback):
         self.seed = seed
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        torch.manual_seed(derive_seed(self.seed, Purpose.DROPOUT, trainer.current_epoch, trainer.global_rank))
+        seed = derive_seed(self.seed, Purpose.DROPOUT, trainer.current_epoch, trainer.global_rank)
+        seed_generators(seed, module.device)

@@ -19,12 +19,13 @@ from lightning.pytorch.loggers.logger import DummyLogger, Logger
 from ocad.data import DataModule
 from ocad.detector import Detector
 from ocad.errors import InputError
+from ocad.gpus import asking_cuda_itself
 from ocad.models import Model, NetworkModel
 from ocad.models.base import detector_of
 from ocad.scoring.calibration import DEFAULT_FPR
 from ocad.seeding import Purpose, derive_seed
 from ocad.training.blinding import blinding_remarks
-from ocad.training.checkpoints import EveryEpoch, SeedEpochs
+from ocad.training.checkpoints import EveryFewSeconds, SeedEpochs
 from ocad.training.history import Epoch, History
 from ocad.training.loop import Loop
 from ocad.training.signals import OwnSignals
@@ -61,21 +62,26 @@ def fit(
     callbacks: Sequence[Callback] = (),
     logger: Logger | None = None,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
+    keep_weights: bool = True,
 ) -> Fitted:
-    """Train, restore the best epoch and calibrate. The test rows are not touched, nor is torch's global generator.
+    """Train, restore the best epoch and calibrate. The test rows are not touched, nor are torch's generators.
 
     Training goes on from `checkpoint` if that exists, and `on_epoch` then hears of the earlier epochs first. The best
-    weights are saved beside it, as `best.ckpt`.
+    weights are saved beside it, as `best.ckpt`. Without `keep_weights`, it is written only to outlive a kill.
     """
     loop, start = loop or Loop(), time.perf_counter()
     data.follow(model.recipe, "data")
     loop.follow(model.recipe, "trainer")
     best, history = BestEpoch(loop), History(on_epoch)
-    with torch.random.fork_rng(devices=[]), _without_banners():
-        torch.manual_seed(derive_seed(data.seed, Purpose.WEIGHTS))
+    if isinstance(model, NetworkModel):
+        loop.check_devices()
+    gpus = loop.indices if isinstance(model, NetworkModel) and loop.device_type == "cuda" else []
+    with asking_cuda_itself(), torch.random.fork_rng(devices=gpus), _without_banners():
+        torch.default_generator.manual_seed(derive_seed(data.seed, Purpose.WEIGHTS))
         if isinstance(model, NetworkModel):
             callbacks = [OwnSignals(), SeedEpochs(data.seed), best, *callbacks, history]
-            _train(model, data, loop, callbacks, best, logger or DummyLogger(), checkpoint)
+            saving = EveryFewSeconds(checkpoint, keep_weights) if checkpoint else None
+            _train(model, data, loop, callbacks, best, logger or DummyLogger(), saving)
         else:
             data.mark_gaps(model.sees_gaps)
             model.prepare(data)
@@ -96,10 +102,10 @@ def _train(
     callbacks: Sequence[Callback],
     best: BestEpoch,
     logger: Logger,
-    checkpoint: Path | None,
+    saving: EveryFewSeconds | None,
 ) -> None:
-    saving = [EveryEpoch(checkpoint)] if checkpoint else []
-    trainer = loop.trainer([*callbacks, *saving], logger, checkpoint and checkpoint.parent)
+    checkpoint = saving.path if saving else None
+    trainer = loop.trainer([*callbacks, saving] if saving else callbacks, logger, checkpoint and checkpoint.parent)
     try:
         trainer.fit(model, datamodule=data, ckpt_path=checkpoint if checkpoint and checkpoint.exists() else None)
     except MisconfigurationException as error:
@@ -107,8 +113,8 @@ def _train(
     if best.weights:
         model.load_state_dict(best.weights)
     model.conclude(data)
-    if checkpoint:
-        trainer.save_checkpoint(checkpoint.with_name("best.ckpt"), weights_only=True)
+    if saving and saving.is_kept:
+        trainer.save_checkpoint(saving.path.with_name("best.ckpt"), weights_only=True)
 
 
 @contextmanager

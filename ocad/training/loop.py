@@ -109,7 +109,6 @@ class Loop(FollowsRecipe):
             )
 
     def trainer(self, callbacks: Sequence[Callback], logger: Logger, folder: Path | None) -> Trainer:
-        self.check_devices()
         settings: dict[str, Any] = _OURS | {
             "default_root_dir": folder,
             "enable_progress_bar": any(isinstance(each, ProgressBar) for each in callbacks),

@@ -19,6 +19,7 @@ from ocad.networks.views import Ranks, by_range
 CROWD_ROWS = 512
 _CLUES = 5
 _CELLS_AT_ONCE = 1 << 20
+_GPU_FACTOR = 16  # more rows at once, since each block takes hundreds of operations
 
 
 class Graded(Combiner, kind="graded_2"):
@@ -125,7 +126,8 @@ class Graded(Combiner, kind="graded_2"):
 
     def evidence(self, features: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):
-            return torch.cat([self._evidence(block) for block in features.split(self.rows_at_once)])
+            size = self.rows_at_once * _GPU_FACTOR if features.is_cuda else self.rows_at_once
+            return torch.cat([self._evidence(block) for block in features.split(size)])
 
     def anomaly_score(self, features: Tensor) -> Tensor:
         scores = super().anomaly_score(features)
