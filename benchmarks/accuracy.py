@@ -20,8 +20,9 @@ from benchmarks.planted import KINDS
 from benchmarks.trials import Trial, with_known
 from ocad.atomic import write_text
 from ocad.evaluation.comparison import Comparison
-from ocad.evaluation.comparison_report import CAPTION, ranking_table, write_comparison
+from ocad.evaluation.comparison_report import caption, write_comparison
 from ocad.evaluation.figures import picture
+from ocad.evaluation.sheets import ranking_sheet
 
 _TIE = 0.005
 
@@ -92,9 +93,8 @@ def summarise(fits: pd.DataFrame, output: Path) -> str:
     aupr = means(fits, "aupr")
     if (comparison := Comparison(aupr)).has_ranking:
         write_comparison(comparison, output)
-        sections.append(
-            " ".join([CAPTION, *comparison.remarks()]) + "\n\n" + markdown_table(*ranking_table(comparison))
-        )
+        ranking = ranking_sheet(comparison)
+        sections.append(f"{caption(comparison)}\n\n{markdown_table(ranking.header, ranking.rows)}")
     rows = [[str(name), *(f"{value:.3f}" for value in row)] for name, row in aupr.iterrows()]
     return "\n".join([*sections, "AUPR on each\n\n" + markdown_table(["", *aupr.columns], rows)])
 

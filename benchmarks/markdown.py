@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from ocad.evaluation.report import TEMPLATES
+from ocad.evaluation.sheets import Sheet
 
 
 def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return TEMPLATES.get_template("table.md").render(header=header, rows=rows)
+    return TEMPLATES.get_template("table.md").render(sheet=Sheet(list(header), list(rows)))

@@ -138,5 +138,7 @@ def show_metrics(metrics: dict[str, Any]) -> None:
         print_table(["group", "rows", "AUPR", "chance", "AUROC", "recall"], rows)
     else:
         say("No test row is a labelled anomaly, so there is no AUPR, AUROC or recall.")
+    if measured := [key for key in metrics if key.startswith(("accuracy_", "open_space_"))]:
+        say(", ".join(f"{key.replace('_', ' ')}: {metrics[key]:.3g}" for key in measured if metrics[key] is not None))
     got = "not measured" if metrics["fpr"] is None else f"{metrics['fpr']:.2%}"
     say(f"False-alarm rate: asked {metrics['target_fpr']:.2%}, got {got}. Threshold: {metrics['threshold']:.4g}.")

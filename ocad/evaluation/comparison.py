@@ -14,7 +14,9 @@ import pandas as pd
 from scipy import stats
 
 from ocad.errors import listing
-from ocad.evaluation.summary import Run, Summary, names_data_set, picks_rows, telling_keys, value_text
+from ocad.evaluation.names import Criterion
+from ocad.evaluation.summary import Run, Summary, labels, names_data_set, picks_rows, telling_keys, value_text
+from ocad.settings import plain_key
 
 _NOT_OF_A_METHOD = ("data", "experiment", "variant")  # what the last two set shows in other keys
 ALPHA = 0.05
@@ -24,10 +26,13 @@ MOST_TESTED = 30
 
 @dataclass(frozen=True)
 class Comparison:
-    aupr: pd.DataFrame
+    figures: pd.DataFrame
     """Data sets by methods, as the mean over seeds, with NaN where a method has no result."""
     settings: dict[str, dict[str, str]] = field(default_factory=dict)
     """The keys that make each method."""
+    criterion: Criterion = field(default_factory=Criterion)
+    labels: dict[str, str] = field(default_factory=dict)
+    """Shorter names of the methods, for print."""
 
     @classmethod
     def of(cls, summary: Summary) -> Self | None:
@@ -36,15 +41,25 @@ class Comparison:
         # A `data.*` key that is the same for all runs on a data set is part of that data set's protocol.
         others = [key for run in summary.runs for key in run.settings if key.partition(".")[0] not in _NOT_OF_A_METHOD]
         method_keys = telling_keys(summary.runs, [key for key in summary.keys if key not in data_keys], others)
-        figures, settings = [], {}
+        figures, examples, criterion = [], {}, summary.criteria[0]
         for run in summary.runs:
-            if run.metrics and run.metrics["aupr"] is not None:
+            if criterion.key in run.figures and not run.is_pruned:
                 method = _name(run, method_keys)
-                figures.append({"data": _name(run, data_keys), "method": method, "aupr": run.metrics["aupr"]})
-                settings[method] = {key: value_text(run.settings.get(key)) for key in method_keys}
-        if len(settings) < 2 or len({each["data"] for each in figures}) < 2:
+                figures.append({"data": _name(run, data_keys), "method": method, "figure": run.figures[criterion.key]})
+                examples[method] = run
+        if len(examples) < 2 or len({each["data"] for each in figures}) < 2:
             return None
-        return cls(pd.DataFrame(figures).pivot_table("aupr", "data", "method", sort=False), settings)
+        settings = {
+            name: {key: value_text(run.settings.get(key)) for key in method_keys} for name, run in examples.items()
+        }
+        short = labels(list(examples.values()), method_keys)
+        names = dict(zip(examples, short, strict=True)) if len(set(short)) == len(short) else {}
+        return cls(
+            pd.DataFrame(figures).pivot_table("figure", "data", "method", sort=False), settings, criterion, names
+        )
+
+    def label(self, method: str) -> str:
+        return self.labels.get(method, method)
 
     @property
     def has_ranking(self) -> bool:
@@ -53,14 +68,14 @@ class Comparison:
     @cached_property
     def ranked(self) -> pd.DataFrame:
         """The part without gaps, best method first. Data sets with gaps are left out, or failing that the methods."""
-        whole = self.aupr.dropna()
+        whole = self.figures.dropna()
         if len(whole) < 2:
-            whole = self.aupr.dropna(axis="columns")
-        return whole[_mean_ranks(whole).sort_values(kind="stable").index]
+            whole = self.figures.dropna(axis="columns")
+        return whole[_mean_ranks(self.criterion.sign * whole).sort_values(kind="stable").index]
 
     @property
     def mean_ranks(self) -> pd.Series:
-        return _mean_ranks(self.ranked)
+        return _mean_ranks(self.criterion.sign * self.ranked)
 
     @property
     def is_tested(self) -> bool:
@@ -80,11 +95,15 @@ class Comparison:
         """A row for each two methods, the better ranked first."""
         rows = []
         for method, other in combinations(self.ranked.columns if self.is_tested else (), 2):
-            leads = (self.ranked[method] - self.ranked[other]).to_numpy()
+            leads = self.criterion.sign * (self.ranked[method] - self.ranked[other]).to_numpy()
             p = float(stats.wilcoxon(leads[leads != 0]).pvalue) if np.count_nonzero(leads) > 1 else 1.0
             rows.append({"method": method, "other": other} | _tally(leads) | {"mean_lead": leads.mean(), "p": p})
         pairs = pd.DataFrame(rows, columns=["method", "other", "wins", "losses", "ties", "mean_lead", "p"])
         return pairs.assign(p_holm=holm(pairs["p"].to_numpy(float)))
+
+    @property
+    def mean_column(self) -> str:
+        return f"mean_{plain_key(self.criterion.key)}"
 
     def methods(self) -> list[dict[str, Any]]:
         """A row for each. Wins, losses and ties are counted against every other method on every data set."""
@@ -92,10 +111,14 @@ class Comparison:
         against_first = dict(zip(first["other"], first["p_holm"], strict=True))
         rows = []
         for method, rank in self.mean_ranks.items():
-            leads = self.ranked[[method]].to_numpy() - self.ranked.drop(columns=method).to_numpy()
+            leads = self.criterion.sign * (
+                self.ranked[[method]].to_numpy() - self.ranked.drop(columns=method).to_numpy()
+            )
             row = {"method": method, **self.settings.get(method, {}), "mean_rank": rank}
-            row |= {"mean_aupr": self.ranked[method].mean(), "data_sets": len(self.ranked), **_tally(leads)}
-            rows.append(row | {"p_holm": against_first.get(method), "p_friedman": self.friedman_p})
+            row |= {self.mean_column: self.ranked[method].mean(), "data_sets": len(self.ranked), **_tally(leads)}
+            rows.append(
+                row | {"p_holm": against_first.get(method), "p_friedman": self.friedman_p, "label": self.label(method)}
+            )
         return rows
 
     def cliques(self) -> list[tuple[int, int]]:
@@ -118,13 +141,16 @@ class Comparison:
         remarks = []
         if self.friedman_p is not None:
             remarks.append(f"Friedman's test that the methods are all alike gives p = {self.friedman_p:.2g}.")
-        for names, kept in ((self.aupr.index, self.ranked.index), (self.aupr.columns, self.ranked.columns)):
+        for names, kept in ((self.figures.index, self.ranked.index), (self.figures.columns, self.ranked.columns)):
             if left_out := [name for name in names if name not in kept]:
                 remarks.append(f"Left out of the ranking, for missing results: {listing(left_out)}.")
         if not self.is_tested:
             remarks.append(f"Pairs are tested only among up to {MOST_TESTED} methods.")
         elif len(self.pairs) * 2 / 2**sets >= ALPHA:  # the p of a method that wins everywhere
             remarks.append(f"With {count} methods, {sets} data sets are too few for any pair to differ significantly.")
+        if self.is_tested and (cliques := self.cliques()) and cliques[0][0] == 0:
+            close = map(self.label, self.ranked.columns[: cliques[0][1] + 1])
+            remarks.append(f"The leaders are within noise of each other: {listing(close, most=5)}.")
         return remarks
 
 
@@ -135,8 +161,8 @@ def holm(p: np.ndarray) -> np.ndarray:
     return np.minimum(adjusted, 1)
 
 
-def _mean_ranks(aupr: pd.DataFrame) -> pd.Series:
-    return aupr.rank(axis="columns", ascending=False).mean()
+def _mean_ranks(merits: pd.DataFrame) -> pd.Series:
+    return merits.rank(axis="columns", ascending=False).mean()
 
 
 def _tally(leads: np.ndarray) -> dict[str, int]:

@@ -19,6 +19,7 @@ _STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "legend.fontsize": "small",
     "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # many publishers refuse the default, Type 3
 }
 
 
@@ -34,8 +35,16 @@ def picture(path: Path, size: tuple[float, float] = (8, 4.5), math: bool = False
     """A figure that is saved as PNG when the block ends."""
     with figure(size, math) as drawing:
         yield drawing
+        save(drawing, path)
+
+
+def save(drawing: Figure, *paths: Path) -> None:
+    """As PNG or PDF, by each name. The layout is worked out once, and then stays."""
+    for path in paths:
         with replacing(path) as scratch:
-            drawing.savefig(scratch, format="png")
+            kind = path.suffix.removeprefix(".")
+            drawing.savefig(scratch, format=kind, metadata={"CreationDate": None} if kind == "pdf" else None)
+        drawing.set_layout_engine("none")
 
 
 def as_svg(drawing: Figure) -> str:

@@ -1,5 +1,7 @@
 """The one metric path. The anomaly is the positive class, and what is undefined is None."""
 
+from collections.abc import Callable, Mapping
+from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +21,8 @@ from ocad.scoring.calibration import Calibration
 from ocad.scoring.scorer import Scorer
 
 Metrics = dict[str, Any]
+_RANKINGS: dict[str, Callable[..., Any]] = {"aupr": binary_average_precision, "auroc": binary_auroc}
+_SOUND: dict[str, Any] = {"validate_args": False}  # checking them would take longer than the metric
 
 
 def _ranks(scores: np.ndarray) -> torch.Tensor:
@@ -29,21 +33,24 @@ def _ranks(scores: np.ndarray) -> torch.Tensor:
 
 def precision_recall(scores: np.ndarray, is_anomaly: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From a recall of 1 down to 0."""
-    precision, recall, _ = binary_precision_recall_curve(_ranks(scores), torch.from_numpy(is_anomaly).long())
+    precision, recall, _ = binary_precision_recall_curve(_ranks(scores), torch.from_numpy(is_anomaly).long(), **_SOUND)
     return precision.double().numpy(), recall.double().numpy()
 
 
-def ranking_metrics(scores: np.ndarray, is_anomaly: np.ndarray) -> Metrics:
-    """`aupr` is average precision. The papers join the curve's points with straight lines, which flatters ties."""
+def ranking(name: str, scores: np.ndarray, is_anomaly: np.ndarray) -> float | None:
+    """`aupr`, which is average precision, or `auroc`."""
     if is_anomaly.all() or not is_anomaly.any() or np.isnan(scores).any():
-        return dict.fromkeys(("aupr", "auroc", "aupr_trapezoid"))
-    ranks, labels = _ranks(scores), torch.from_numpy(is_anomaly).long()
+        return None
+    return float(_RANKINGS[name](_ranks(scores), torch.from_numpy(is_anomaly).long(), **_SOUND))
+
+
+def ranking_metrics(scores: np.ndarray, is_anomaly: np.ndarray) -> Metrics:
+    """Both rankings. The papers join the curve's points with straight lines instead, which flatters ties."""
+    figures: Metrics = {name: ranking(name, scores, is_anomaly) for name in _RANKINGS}
+    if figures["aupr"] is None:
+        return figures | {"aupr_trapezoid": None}
     precision, recall = precision_recall(scores, is_anomaly)
-    return {
-        "aupr": float(binary_average_precision(ranks, labels)),
-        "auroc": float(binary_auroc(ranks, labels)),
-        "aupr_trapezoid": float(-np.diff(recall) @ (precision[1:] + precision[:-1]) / 2),
-    }
+    return figures | {"aupr_trapezoid": float(-np.diff(recall) @ (precision[1:] + precision[:-1]) / 2)}
 
 
 class Ranking(Metric):
@@ -65,22 +72,37 @@ class Ranking(Metric):
 
     def compute(self) -> Tensor:
         scores, is_anomaly = dim_zero_cat(self.scores).cpu(), dim_zero_cat(self.is_anomaly).cpu()
-        value = ranking_metrics(scores.double().numpy(), is_anomaly.numpy())[self.name]
+        value = ranking(self.name, scores.double().numpy(), is_anomaly.numpy())
         return torch.tensor(torch.nan if value is None else value, device=self.device)
 
 
-def development_aupr(scorer: Scorer, normal: Encoded, anomalies: Encoded) -> float:
-    """These normal rows stand in for the calibration rows under the guard, so that no search sees those."""
+def development_figures(
+    scorer: Scorer, normal: Encoded, anomalies: Encoded, families: Mapping[str, Encoded] | None = None
+) -> Metrics:
+    """On all the anomalies together, and on each family of them, with the mean and the worst over the families.
+
+    These normal rows stand in for the calibration rows under the guard, so that no search sees those.
+    """
     scorer, normal_scores = Scorer(scorer.network, scorer.guard).calibrated([scorer.measure(normal)])
-    scores = np.concatenate([normal_scores, scorer(anomalies)])
-    return float(ranking_metrics(scores, np.arange(len(scores)) >= len(normal_scores))["aupr"])
+
+    def against(rows: Encoded, names: tuple[str, ...]) -> Metrics:
+        scores = np.concatenate([normal_scores, scorer(rows)])
+        return {name: ranking(name, scores, np.arange(len(scores)) >= len(normal_scores)) for name in names}
+
+    figures: Metrics = {"dev_aupr": against(anomalies, ("aupr",))["aupr"]}
+    if families:
+        figures["dev_groups"] = {family: against(rows, tuple(_RANKINGS)) for family, rows in families.items()}
+        for name in _RANKINGS:
+            values = [each[name] for each in figures["dev_groups"].values()]
+            figures |= {f"dev_mean_{name}": fmean(values), f"dev_worst_{name}": min(values)}
+    return figures
 
 
 def detection_metrics(scores: np.ndarray, is_anomaly: np.ndarray, calibration: Calibration) -> Metrics:
     hits = false_alarms = quiet = misses = 0
     if len(scores):
         flags, labels = torch.from_numpy(calibration.flags(scores)).long(), torch.from_numpy(is_anomaly).long()
-        hits, false_alarms, quiet, misses, _ = binary_stat_scores(flags, labels).tolist()
+        hits, false_alarms, quiet, misses, _ = binary_stat_scores(flags, labels, **_SOUND).tolist()
     anomalies = hits + misses
     return ranking_metrics(scores, is_anomaly) | {
         "prevalence": _ratio(anomalies, len(scores)),
@@ -90,6 +112,7 @@ def detection_metrics(scores: np.ndarray, is_anomaly: np.ndarray, calibration: C
         "recall": _ratio(hits, anomalies),
         "precision": _ratio(hits, hits + false_alarms) if anomalies else None,
         "f1": _ratio(2 * hits, hits + false_alarms + anomalies) if anomalies else None,
+        "accuracy": _ratio(hits + quiet, len(scores)),
         "anomalies": anomalies,
     }
 

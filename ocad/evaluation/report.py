@@ -1,6 +1,7 @@
 """A summary as CSV, Markdown, LaTeX and one self-contained page."""
 
 import re
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +9,21 @@ import jinja2
 import pyarrow as pa
 
 from ocad.atomic import write_text
+from ocad.errors import listing
 from ocad.evaluation import comparison_report
 from ocad.evaluation.comparison import Comparison
+from ocad.evaluation.leaders import leads, verdict
+from ocad.evaluation.sheets import comparison_sheets, data_sets_sheet, settings_sheet
 from ocad.evaluation.summary import METRICS, Setting, Summary, value_text
-from ocad.evaluation.summary_plots import plot_against
+from ocad.evaluation.summary_plots import draw_plots
 from ocad.tables.writer import table_writer
 
-CAPTION = "Average precision (AUPR) and AUROC on the test rows: mean ± standard deviation over seeds."
+_CAPTION = "Figures on the test rows, as mean ± standard deviation over seeds. AUPR is average precision."
 _DEVELOPMENT = " dev AUPR is on the training file's anomalies, and uses no test row."
+_NAMING_KEYS = ("data.name", "data.attack", "data.train", "data.density")
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "\n": " "}
+_LATEX |= {"*": "{*}"}  # at the start of a row, it would join the line break before it
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("ocad.evaluation"),
@@ -30,29 +36,20 @@ TEMPLATES.filters["latex"] = lambda text: text.translate(str.maketrans(_LATEX))
 TEMPLATES.filters["markdown"] = lambda text: re.sub(r"[\\|`*<>\[\]&]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
 
 
-def readable_table(summary: Summary) -> tuple[list[str], list[list[str]]]:
-    """The header and the rows that people get. With one group, its figures are the overall ones."""
-    groups = summary.groups if len(summary.groups) > 1 else []
-    figures: dict[str, tuple[str, str | None]] = {}
-    if "dev_aupr" in summary.other_metrics:
-        figures["dev AUPR"] = ("dev_aupr", None)
-    figures |= {"AUPR": ("aupr", None), "AUROC": ("auroc", None)}
-    figures |= {f"AUPR {group}": ("aupr", group) for group in groups}
-    figures["fpr got"] = ("fpr", None)
-    figures |= {name: (name, None) for name in summary.other_metrics if name not in ("fit_seconds", "dev_aupr")}
-    header = [*summary.keys, "runs", *figures, "notes"]
-    rows = [
-        [
-            *map(value_text, setting.values.values()),
-            str(len(setting.runs)) + (f" (+{setting.failed} failed)" if setting.failed else ""),
-            *(str(setting.spread(*which) or "-") for which in figures.values()),
-            summary.marks(setting),
-        ]
-        for setting in summary.settings
-    ]
-    if any(row[-1] for row in rows):
-        return header, rows
-    return header[:-1], [row[:-1] for row in rows]
+def subject(summary: Summary) -> str:
+    """What the figures were measured on."""
+    names = []
+    for settings in (run.settings for run in summary.runs):
+        which = next((value_text(settings[key]) for key in _NAMING_KEYS if settings.get(key)), None)
+        names.append(" ".join(filter(None, [settings.get("data"), which])))
+    names = list(dict.fromkeys(names))
+    rates = dict.fromkeys(value_text(run.settings.get("fpr")) for run in summary.runs)
+    return f"Data set{'s' * (len(names) > 1)}: {listing(names, most=4)}. Asked for fpr={listing(rates)}."
+
+
+def leader_lines(summary: Summary) -> list[str]:
+    """Over several data sets, the comparison says this."""
+    return [verdict(found, summary.criteria[0]) for found in leads(summary) if len(summary.contests) == 1]
 
 
 def failure_lines(summary: Summary) -> list[str]:
@@ -72,35 +69,55 @@ def write_report(summary: Summary, folder: Path) -> Comparison | None:
     """Returns the comparison over data sets, if the runs make one."""
     with table_writer(folder / "summary.csv") as write:
         write(pa.RecordBatch.from_pylist([_record(summary, setting) for setting in summary.settings]))
-    header, rows = readable_table(summary)
-    best, has_aupr = summary.best(), any(setting.spread("aupr") for setting in summary.settings)
+    _remove_earlier_files(folder)
+    best, plots = summary.best(), list(draw_plots(summary, folder))
+    files = [plot.file for plot in plots]
+    if paired := [asdict(lead) for found in leads(summary) for lead in found if lead.p is not None]:
+        files.append("paired.csv")
+        with table_writer(folder / "paired.csv") as write:
+            write(pa.RecordBatch.from_pylist(paired))
     content = {
         "summary": summary,
         "title": folder.resolve().name,
-        "caption": CAPTION + (_DEVELOPMENT if "dev AUPR" in header else ""),
-        "header": header,
-        "rows": rows,
-        "best": [any(setting is each for each in best) for setting in summary.settings],
-        "notes": {"Best": best_lines(summary), "Failures": failure_lines(summary), "Remarks": summary.remarks()},
-        "plots": {key: plot_against(summary, key) for key in summary.keys} if has_aupr else {},
+        "subject": subject(summary),
+        "caption": f"{subject(summary)} {_CAPTION}" + (_DEVELOPMENT if "dev_aupr" in summary.other_metrics else ""),
+        "sheet": settings_sheet(summary),
+        "printed": settings_sheet(summary, for_print=True),
+        "chosen": [row for row, setting in enumerate(summary.settings) if any(setting is each for each in best)],
+        "notes": {
+            "Best": [*best_lines(summary), *leader_lines(summary)],
+            "Failures": failure_lines(summary),
+            "Remarks": summary.remarks(),
+        },
+        "plots": plots,
+        "files": files,
         "comparison": None,
     }
-    _remove_earlier_comparison(folder)
+    pages = ["summary.md", "summary.tex", "report.html"]
     if comparison := Comparison.of(summary):
-        content["comparison"] = comparison_report.section(comparison)
-        if comparison.has_ranking:
-            comparison_report.write_comparison(comparison, folder)
-    for name in ("summary.md", "summary.tex", "report.html"):
+        content["comparison"] = _section(comparison, folder)
+        files += [*comparison_report.FILES, "comparison.tex"]
+        pages += ["comparison.tex"] if comparison.has_ranking else []
+    for name in pages:
         write_text(folder / name, TEMPLATES.get_template(name).render(content))
     return comparison
 
 
-def _remove_earlier_comparison(folder: Path) -> None:
-    """Its files would pass for part of this report. The earlier page says whether they are ours."""
-    page = folder / "report.html"
-    if page.exists() and b'<h2 id="comparison">' in page.read_bytes():
-        for name in comparison_report.FILES:
-            (folder / name).unlink(missing_ok=True)
+def _section(comparison: Comparison, folder: Path) -> dict[str, Any]:
+    return {
+        "caption": comparison_report.caption(comparison),
+        "sheets": comparison_sheets(comparison),
+        "printed": data_sets_sheet(comparison, for_print=True),
+        "plot": comparison_report.write_comparison(comparison, folder) if comparison.has_ranking else "",
+    }
+
+
+def _remove_earlier_files(folder: Path) -> None:
+    """They would pass for part of this report. The earlier page says which are ours."""
+    page = (folder / "report.html").read_text("utf-8", "replace") if (folder / "report.html").exists() else ""
+    names = re.findall(r'<meta name="ocad-file" content="(\w+\.\w+)">', page)
+    for name in [*names, *(comparison_report.FILES if '<h2 id="comparison">' in page else ())]:
+        (folder / name).unlink(missing_ok=True)
 
 
 def _record(summary: Summary, setting: Setting) -> dict[str, Any]:
@@ -110,4 +127,8 @@ def _record(summary: Summary, setting: Setting) -> dict[str, Any]:
     for metric, group in columns + [(metric, group) for group in summary.groups for metric in METRICS[:-1]]:
         name, spread = metric if group is None else f"{group}_{metric}", setting.spread(metric, group)
         record |= {f"{name}_mean": spread and spread.mean, f"{name}_std": spread and spread.std}
+    for criterion in summary.criteria:
+        for each in filter(summary.has, [criterion, *map(criterion.in_group, summary.groups)]):
+            name, spread = each.key.removeprefix("groups.").replace(".", "_"), setting.spread(each.key)
+            record |= {f"{name}_mean": spread and spread.mean, f"{name}_std": spread and spread.std}
     return record | {"notes": summary.marks(setting)}

@@ -4,9 +4,12 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
+from ocad.errors import listing
+from ocad.evaluation.names import Criterion
 from ocad.settings import flatten, is_under
 
 METRICS = ("aupr", "auroc", "aupr_trapezoid", "recall", "fpr")
@@ -35,6 +38,17 @@ class Run:
     test_rows: str | None = None
     remarks: Sequence[str] = ()
     device: str = "cpu"
+    ranked_by: Sequence[str] = ("aupr",)
+    """Its key `metric`."""
+    modules: Mapping[str, str] = field(default_factory=dict)
+    """The hashes of the user's own."""
+    is_pruned: bool = False
+
+    @cached_property
+    def figures(self) -> dict[str, float]:
+        """Its metrics that are numbers, under dotted keys."""
+        numbers = {key: value for key, value in flatten(self.metrics or {}) if isinstance(value, int | float)}
+        return {key: value for key, value in numbers.items() if not isinstance(value, bool)}
 
     @property
     def seen(self) -> tuple[str, ...]:
@@ -48,7 +62,12 @@ class Spread:
     """With n - 1 below the line, so None for one run."""
 
     def __str__(self) -> str:
-        return f"{self.mean:.3f}" + ("" if self.std is None else f" ± {self.std:.3f}")
+        form = ".1e" if 0 < abs(self.mean) < 0.0005 else ".3f"
+        return f"{self.mean:{form}}" + ("" if self.std is None else f" ± {self.std:{form}}")
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Self:
+        return cls(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
 
 
 @dataclass(frozen=True)
@@ -59,10 +78,15 @@ class Setting:
 
     def spread(self, metric: str, group: str | None = None) -> Spread | None:
         key = metric if group is None else f"groups.{group}.{metric}"
-        values = [value for run in self.runs if (value := dict(flatten(run.metrics or {})).get(key)) is not None]
-        if not values:
-            return None
-        return Spread(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
+        values = [run.figures[key] for run in self.runs if key in run.figures]
+        return Spread.of(values) if values else None
+
+    def by_seed(self, metric: str) -> dict[Any, float]:
+        return {run.settings.get("seed"): run.figures[metric] for run in self.runs if metric in run.figures}
+
+    @property
+    def is_pruned(self) -> bool:
+        return any(run.is_pruned for run in self.runs)
 
 
 @dataclass(frozen=True)
@@ -72,6 +96,8 @@ class Summary:
     failures: Sequence[Run]
     repeats: int
     """Runs left out because another has the same settings, seed, test rows and device."""
+    criteria: Sequence[Criterion] = (Criterion(),)
+    """The first ranks, and the others are shown."""
 
     @classmethod
     def of(cls, runs: Sequence[Run]) -> Self:
@@ -88,31 +114,46 @@ class Summary:
             for part in _experiments(alike):
                 shown = {key: part[0].settings.get(key) for key in keys}
                 settings.append(Setting(shown, part, len(failed.pop(values, ()))))
-        settings.sort(key=lambda setting: [_order(value) for value in setting.values.values()])
+        settings.sort(key=lambda setting: [value_order(value) for value in setting.values.values()])
         return cls(keys, settings, failures, len(finished) - len(distinct))
 
-    @property
+    def ranked_by(self, names: Sequence[str] = ()) -> Self:
+        """Without names, by the `metric` that its runs were started with, if they agree."""
+        asked = {tuple(run.ranked_by) for run in self.runs}
+        names = names or (asked.pop() if len(asked) == 1 else ())
+        if list(names) in ([], ["aupr"]):  # which unlabelled rows lack
+            return self
+        known = dict.fromkeys(key for run in self.runs for key in run.figures)
+        return replace(self, criteria=[Criterion.named(name, known) for name in names])
+
+    def has(self, criterion: Criterion) -> bool:
+        return any(criterion.key in run.figures for run in self.runs)
+
+    @cached_property
+    def contests(self) -> list[list[Setting]]:
+        """The settings on each data set."""
+        contests = defaultdict(list)
+        for setting in self.settings:
+            rows = [(k, v) for k, v in setting.runs[0].settings.items() if v is not None and names_data_set(k)]
+            contests[repr(sorted(rows))].append(setting)
+        return list(contests.values())
+
+    @cached_property
     def runs(self) -> list[Run]:
         return [run for setting in self.settings for run in setting.runs]
 
-    @property
+    @cached_property
     def groups(self) -> list[str]:
         return sorted({group for run in self.runs for group in (run.metrics or {})["groups"]})
 
-    @property
+    @cached_property
     def other_metrics(self) -> list[str]:
         return [metric for metric in _OVERALL_ONLY if any(metric in (run.metrics or {}) for run in self.runs)]
 
     def marks(self, setting: Setting) -> str:
         """What keeps this setting's figures from being compared with the others'."""
-        marks = []
-        tests = list(dict.fromkeys(run.test_rows for run in self.runs))
-        # Each seed may hold out its own rows, as long as every setting has the same ones for it.
-        by_seed = _by(self.runs, ["seed"]).values()
-        shared = len({frozenset(run.test_rows for run in each.runs) for each in self.settings}) == 1
-        if not shared and (
-            any(len({run.test_rows for run in runs}) > 1 for runs in by_seed) or len(by_seed) == len(self.runs)
-        ):
+        marks = ["pruned"] if setting.is_pruned else []
+        if tests := self._unlike_test_rows:
             own = sorted({tests.index(run.test_rows) + 1 for run in setting.runs})
             marks.append(f"test rows differ (set {', '.join(map(str, own))})")
         if len({run.seen for run in self.runs}) > 1 or setting.runs[0].seen:
@@ -121,18 +162,43 @@ class Summary:
             marks.append(f"device: {', '.join(sorted({run.device for run in setting.runs}))}")
         return "; ".join(marks)
 
+    @cached_property
+    def _unlike_test_rows(self) -> list[str | None]:
+        """All sets of them, if some settings cannot be compared. That is no news where the data set was swept."""
+        is_swept = any(names_data_set(key) for run in self.runs for key in run.swept)
+        if any(map(_test_rows_differ, self.contests if is_swept else [self.settings])):
+            return list(dict.fromkeys(run.test_rows for run in self.runs))
+        return []
+
     def best(self) -> list[Setting]:
         """The highest `dev_aupr` among settings that measure it on the same rows. The test rows have no say."""
         rivals = defaultdict(list)
         for setting in self.settings:
-            if spread := setting.spread("dev_aupr"):
+            if (spread := setting.spread("dev_aupr")) and not setting.is_pruned:
                 rows = {key: value for key, value in setting.runs[0].settings.items() if picks_rows(key)}
                 rivals[repr(sorted(rows.items()))].append((spread.mean, setting))
         return [max(each, key=lambda rival: rival[0])[1] for each in rivals.values() if len(each) > 1]
 
     def remarks(self) -> list[str]:
-        remarks = list(dict.fromkeys(remark for run in self.runs for remark in run.remarks))
+        """Those that differ only in their numbers are given once."""
+        alike, hashes = defaultdict(list), defaultdict(set)
+        for remark in dict.fromkeys(remark for run in self.runs for remark in run.remarks):
+            alike[re.sub(r"\d[\d.,]*", "", remark)].append(remark)
+        remarks = [first + " Other runs are alike, with other numbers." * bool(rest) for first, *rest in alike.values()]
+        for name, digest in (each for run in self.runs for each in run.modules.items()):
+            hashes[name].add(digest)
+        if edited := [name for name, digests in hashes.items() if len(digests) > 1]:
+            remarks.append(f"These runs were trained with different versions of your code in {listing(edited)}.")
         return remarks + [f"{self.repeats} repeated run(s) count once."] * bool(self.repeats)
+
+
+def _test_rows_differ(settings: Sequence[Setting]) -> bool:
+    """Each seed may hold out its own rows, as long as every setting has the same ones for it."""
+    if len({frozenset(run.test_rows for run in each.runs) for each in settings}) == 1:
+        return False
+    runs = [run for each in settings for run in each.runs]
+    by_seed = _by(runs, ["seed"]).values()
+    return any(len({run.test_rows for run in alike}) > 1 for alike in by_seed) or len(by_seed) == len(runs)
 
 
 def _by(runs: Iterable[Run], keys: Sequence[str]) -> dict[str, list[Run]]:
@@ -168,7 +234,7 @@ def telling_keys(runs: Sequence[Run], first: Sequence[str], others: Iterable[str
     return keys
 
 
-def _order(value: Any) -> tuple[int, float, str]:
+def value_order(value: Any) -> tuple[int, float, str]:
     if isinstance(value, int | float):
         return 0, value, ""
     return 1, 0, re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(value))
@@ -178,3 +244,20 @@ def value_text(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(str, value))}]"
     return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def labels(runs: Sequence[Run], keys: Sequence[str]) -> list[str]:
+    """A short name for each run: its model if there are several, and those keys in which that model's runs differ."""
+    models = [value_text(run.settings.get("model.name") or run.settings.get("model")) for run in runs]
+    keys = [key for key in keys if key not in ("model", "model.name")]
+    ends = [key.rpartition(".")[2] for key in keys]
+    short = {key: end if ends.count(end) == 1 else key for key, end in zip(keys, ends, strict=True)}
+    varying = {}
+    for model in set(models):
+        own = [run for run, its in zip(runs, models, strict=True) if its == model]
+        varying[model] = [key for key in keys if len(_by(own, [key])) > 1]
+    names = []
+    for run, model in zip(runs, models, strict=True):
+        parts = [f"{short[key]}={value_text(run.settings.get(key))}" for key in varying[model]]
+        names.append(" ".join([model, *parts] if len(varying) > 1 or not parts else parts))
+    return names

@@ -112,3 +112,23 @@ def test_the_accuracy_benchmark_ranks_as_a_report_does(tmp_path):
     assert "mean rank" in summarise(fits, tmp_path / "benchmark")
     ours, theirs = (pd.read_csv(tmp_path / name / "comparison.csv") for name in ("report", "benchmark"))
     pd.testing.assert_frame_equal(ours.drop(columns="model"), theirs)
+
+
+@pytest.mark.parametrize(
+    ("metric", "first"), [("aupr", "slow"), ("auroc", "quick"), ("fit_seconds", "quick"), ("-aupr", "quick")]
+)
+def test_any_metric_ranks_in_its_own_direction(tmp_path, metric, first):
+    figures = {
+        "slow": {"aupr": 0.9, "auroc": 0.6, "fit_seconds": 9},
+        "quick": {"aupr": 0.8, "auroc": 0.7, "fit_seconds": 1},
+    }
+    runs = [
+        Run("job", {"data.train": name, "model": model, "seed": 0}, [], own | {"groups": {}}, None, name)
+        for name in "ab"
+        for model, own in figures.items()
+    ]
+    write_report(Summary.of(runs).ranked_by([metric]), tmp_path)
+    best, name = pd.read_csv(tmp_path / "comparison.csv").iloc[0], metric.lstrip("-")
+    assert (best.method, best.wins, best[f"mean_{name}"]) == (first, 2, figures[first][name])
+    for page in ("summary.tex", "comparison.tex"):
+        assert f"a & \\textbf{{{figures[first][name]:.3f}}} &" in (tmp_path / page).read_text()

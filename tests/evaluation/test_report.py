@@ -1,11 +1,16 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
+from ocad.evaluation.names import Criterion
 from ocad.evaluation.report import write_report
 from ocad.evaluation.summary import Run, Summary
+from ocad.evaluation.summary_plots import _effect
+from ocad.theory.bounds import outside_theorem
 
 
 def run(aupr, seed, test_rows="a", group="dos", **settings):
@@ -74,3 +79,53 @@ def test_runs_that_differ_in_device_are_marked(tmp_path):
     on_gpu = [replace(run(0.7, seed, width=width), device="NVIDIA H100") for seed, width in ((0, 1), (1, 2))]
     table = summary_of([run(0.5, 0), run(0.5, 0, width=2), *on_gpu], tmp_path)
     assert table.notes.tolist() == ["device: cpu", "device: NVIDIA H100", "device: NVIDIA H100, cpu"]
+
+
+def test_latex_has_rules_words_for_headers_and_the_best_in_bold(tmp_path):
+    keys = {"data": "adbench", "data.name": "6_cardio", "fpr": 0.01}
+    summary_of([run(aupr, 0, **keys, **{"model.learning_rate": aupr}) for aupr in (0.5, 0.7)], tmp_path)
+    lines = (tmp_path / "summary.tex").read_text().splitlines()
+    assert "Data set: adbench 6_cardio. Asked for fpr=0.01." in lines[1]
+    top = lines.index(r"\toprule")
+    assert lines[top + 1].startswith("Width & Learning rate & Runs & AUPR & AUROC")
+    assert [line.split(" & ")[3] for line in lines[top + 3 : top + 5]] == ["0.500", r"\textbf{0.700}"]
+    assert (lines[top + 2], lines[top + 5]) == (r"\midrule", r"\bottomrule")
+
+
+@pytest.mark.parametrize(
+    ("leads", "sentence"), [([0.05, -0.03, 0.02], "within noise"), ([0.02, 0.021, 0.019], "That lead is clear")]
+)
+def test_two_settings_get_a_paired_test_over_their_seeds(tmp_path, leads, sentence):
+    low = np.array([0.2, 0.5, 0.8])  # only pairing can show a lead among these
+    figures = {1: low, 2: low + leads}
+    summary_of([run(figures[width][seed], seed, width=width) for width in (1, 2) for seed in range(3)], tmp_path)
+    paired = pd.read_csv(tmp_path / "paired.csv").iloc[0]
+    assert (paired.setting, paired.other) == ("width=2", "width=1")
+    assert paired.p == pytest.approx(stats.ttest_rel(figures[2], low).pvalue)
+    assert sentence in (tmp_path / "summary.md").read_text()
+
+
+def test_a_grid_gets_main_effects_and_a_heat_map_as_pdf_and_leaves_no_earlier_figure(tmp_path):
+    grid = [run(width / 10 + depth / 100, 0, width=width, depth=depth) for width in (1, 2) for depth in (1, 2, 3)]
+    grid = [replace(each, swept=["width", "depth"]) for each in grid]
+    (tmp_path / "mine.pdf").touch()
+    summary_of(grid, tmp_path)
+    names = ["aupr_by_depth.pdf", "aupr_by_width.pdf", "aupr_by_width_and_depth.pdf"]
+    assert sorted(path.name for path in tmp_path.glob("aupr*")) == names
+    assert all(b"/Type3" not in (tmp_path / name).read_bytes() for name in names)
+    heat_map = (tmp_path / "report.html").read_text().partition("AUPR against width and depth")[2]
+    assert re.findall(r">(0\.\d{3})<", heat_map) == ["0.110", "0.120", "0.130", "0.210", "0.220", "0.230"]
+    write_report(Summary.of(grid[::3]).ranked_by(["dos_auroc"]), tmp_path)
+    assert "mine.pdf" in {path.name for path in tmp_path.glob("*.pdf")} - set(names)
+    assert not list(tmp_path.glob("aupr*"))
+
+
+def test_a_main_effect_is_the_mean_over_the_other_keys_and_varies_only_with_the_seed():
+    runs = [run(depth / 10 + seed / 100, seed, depth=depth) for depth in (1, 5) for seed in range(3)]
+    effect = _effect(Summary.of(runs).settings, Criterion())
+    assert (effect.mean, effect.std) == pytest.approx((0.31, 0.01))
+
+
+def test_remarks_that_differ_only_in_their_numbers_are_said_once():
+    runs = [replace(run(0.5, 0, width=n), remarks=outside_theorem(100, 100 * n, 0.5)) for n in (2, 3, 30)]
+    assert " ".join(Summary.of(runs).remarks()).count("outside Theorem 1") == 1
