@@ -3,9 +3,11 @@
 defaults:
   - override /hydra/job_logging: none
   - override /hydra/hydra_logging: none
+  - override /hydra/sweeper: grid
   - _self_
 
 output_dir: null # a new folder under outputs/
+measure: null # further figures: a list of uncalibrated and open_space
 
 data:
   anomaly_ratio: ${recipe:data.anomaly_ratio,1.0}

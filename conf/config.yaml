@@ -20,6 +20,8 @@ overwrite: false
 start_from: null # a checkpoint or a run folder, whose weights a new run starts with
 dry_run: false # train and test, but keep no result
 search_widths: null
+keep: all # or metrics: only what reports, wandb and resuming a sweep need
+metric: aupr # by which a sweep's report ranks; of a list, the others are shown too
 
 trainer:
   _target_: ocad.training.Loop
@@ -51,7 +53,7 @@ hydra:
 
       Keys:
         seed=0  fpr=0.05  output_dir=DIR  overwrite=false  logger.mode=offline
-        start_from=RUN_OR_CHECKPOINT  dry_run=false
+        start_from=RUN_OR_CHECKPOINT  dry_run=false  keep=all  metric=aupr  measure=[open_space]
         data.*, model.* and trainer.*: add --cfg job to a command to see them all
         -m sweeps over lists of values, into hydra.sweep.dir=DIR
         --config-dir DIR adds your own options to any group below, and losses and samplers

@@ -22,6 +22,7 @@ hydra:
         detector=PATH     the detector file or its run folder
         output_dir=DIR    where metrics.json, scores.csv and the plots go
         fpr=RATE          another false-alarm rate
+        measure=[...]     further figures: uncalibrated, open_space
         data=NAME data.*  other test rows
         --config-dir DIR  the folder with your own model or data set, if the run had one
 

@@ -1,4 +1,4 @@
-"""ocad's launchers and its search, in the one package from which Hydra takes plug-ins.
+"""ocad's launchers and sweepers, in the one package from which Hydra takes plug-ins.
 
 Every Hydra application in the environment imports this module, so ocad is imported only when one of them is used.
 """
@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn
 from hydra.plugins.launcher import Launcher
@@ -50,6 +51,11 @@ class SlurmLauncher(_SweepLauncher):
         return Cluster
 
 
+class GridSweeper(BasicSweeper):
+    def validate_batch_is_legal(self, batch: Sequence[Sequence[str]]) -> None:
+        """The sweep has composed every job before this, and that takes a good part of a small job's time."""
+
+
 class SearchSweeper(Sweeper):
     def __init__(self, **keys: Any) -> None:
         """The keys are read from the config, with those of `search`."""
@@ -59,8 +65,10 @@ class SearchSweeper(Sweeper):
         self.launcher = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
 
     def sweep(self, arguments: list[str]) -> None:
+        from ocad.runs.launchers.launching import InRounds
         from ocad.runs.search.search import Search
         from ocad.runs.sweep import Sweep
 
         assert self.launcher
-        Search(Sweep.running(), self.launcher).run()
+        ours = self.launcher.launching if isinstance(self.launcher, _SweepLauncher) else None
+        Search(Sweep.running(), ours or InRounds(self.launcher)).run()

@@ -9,6 +9,9 @@ MODULE = """
 import json, os, time
 from pathlib import Path
 from lightning.pytorch import Callback
+from ocad.training import checkpoints
+
+checkpoints.SAVE_SECONDS = 0  # as if the epochs were long
 
 class Gate(Callback):
     def on_train_epoch_start(self, trainer, module):

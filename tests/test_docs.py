@@ -73,6 +73,17 @@ def test_the_series_tutorial_gives_a_notice_for_each_fault(tmp_path):
     ]
 
 
+def test_the_paper_tutorial_ends_in_a_ranked_latex_table(tmp_path, real, monkeypatch):
+    monkeypatch.setenv("OCAD_DATA", str(real("adbench").parent))
+    follow("tutorial-paper.md", tmp_path)
+    ranking, table = pd.read_csv(tmp_path / "paper/comparison.csv"), (tmp_path / "paper/comparison.tex").read_text()
+    assert set(ranking.label) == {"theory spread=1", "theory spread=3", "ECOD", "KNN"}
+    assert ranking.mean_auroc.nunique() == 4
+    assert f"\\toprule\nData set & {' & '.join(ranking.label)} \\\\" in table
+    assert f"Mean rank & \\textbf{{{ranking.mean_rank.min():.2f}}}" in table
+    assert (tmp_path / "paper/critical_difference.pdf").read_bytes().startswith(b"%PDF")
+
+
 def bare_python(folder):
     """An environment with onnxruntime and NumPy, and neither torch nor ocad."""
     venv.create(folder)

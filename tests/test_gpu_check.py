@@ -44,7 +44,7 @@ def test_a_model_that_waits_or_resumes_badly_fails(bench, monkeypatch):
 
 
 def test_throughput_runs_whole_jobs(bench):
-    assert list(throughput.measure(bench))[-1].name == "jobs an hour: whole ones, 1 to the GPU"
+    assert list(throughput.measure(bench))[-1].name == "trained models a minute, with jobs_per_gpu=1"
     assert len(list(bench.folder.glob("1/*/metrics.json"))) == 2
 
 

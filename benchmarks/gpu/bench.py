@@ -18,5 +18,5 @@ class Bench:
     epochs: int = 4
     job: tuple[str, ...] = ("data=nsl_kdd",)
     """The keys of one job of the sweeps."""
-    jobs: int = 16
-    jobs_per_gpu: tuple[int, ...] = (1, 4, 8)
+    jobs: int = 64
+    jobs_per_gpu: tuple[int | str, ...] = (2, "auto")

@@ -1,5 +1,6 @@
-"""Jobs an hour with several to one GPU, beside a plain PyTorch loop."""
+"""Trained models a minute with several to one GPU, beside a plain PyTorch loop."""
 
+import math
 import os
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from ocad.models import TheoryClassifier
 from ocad.training import Loop, fit
 
 ROOT = Path(__file__).parents[2]
+AIM = 50
 
 
 def plain_epoch(data: DataModule, device: str) -> float:
@@ -41,10 +43,11 @@ def ocad_epoch(data: DataModule, bench: Bench) -> float:
     return watch.seconds
 
 
-def sweep_seconds(bench: Bench, at_once: int) -> float:
-    """Whole jobs of eight epochs: start-up, reading, training, calibration, testing, plots and the report."""
+def sweep_seconds(bench: Bench, at_once: int | str) -> float:
+    """The whole command, with jobs of eight epochs: start-up, reading, training, calibration, tests and the report."""
     keys = [*bench.job, f"seed=range({bench.jobs})", "model.loss=logistic", f"trainer.max_epochs={AUTHORS_EPOCHS}"]
-    keys += ["logger=none", "launcher=local", f"launcher.jobs={at_once}", f"trainer.accelerator={bench.device}"]
+    keys += ["keep=metrics", "logger=none", "launcher=local", f"launcher.jobs_per_gpu={at_once}"]
+    keys += [f"trainer.accelerator={bench.device}"]
     first_gpu = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]}
     command, start = [sys.executable, str(ROOT / "train.py"), *keys], time.perf_counter()
     folder = f"output_dir='{bench.folder / str(at_once)}'"
@@ -57,7 +60,8 @@ def measure(bench: Bench) -> Iterator[Figure]:
     took = alternate({"plain": partial(plain_epoch, data, bench.device), "ocad": partial(ocad_epoch, data, bench)}, 5)
     yield Figure("an epoch of a plain loop: milliseconds", 1000 * took["plain"])
     yield Figure("an epoch of ocad, sampling included: milliseconds", 1000 * took["ocad"])
-    yield Figure("jobs an hour: the plain loop's eight epochs alone", 3600 / (AUTHORS_EPOCHS * took["plain"]))
     for at_once in bench.jobs_per_gpu:
-        hours = sweep_seconds(bench, at_once) / 3600
-        yield Figure(f"jobs an hour: whole ones, {at_once} to the GPU", bench.jobs / hours)
+        rate = 60 * bench.jobs / sweep_seconds(bench, at_once)
+        yield Figure(
+            f"trained models a minute, with jobs_per_gpu={at_once}", rate, AIM if at_once == "auto" else -math.inf
+        )

@@ -1,5 +1,5 @@
 # @package _global_
-# n'/n, on NSL-KDD unless data= says otherwise.
+# n'/n, on NSL-KDD unless data= says otherwise. s stays at a half, where Zhou et al.'s row for n' = 30n has 1/31.
 defaults:
   - override /data: nsl_kdd
 

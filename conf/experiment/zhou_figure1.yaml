@@ -1,7 +1,10 @@
 # @package _global_
-# Zhou et al., Figure 1: accuracy against n.
+# Zhou et al., Figure 1 and Section 5.2.2: accuracy against n, with and without calibration.
 defaults:
   - zhou
+
+measure: [uncalibrated]
+metric: [accuracy, accuracy_uncalibrated, accuracy_uniform]
 
 hydra:
   mode: MULTIRUN

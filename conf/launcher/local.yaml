@@ -4,7 +4,7 @@ defaults:
 
 launcher:
   jobs: null # at once; by default jobs_per_gpu for each GPU, or else one for each core
-  jobs_per_gpu: 1
+  jobs_per_gpu: auto # as many as the cores and the memory allow
 
 hydra:
   mode: MULTIRUN

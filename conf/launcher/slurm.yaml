@@ -9,7 +9,8 @@ launcher:
   qos: null
   constraint: null
   setup: [] # shell lines before each job, such as "module load cuda"
-  pack: 1 # jobs side by side in one allocation
+  pack: 1 # jobs side by side in one allocation; auto is as many as its cpus and memory allow
+  turns: 1 # jobs that each of those places runs one after another
   gpus: 1 # for each allocation, as are the next three; 0 on a partition that has none
   cpus: 4
   memory_gb: 8

@@ -49,7 +49,7 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
     from ocad.data import DataModule
     from ocad.evaluation.results import Results
     from ocad.runs.plan import build
-    from ocad.runs.results import all_metrics, save_results
+    from ocad.runs.results import all_metrics, save_results, warn_of_oddities
     from ocad.runs.settings import Settings
 
     hydra = HydraConfig.get()
@@ -78,7 +78,8 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
             "Name rows that training never saw, with data=table data.test=FILE."
         )
     results = Results.of(detector, data.test, tuple(origin.settings.get("seen") or ()))
-    metrics = all_metrics(results, detector, data)
+    metrics = all_metrics(results, detector, data, settings.config["measure"])
+    warn_of_oddities(results, metrics)
     with folder.locked():
         (folder.path / _MARK).touch()
         save_results(results, metrics, folder.path, data)

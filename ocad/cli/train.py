@@ -3,6 +3,7 @@
 import gc
 import logging
 import shlex
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from hydra.core.hydra_config import HydraConfig
@@ -117,6 +118,13 @@ def _train_in_sweep(job: "Job") -> None:
         outcome = f"failed, see {job.folder.log}"
     say(f"  {job.folder.path.name}: {outcome}")
     gc.collect()  # a Trainer holds its model and data in cycles
+    _spare_the_imports()
+
+
+@cache
+def _spare_the_imports() -> None:
+    """After a process's first job. Looking through all that torch has made would take longer than a small job."""
+    gc.freeze()
 
 
 def _conclude(sweep: "Sweep", stopped: str | None = None) -> Exit:
@@ -127,6 +135,10 @@ def _conclude(sweep: "Sweep", stopped: str | None = None) -> Exit:
     unfinished = sweep.unfinished(stopped)
     summary = Summary.of(read_runs([sweep.folder]))
     if summary.settings:
+        try:
+            summary = summary.ranked_by()
+        except InputError as error:
+            log.warning("The report ranks by AUPR instead of %s", error)
         report(summary, sweep.folder, list_failures=False, name_best=not sweep.is_search)
     if sync := sync_command(sweep.folder, "*/"):
         say(f"Upload to wandb: {sync}")

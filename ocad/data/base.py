@@ -19,6 +19,8 @@ from ocad.sampling import Sampler
 from ocad.seeding import Purpose, derive_seed
 from ocad.settings import Count, FollowsRecipe, Natural, NonNegative, checked
 
+BATCH_KEYS = ("anomaly_ratio", "sampler", "sampler_args", "resample", "batch_size", "epoch_steps")
+"""They decide what is made of the rows in training, and nothing about the rows themselves."""
 _FEWEST_VALIDATION_ANOMALIES = 1024  # they cost nothing, and a handful would stop a small table at random
 _MOST_PASSES = 200
 
@@ -70,6 +72,13 @@ class DataModule(DataSet, FollowsRecipe, LightningDataModule):
         prepared, other = self.prepared_set, copy(self)
         other.seed, other._training_set, other._prepared_set = seed, prepared.read, prepared
         return other
+
+    def with_rows_of(self, other: Self) -> Self:
+        """These `BATCH_KEYS`, with all that `other` has read. Its other settings must be the same."""
+        joined = copy(other)
+        for key in (*BATCH_KEYS, "_chosen", "_followed"):
+            setattr(joined, key, getattr(self, key))
+        return joined
 
     @property
     def synthetic_ratio(self) -> float:

@@ -1,7 +1,6 @@
 """What a data set gives, and the one way from that to the rows that train."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import ClassVar
 
@@ -131,7 +130,7 @@ class DataSet:
     def mark_gaps(self, is_wanted: bool) -> None:
         """As the model in training wants it. A borrowed encoder stays as it is."""
         if not self._borrowed and self.encoder.marks_gaps != is_wanted:
-            self._prepared_set = replace(self.prepared_set, encoder=replace(self.encoder, marks_gaps=is_wanted))
+            self._prepared_set = self.prepared_set.with_other_gaps
 
     def borrow(self, trained: tuple[Encoder, Stage] | None) -> None:
         """Make and encode rows as a trained network expects, or with None as these rows themselves suggest."""
@@ -152,6 +151,6 @@ def prepare(data: DataSet, read: TrainingSet, encoder: Encoder | None) -> Prepar
         normal = with_false_alerts(normal, verdicts[False])
     encoder = encoder or data.fit_encoder(read, normal)
     seen = split_seen(train, data.seen, read.split, derive_seed(data.seed, Purpose.SPLIT, 1))
-    unseen = train.rows[train.is_anomaly & ~train.is_in(data.seen)]
+    unseen = train[train.is_anomaly & ~train.is_in(data.seen)]
     known = [*data.read_known(encoder, read.stage), *([verdicts[True]] if True in verdicts else [])]
     return Prepared(read, encoder, normal, seen, unseen, known, verdicts)

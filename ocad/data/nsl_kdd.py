@@ -121,8 +121,10 @@ class NslKdd(DataModule):
             log.warning(
                 "%s has %d rows, where the published file has %d.", table.source, len(table), PUBLISHED_ROWS[name]
             )
-        attacks, groups = table.rows().categories("attack"), self.groups
-        return Labelled(table.rows(), np.array([groups[attack.removesuffix(".")] for attack in attacks], object))
+        groups = []
+        for positions, attacks in (chunk.categories("attack") for chunk in table.rows().chunks()):
+            groups.append(np.array([self.groups[attack.removesuffix(".")] for attack in attacks], object)[positions])
+        return Labelled(table.rows(), np.concatenate(groups))
 
     def _named(self, chunk: Chunk) -> Chunk:
         if len(chunk.names) not in (len(COLUMNS), len(COLUMNS) - 1):

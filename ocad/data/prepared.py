@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ from ocad.tables.cache import cache_folder
 
 IN_MEMORY_BYTES = 1 << 30
 _DEVELOPMENT_ROWS = 10_000  # of each class, since they are scored in every epoch
+_FAMILY_ROWS = 1_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Prepared:
     normal: Parts
     seen: tuple[Rows, Rows]
     """The labelled anomalies to train on: those for fitting, and those for early stopping."""
-    unseen: Rows
+    unseen: Labelled
     """The other labelled anomalies."""
     known: Sequence[Rows]
     """Anomalies to train on that stand apart from the training rows."""
@@ -55,6 +56,11 @@ class Prepared:
         apart = [*self.known, *([self.verdicts[False]] if False in self.verdicts else [])]
         rows = "".join(each.fingerprint() for each in (self.read.train, *map(Labelled, apart)))
         return f"{rows}.{type(self.read.stage).__name__}"
+
+    @cached_property
+    def with_other_gaps(self) -> "Prepared":
+        """With gaps marked if this has them unmarked, and the reverse."""
+        return replace(self, encoder=replace(self.encoder, marks_gaps=not self.encoder.marks_gaps))
 
     @cached_property
     def fitting(self) -> tuple[Tensor, Tensor]:
@@ -72,8 +78,14 @@ class Prepared:
         if not len(self.unseen):
             return None
         most = min(_DEVELOPMENT_ROWS, 4 * self.encoder.rows_at_once)
-        normal, anomalies = self.normal.validation.spread(most), self.unseen.spread(most)
+        normal, anomalies = self.normal.validation.spread(most), self.unseen.rows.spread(most)
         return self.encoder.encode_rows(normal), self.encoder.encode_rows(anomalies)
+
+    @cached_property
+    def families(self) -> dict[str, Encoded]:
+        """Some unseen anomalies of each group, however rare it is among them."""
+        groups = {name: self.unseen.rows[self.unseen.is_in([name])] for name in self.unseen.anomaly_groups}
+        return {name: self.encoder.encode_rows(rows.spread(_FAMILY_ROWS)) for name, rows in groups.items()}
 
 
 def encode_rows(encoder: Encoder, rows: Rows) -> Tensor:

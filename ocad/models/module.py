@@ -15,7 +15,7 @@ from ocad.data.batches import Batch, ScoringBatch
 from ocad.detector import Detector
 from ocad.encoding import Encoded
 from ocad.errors import InputError
-from ocad.evaluation.metrics import Ranking, development_aupr
+from ocad.evaluation.metrics import Ranking, development_figures
 from ocad.models.base import detector_of
 from ocad.models.optimising import Schedule
 from ocad.models.restoring import Restorable
@@ -66,6 +66,10 @@ class NetworkModel(Restorable):
     def risk(self, batch: Batch) -> Tensor:
         """The loss, in training and in validation."""
         raise NotImplementedError
+
+    def risk_and_scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """For validation. A method may get both from one pass."""
+        return self.risk(batch), self.network.anomaly_score(batch.features)
 
     def default_optimizer(self) -> Optimizer:
         return torch.optim.AdamW(
@@ -138,12 +142,14 @@ class NetworkModel(Restorable):
             return
         self._conclude_in_training()
         if development := self._datamodule().prepared_set.development:
-            self._log_mean("dev_aupr", development_aupr(Scorer(self.network, self.guard), *development))
+            self._log_mean("dev_aupr", development_figures(Scorer(self.network, self.guard), *development)["dev_aupr"])
 
     def validation_step(self, batch: Batch, batch_idx: int = 0) -> None:
         batch = self.clipped(batch)
-        self._log_mean("val_loss", self.risk(batch))
-        self._log_rankings("val", self.network.anomaly_score(batch.features), batch.labels < 0)
+        risk, scores = self.risk_and_scores(batch)
+        self._log_mean("val_loss", risk)
+        self._log_rankings("val", scores, batch.labels < 0)
+        self.log("val_chance", (batch.labels < 0).float().mean(), batch_size=len(scores))  # of val_aupr
 
     def on_validation_end(self) -> None:
         scheduler = self.lr_schedulers() if self.trainer.state.fn == "fit" else None

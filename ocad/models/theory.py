@@ -62,8 +62,18 @@ class TheoryClassifier(NetworkModel):
             self.remarks = outside_theorem(rows, data.synthetic_count(rows), self.normal_weight)
 
     def risk(self, batch: Batch) -> Tensor:
+        return self._risk_of(self.network(batch.features), batch)
+
+    def risk_and_scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        is_own = type(self).risk is TheoryClassifier.risk and type(self.network) is Perceptron  # and no subclass's
+        if not is_own or self.tau is not None:
+            return super().risk_and_scores(batch)
+        scores = self.network.anomaly_score(batch.features)
+        return self._risk_of(-scores, batch), scores
+
+    def _risk_of(self, outputs: Tensor, batch: Batch) -> Tensor:
         weights = risk_weights(batch.labels, batch.shares, self.normal_weight)
-        return empirical_risk(self.network(batch.features), batch.labels, weights, self.loss)
+        return empirical_risk(outputs, batch.labels, weights, self.loss)
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         batch = self.clipped(batch)

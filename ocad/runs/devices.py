@@ -15,6 +15,9 @@ from omegaconf import ListConfig
 from ocad.errors import InputError
 from ocad.locks import file_lock
 
+_GIGABYTES_FOR_A_JOB = 2
+_MOST_ON_A_GPU = 8
+
 
 def gpu_pool(accelerator: str, devices: Any) -> list[int]:
     """The GPUs over which a sweep spreads its jobs. `devices=1` asks for one for each job, whichever it is."""
@@ -27,11 +30,38 @@ def gpu_pool(accelerator: str, devices: Any) -> list[int]:
     return list(range(devices if isinstance(devices, int) and devices > 1 else usable_gpus()))
 
 
-def parallel_jobs(jobs: int | None, jobs_per_gpu: int, accelerator: str, devices: Any = 1) -> int:
-    for key, value in (("jobs", 1 if jobs is None else jobs), ("jobs_per_gpu", jobs_per_gpu)):
-        if type(value) is not int or value < 1:
-            raise InputError(f"launcher.{key}={value}: give a whole number from 1.")
-    return jobs or len(gpu_pool(accelerator, devices)) * jobs_per_gpu or cpu_count()
+def parallel_jobs(jobs: int | None, jobs_per_gpu: int | str, accelerator: str, devices: Any = 1) -> int:
+    """How many networks train at once."""
+    for key, value, usual in (("jobs", jobs, None), ("jobs_per_gpu", jobs_per_gpu, "auto")):
+        if value != usual and (type(value) is not int or value < 1):
+            raise InputError(f"launcher.{key}={value}: give a whole number from 1, or {usual or 'null'}.")
+    if jobs:
+        return jobs
+    if not (pool := gpu_pool(accelerator, devices)):
+        return int(cpu_count())
+    return len(pool) * (jobs_per_gpu if isinstance(jobs_per_gpu, int) else _room_on_each(pool))
+
+
+def jobs_that_fit(cores: float, gigabytes: float) -> int:
+    """On one GPU. These networks are so small that the host limits them: each job keeps one core busy."""
+    return max(1, int(min(cores, gigabytes / _GIGABYTES_FOR_A_JOB, _MOST_ON_A_GPU)))
+
+
+def _room_on_each(pool: list[int]) -> int:
+    from ocad.gpus import gpu_gigabytes
+
+    gigabytes = min(_free_gigabytes() / len(pool), *map(gpu_gigabytes, pool))
+    return jobs_that_fit(cpu_count() / len(pool), gigabytes)
+
+
+def _free_gigabytes() -> float:
+    """Of the machine, or the limit that a container or a Slurm job puts on this process if that is less."""
+    limits = [psutil.virtual_memory().available]
+    with suppress(OSError):
+        group = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip().lstrip("/"))
+        files = (Path("/sys/fs/cgroup", each, "memory.max") for each in (group, *group.parents))
+        limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+    return float(min(limits) / 2**30)
 
 
 class GpuClaim:

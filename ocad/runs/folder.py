@@ -1,13 +1,11 @@
 """A run's folder: who may write to it, and what it says about the run."""
 
 import json
-import platform
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +16,8 @@ from ocad.compat.run_folders import FORMER_GRADED_DEFAULTS, is_former_graded, ma
 from ocad.errors import InputError, listing
 from ocad.evaluation.summary import Run
 from ocad.runs.ownership import owning
+from ocad.runs.provenance import own_modules, versions
 from ocad.settings import flat_without
-from ocad.version import __version__
 
 FORMAT_VERSION = 2
 DRY_RUN, QUEUED = "dry run", "queued"
@@ -30,7 +28,7 @@ _RESULTS = ("detector.safetensors", "metrics.json", "scores.csv", "history.csv",
 _PLOTS = ("precision_recall.png", "score_histogram.png", "score_timeline.png")
 _OWN_FILES = ("config.yaml", *_RESULTS, *_PLOTS, "wandb/run-id", "status.json")
 _CIRCUMSTANCES = (
-    *("output_dir", "overwrite", "dry_run", "logger", "launcher", "search"),
+    *("output_dir", "overwrite", "dry_run", "logger", "launcher", "search", "keep", "metric"),
     *("versions", "swept", "choices", "format_version"),
     *("trainer.accelerator", "trainer.devices", "trainer.strategy", "data.download", "data.url", "data.root"),
     *("trainer.profiler", "trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.log_every_n_steps"),
@@ -41,6 +39,11 @@ _MAY_RISE = ("trainer.max_epochs", "trainer.patience")
 def identity(config: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that decide a result, without those that only say where and how it is computed."""
     return {key: value for key, value in flat_without(config, _CIRCUMSTANCES).items() if value != {}}
+
+
+def _parse_yaml(text: str) -> Any:
+    """libyaml is ten times as fast, and a sweep reads each job's config several times."""
+    return yaml.load(text, yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader)
 
 
 def make_folder(path: Path) -> None:
@@ -92,7 +95,7 @@ class RunFolder:
     def read(self, name: str) -> dict[str, Any]:
         path = self.path / name
         try:
-            content = (json.loads if name.endswith(".json") else yaml.safe_load)(path.read_text(encoding="utf-8"))
+            content = (json.loads if name.endswith(".json") else _parse_yaml)(path.read_text(encoding="utf-8"))
         except (FileNotFoundError, NotADirectoryError):
             return {}
         except (ValueError, yaml.YAMLError):
@@ -115,6 +118,12 @@ class RunFolder:
                 "Choose another folder, or pass overwrite=true to train again."
             )
 
+    def edited_modules(self, config: Mapping[str, Any]) -> list[str]:
+        """The user's own that have changed since this folder's work was done."""
+        then = self.config().get("versions", {}).get("modules", {}) if self.has_work else {}
+        now = own_modules(config) if then else {}
+        return [name for name in then if now.get(name) != then[name]]
+
     def check_holds(self, config: Mapping[str, Any]) -> None:
         """Refuse a folder with another run's work in it. The same run with leave to train longer is no other."""
         self.check_is_ours()
@@ -132,7 +141,16 @@ class RunFolder:
             )
 
     def has_finished(self, config: Mapping[str, Any]) -> bool:
-        return self.is_finished and not self._changes(config)
+        """With all that this config asks for, which a run that was pruned or kept only its metrics may lack."""
+        status = self.status()
+        if status.get("status") != "finished" or self._changes(config):
+            return False
+        was_cut_short = status.get("pruned") and not (config.get("search") or {}).get("prune")
+        return not was_cut_short and not (self.config().get("keep") == "metrics" and config.get("keep") == "all")
+
+    def keep_only_metrics(self) -> None:
+        for name in {*_RESULTS, *_PLOTS, self.log.name} - {"metrics.json"}:
+            (self.path / name).unlink(missing_ok=True)
 
     def _changes(self, config: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
         """The stored value and the new one. A key that is missing on either side counts as null."""
@@ -167,7 +185,7 @@ class RunFolder:
         """The Slurm task that has this job, until a waiting command has seen it end."""
         return self.read(_SUBMISSION)
 
-    def set_submission(self, submission: Mapping[str, str] | None) -> None:
+    def set_submission(self, submission: Mapping[str, str | None] | None) -> None:
         if submission:
             write_json(self.path / _SUBMISSION, submission)
         else:
@@ -232,10 +250,13 @@ class RunFolder:
                 shutil.rmtree(earlier)
 
     def start(self, config: Mapping[str, Any]) -> None:
-        versions = {name: version(name) for name in ("torch", "lightning", "numpy", "scikit-learn")}
-        versions |= {"ocad": __version__, "python": platform.python_version()}
         self.set_status("running", device=None)
-        record = {**config, "output_dir": str(self.path), "format_version": FORMAT_VERSION, "versions": versions}
+        record = {
+            **config,
+            "output_dir": str(self.path),
+            "format_version": FORMAT_VERSION,
+            "versions": versions(config),
+        }
         write_text(self.path / "config.yaml", yaml.safe_dump(record, sort_keys=False, allow_unicode=True))
 
     def set_status(self, status: str, error: str | None = None, **facts: Any) -> None:
@@ -263,7 +284,19 @@ def _read(folder: RunFolder) -> Run | None:
     if not metrics:
         return Run(name, settings, swept, None, "Its metrics.json is missing.")
     device = status.get("gpu_name") or (status.get("device") or "cpu").partition(":")[0]
-    return Run(name, settings, swept, metrics, None, status.get("test_rows"), status.get("remarks", ()), device)
+    metric = config.get("metric") or "aupr"
+    return Run(
+        name,
+        settings,
+        swept,
+        metrics,
+        test_rows=status.get("test_rows"),
+        remarks=status.get("remarks", ()),
+        device=device,
+        ranked_by=[metric] if isinstance(metric, str) else metric,
+        modules=config.get("versions", {}).get("modules", {}),
+        is_pruned=bool(status.get("pruned")),
+    )
 
 
 def sync_command(folder: Path, runs: str = "") -> str | None:

@@ -4,9 +4,9 @@ import logging
 import shlex
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -14,16 +14,17 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from ocad.compat.run_folders import is_former_graded
-from ocad.errors import InputError, Interrupted
+from ocad.errors import InputError, Interrupted, listing
 from ocad.evaluation.metrics import Metrics
 from ocad.models import NetworkModel
 from ocad.runs.config import output_folder
 from ocad.runs.devices import OWN_GPU, gpu_pool
 from ocad.runs.folder import RunFolder
-from ocad.runs.launcher_settings import is_local
+from ocad.runs.launcher_settings import is_local, pack_size
 from ocad.runs.logs import logging_to
 from ocad.runs.plan import Plan, build_logger
 from ocad.runs.settings import Settings
+from ocad.runs.shared_rows import SHARED_ROWS
 from ocad.runs.tracking import Tracker
 from ocad.runs.training import Training
 from ocad.runs.wandb_run import WandbSettings, WandbTracker
@@ -57,7 +58,7 @@ class Job:
         if hydra.mode is not RunMode.MULTIRUN:
             return cls(settings, RunFolder(output_folder(config, hydra)), say=say)
         folder = Path(hydra.runtime.cwd, hydra.sweep.dir) if hydra.job.chdir else Path(hydra.sweep.dir)
-        is_packed = OmegaConf.select(config, "launcher.pack", default=1) > 1
+        is_packed = pack_size(config) > 1
         number = hydra.job.num if is_local(hydra) or is_packed else None
         swept = tuple(OmegaConf.create({"keys": "${swept:}"})["keys"])
         return cls(settings, RunFolder(folder / hydra.sweep.subdir), folder.resolve().name, swept, number)
@@ -76,6 +77,8 @@ class Job:
             folder.check_holds(config)
             if plan:
                 folder.check_rows(plan.data.prepared_set.fingerprint())
+            if not self.sweep:
+                warn_of_edits([(folder, self.settings)])
             if folder.has_finished(config):
                 return Outcome("skipped", folder.metrics())
             if is_former_graded(folder.config()) and folder.checkpoint.exists():
@@ -87,6 +90,8 @@ class Job:
             with self._recording_failure(), self._tracking(config) as tracker:
                 show_progress = self.say is not None and sys.stdout.isatty()
                 metrics = Training(self.settings, folder, tracker, self._tell, show_progress).run(plan or self._plan())
+            if folder.is_finished and not self.settings.keeps_all:
+                folder.keep_only_metrics()
         return Outcome("dry run" if self.settings.is_dry_run else "finished", metrics)
 
     def help_train(self) -> None:
@@ -99,6 +104,8 @@ class Job:
         self._place(plan)
         if plan.start_from and isinstance(plan.model, NetworkModel):
             plan.model.start_from(read_checkpoint(plan.start_from, "Name another in start_from."), plan.data)
+        elif self.sweep:
+            plan = replace(plan, data=SHARED_ROWS.served(plan.data, self.settings))
         return plan
 
     def _place(self, plan: Plan) -> None:
@@ -168,3 +175,15 @@ def check_folder(folder: RunFolder, settings: Settings) -> None:
         folder.check_is_ours()
     else:
         folder.check_holds(config)
+
+
+def warn_of_edits(runs: Sequence[tuple[RunFolder, Settings]]) -> None:
+    """An edit may have nothing to do with these runs, so it is for the user to say whether they still hold."""
+    edits = [edited for folder, settings in runs if (edited := folder.edited_modules(settings.config))]
+    if edits:
+        log.warning(
+            "Your code in %s has changed since %d run(s) were trained with it. Their work is kept as it is.\n"
+            "To train them again, pass overwrite=true.",
+            listing(sorted({name for edited in edits for name in edited})),
+            len(edits),
+        )

@@ -11,8 +11,9 @@ from ocad.runs.settings import Settings
 from ocad.settings import is_under
 
 VALIDATION = ("val_auroc", "val_aupr")
-OBJECTIVES = ("dev_aupr", *VALIDATION)
-_ON_TEST_ROWS = {"aupr", "auroc", "aupr_trapezoid", "recall", "precision", "f1", "fpr"}
+DEVELOPMENT = ("dev_aupr", "dev_mean_aupr", "dev_worst_aupr", "dev_mean_auroc", "dev_worst_auroc")
+OBJECTIVES = (*DEVELOPMENT, *VALIDATION)
+_ON_TEST_ROWS = {"aupr", "auroc", "aupr_trapezoid", "recall", "precision", "f1", "fpr", "accuracy"}
 _SHAPE_SYNTHETIC_ROWS = {"data.sampler", "data.sampler_args", "data.max_rows", *COLUMN_KEYS}
 
 
@@ -31,7 +32,7 @@ def objective_of(folder: RunFolder, name: str) -> float | None:
     """Of the weights that the run kept. None unless it finished."""
     if not folder.is_finished:
         return None
-    return folder.metrics().get(name) if name == "dev_aupr" else folder.status().get("validation", {}).get(name)
+    return folder.metrics().get(name) if name in DEVELOPMENT else folder.status().get("validation", {}).get(name)
 
 
 def returned_objective(folder: RunFolder) -> float:
@@ -61,16 +62,16 @@ def choose_objective(wanted: str, candidates: Sequence[Candidate]) -> str:
         if picks_rows(key):
             raise InputError(
                 f"The trials differ in {key.removesuffix('._target_')}, so they would be measured on different rows.\n"
-                "Give all of them one value, and search once for each."
+                "To judge each trial by its mean over several data sets, list them as a,b,c without choice()."
             )
     have_development = {each.has_development for each in candidates}
     if wanted == "auto":
         wanted = "dev_aupr" if True in have_development else "val_auroc"
-    if wanted == "dev_aupr" and False in have_development:
+    if wanted in DEVELOPMENT and False in have_development:
         raise InputError(
-            "dev_aupr needs labelled anomalies among the training rows that no trial trains on, and "
+            f"{wanted} needs labelled anomalies among the training rows that no trial trains on, and "
             f"{'some' if True in have_development else 'these'} trials have none.\n"
-            "A table's anomalies stay among its training rows only if it has a data.test."
+            "A table keeps its anomalies among them only with a data.test, and a suite with data.known."
         )
     if wanted in VALIDATION and (problem := _why_validation_fails(candidates, changed)):
         raise InputError(

@@ -15,6 +15,7 @@ from lightning.pytorch.loggers import Logger
 
 from ocad.data import DataModule
 from ocad.errors import InputError
+from ocad.evaluation.measures import chosen_measures
 from ocad.models import Model, NetworkModel, Schedule
 from ocad.runs.config import locate
 from ocad.runs.settings import PLUG_INS, Settings
@@ -37,6 +38,7 @@ class Plan:
     def of(cls, settings: Settings) -> Self:
         config = settings.config
         _check_top(**{key: value for key, value in config.items() if key not in (*_SECTIONS, "choices", "plug_ins")})
+        chosen_measures(config["measure"])
         if config["search_widths"] and "width" not in config["model"]:
             raise InputError("search_widths needs a model that has a model.width.")
         build_logger(settings, Path())
@@ -63,6 +65,9 @@ def _check_top(
     output_dir: str | None,
     start_from: str | None,
     search_widths: list[Count] | None,
+    keep: Literal["all", "metrics"],
+    metric: str | list[str],
+    measure: Any,
 ) -> None:
     """The annotations do the checking."""
 

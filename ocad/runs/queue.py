@@ -5,11 +5,14 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
 
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED"}
 _ENDED |= {"TIMEOUT", "GONE"}
-_STANDING_STILL = {"SUSPENDED", "STOPPED"}
+STANDING_STILL = {"SUSPENDED", "STOPPED"}
+_OVER_A_LIMIT = re.compile(r"PartitionTimeLimit|PartitionConfig|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?")
 _DEFAULT_ARRAY_SIZE = 1001
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 2.0, 30.0
 
@@ -26,39 +29,83 @@ def _ask(*command: str) -> str | None:
     return done.stdout
 
 
-def largest_array() -> int:
-    config = _ask("scontrol", "show", "config") or ""
-    limits = re.findall(r"(?m)(?:^MaxArraySize\s*= |max_array_tasks=)(\d+)", config)
-    return max(1, min(map(int, limits), default=_DEFAULT_ARRAY_SIZE))  # 0 turns arrays off
+class State(NamedTuple):
+    name: str
+    reason: str = ""
+
+    @property
+    def can_never_start(self) -> bool:
+        """By default Slurm takes a job that exceeds a limit, and then keeps it waiting for ever."""
+        return self.name == "PENDING" and bool(_OVER_A_LIMIT.fullmatch(self.reason))
 
 
-def states(tasks: Collection[str]) -> dict[str, str]:
-    """Waits for an answer, however long the controller is away. A task that Slurm has forgotten is `GONE`."""
-    command = ("squeue", "--noheader", "--all", "--array", "--states=all", f"--user={os.getuid()}", "--format=%i %T")
-    while (answer := _ask(*command)) is None:
-        time.sleep(5 * _SHORTEST_PAUSE)
-    listed = dict(re.findall(r"(?m)^\s*(\S+) (\S+)", answer))
-    return {task: listed.get(task, "GONE") for task in tasks}
+@dataclass(frozen=True)
+class Queue:
+    cluster: str | None = None
+    """As `--clusters` takes it, if the tasks are not on this machine's own."""
+
+    def largest_array(self) -> int:
+        config = self._ask("scontrol", "show", "config") or ""
+        limits = re.findall(r"(?m)(?:^MaxArraySize\s*= |max_array_tasks=)(\d+)", config)
+        return max(1, min(map(int, limits), default=_DEFAULT_ARRAY_SIZE))  # 0 turns arrays off
+
+    def states(self, tasks: Collection[str]) -> dict[str, State]:
+        """Waits for an answer, however long the controller is away. A task that Slurm has forgotten is `GONE`."""
+        options = ("--noheader", "--all", "--array", "--states=all", f"--user={os.getuid()}", "--format=%i %T %r")
+        while (answer := self._ask("squeue", *options)) is None:
+            time.sleep(5 * _SHORTEST_PAUSE)
+        listed = {task: State(*state) for task, *state in re.findall(r"(?m)^ *(\S+) (\S+) ?(.*)", answer)}
+        return {task: listed.get(task, State("GONE")) for task in tasks}
+
+    def still_there(self, tasks: Collection[str]) -> set[str]:
+        return {task for task, state in self.states(tasks).items() if state.name not in _ENDED} if tasks else set()
+
+    def cancel(self, tasks: Collection[str]) -> None:
+        if tasks:
+            self._ask("scancel", *tasks)
+
+    def _ask(self, program: str, *arguments: str) -> str | None:
+        return _ask(program, *([f"--clusters={self.cluster}"] if self.cluster else []), *arguments)
 
 
-def still_there(tasks: Collection[str]) -> set[str]:
-    return {task for task, state in states(tasks).items() if state not in _ENDED} if tasks else set()
+class Watch:
+    """Waits for tasks to end. It asks often at first, and less often the longer they take."""
 
+    def __init__(self, queue: Queue, suspended_seconds: float) -> None:
+        self.queue, self.suspended_seconds = queue, suspended_seconds
+        self._left: dict[str, State] = {}
+        self._start = 0.0
 
-def endings(tasks: Collection[str], suspended_seconds: float) -> Iterator[tuple[str, str]]:
-    """Each task with its state, as it ends. It stops short once all that are left have been suspended for so long."""
-    left = dict.fromkeys(tasks, "")
-    start = last_sign_of_life = time.monotonic()
-    while left:
-        time.sleep(min(max((time.monotonic() - start) / 20, _SHORTEST_PAUSE), _LONGEST_PAUSE))
-        for task, state in states(left).items():
+    def add(self, tasks: Collection[str]) -> None:
+        self._left |= dict.fromkeys(tasks, State(""))
+        self._start = time.monotonic()
+
+    def endings(self) -> dict[str, State]:
+        """The next tasks to end. Those that can never start are cancelled, and count as ended.
+
+        Once all that are left have been suspended for so long, it gives them up and returns them.
+        """
+        last_sign_of_life = time.monotonic()
+        while self._left:
+            time.sleep(min(max((time.monotonic() - self._start) / 20, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+            if ended := self._poll():
+                self.queue.cancel([task for task, state in ended.items() if state.can_never_start])
+                return ended
+            if not all(state.name in STANDING_STILL for state in self._left.values()):
+                last_sign_of_life = time.monotonic()
+            elif time.monotonic() - last_sign_of_life >= self.suspended_seconds:
+                break
+        given_up, self._left = self._left, {}
+        return given_up
+
+    def _poll(self) -> dict[str, State]:
+        ended = {}
+        for task, state in self.queue.states(self._left).items():
             # On its way back to the queue, a task passes through a state such as PREEMPTED or NODE_FAIL.
-            if state == "COMPLETED" or (state in _ENDED and left[task] in _ENDED):
-                yield task, state if state != "GONE" else left[task]
-                del left[task]
+            stays_ended = state.name in _ENDED and self._left[task].name in _ENDED
+            if state.name == "COMPLETED" or state.can_never_start or stays_ended:
+                ended[task] = self._left[task] if state.name == "GONE" else state
+                del self._left[task]
             else:
-                left[task] = state
-        if not _STANDING_STILL.issuperset(left.values()):
-            last_sign_of_life = time.monotonic()
-        elif time.monotonic() - last_sign_of_life >= suspended_seconds:
-            return
+                self._left[task] = state
+        return ended

@@ -4,10 +4,12 @@ import logging
 from collections import defaultdict
 from pathlib import Path
 from textwrap import fill
+from typing import Any
 
 from ocad.atomic import write_json
 from ocad.data import DataModule
 from ocad.detector import Detector
+from ocad.evaluation.measures import chosen_measures
 from ocad.evaluation.metrics import Metrics
 from ocad.evaluation.plots import draw_results
 from ocad.evaluation.results import Results
@@ -44,15 +46,29 @@ def _describe_columns(data: DataModule) -> list[str]:
     return [fill(line, 116, initial_indent="  ", subsequent_indent="    ", break_long_words=False) for line in lines]
 
 
-def all_metrics(results: Results, detector: Detector, data: DataModule) -> Metrics:
-    """What `metrics.json` holds."""
+def all_metrics(results: Results, detector: Detector, data: DataModule, measure: Any) -> Metrics:
+    """What `metrics.json` holds. `measure` is the key of that name."""
     origin = detector.origin
-    metrics = results.metrics | data.measure(detector) | {"epochs": origin.epochs, "fit_seconds": origin.fit_seconds}
+    metrics: Metrics = (
+        results.metrics | data.measure(detector) | {"epochs": origin.epochs, "fit_seconds": origin.fit_seconds}
+    )
+    for further in chosen_measures(measure):
+        if not (found := further(detector, results)):
+            log.warning("measure=%s does not apply, since this model's score is no logit.", further.__name__)
+        groups = {name: own | found.get("groups", {}).get(name, {}) for name, own in metrics["groups"].items()}
+        metrics |= found | {"groups": groups}
     return metrics if origin.dev_aupr is None else metrics | {"dev_aupr": origin.dev_aupr}
 
 
 def save_results(results: Results, metrics: Metrics, folder: Path, data: DataModule) -> list[Path]:
-    """Write the scores, the metrics and the plots, say what is odd about them, and return the plots."""
+    """Write the scores, the metrics and the plots, and return the plots."""
+    results.write_scores(folder / "scores.csv")
+    plots = draw_results(results, folder, data.is_stream)
+    write_json(folder / "metrics.json", metrics)
+    return plots
+
+
+def warn_of_oddities(results: Results, metrics: Metrics) -> None:
     for remark in [*results.calibration.caveats(), *results.tally.remarks()]:
         log.warning(remark)
     normal = metrics["rows"] - metrics["anomalies"]
@@ -66,7 +82,3 @@ def save_results(results: Results, metrics: Metrics, folder: Path, data: DataMod
         if not metrics["anomalies"]:  # or they would be among the rows that moved
             for move in results.tally.moves()[:3]:
                 log.warning("Drift: %s.", move)
-    results.write_scores(folder / "scores.csv")
-    plots = draw_results(results, folder, data.is_stream)
-    write_json(folder / "metrics.json", metrics)
-    return plots

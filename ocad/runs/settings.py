@@ -63,6 +63,10 @@ class Settings:
             shared.cfg = earlier
 
     @property
+    def keeps_all(self) -> bool:
+        return bool(self.config["keep"] == "all")
+
+    @property
     def is_dry_run(self) -> bool:
         trainer = self.config["trainer"]
         return bool(self.config["dry_run"] or trainer.get("fast_dev_run") or trainer.get("overfit_batches"))

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -15,15 +16,16 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
 from ocad.errors import InputError
-from ocad.runs import queue
 from ocad.runs.config import explaining
 from ocad.runs.folder import RunFolder, make_folder
 from ocad.runs.inspection import Inspector
-from ocad.runs.job import check_folder
+from ocad.runs.job import check_folder, warn_of_edits
 from ocad.runs.launcher_settings import check_launcher, is_local
 from ocad.runs.naming import name_jobs
 from ocad.runs.objective import Candidate, choose_objective
+from ocad.runs.queue import Queue
 from ocad.runs.settings import Settings
+from ocad.runs.shared_rows import SHARED_ROWS
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +76,7 @@ class Sweep:
 
     @property
     def is_grid(self) -> bool:
-        return bool(self.config.hydra.sweeper["_target_"].endswith("BasicSweeper"))
+        return bool(self.config.hydra.sweeper["_target_"].endswith(("BasicSweeper", "ocad_plugins.GridSweeper")))
 
     @property
     def is_search(self) -> bool:
@@ -99,6 +101,7 @@ class Sweep:
 
     def end(self) -> None:
         self.resources.close()
+        SHARED_ROWS.clear()
         Sweep.current = None
 
     def unfinished(self, stopped: str | None) -> list[RunFolder]:
@@ -132,6 +135,7 @@ class Sweep:
         replaced = [each for each in new if each.settings.config["overwrite"] and each.folder.path.exists()]
         self._inspect([each for each in new if not each.is_done or each.settings.config["overwrite"]], new, replaced)
         clear_all([member.folder for member in replaced])
+        warn_of_edits([(each.folder, each.settings) for each in new])
         make_folder(self.folder)
         self.members |= {each.overrides: each for each in new}
         return new
@@ -151,13 +155,16 @@ class Sweep:
 
 def clear_all(folders: Sequence[RunFolder]) -> None:
     """Or none of them, if any is still a live job's."""
-    submitted = {submission["task"]: folder for folder in folders if (submission := folder.submission())}
-    if shutil.which("squeue") and (alive := queue.still_there(submitted)):
-        task = min(alive)
-        raise InputError(
-            f"Slurm's task {task} is still to write {submitted[task].path}.\n"
-            f"Drop overwrite=true to wait for it, or run `scancel {task}` first."
-        )
+    submitted: dict[str | None, dict[str, RunFolder]] = defaultdict(dict)
+    for folder in folders:
+        if (submission := folder.submission()) and shutil.which("squeue"):
+            submitted[submission.get("cluster")][submission["task"]] = folder
+    for cluster, tasks in submitted.items():
+        for task in sorted(Queue(cluster).still_there(tasks)):
+            raise InputError(
+                f"Slurm's task {task} is still to write {tasks[task].path}.\n"
+                f"Drop overwrite=true to wait for it, or run `scancel {task}` first."
+            )
     for folder in folders:
         with folder.locked():
             folder.check_is_ours()

@@ -11,14 +11,16 @@ import pyarrow as pa
 import torch
 from lightning.pytorch.callbacks import Callback, EarlyStopping, ModelCheckpoint, ProgressBar, TQDMProgressBar
 
+from ocad.atomic import write_json
 from ocad.detector import Detector
 from ocad.errors import InputError
-from ocad.evaluation.metrics import Metrics, development_aupr
+from ocad.evaluation.metrics import Metrics, development_figures
 from ocad.evaluation.results import Results
 from ocad.runs.folder import DRY_RUN, RunFolder
 from ocad.runs.objective import VALIDATION
 from ocad.runs.plan import Plan, build_model
-from ocad.runs.results import all_metrics, describe_data, save_results
+from ocad.runs.pruning import Pruning
+from ocad.runs.results import all_metrics, describe_data, save_results, warn_of_oddities
 from ocad.runs.settings import Settings, with_full_paths
 from ocad.runs.tracking import Tracker
 from ocad.tables.writer import table_writer
@@ -49,31 +51,48 @@ class Training:
             self.tell(line)
         for remark in (remarks := [*data.remarks(), *(plan.loop.remarks() if plan.has_network else ())]):
             log.warning(remark)
-        found = {}
+        found: Metrics = {}
         if widths := self.settings.config["search_widths"]:
             found["width"] = search_width(widths, partial(build_model, self.settings), data, plan.loop)
             plan = replace(plan, model=build_model(self.settings, **found))
             self.tell(f"The width search chose {found['width']}.")
+        pruning = Pruning.of(self.settings, folder) if plan.has_network else None
+        if pruning:
+            plan = replace(plan, callbacks=[*plan.callbacks, pruning])
         detector, validation = self._train(plan, devices)
-        results = Results.of(detector.to(devices[0]), data.test, data.seen)
-        metrics = all_metrics(results, detector, data) | found
+        placed = detector.to(devices[0])
+        if not plan.model.trains_on_all_anomalies and data.prepared_set.development:
+            found |= development_figures(placed.scorer, *data.prepared_set.development, data.prepared_set.families)
+            detector = replace(detector, origin=replace(detector.origin, dev_aupr=found["dev_aupr"]))
+        results = Results.of(placed, data.test, data.seen)
+        metrics = all_metrics(results, placed, data, self.settings.config["measure"]) | found
         if self.settings.is_dry_run:
             folder.set_status(DRY_RUN)
             return metrics
-        if detector.scorer.network.can_be_saved:
-            detector.save(folder.detector)
-        elif plan.has_network:
-            log.warning("No detector file is written, since %s has no kind=.", type(plan.model.network).__name__)
-        self.tracker.results(results, metrics, save_results(results, metrics, folder.path, data))
+        warn_of_oddities(results, metrics)
+        self.tracker.results(results, metrics, self._save(plan, detector, results, metrics))
         folder.set_status(
             "finished",
             gpu_name=torch.cuda.get_device_name(devices[0]) if devices[0].startswith("cuda") else None,
             validation=validation,
             test_rows=detector.origin.test_rows,
             remarks=[*remarks, *plan.model.remarks],
+            pruned=bool(pruning and pruning.has_stopped_it),
+            curve=pruning.curve if pruning else None,
         )
         folder.forget_replaced()
         return metrics
+
+    def _save(self, plan: Plan, detector: Detector, results: Results, metrics: Metrics) -> list[Path]:
+        """Returns the plots."""
+        if not self.settings.keeps_all:
+            write_json(self.folder.path / "metrics.json", metrics)
+            return []
+        if detector.scorer.network.can_be_saved:
+            detector.save(self.folder.detector)
+        elif plan.has_network:
+            log.warning("No detector file is written, since %s has no kind=.", type(plan.model.network).__name__)
+        return save_results(results, metrics, self.folder.path, plan.data)
 
     def fit(self, plan: Plan) -> Fitted:
         """The part that all processes of DDP share."""
@@ -86,6 +105,7 @@ class Training:
             callbacks=self._callbacks(plan),
             logger=self.tracker.logger,
             on_epoch=self.tracker.epoch,
+            keep_weights=self.settings.keeps_all,
         )
 
     def _callbacks(self, plan: Plan) -> list[Callback]:
@@ -116,16 +136,13 @@ class Training:
             log.warning("The run stopped early, after epoch %d: %s.", len(history), why)
         for remark in plan.model.remarks:
             log.warning(remark)
-        if history:
+        if history and self.settings.keeps_all:
             _write_history(history, self.folder.path / "history.csv")
-        if not plan.model.trains_on_all_anomalies and data.prepared_set.development:
-            scorer = fitted.detector.to(devices[0]).scorer
-            origin = replace(origin, dev_aupr=development_aupr(scorer, *data.prepared_set.development))
         # With full paths, the test rows are found again from any folder.
         keys = with_full_paths({key: value for key, value in config["data"].items() if key != "_target_"}, Path.cwd())
         origin = replace(origin, data=config["choices"]["data"], settings=keys, test_rows=data.test.fingerprint())
         kept = next((epoch for epoch in history if epoch["epoch"] == fitted.best_epoch), {})
-        return replace(fitted.detector, origin=origin), {name: kept.get(name) for name in VALIDATION}
+        return replace(fitted.detector, origin=origin), {name: kept.get(name) for name in (*VALIDATION, "val_chance")}
 
 
 def _write_history(history: list[Epoch], path: Path) -> None:

@@ -50,7 +50,7 @@ def cached(paths: Sequence[Path], recipe: str, parse: Parser) -> tuple[MappedBat
         folder.mkdir(parents=True, exist_ok=True)
         _drop_outdated(folder.parent)
         with file_lock(folder / "lock", wait=True) as is_alone:
-            data = folder / f"{_fingerprint(paths)}.arrow"
+            data = folder / f"{fingerprint(paths)}.arrow"
             if not (facts := _facts_of(data)):
                 _remove_stale(data, is_alone)
                 facts = _build(data, parse, paths)
@@ -66,7 +66,7 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
-def _fingerprint(paths: Sequence[Path]) -> str:
+def fingerprint(paths: Sequence[Path]) -> str:
     """The change time shows an edit even when size and modification time were kept."""
     states = [path.stat() for path in paths]
     return _digest(__version__, [(state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in states])
@@ -88,7 +88,7 @@ def _drop_outdated(cache: Path) -> None:
             facts = json.loads(record.read_text())
             sources = [Path(name) for name in facts.get("sources", ())]
             if sources and all(path.exists() for path in sources):
-                is_outdated = _fingerprint(sources) != record.stem
+                is_outdated = fingerprint(sources) != record.stem
             else:
                 is_outdated = facts.get("machine") in (None, platform.node())
             if is_outdated:
@@ -115,7 +115,7 @@ def _build(data: Path, parse: Parser, paths: Sequence[Path]) -> dict[str, Any]:
                 writer = stack.enter_context(pa.ipc.new_file(str(scratch), batch.schema))
             writer.write_batch(batch)
             facts["batches"] += 1
-        if _fingerprint(paths) != data.stem:
+        if fingerprint(paths) != data.stem:
             raise InputError(f"{paths[0]} changed while it was read. Wait until it is complete.")
     facts["written"] = [data.stat().st_size, data.stat().st_mtime_ns]
     with replacing(data.with_suffix(".json")) as scratch:

@@ -1,6 +1,8 @@
 """A whole table with one type for each column, in memory or mapped from the cache, and selections of its rows."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -9,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.errors import listing
-from ocad.tables.cache import cached
+from ocad.tables.cache import cached, fingerprint
 from ocad.tables.chunk import Chunk, Role
 from ocad.tables.files import STANDARD_INPUT
 from ocad.tables.memory import from_memory, in_chunks
@@ -18,6 +20,7 @@ from ocad.tables.reader import read_chunks
 from ocad.tables.typed import typed
 
 CACHE_FROM_BYTES = 32 << 20
+_MOST_PARSED = 3  # training rows, test rows and known anomalies
 
 
 class RecordBatches(Protocol):
@@ -127,6 +130,30 @@ class Rows:
         return np.concatenate([np.empty(0, object), *(np.array(names, object)[codes] for codes, names in parts)])
 
 
+class ParsedTables:
+    """The last few tables that were too small for the cache on disk."""
+
+    def __init__(self) -> None:
+        self._tables: dict[str, Table] = {}
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Within this, `load_table` looks here first."""
+        token = _PARSED.set(self)
+        try:
+            yield
+        finally:
+            _PARSED.reset(token)
+
+    def get(self, key: str, parse: Callable[[], Table]) -> Table:
+        self._tables[key] = self._tables.pop(key) if key in self._tables else parse()
+        self._tables = dict(list(self._tables.items())[-_MOST_PARSED:])
+        return self._tables[key]
+
+
+_PARSED: ContextVar[ParsedTables | None] = ContextVar("parsed", default=None)
+
+
 def load_table(
     paths: Sequence[Path],
     options: ReadOptions,
@@ -150,13 +177,16 @@ def load_table(
         chunks = stage(read_chunks(paths, options)) if stage else read_chunks(paths, options)
         return typed(map(prepare, chunks) if prepare else chunks, source, facts, text, numeric, options.section, units)
 
-    regular = all(path != STANDARD_INPUT and path.is_file() for path in paths)
-    if regular and (always_cache or sum(path.stat().st_size for path in paths) >= CACHE_FROM_BYTES):
-        mapped, facts = cached(
-            paths,
-            repr((options, stage, sorted(text), sorted(numeric), units, variant)),
-            parse,
-        )
+    def parse_into_memory() -> Table:
+        facts: dict[str, Any] = {}
+        return Table.from_facts(list(parse(facts)), source, facts)
+
+    if not all(path != STANDARD_INPUT and path.is_file() for path in paths):
+        return parse_into_memory()
+    recipe = repr((options, stage, sorted(text), sorted(numeric), units, variant))
+    if always_cache or sum(path.stat().st_size for path in paths) >= CACHE_FROM_BYTES:
+        mapped, facts = cached(paths, recipe, parse)
         return Table.from_facts(mapped, source, facts)
-    facts = {}
-    return Table.from_facts(list(parse(facts)), source, facts)
+    if kept := _PARSED.get():
+        return kept.get(repr((paths, recipe, fingerprint(paths))), parse_into_memory)
+    return parse_into_memory()

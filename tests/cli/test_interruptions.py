@@ -1,5 +1,6 @@
 import signal
 import subprocess
+import sys
 
 import pytest
 import torch
@@ -7,7 +8,7 @@ from safetensors.torch import load_file
 
 from tests.cli.offline_wandb import read_run
 from tests.making import labelled_flows
-from tests.running import logged_epochs, read_json, read_scores, run_process, script, wait_for
+from tests.running import logged_epochs, read_json, read_scores, run_process, wait_for
 
 EPOCHS = 25
 FALLING = [
@@ -18,12 +19,18 @@ FALLING = [
     "model.learning_rate=1e-4",
 ]
 FALLING += [f"trainer.max_epochs={EPOCHS}", f"trainer.patience={EPOCHS}"]
+WITH_LONG_EPOCHS = """
+from ocad.cli.train import main
+from ocad.training import checkpoints
+
+checkpoints.SAVE_SECONDS = 0
+main()
+"""
 
 
 def stop_midway(folder, run, number, *arguments):
-    with subprocess.Popen(
-        [script("train"), *FALLING, *arguments], cwd=folder, stderr=subprocess.PIPE, text=True
-    ) as process:
+    command = [sys.executable, "-c", WITH_LONG_EPOCHS, *FALLING, *arguments]
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
         try:
             wait_for(lambda: len(logged_epochs(folder / run)) >= 3)
         finally:

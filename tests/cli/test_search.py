@@ -19,6 +19,22 @@ pytestmark = pytest.mark.usefixtures("no_pictures")
 SEARCH = ["-m", "search=optuna", "trainer.max_epochs=2", "logger=none", "output_dir=search"]
 TABLE = ["data=table", "data.train=pairs.csv", "data.test=test.csv", "data.label=kind"]
 SPACE = ["model.width=interval(4,64)", "model.learning_rate=tag(log,interval(1e-4,1e-1))"]
+SLOW = """
+from pathlib import Path
+import time
+from lightning.pytorch import Callback
+
+class Slow(Callback):
+    def __init__(self, trial):
+        self.trial = trial
+
+    def on_train_start(self, trainer, module):
+        Path(f"started-{self.trial}").touch()
+        deadline = time.monotonic() + 90
+        while self.trial == 0 and not Path("started-3").exists():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+"""
 OTHER_SWEEPER = """
 import json
 from hydra.core.plugins import Plugins
@@ -157,6 +173,45 @@ def test_a_search_runs_in_parallel_with_a_users_own_parts(tmp_path):
     printed = run_process("train", *keys, "output_dir=search", cwd=tmp_path).succeeded().out
     assert f"--config-dir={ROOT / 'docs/example'}" in printed.splitlines()[-1]
     assert sorted(read_run(run).config["search_trial"] for run in Path("search").glob("model*")) == [0, 1, 2, 3]
+
+
+def test_a_slow_trial_holds_up_no_other(tmp_path):
+    Path("own/callbacks").mkdir(parents=True)
+    Path("own/callbacks/slow.yaml").write_text("_target_: slow.Slow\ntrial: ${search.trial}\n")
+    Path("own/slow.py").write_text(SLOW)
+    keys = [*SEARCH, *SPACE, "search.trials=4", "launcher=local", "launcher.jobs=2", "callbacks=slow"]
+    run_process("train", *keys, "--config-dir=own", cwd=tmp_path).succeeded()
+    assert trials().val_auroc.notna().sum() == 4
+
+
+def test_hopeless_trials_are_pruned_cannot_win_and_are_not_tried_again(ocad):
+    rates = ["model.learning_rate=tag(log,interval(1e-5,3e-2))", "model.width=32", "data.batch_size=64"]
+    keys = [*SEARCH, *TABLE, *rates, "trainer.max_epochs=8", "search.trials=8", "search.sampler=random"]
+    printed = ocad("train", *keys, "search.prune=true").succeeded().out
+    pruned = trials()
+    epochs = [read_json(f"search/{job}/metrics.json")["epochs"] for job in read_json("search/search.json")["jobs"]]
+    assert [count < 8 for count in epochs] == pruned.pruned.tolist()
+    assert not pruned.pruned[:3].any()
+    assert pruned.pruned.sum() == printed.count(" pruned") >= 2
+    assert f"best is trial {pruned[~pruned.pruned].dev_aupr.idxmax()}," in printed
+    assert ocad("train", *keys, "search.prune=true").succeeded().out.count(": skipped") == 8
+    pd.testing.assert_frame_equal(trials(), pruned)
+    assert ocad("train", *keys).succeeded().out.count(": finished") == pruned.pruned.sum()
+    assert {read_json(path)["epochs"] for path in Path("search").glob("*/metrics.json")} == {8}
+
+
+def test_a_trial_is_judged_by_its_mean_over_tables_and_its_worst_family(ocad):
+    for name in ("a", "b"):
+        rows = pd.read_csv("pairs.csv").sample(300, random_state=ord(name))
+        rows.assign(kind=rows.kind.where((rows.kind == "normal") | (rows.index % 3 > 0), "rare")).to_csv(
+            f"{name}.csv", index=False
+        )
+    keys = [*SEARCH, *TABLE, "data.train=a.csv,b.csv", *SPACE, "search.trials=2", "search.objective=dev_worst_aupr"]
+    ocad("train", *keys).succeeded()
+    runs = [read_json(f"search/{job}/metrics.json") for job in read_json("search/search.json")["jobs"]]
+    worst = [min(run["dev_groups"][family]["aupr"] for family in ("apart", "rare")) for run in runs]
+    assert trials().dev_worst_aupr.tolist() == pytest.approx([sum(worst[:2]) / 2, sum(worst[2:]) / 2])
+    ocad("train", *keys, "data.train=a.csv,missing.csv", "output_dir=other").refused("missing.csv")
 
 
 @pytest.mark.parametrize("launcher", [[], ["launcher=local"]], ids=["basic", "local"])

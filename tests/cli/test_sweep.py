@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -147,9 +148,12 @@ def options(group):
 def test_the_first_and_last_job_of_each_preset_have_valid_settings(ocad, monkeypatch, name):
     swept = yaml.safe_load((CONFIG_FOLDER / f"experiment/{name}.yaml").read_text()).get("hydra", {}).get("sweeper", {})
     lists = {
-        key: str(values).split(",") for key, values in swept.get("params", {}).items() if "glob" not in str(values)
+        key: str(values).split(",")
+        for key, values in swept.get("params", {}).items()
+        if not re.match(r"glob|\$", str(values))
     }
     assert set(lists.get("variant", ())) <= set(VARIANTS)
+    monkeypatch.setattr("ocad.data.suites.Suite.tables", classmethod(lambda cls, root, download: ["present"]))
     planned = []
 
     def stop(sweep, pending, new, replaced):

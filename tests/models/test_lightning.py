@@ -10,6 +10,7 @@ import torch
 from lightning.pytorch import Trainer, seed_everything
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.plugins import MixedPrecision
 from omegaconf import OmegaConf
 from sklearn.metrics import average_precision_score, roc_auc_score
 
@@ -238,3 +239,24 @@ def test_calling_a_module_scores_encoded_rows_with_gradients(name):
     scores = model.eval()(rows)
     np.testing.assert_allclose(scores.detach(), detector.scorer(data.encoder.encode_rows(data.normal.fit)), atol=1e-4)
     assert torch.autograd.grad(scores.sum(), rows)[0].any()
+
+
+@pytest.mark.parametrize("name", ["theory", "geometric", "graded"])
+@pytest.mark.parametrize("clipping", [None, 1.0])
+def test_a_network_learns_under_a_gradient_scaler_as_on_a_gpu(name, clipping):
+    """Left to itself, Lightning takes bfloat16 and no scaler on a CPU."""
+    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**40)  # the first steps overflow, and must be skipped
+    model, data = MODELS[name](width=16), Wdbc(batch_size=32, epoch_steps=20)
+    precision = MixedPrecision("16-mixed", "cpu", scaler)
+    trainer = Trainer(
+        max_epochs=4, plugins=[precision], gradient_clip_val=clipping, logger=False, enable_checkpointing=False
+    )
+    trainer.fit(model, datamodule=data)
+    assert 1 < scaler.get_scale() < 2.0**30
+    assert all(weight.isfinite().all() for weight in model.parameters())
+    assert trainer.callback_metrics["val_auroc"] > 0.95
+
+
+def test_validation_gives_the_aupr_of_chance():
+    (epoch,) = fit(TheoryClassifier(width=8), Wdbc(), Loop(max_epochs=1)).history
+    assert epoch["val_chance"] == pytest.approx(1024 / (1024 + 26))

@@ -3,15 +3,19 @@ import errno
 import pytest
 import torch
 
+from ocad.data import Wdbc
 from ocad.gpus import usable_gpus
+from ocad.models import TheoryClassifier
 from ocad.runs import devices
 from ocad.runs.devices import GpuClaim
-from ocad.runs.launchers.workers import Workers
+from ocad.runs.launchers.local import ThisMachine
 from ocad.runs.training import Training
+from ocad.training import Loop, fit
 from tests.making import QUICK
 from tests.running import read_json
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
+IS_AVAILABLE = torch.cuda.is_available
 
 
 @pytest.fixture(autouse=True)
@@ -19,6 +23,7 @@ def _three_gpus(monkeypatch, tmp_path):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 3)
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setattr("torch.version.cuda", None)
+    monkeypatch.setattr("ocad.gpus.gpu_gigabytes", lambda gpu: 16)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     yield
     devices.OWN_GPU.release()
@@ -64,6 +69,13 @@ def test_the_number_of_parallel_jobs_follows_the_gpus(monkeypatch, jobs, each, a
     assert devices.parallel_jobs(jobs, each, accelerator, listed) == expected
 
 
+@pytest.mark.parametrize(("cores", "gigabytes", "expected"), [(12, 500, 12), (96, 500, 24), (96, 13, 6), (2, 1, 3)])
+def test_by_default_each_gpu_gets_as_many_jobs_as_the_host_can_feed(monkeypatch, cores, gigabytes, expected):
+    monkeypatch.setattr(devices, "cpu_count", lambda: cores)
+    monkeypatch.setattr(devices, "_free_gigabytes", lambda: gigabytes)
+    assert devices.parallel_jobs(None, "auto", "auto") == expected
+
+
 @pytest.mark.parametrize(("listed", "expected"), [("1", 1), ("[0]", 0), ("[0,2]", 2)])
 def test_a_local_job_trains_on_the_freest_gpu_of_trainer_devices(ocad, monkeypatch, listed, expected):
     def no_training(training, plan):
@@ -71,7 +83,7 @@ def test_a_local_job_trains_on_the_freest_gpu_of_trainer_devices(ocad, monkeypat
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
     monkeypatch.setattr(Training, "fit", no_training)
-    monkeypatch.setattr(Workers, "run", lambda workers, tasks: [task.run() for task in tasks])
+    monkeypatch.setattr(ThisMachine, "start", lambda machine, tasks: [task for task in tasks if task.run()])
     another_sweeps = GpuClaim()
     another_sweeps.take([0], 0)
     ocad("train", "launcher=local", f"trainer.devices={listed}", "logger=none", "output_dir=sweep")
@@ -80,7 +92,16 @@ def test_a_local_job_trains_on_the_freest_gpu_of_trainer_devices(ocad, monkeypat
 
 
 def test_auto_takes_the_cpu_with_a_note_if_torch_cannot_use_the_gpu_that_it_counts(ocad, monkeypatch):
-    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    def too_old(*arguments):
+        raise RuntimeError("The NVIDIA driver on your system is too old")
+
+    monkeypatch.setattr("torch.cuda.is_available", IS_AVAILABLE)
+    monkeypatch.setattr("torch.cuda._is_compiled", lambda: True)
+    monkeypatch.setattr("torch._C._cuda_getDeviceCount", lambda: 0, raising=False)
+    monkeypatch.setattr("torch.cuda._lazy_init", too_old)
+    monkeypatch.setattr("torch.cuda.random._lazy_init", too_old)
+    assert torch.cuda.is_available()  # as Lightning has made it
+    ocad("train", *QUICK, "trainer.accelerator=cpu").succeeded()
     assert "Training is on the CPU" in ocad("train", *QUICK, "output_dir=run").succeeded().err
     assert read_json("run/status.json")["device"] == "cpu"
     assert "Training is on the CPU" in ocad("train", "-m", *QUICK, "seed=0,1").succeeded().out
@@ -98,3 +119,12 @@ def test_a_gpu_older_than_the_builds_kernels_is_not_usable(monkeypatch, capabili
 def test_a_baseline_ignores_the_gpu_that_its_sweep_asks_for(ocad, monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
     ocad("train", "-m", "model=knn", "trainer.accelerator=cuda", "logger=none").succeeded()
+
+
+def test_a_fit_on_the_cpu_seeds_no_gpu(monkeypatch):
+    seeded = []
+    monkeypatch.setattr("torch.cuda.is_available", IS_AVAILABLE)
+    for name in ("manual_seed", "manual_seed_all"):
+        monkeypatch.setattr(torch.cuda, name, seeded.append)
+    assert fit(TheoryClassifier(width=4), Wdbc(), Loop(max_epochs=1, accelerator="cpu")).history
+    assert not seeded

@@ -1,10 +1,13 @@
 """What a one-node Slurm cannot be made to show. The rest is in tests/slurm."""
 
+import os
 from itertools import chain, repeat
 
 import pytest
+from omegaconf import OmegaConf
 
 from ocad.runs import queue
+from ocad.runs.launcher_settings import pack_size
 from ocad.runs.launchers.slurm import pieces, shares
 
 
@@ -15,20 +18,28 @@ def answering(monkeypatch, *answers):
     monkeypatch.setattr(queue, "_SHORTEST_PAUSE", 0.001)
 
 
+def endings(tasks, suspended_seconds):
+    watch, ended = queue.Watch(queue.Queue(), suspended_seconds), []
+    watch.add(tasks)
+    while found := watch.endings():
+        ended += [(task, state.name) for task, state in found.items()]
+    return ended
+
+
 def test_a_task_on_its_way_back_to_the_queue_has_not_ended(monkeypatch):
     states = ["RUNNING", "NODE_FAIL", "PENDING", "PREEMPTED", "REQUEUED", "RUNNING", "COMPLETING", "COMPLETED"]
     answering(monkeypatch, *(f"7_0 {state}\n" for state in states))
-    assert list(queue.endings(["7_0"], 60)) == [("7_0", "COMPLETED")]
+    assert endings(["7_0"], 60) == [("7_0", "COMPLETED")]
 
 
 def test_a_silent_controller_ends_no_task_and_a_forgotten_one_keeps_its_last_state(monkeypatch):
     answering(monkeypatch, "7_0 RUNNING\n7_1 RUNNING\n", None, None, None, "7_0 OUT_OF_MEMORY\n7_1 RUNNING\n", "")
-    assert list(queue.endings(["7_0", "7_1"], 60)) == [("7_0", "OUT_OF_MEMORY"), ("7_1", "GONE")]
+    assert endings(["7_0", "7_1"], 60) == [("7_0", "OUT_OF_MEMORY"), ("7_1", "GONE")]
 
 
 def test_a_suspended_task_is_waited_for_while_others_run(monkeypatch):
     answering(monkeypatch, *["1 SUSPENDED\n2 RUNNING\n"] * 5, "1 COMPLETED\n2 RUNNING\n", "2 SUSPENDED\n")
-    assert list(queue.endings(["1", "2"], 0)) == [("1", "COMPLETED")]
+    assert endings(["1", "2"], 0) == [("1", "COMPLETED"), ("2", "SUSPENDED")]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +53,7 @@ def test_a_suspended_task_is_waited_for_while_others_run(monkeypatch):
 )
 def test_the_largest_array_is_what_the_cluster_says(monkeypatch, config, expected):
     answering(monkeypatch, config)
-    assert queue.largest_array() == expected
+    assert queue.Queue().largest_array() == expected
 
 
 def test_arrays_are_even_and_share_the_places():
@@ -51,3 +62,33 @@ def test_arrays_are_even_and_share_the_places():
     assert shares(64, [500, 501, 3]) == [31, 30, 3]
     assert shares(1, [5, 5]) == [1, 1]
     assert shares(64, []) == []
+
+
+STAND_IN = """#!/bin/sh
+echo "$(basename "$0") $*" >> calls
+case "$0 $*" in
+    *sbatch*) echo "Submitted batch job 7 on cluster far" ;;
+    *squeue*--clusters=far*) printf 'CLUSTER: far\\n7 SUSPENDED None\\n' ;;
+esac
+"""
+
+
+def test_tasks_on_another_cluster_are_looked_for_there_and_not_submitted_twice(ocad, tmp_path, monkeypatch):
+    for name in ("sbatch", "srun", "squeue", "scontrol"):
+        (tmp_path / name).write_text(STAND_IN)
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setattr(queue, "_SHORTEST_PAUSE", 0.001)
+    keys = ["launcher=slurm", "+hydra.launcher.additional_parameters.clusters=far", "launcher.suspended_minutes=0"]
+    for _ in range(2):
+        assert "left in Slurm as task 7" in ocad("train", *keys, "output_dir=sweep").out
+    ocad("train", "-m", "overwrite=true", "output_dir=sweep").refused("task 7 is still to write")
+    assert (tmp_path / "calls").read_text().count("sbatch") == 1
+
+
+@pytest.mark.parametrize(
+    ("cpus", "memory_gb", "gpus", "expected"), [(4, 8, 1, 4), (8, 6, 1, 3), (1, 1, 1, 1), (64, None, 2, 16)]
+)
+def test_an_automatic_pack_is_as_many_jobs_as_the_cores_and_memory_allow(cpus, memory_gb, gpus, expected):
+    launcher = {"pack": "auto", "cpus": cpus, "memory_gb": memory_gb, "gpus": gpus}
+    assert pack_size(OmegaConf.create({"launcher": launcher})) == expected

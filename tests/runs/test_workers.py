@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ocad.runs.folder import RunFolder
 from ocad.runs.launchers.workers import Workers
+from tests.running import wait_for
 
 
 @dataclass
@@ -24,3 +25,26 @@ def test_a_worker_takes_job_after_job_until_one_fails_on_its_gpu(tmp_path):
         workers.run(tasks)
     pids = [task.folder.status()["pid"] for task in tasks]
     assert pids[0] == pids[1] == pids[2] != pids[3]
+
+
+@dataclass
+class Meeting:
+    """It ends only once the job that it awaits has started."""
+
+    folder: RunFolder
+    needs_gpu: bool
+    awaited: str
+
+    def run(self):
+        self.folder.path.mkdir()
+        wait_for((self.folder.path.parent / self.awaited).exists, 60)
+        self.folder.set_status("finished", pid=os.getpid())
+
+
+def test_baselines_take_no_place_on_a_gpu_and_networks_no_more_than_there_are(tmp_path):
+    jobs = {"baseline": (False, "second"), "first": (True, "baseline"), "second": (True, "first")}
+    tasks = [Meeting(RunFolder(tmp_path / name), *each) for name, each in jobs.items()]
+    with closing(Workers(3, 3, [], print, gpu_places=1)) as workers:
+        workers.run(tasks)
+    baseline, first, second = (task.folder.status()["pid"] for task in tasks)
+    assert baseline != first == second

@@ -29,8 +29,9 @@ KillWait=2
 MaxArraySize=2
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-NodeName={host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=4000 Gres=gpu:2
+NodeName={host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=8000 Gres=gpu:2
 PartitionName=main Nodes=ALL Default=YES
+PartitionName=short Nodes=ALL MaxTime=60
 PartitionName=urgent Nodes=ALL PriorityTier=2
 """
 

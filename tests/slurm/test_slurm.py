@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
 
 from tests import gate
@@ -123,7 +124,37 @@ def test_a_refused_submission_says_why_and_costs_no_earlier_result(cluster, ocad
     assert statuses([Path("sweep/seed-0"), Path("sweep/seed-1")]) == ["finished", "failed"]
 
 
-def test_a_search_runs_in_rounds(cluster):
+def test_a_job_over_its_partitions_time_limit_fails_and_does_not_wait_for_ever(cluster):
+    with sweeping(cluster, "seed=0,1", "launcher.partition=short") as sweep:
+        done = outcome(sweep)
+    assert (done.code, done.err.count("would never start it (PartitionTimeLimit)")) == (1, 2)
+    assert not cluster.run("squeue", "--noheader")
+
+
+def test_a_sweep_from_inside_a_job_hands_nothing_on_and_its_pack_gets_all_its_cores(cluster):
+    keys = [
+        *gate.KEYS,
+        "seed=0,1,2",
+        "launcher.cpus=2",
+        "launcher.memory_gb=4",
+        "launcher.pack=auto",
+        "launcher.turns=2",
+    ]
+    inside = ["srun", "--mem-per-cpu=10", "--cpu-bind=mask_cpu:0x1", os.environ.get("OCAD_TRAIN", script("train"))]
+    command = [*inside, *SMALL, *keys, "logger=none"]
+    with stopped_after(cluster.start(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)) as sweep:
+        first, second = (gate.arrival(Path(f"sweep/seed-{seed}")) for seed in range(2))
+        inherited = psutil.Process(first["pid"]).environ()
+        step = cluster.run("scontrol", "--oneliner", "show", "step", f"{first['task']}.0")
+        assert statuses([Path("sweep/seed-2")]) == ["queued"]
+        Path("open").touch()
+        assert "Submitted 3 job(s) in 1 task(s)" in outcome(sweep).succeeded().out
+    assert first["task"] == second["task"]
+    assert not {"SLURM_MEM_PER_CPU", "SLURM_CPU_BIND_LIST"} & {name for name, value in inherited.items() if value}
+    assert " CPUs=2 " in step
+
+
+def test_a_search_starts_a_trial_when_there_is_room(cluster):
     keys = ["search=optuna", "search.trials=3", "search.parallel=2", "model.width=interval(4,64)", "logger=none"]
     with sweeping(cluster, *keys, "trainer.max_epochs=3") as sweep:
         printed = outcome(sweep).succeeded().out

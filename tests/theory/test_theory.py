@@ -1,13 +1,16 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from benchmarks.reproduce.open_space import accepted_shares
 from ocad.data.synthetic import Synthetic
+from ocad.evaluation.measures import open_space
 from ocad.models.theory import TheoryClassifier
 from ocad.networks import Network
+from ocad.scoring.calibration import Calibration
+from ocad.scoring.scorer import Scorer
 from ocad.theory import bounds
 from ocad.theory.densities import SHAPES, Density, checker, ramp
 from ocad.training import Loop, fit
@@ -61,7 +64,10 @@ def test_a_closed_regions_share_falls_with_the_boxs_volume():
         def anomaly_score(self, features):
             return torch.linalg.vector_norm(features - 0.5, dim=1)
 
-    assert accepted_shares(Disc(), 2, 0.5, [1, 4]) == pytest.approx([math.pi / 4, math.pi / 64], abs=0.004)
+    threshold = Calibration(np.linspace(0.4999, 0.5, 100), 0.05)
+    detector = SimpleNamespace(encoder=SimpleNamespace(width=2), scorer=Scorer(Disc(), False), calibration=threshold)
+    shares = open_space(detector, None)
+    assert [shares["open_space_1"], shares["open_space_4"]] == pytest.approx([math.pi / 4, math.pi / 64], abs=0.004)
 
 
 def test_the_level_set_error_at_least_halves_from_256_rows_to_16384():

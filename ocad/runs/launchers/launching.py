@@ -1,24 +1,31 @@
 """What ocad's launchers share: which of a batch's jobs to run, and what to tell the sweeper of each."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Protocol
 
 from hydra.core.utils import JobReturn, JobStatus
+from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import OmegaConf
 
+from ocad.runs.folder import RunFolder
 from ocad.runs.launchers.task import Task, pack_application
 from ocad.runs.objective import returned_objective
 from ocad.runs.plan import has_network
+from ocad.runs.shared_rows import rows_key
 from ocad.runs.sweep import Member, Sweep
 
 
 class Place(Protocol):
     def __init__(self, sweep: Sweep) -> None: ...
 
-    def run(self, tasks: Sequence[Task]) -> None:
-        """Returns when they have ended, however they did."""
+    def start(self, tasks: Sequence[Task]) -> Sequence[Task]:
+        """Returns at once, with those that are under way or waiting for room."""
+
+    def wait(self) -> Sequence[Task]:
+        """Returns some that have ended, however they did, or that it has stopped waiting for."""
 
 
 class Launching:
@@ -27,19 +34,46 @@ class Launching:
         self.application = pack_application(context, function, sweep.config)
 
     def launch(self, batch: Sequence[Sequence[str]]) -> list[JobReturn]:
-        members, tasks = self.sweep.admit(batch), []
+        members = self.sweep.admit(batch)
+        under_way = self.start(members)
+        while under_way:
+            under_way -= self.wait()
+        return [_job_return(member) for member in members]
+
+    def start(self, members: Sequence[Member]) -> set[RunFolder]:
+        """Returns the folders of those that are now under way. Jobs on the same rows go one after another."""
+        by_rows = defaultdict(list)
         for member in {each.folder: each for each in members}.values():
             if member.is_done:
                 self.sweep.say(f"  {member.folder.path.name}: skipped{member.folder.figures()}")
             else:
-                tasks.append(self._task(member))
-        if tasks:
-            self.place.run(tasks)
-        return [_job_return(member) for member in members]
+                by_rows[rows_key(member.settings)].append(self._task(member))
+        tasks = [task for alike in by_rows.values() for task in alike]
+        return {task.folder for task in self.place.start(tasks)} if tasks else set()
+
+    def wait(self) -> set[RunFolder]:
+        return {task.folder for task in self.place.wait()}
 
     def _task(self, member: Member) -> Task:
         needs_gpu, config = has_network(member.settings), member.settings.config
         return Task(self.application, member.overrides, member.number, member.folder, needs_gpu, config)
+
+
+class InRounds:
+    """Lets a launcher that is not ocad's, which returns only when all its jobs have ended, stand in for `Launching`."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self.launcher = launcher
+        self._round: list[Member] = []
+
+    def start(self, members: Sequence[Member]) -> set[RunFolder]:
+        self._round += members
+        return {member.folder for member in members}
+
+    def wait(self) -> set[RunFolder]:
+        members, self._round = self._round, []
+        self.launcher.launch([list(each.overrides) for each in members], initial_job_idx=members[0].number)
+        return {member.folder for member in members}
 
 
 def _job_return(member: Member) -> JobReturn:

@@ -1,8 +1,10 @@
 """`launcher=slurm`: job arrays through submitit, and the wait for them."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import cycle
 from typing import Any, TypeVar
 
@@ -11,14 +13,16 @@ from omegaconf import OmegaConf
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from ocad.errors import InputError
-from ocad.runs import queue
+from ocad.runs.launcher_settings import pack_size
 from ocad.runs.launchers.allocation import Allocation
 from ocad.runs.launchers.task import Task
+from ocad.runs.queue import STANDING_STILL, Queue, State, Watch
 from ocad.runs.sweep import Sweep
 
 T = TypeVar("T")
 _NOT_SLURMS_OWN = {"name", "timeout_min", "mem_gb", "nodes", "cpus_per_task", "gpus_per_node", "tasks_per_node"}
 _NOT_SLURMS_OWN |= {"stderr_to_stdout"}
+_SET_BY_THE_USER = ("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
 _FOR_GPUS = ("gpus_per_node", "gpus_per_task", "cpus_per_gpu", "mem_per_gpu")
 
 
@@ -28,21 +32,49 @@ class Cluster:
         keys: Any = OmegaConf.to_container(sweep.config.hydra.launcher, resolve=True)
         self.logs, self.requeues = keys.pop("submitit_folder"), keys.pop("max_num_timeout")
         self.keys = {key: value for key, value in keys.items() if key != "_target_" and value is not None}
+        self.pack = pack_size(sweep.config)
+        if cores := self.keys.get("cpus_per_task"):  # in Slurm 22.05 to 23.02, srun does not inherit it
+            self.keys["srun_args"] = [f"--cpus-per-task={cores}", *self.keys.get("srun_args", ())]
+        named = self.keys.get("additional_parameters", {})
+        variables = [os.environ.get(name) for name in ("SBATCH_CLUSTERS", "SLURM_CLUSTERS")]
+        self.queue = Queue(next(filter(None, [named.get("clusters"), named.get("cluster"), *variables]), None))
+        self._watch = Watch(self.queue, 60 * self.settings.suspended_minutes)
+        self._watched: dict[str, list[Task]] = defaultdict(list)
 
-    def run(self, tasks: Sequence[Task]) -> None:
-        watched = _submitted_before(tasks)
-        if watched:
-            self.say(f"Waiting for {len(watched)} task(s) that were submitted before.")
-        taken = {task.folder for each in watched.values() for task in each}
-        watched |= self._submit([task for task in tasks if task.folder not in taken])
-        for name, state in queue.endings(list(watched), 60 * self.settings.suspended_minutes):
-            for task in watched.pop(name):
-                logs = self.logs.replace("%j", name)
-                self.say(task.conclude(f"Its Slurm task {name} ended as {state}, without a result. See {logs}"))
-                task.folder.set_submission(None)
-        for name, suspended in watched.items():
-            for task in suspended:
-                self.say(f"  {task.folder.path.name}: suspended, and left in Slurm as task {name}")
+    def start(self, tasks: Sequence[Task]) -> Sequence[Task]:
+        under_way = _submitted_before(tasks, self.queue)
+        if under_way:
+            self.say(f"Waiting for {len(under_way)} task(s) that were submitted before.")
+        taken = {task.folder for each in under_way.values() for task in each}
+        under_way |= self._submit([task for task in tasks if task.folder not in taken])
+        self._watch.add(under_way)
+        for name, its_jobs in under_way.items():
+            self._watched[name] += its_jobs
+        return [task for its_jobs in under_way.values() for task in its_jobs]
+
+    def wait(self) -> Sequence[Task]:
+        ended = []
+        for name, state in self._watch.endings().items():
+            for task in self._watched.pop(name):
+                self.say(self._conclude(task, name, state))
+                ended.append(task)
+        return ended
+
+    def _conclude(self, task: Task, name: str, state: State) -> str:
+        if state.name in STANDING_STILL:
+            return f"  {task.folder.path.name}: suspended, and left in Slurm as task {name}"
+        if state.can_never_start:
+            reason = (
+                f"Slurm would never start it ({state.reason}), so it was cancelled. "
+                "Lower launcher.minutes, cpus or memory_gb, or choose another partition."
+            )
+        else:
+            reason = (
+                f"Its Slurm task {name} ended as {state.name}, without a result. See {self.logs.replace('%j', name)}"
+            )
+        line = task.conclude(reason)
+        task.folder.set_submission(None)
+        return line
 
     def _submit(self, tasks: Sequence[Task]) -> dict[str, Sequence[Task]]:
         """The jobs of each new Slurm task, by its id."""
@@ -56,15 +88,16 @@ class Cluster:
             for name, allocation in zip(names, array, strict=False):
                 submitted[name] = allocation.tasks
                 for task in allocation.tasks:
-                    task.folder.set_submission({"task": name, "digest": task.digest})
+                    task.folder.set_submission({"task": name, "digest": task.digest, "cluster": self.queue.cluster})
         return submitted
 
     def _arrays(self, tasks: Sequence[Task]) -> Iterator[Sequence[Allocation]]:
         """All tasks of an array ask for the same, so those that need no GPU get their own."""
-        largest = queue.largest_array() if tasks else 1
+        largest = self.queue.largest_array() if tasks else 1
         for needs_gpu in (True, False):
             alike = [task for task in tasks if task.needs_gpu == needs_gpu]
-            yield from pieces([Allocation(each) for each in pieces(alike, self.settings.pack)], largest)
+            packs = pieces(alike, self.pack * self.settings.turns)
+            yield from pieces([Allocation(each, self.pack) for each in packs], largest)
 
     def _submit_array(self, array: Sequence[Allocation], at_once: int, after: str | None) -> list[str]:
         """No ids if Slurm refuses it."""
@@ -76,7 +109,8 @@ class Cluster:
         for task in tasks:
             task.folder.mark_queued()
         try:
-            jobs = executor.submit_array(array)
+            with _outside_any_job():
+                jobs = executor.submit_array(array)
         except (FailedJobError, FailedSubmissionError) as error:
             for task in tasks:
                 task.conclude(f"Slurm refused it: {' '.join(str(error).split())[:300]}")
@@ -95,7 +129,19 @@ class Cluster:
         return keys
 
 
-def _submitted_before(tasks: Sequence[Task]) -> dict[str, Sequence[Task]]:
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """A sweep that is started inside a job would hand that job's memory and CPU binding to all of its own."""
+    if "SLURM_JOB_ID" not in os.environ:
+        yield
+        return
+    users_own = {name: value for name, value in os.environ.items() if name.startswith(_SET_BY_THE_USER)}
+    with submitit.helpers.clean_env():
+        os.environ.update(users_own)
+        yield
+
+
+def _submitted_before(tasks: Sequence[Task], queue: Queue) -> dict[str, Sequence[Task]]:
     """The jobs that an earlier command left in the queue, by their Slurm task."""
     earlier = defaultdict(list)
     for task in tasks:

@@ -1,6 +1,6 @@
 """Which settings to try next.
 
-Optuna's study is rebuilt from the trials for each batch. So nothing needs a database, which a cluster's file system
+Optuna's study is rebuilt from the trials for each proposal. So nothing needs a database, which a cluster's file system
 may not be able to lock, and a search that was stopped goes on as it would have.
 """
 
@@ -21,19 +21,30 @@ _MODELLED_DRAWS, _RANDOM_DRAWS = 10, 1000
 
 
 def propose(
-    space: Space, tried: Sequence[tuple[Point, float | None]], count: int, sampler: Sampler, seed: int
+    space: Space,
+    tried: Sequence[tuple[Point, float | None]],
+    count: int,
+    sampler: Sampler,
+    seed: int,
+    running: Sequence[Point] = (),
 ) -> list[Point]:
-    """Up to `count` points that have not been tried. There are fewer if the space has no more."""
+    """Up to `count` points that are neither `tried` nor `running`. There are fewer if the space has no more."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    own_seed = int(np.random.SeedSequence([seed, len(tried)]).generate_state(1)[0])
+    own_seed = int(np.random.SeedSequence([seed, len(tried) + len(running)]).generate_state(1)[0])
     random = RandomSampler(own_seed)
-    first = TPESampler(n_startup_trials=RANDOM_TRIALS, seed=own_seed) if sampler == "tpe" else random
+    # The liar takes a running trial for a bad one, or all that start together would be alike. Optuna 4 has it off.
+    first = (
+        TPESampler(n_startup_trials=RANDOM_TRIALS, constant_liar=True, seed=own_seed) if sampler == "tpe" else random
+    )
     study = optuna.create_study(direction="maximize")
     for point, value in tried:
         state = TrialState.FAIL if value is None else TrialState.COMPLETE
         trial = optuna.create_trial(state=state, value=value, params=point, distributions=dict(space.distributions))
         study.add_trial(trial)
-    known, new = [point for point, _ in tried], list[Point]()
+    for point in running:
+        trial = optuna.create_trial(state=TrialState.RUNNING, params=point, distributions=dict(space.distributions))
+        study.add_trial(trial)
+    known, new = [*(point for point, _ in tried), *running], list[Point]()
     # Among few choices TPE keeps coming back to its best, and then chance has to find the rest.
     draws = [first] * _MODELLED_DRAWS + [random] * _RANDOM_DRAWS
     while len(new) < count and (found := _draw(study, space, draws, [*known, *new])):

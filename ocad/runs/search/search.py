@@ -1,19 +1,22 @@
-"""The rounds of a search: propose, launch, and write down what came of it."""
+"""A search: propose a trial whenever there is room for one, and write down what came of each."""
 
 import json
 import logging
+import math
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
-from hydra.plugins.launcher import Launcher
 
 from ocad.atomic import write_json
 from ocad.errors import InputError
 from ocad.runs.folder import RunFolder
 from ocad.runs.launcher_settings import jobs_at_once
+from ocad.runs.launchers.launching import InRounds, Launching
 from ocad.runs.objective import Candidate, check_name, choose_objective, objective_of
+from ocad.runs.pruning import RECORD, contest
 from ocad.runs.search.best import write_best
 from ocad.runs.search.proposals import RANDOM_TRIALS, Sampler, propose
 from ocad.runs.search.space import Point, Space, as_overrides
@@ -30,17 +33,26 @@ log = logging.getLogger(__name__)
 class SearchSettings:
     @checked
     def __init__(
-        self, *, trials: Count, objective: str, sampler: Sampler, parallel: Count | None, seed: Natural, trial: None
+        self,
+        *,
+        trials: Count,
+        objective: str,
+        sampler: Sampler,
+        parallel: Count | None,
+        seed: Natural,
+        trial: None,
+        prune: bool = False,
     ) -> None:
         check_name(objective)
         self.trials, self.objective, self.sampler, self.parallel, self.seed = trials, objective, sampler, parallel, seed
+        self.prune = prune
 
 
 class Search:
-    """`search.json` holds only which points were drawn. What each scored is read from its jobs' folders."""
+    """`search.json` holds the points drawn and the curves to prune by. Their figures are in their jobs' folders."""
 
-    def __init__(self, sweep: Sweep, launcher: Launcher) -> None:
-        self.sweep, self.launcher, self.record = sweep, launcher, sweep.folder / "search.json"
+    def __init__(self, sweep: Sweep, launcher: Launching | InRounds) -> None:
+        self.sweep, self.launcher, self.record = sweep, launcher, sweep.folder / RECORD
         try:
             self.settings = SearchSettings(**sweep.config.search)
         except SettingError as error:
@@ -48,9 +60,13 @@ class Search:
         self.space = Space.of(sweep.overrides, sweep.config)
         sound = self._sound_probes()
         self.objective = choose_objective(self.settings.objective, [candidate for _, candidate in sound])
+        self._check_other_tables(sound[0][0])
         self._find_whole_numbers(sound[0][0])
         self.points: list[Point] = []
         self.values: list[float | None] = []
+        self._running: dict[int, set[RunFolder]] = {}  # each trial's jobs that have not ended
+        self._pruned: set[int] = set()
+        self._curves: dict[str, dict[RunFolder, list[float]]] = defaultdict(dict)
         self._commands: dict[int, str] = {}  # of each trial that has been the best
 
     def run(self) -> None:
@@ -59,16 +75,27 @@ class Search:
             f"Search of {wanted} trial(s) for the highest {self.objective} in {self.sweep.folder}, "
             f"{len(earlier)} of them drawn before."
         )
-        if earlier:
-            self._try(earlier)
-        while len(self.points) < wanted:
-            count = min(self._round_size(), wanted - len(self.points))
-            tried = list(zip(self.points, self.values, strict=True))
-            points = propose(self.space, tried, count, self.settings.sampler, self.settings.seed)
-            if not points:
-                log.warning("The search ends after %d trial(s), since it has tried every setting.", len(self.points))
+        at_once = self._trials_at_once()
+        self._start(earlier)
+        while True:
+            if points := self._proposals(min(at_once - len(self._running), wanted - len(self.points))):
+                self._start(points)
+            elif self._running:
+                ended = self.launcher.wait()
+                self._running = {trial: jobs - ended for trial, jobs in self._running.items()}
+                self._settle()
+            else:
                 break
-            self._try(points)
+        if len(self.points) < wanted:
+            log.warning("The search ends after %d trial(s), since it has tried every setting.", len(self.points))
+
+    def _proposals(self, count: int) -> list[Point]:
+        if count < 1:
+            return []
+        trials = range(len(self.points))
+        tried = [(self.points[trial], self.values[trial]) for trial in trials if trial not in self._running]
+        running = [self.points[trial] for trial in self._running]
+        return propose(self.space, tried, count, self.settings.sampler, self.settings.seed, running)
 
     def _inspect(self, point: Point) -> Candidate | InputError:
         settings = self.sweep.compose(self.space.jobs(point)[0]).settings
@@ -90,17 +117,23 @@ class Search:
             if all(isinstance(self._inspect(sound | {key: each}), InputError) for each in fractions):
                 self.space = self.space.with_whole_numbers(key)
 
-    def _round_size(self) -> int:
-        """As many trials as the launcher has room for, but so few that TPE gets to learn between rounds."""
-        if self.settings.parallel:
-            return self.settings.parallel
-        if self.settings.sampler == "random":
-            return self.settings.trials
-        room = max(1, jobs_at_once(self.sweep.config) // len(self.space.seeds))
-        return min(room, max(RANDOM_TRIALS, self.settings.trials // 4))
+    def _check_other_tables(self, sound: Point) -> None:
+        """The objective was chosen on the first, and a trial counts only if it has it on all."""
+        for job in self.space.jobs(sound)[:: len(self.space.repeats["seed"])][1:]:
+            found = self.sweep.inspector.inspect(self.sweep.compose(job).settings)
+            if isinstance(found, InputError):
+                raise found
+            choose_objective(self.objective, [found])
+
+    def _trials_at_once(self) -> int:
+        at_once = self.settings.parallel or math.ceil(jobs_at_once(self.sweep.config) / self.space.jobs_in_a_trial)
+        learns = self.settings.sampler == "tpe" or self.settings.prune
+        if learns and at_once >= self.settings.trials > RANDOM_TRIALS:
+            log.warning("All trials start at once, so none can learn from another. Lower search.parallel to let them.")
+        return at_once
 
     def _earlier_points(self) -> list[Point]:
-        record = RunFolder(self.sweep.folder).read("search.json")
+        record = RunFolder(self.sweep.folder).read(RECORD)
         if not record:
             self._check_folder_is_free()
             return []
@@ -126,44 +159,82 @@ class Search:
     def _members(self, trial: int) -> list[Member]:
         return self.sweep.admit([[*job, f"search.trial={trial}"] for job in self.space.jobs(self.points[trial])])
 
-    def _try(self, points: Sequence[Point]) -> None:
-        numbers = range(len(self.points), len(self.points) + len(points))
+    def _start(self, points: Sequence[Point]) -> None:
+        trials = range(len(self.points), len(self.points) + len(points))
+        if not trials:
+            return
         self.points += points
-        members = [member for trial in numbers for member in self._members(trial)]
+        self.values += [None] * len(points)
+        members = {trial: self._members(trial) for trial in trials}
+        for member in (member for own in members.values() for member in own if member.is_done):
+            self._note_curve(member)
+        self._write_record()
+        under_way = self.launcher.start([member for own in members.values() for member in own])
+        self._running |= {trial: under_way & {each.folder for each in own} for trial, own in members.items()}
+        self._settle()
+
+    def _settle(self) -> None:
+        """Take in the trials whose jobs have all ended."""
+        ended = [trial for trial, jobs in self._running.items() if not jobs]
+        for trial in ended:
+            del self._running[trial]
+            finished = [member for member in self._members(trial) if member.is_done]
+            self.values[trial] = self._value(finished)
+            for member in finished:
+                self._note_curve(member)
+                if member.folder.status().get("pruned"):
+                    self._pruned.add(trial)
+        if ended:
+            self._write_record()
+            self._write_trials()
+            self._name_best()
+
+    def _value(self, finished: Sequence[Member]) -> float | None:
+        """A trial counts only if all its jobs finished, or a lucky seed could win alone."""
+        figures = [objective_of(member.folder, self.objective) for member in finished]
+        known = [figure for figure in figures if figure is not None]
+        return statistics.fmean(known) if len(known) == self.space.jobs_in_a_trial else None
+
+    def _note_curve(self, member: Member) -> None:
+        status = member.folder.status()
+        if status.get("curve") and not status.get("pruned"):
+            self._curves[contest(member.settings)][member.folder] = status["curve"]
+
+    def _write_record(self) -> None:
         jobs = [str(each.folder.path.relative_to(self.sweep.folder)) for each in self.sweep.members.values()]
         drawn = {"space": self.space.description(), "points": self.points, "jobs": jobs}
-        write_json(self.record, {"format_version": FORMAT_VERSION} | drawn)
-        self.launcher.launch([list(each.overrides) for each in members], initial_job_idx=members[0].number)
-        self.values += [self._value(trial) for trial in numbers]
-        self._write_trials()
-        self._name_best()
-
-    def _value(self, trial: int) -> float | None:
-        """A trial counts only if all its seeds finished, or a lucky one could win alone."""
-        figures = [objective_of(each.folder, self.objective) for each in self._members(trial) if each.is_done]
-        known = [figure for figure in figures if figure is not None]
-        return statistics.fmean(known) if len(known) == len(self.space.seeds) else None
+        curves = {name: list(own.values()) for name, own in self._curves.items()}
+        write_json(
+            self.record, {"format_version": FORMAT_VERSION, **drawn, "objective": self.objective, "curves": curves}
+        )
 
     def _write_trials(self) -> None:
         rows: list[dict[str, Any]] = []
         for trial, (point, value) in enumerate(zip(self.points, self.values, strict=True)):
-            best = max((each for each in self.values[: trial + 1] if each is not None), default=None)
+            best = max(self._full_values()[: trial + 1], key=lambda each: -math.inf if each is None else each)
             settings = {key.lstrip("+"): each for key, each in point.items()}
             rows.append({"trial": trial} | settings | {self.objective: value, "best_so_far": best})
+            if self.settings.prune:
+                rows[-1]["pruned"] = trial in self._pruned
         with table_writer(self.sweep.folder / "trials.csv") as write:
             write(pa.RecordBatch.from_pylist(rows))
 
+    def _full_values(self) -> list[float | None]:
+        """A pruned trial guides the next proposals, but cannot win: its settings, trained in full, give another run."""
+        return [None if trial in self._pruned else value for trial, value in enumerate(self.values)]
+
     def _name_best(self) -> None:
-        best = max((value for value in self.values if value is not None), default=None)
+        values = self._full_values()
+        best = max((value for value in values if value is not None), default=None)
         if best is None:
             return
-        trial = self.values.index(best)
+        trial = values.index(best)
         about = f"trial {trial}, with {self.objective} {best:.4f}"
         if trial not in self._commands:
             self._commands[trial] = write_best(self.sweep, self._members(trial)[0], about)
         self.sweep.verdict = [f"The best is {about}: {' '.join(as_overrides(self.points[trial]))}"]
-        if self.values.count(best) > 1:
-            self.sweep.verdict.append(f"{self.values.count(best)} trials tie there, so it cannot tell them apart.")
+        if values.count(best) > 1:
+            self.sweep.verdict.append(f"{values.count(best)} trials tie there, so it cannot tell them apart.")
         self.sweep.verdict += [
             f"It is in {self.sweep.folder / 'best.yaml'}. To train it:",
             f"  {self._commands[trial]}",

@@ -1,35 +1,42 @@
 """From Hydra's `interval(...)`, `choice(...)` and `range(...)` to Optuna's distributions, and back to overrides."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, Self
 
-from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep, ValueType
 from omegaconf import DictConfig, OmegaConf
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from ocad.errors import InputError
+from ocad.evaluation.summary import names_data_set
 
 Point = dict[str, Any]
 """A value for each searched key. That of a choice is its text, as it would stand on a command line."""
 _DIGITS = 4
+_LISTS = (ValueType.SIMPLE_CHOICE_SWEEP, ValueType.GLOB_CHOICE_SWEEP)
 
 
 @dataclass(frozen=True)
 class Space:
     distributions: Mapping[str, BaseDistribution]
     fixed: Sequence[str]
-    seeds: Sequence[str]
-    """A list of seeds is not searched. Every trial runs with each, and is judged by their mean."""
+    repeats: Mapping[str, Sequence[str]]
+    """Seeds and data sets are not searched. Every trial runs with each, and is judged by their mean."""
 
     @classmethod
     def of(cls, overrides: Sequence[Override], config: DictConfig) -> Self:
-        distributions, fixed, seeds = {}, [], [str(config.seed)]
+        distributions, fixed, tables, seeds = {}, [], {}, [str(config.seed)]
         for each in overrides:
+            key = each.key_or_group
             if not each.is_sweep_override():
                 fixed.append(f"{each.get_key_element()}={each.get_value_element_as_str()}")
-            elif each.key_or_group != "seed":
-                distributions[each.get_key_element()] = _distribution(each, OmegaConf.select(config, each.key_or_group))
+            elif names_data_set(key) and each.value_type in _LISTS:
+                tables[each.get_key_element()] = list(each.sweep_string_iterator())
+            elif key != "seed":
+                distributions[each.get_key_element()] = _distribution(each, OmegaConf.select(config, key))
             elif each.is_discrete_sweep():
                 seeds = list(each.sweep_string_iterator())
             else:
@@ -39,11 +46,16 @@ class Space:
                 "search=optuna has nothing to search. Pass experiment=search, or give keys a range, as in\n"
                 "'model.width=tag(log,interval(32,1024))' 'model.loss=choice(hinge,logistic)'"
             )
-        return cls(distributions, fixed, seeds)
+        return cls(distributions, fixed, tables | {"seed": seeds})
+
+    @property
+    def jobs_in_a_trial(self) -> int:
+        return math.prod(map(len, self.repeats.values()))
 
     def jobs(self, point: Point) -> list[list[str]]:
         fixed = [each for each in self.fixed if not each.startswith("seed=")]
-        return [[*fixed, *as_overrides(point), f"seed={seed}"] for seed in self.seeds]
+        repeats = (dict(zip(self.repeats, values, strict=True)) for values in product(*self.repeats.values()))
+        return [[*fixed, *as_overrides(point | repeat)] for repeat in repeats]
 
     def rounded(self, point: Point) -> Point:
         """To values that a person can type, and that make a readable folder name."""

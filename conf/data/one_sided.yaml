@@ -1,0 +1,2 @@
+_target_: ocad.data.one_sided.OneSided
+seen: [right]

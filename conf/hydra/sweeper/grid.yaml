@@ -1,0 +1,4 @@
+defaults:
+  - basic
+
+_target_: hydra_plugins.ocad_plugins.GridSweeper

@@ -1,0 +1,46 @@
+"""What one process has read and encoded for a sweep, kept for the next jobs that need the same rows."""
+
+from copy import copy
+
+from ocad.data import DataModule
+from ocad.data.base import BATCH_KEYS
+from ocad.runs.settings import Settings
+from ocad.tables.table import ParsedTables
+
+_MOST_BYTES = 160 << 20  # beside the rows in use
+_MOST_SETS = 16
+
+
+def rows_key(settings: Settings) -> str:
+    """The same for jobs that read, split and encode the same rows."""
+    keys = [(key, value) for key, value in settings.config["data"].items() if key not in BATCH_KEYS]
+    return repr((keys, settings.config["seed"]))
+
+
+class SharedRows:
+    def __init__(self) -> None:
+        self._kept: dict[str, DataModule] = {}
+        self._tables = ParsedTables()
+
+    def served(self, data: DataModule, settings: Settings) -> DataModule:
+        """A DataModule with these settings, whose rows have been read. Another seed still saves parsing the files."""
+        if earlier := self._kept.get(key := rows_key(settings)):
+            return data.with_rows_of(earlier)
+        # The newest make room. A sweep goes round its seeds, so the oldest are needed soonest.
+        while len(self._kept) >= _MOST_SETS or sum(map(_bytes, self._kept.values())) > _MOST_BYTES:
+            self._kept.popitem()
+        with self._tables.in_use():
+            data.check()
+        self._kept[key] = copy(data)
+        return data
+
+    def clear(self) -> None:
+        self._kept, self._tables = {}, ParsedTables()
+
+
+def _bytes(data: DataModule) -> int:
+    """Roughly, of its rows and their features."""
+    return 4 * data.encoder.width * (len(data.train) + len(data.test))
+
+
+SHARED_ROWS = SharedRows()
