@@ -15,9 +15,10 @@ STEPS = {  # each step's preset and folder
     "sigmoid": ("zhou_table5", "zhou"),
     "zhou_figure1": ("zhou_figure1", "figure1"),
     "lau": ("lau_table2", "lau"),
+    "lau_schedule": ("lau_schedule", "lau_schedule"),
     "margins": ("margins", "margins"),
     "rates": ("rates", "rates"),
-    "open_space": None,
+    "open_space": ("open_space", "open_space"),
 }
 VARIANTS = {name: tuple(table.rows) for name, table in TABLES.items()} | {"sigmoid": sigmoid.VARIANTS}
 
@@ -41,7 +42,8 @@ def main() -> None:
     writers["sigmoid"] = partial(sigmoid.table, runs)
     writers["margins"] = partial(tables.margins, runs)
     for step in arguments.steps or STEPS:
-        if (sweep := STEPS[step]) and not arguments.no_training:
+        if not arguments.no_training:
+            sweep = STEPS[step]
             keys = [f"experiment={sweep[0]}", f"hydra.sweep.dir='{runs / sweep[1]}'", f"launcher={arguments.launcher}"]
             if rows := VARIANTS.get(step):
                 keys.append("variant=" + ",".join(row for row in rows if arguments.slow or row not in SLOW))

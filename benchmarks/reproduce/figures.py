@@ -3,49 +3,38 @@
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-import torch
 from matplotlib.axes import Axes
 
 from benchmarks.markdown import markdown_table
-from benchmarks.reproduce.open_space import accepted_shares
 from benchmarks.reproduce.tables import settings_by
 from ocad import Detector
-from ocad.data import NORMAL, DataModule, Labelled
+from ocad.data.one_sided import OneSided
 from ocad.evaluation.figures import picture
-from ocad.evaluation.summary import Run
-from ocad.models.catalogue import MODELS
-from ocad.sampling import support
+from ocad.evaluation.measures import SIDES
 from ocad.theory.bounds import excess_risk_exponent, level_set_exponent
-from ocad.theory.densities import Density, checker, hill
-from ocad.training import fit
+from ocad.theory.densities import checker
 
-SIDES = (1, 4, 16, 64, 256)
-UNGUARDED = {"guard": False}
-
-
-def _accuracies(run: Run) -> tuple[float, float]:
-    """By the rule f > 0 against as many uniform rows as normal ones, and by the threshold against DoS."""
-    detector, scores = Detector.load(run.name), pd.read_csv(Path(run.name) / "scores.csv")
-    normal, dos = scores[scores.label == 0], scores[scores.group.isin([NORMAL, "dos"])]
-    uniform = support(detector.encoder, len(normal), torch.Generator().manual_seed(0))
-    with torch.inference_mode():
-        rejected = float((detector.scorer.network.anomaly_score(uniform) >= 0).double().mean())
-    return (rejected + (normal.score < 0).mean()) / 2, (dos.anomaly == dos.label).mean()
+ATTACKS = ("dos", "probe", "u2r", "r2l")
 
 
 def figure1(runs: Path, pictures: Path) -> str:
-    found = settings_by(runs / "figure1", "data.max_rows")
-    values = np.array([[_accuracies(run) for run in setting.runs] for setting in found.values()])  # (n, seed, panel)
-    titles = ["Normal against uniform, f > 0", "Normal against DoS, calibrated"]
-    with picture(pictures / "zhou-figure1.png", (9, 3.4), math=True) as drawing:
-        for axes, title, panel in zip(drawing.subplots(1, 2), titles, values.transpose(2, 0, 1), strict=True):
-            axes.errorbar(list(found), panel.mean(axis=1), panel.std(axis=1, ddof=1), fmt="o-", capsize=3)
-            axes.set(xscale="log", xlabel="n", ylabel="Accuracy", title=title)
-    rows = [
-        [title, *(f"{value:.3f}" for value in means)]
-        for title, means in zip(titles, values.mean(axis=1).T, strict=True)
-    ]
+    found, rows = settings_by(runs / "figure1", "data.max_rows"), []
+    panels = {
+        "Against uniform rows, f > 0": {"uniform": "accuracy_uniform"},
+        "Against each attack, f > 0": {name: f"groups.{name}.accuracy_uncalibrated" for name in ATTACKS},
+        "Against each attack, calibrated": {name: f"groups.{name}.accuracy" for name in ATTACKS},
+    }
+    with picture(pictures / "zhou-figure1.png", (11, 3.4), math=True) as drawing:
+        for axes, (title, lines) in zip(drawing.subplots(1, 3, sharey=True), panels.items(), strict=True):
+            for name, metric in lines.items():
+                spreads = [spread for setting in found.values() if (spread := setting.spread(metric))]
+                means, deviations = [each.mean for each in spreads], [each.std or 0 for each in spreads]
+                colour = "black" if name == "uniform" else None
+                axes.errorbar(list(found), means, deviations, fmt="o-", capsize=3, label=name, color=colour)
+                rows.append([f"{name},{title.partition(',')[2]}", *(f"{mean:.3f}" for mean in means)])
+            axes.set(xscale="log", xlabel="n", title=title)
+        drawing.axes[0].set_ylabel("Accuracy")
+        drawing.axes[-1].legend()
     return markdown_table(["n", *map(str, found)], rows)
 
 
@@ -83,27 +72,15 @@ def rates(runs: Path, pictures: Path) -> str:
     return markdown_table(["n", *map(str, found), "slope"], rows)
 
 
-class _OneSided(DataModule):
-    """A hill of normal rows, with seen anomalies on its right only."""
-
-    def read_train(self) -> Labelled:
-        generator = np.random.default_rng(0)
-        rows = [Density(hill, 2).sample(2000, generator), generator.normal([1.4, 0.5], [0.15, 0.3], (1000, 2))]
-        return Labelled.of(np.vstack(rows), [NORMAL] * 2000 + ["right"] * 1000)
-
-
-def open_space(runs: Path, pictures: Path, seeds: int = 3) -> str:
-    rows = []
+def open_space(runs: Path, pictures: Path) -> str:
+    found, rows, train = settings_by(runs / "open_space", "model"), [], OneSided().train
     with picture(pictures / "open-space.png", (10, 3.6)) as drawing:
         for axes, name in zip(drawing.subplots(1, 3), ("halfspace", "equality", "geometric"), strict=True):
-            kind, shares = MODELS[name], []
-            for seed in reversed(range(seeds)):
-                data = _OneSided(seen=["right"], seed=seed)
-                detector = fit(kind(**UNGUARDED), data).detector
-                shares.append(accepted_shares(detector.scorer.network, 2, detector.threshold, SIDES, 400_000))
-            rows.append([name, *(f"{share:.2g}" for share in np.mean(shares, axis=0))])
+            shares = (found[name].spread(f"open_space_{side}") for side in SIDES)
+            rows.append([name, *(f"{share.mean:.2g}" for share in shares if share)])
+            detector = Detector.load(found[name].runs[0].name)
             _region(axes, detector, detector.threshold, -3, 4)
-            train = data.train.rows.whole().batch.to_pandas().to_numpy()[::10]
-            axes.scatter(*train.T, s=3, c=np.where(data.train.is_anomaly[::10], "C3", "black"))
+            points = train.rows.whole().batch.to_pandas().to_numpy()[::10]
+            axes.scatter(*points.T, s=3, c=np.where(train.is_anomaly[::10], "C3", "black"))
             axes.set_title(f"{name.capitalize()} separator")
     return markdown_table(["side of the box", *map(str, SIDES)], rows)

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.markdown import markdown_table
 from benchmarks.reproduce.published import Published
 from ocad.atomic import write_text
-from ocad.evaluation.summary import Setting, Summary
+from ocad.evaluation.summary import Setting, Spread, Summary
 from ocad.runs.folder import read_runs
 
 
@@ -22,16 +22,16 @@ def comparison(published: Published, runs: Path) -> str:
     if published.random and ours:
         first = next(iter(ours.values()))
         chance = [f"{spread.mean:.3f}" for group in groups if (spread := first.spread("prevalence", group))]
-        rows.append(["random", *_side_by_side(published.random, chance)])
+        rows.append(["random", *_side_by_side([f"{value:.3f}" for value in published.random], chance)])
     for variant, values in published.rows.items():
         figures = [_figure(ours[variant], group) if variant in ours else "not run" for group in groups]
-        rows.append([variant, *_side_by_side(values, figures)])
+        rows.append([variant, *_side_by_side([str(Spread(*value)) for value in values], figures)])
     header = [name for group in groups for name in (f"{group or 'all'}: paper", "ours")]
     return markdown_table(["variant", *header], rows)
 
 
-def _side_by_side(theirs: Sequence[float], ours: Sequence[str]) -> list[str]:
-    return [cell for value, figure in zip(theirs, ours, strict=True) for cell in (f"{value:.3f}", figure)]
+def _side_by_side(theirs: Sequence[str], ours: Sequence[str]) -> list[str]:
+    return [cell for pair in zip(theirs, ours, strict=True) for cell in pair]
 
 
 def _figure(setting: Setting, group: str | None) -> str:

@@ -5,7 +5,20 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ["training", "graded", "sweep", "scoring", "serving", "growth", "windows", "live", "kitsune", "packets"]
+NAMES = [
+    "training",
+    "graded",
+    "sweep",
+    "jobs",
+    "pruning",
+    "scoring",
+    "serving",
+    "growth",
+    "windows",
+    "live",
+    "kitsune",
+    "packets",
+]
 
 
 def main() -> None:

@@ -1,0 +1,2 @@
+_target_: my_sampler.jittered
+spread: 1.0
