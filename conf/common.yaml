@@ -3,6 +3,7 @@
 defaults:
   - override /hydra/job_logging: none
   - override /hydra/hydra_logging: none
+  - override /hydra/launcher: in_turn
   - override /hydra/sweeper: grid
   - _self_
 

@@ -37,6 +37,13 @@ class _SweepLauncher(Launcher):
         """Where the jobs run."""
 
 
+class InTurnLauncher(_SweepLauncher):
+    def place(self) -> "type[Place]":
+        from ocad.runs.launchers.launching import ThisProcess
+
+        return ThisProcess
+
+
 class LocalLauncher(_SweepLauncher):
     def place(self) -> "type[Place]":
         from ocad.runs.launchers.local import ThisMachine

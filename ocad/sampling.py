@@ -34,7 +34,7 @@ def continuous(encoder: Encoder, count: int, generator: torch.Generator) -> Tens
 
 
 def corrupted(
-    encoder: Encoder, count: int, generator: torch.Generator, *, normal: Tensor, share: Share = 0.25
+    encoder: Encoder, count: int, generator: torch.Generator, *, normal: Tensor, share: Share = 0.75
 ) -> Tensor:
     """Normal rows in which each column is drawn anew from the support with the chance `share`, and one always is."""
     chances = torch.rand(count, len(encoder.columns), generator=generator, device=generator.device)
@@ -52,11 +52,11 @@ def boundary(
     normal: Tensor,
     network: Network,
     share: Share = 0.5,
-    steps: Count = 4,
+    steps: Count = 1,
 ) -> Tensor:
     """Rows from the support, of which `share` move toward a normal row for as long as the network rejects them.
 
-    It rejects what scores above 95% of those normal rows. Each of the `steps` halves the stretch that holds the edge.
+    It rejects what scores above 95% of those normal rows. Each of the `steps` tries half of the way that is left open.
     """
     rows, moved = support(encoder, count, generator), max(1, round(share * count))
     far, near = rows[:moved], _some_of(normal, moved, generator)

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import wraps
+from functools import cache, wraps
 from os import PathLike, fspath
 from typing import Annotated, Any, ParamSpec, Self, TypeVar
 
@@ -76,7 +76,8 @@ def choose(key: str, choice: str | T, options: Mapping[str, T]) -> T:
     return options[choice]
 
 
-def defaults(cls: type, changed_only: bool = False) -> dict[str, Any]:
+@cache
+def defaults(cls: type, changed_only: bool = False) -> Mapping[str, Any]:
     """The default of each keyword that `cls` takes or hands on, or of those in which it differs from its base class."""
     found: dict[str, Any] = {}
     for base in (each for each in cls.__mro__ if "__init__" in vars(each)):

@@ -72,7 +72,7 @@ def test_graded_replaces_with_the_squared_level_and_adds_noise_of_the_level():
 @given(encoders, st.integers(1, 40), st.floats(0.01, 1))
 def test_corrupted_and_moved_rows_are_valid_rows_and_follow_the_seed(encoder, count, share):
     given = {"normal": support(encoder, 9, seeded(1)), "share": share}
-    for draw in (partial(corrupted, **given), partial(boundary, **given, network=FromTheOrigin())):
+    for draw in (partial(corrupted, **given), partial(boundary, **given, network=FromTheOrigin(), steps=3)):
         rows = draw(encoder, count, seeded())
         assert torch.equal(rows, draw(encoder, count, seeded()))
         assert rows.shape == (count, encoder.width)

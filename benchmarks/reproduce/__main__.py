@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.reproduce import figures, sigmoid, tables
-from benchmarks.reproduce.published import SLOW, TABLES
+from benchmarks.reproduce.published import SHORTENED, TABLES
 
 ROOT = Path(__file__).parents[2]
 STEPS = {  # each step's preset and folder
@@ -23,11 +23,23 @@ STEPS = {  # each step's preset and folder
 VARIANTS = {name: tuple(table.rows) for name, table in TABLES.items()} | {"sigmoid": sigmoid.VARIANTS}
 
 
+def sweeps(step: str, in_full: bool) -> list[list[str]]:
+    """The keys of each command of a step. `choice` makes a lone variant a swept one, which names its folder."""
+    if step not in VARIANTS:
+        return [[]]
+    shortened = [] if in_full else [row for row in VARIANTS[step] if row in SHORTENED]
+    whole = [row for row in VARIANTS[step] if row not in shortened]
+    return [
+        [f"variant={','.join(whole)}"],
+        *([f"variant=choice({row})", "seed=0", *SHORTENED[row]] for row in shortened),
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Rerun the papers. Stop at any time: the same command goes on.")
     parser.add_argument("steps", nargs="*", metavar="STEP", help=f"of {', '.join(STEPS)} (default: all)")
     parser.add_argument("--runs", type=Path, default=Path("outputs/reproduce"))
-    parser.add_argument("--slow", action="store_true", help=f"also run {', '.join(sorted(SLOW))}")
+    parser.add_argument("--slow", action="store_true", help=f"run {', '.join(SHORTENED)} in full; use other --runs")
     parser.add_argument("--no-training", action="store_true", help="write the page from the runs that are there")
     parser.add_argument("--launcher", default="local", choices=["local", "slurm"])
     arguments = parser.parse_args()
@@ -43,12 +55,11 @@ def main() -> None:
     writers["margins"] = partial(tables.margins, runs)
     for step in arguments.steps or STEPS:
         if not arguments.no_training:
-            sweep = STEPS[step]
-            keys = [f"experiment={sweep[0]}", f"hydra.sweep.dir='{runs / sweep[1]}'", f"launcher={arguments.launcher}"]
-            if rows := VARIANTS.get(step):
-                keys.append("variant=" + ",".join(row for row in rows if arguments.slow or row not in SLOW))
-            if code := subprocess.run([sys.executable, ROOT / "train.py", *keys], check=False).returncode:
-                sys.exit(code)
+            preset, folder = STEPS[step]
+            keys = [f"experiment={preset}", f"hydra.sweep.dir='{runs / folder}'", f"launcher={arguments.launcher}"]
+            for own in sweeps(step, arguments.slow):
+                if code := subprocess.run([sys.executable, ROOT / "train.py", *keys, *own], check=False).returncode:
+                    sys.exit(code)
         tables.fill(ROOT / "docs/reproduction.md", step, writers[step]())
     print("The figures are in docs/reproduction.md.")
 

@@ -87,5 +87,9 @@ TABLES["lau_schedule"] = Published(
     (),
     {f"{name}_long": TABLES["lau"].rows[name] for name in ("hs", "es", "gs2")},
 )
-SLOW = {"depth_27", "ns_nn3", "ns_nn4"}
-"""The rows that take over 20 minutes on two cores."""
+SHORTENED = {
+    "depth_27": ["data.max_rows=8192"],
+    "ns_nn3": ["data.max_rows=1000", "trainer.max_epochs=3"],
+    "ns_nn4": ["data.max_rows=1000", "trainer.max_epochs=3"],
+}
+"""The rows that take hours on two cores. Without `--slow`, they get these keys and one seed."""

@@ -75,7 +75,7 @@ def train(config: DictConfig) -> float:
     from ocad.training.fitting import is_first_process
 
     hydra = HydraConfig.get()
-    if Preflight.sweep:  # Hydra's own launcher, which runs the jobs in this process and admits none
+    if Preflight.sweep:  # a launcher of Hydra's may run its jobs in this process, and admits none
         Preflight.sweep.admit([hydra.overrides.task])
     job = Job.of(config, hydra, say)
     if job.sweep:

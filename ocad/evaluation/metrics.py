@@ -46,6 +46,8 @@ def ranking(name: str, scores: np.ndarray, is_anomaly: np.ndarray) -> float | No
 
 def ranking_metrics(scores: np.ndarray, is_anomaly: np.ndarray) -> Metrics:
     """Both rankings. The papers join the curve's points with straight lines instead, which flatters ties."""
+    order = np.argsort(scores)  # each of them sorts, which is then quick
+    scores, is_anomaly = scores[order], is_anomaly[order]
     figures: Metrics = {name: ranking(name, scores, is_anomaly) for name in _RANKINGS}
     if figures["aupr"] is None:
         return figures | {"aupr_trapezoid": None}

@@ -1,6 +1,7 @@
 """A sweep, as the launching process sees it: which jobs belong to it, and whether they may run."""
 
 import logging
+import pickle
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -36,6 +37,8 @@ class Member:
     number: int
     folder: RunFolder
     settings: Settings
+    composed: bytes
+    """Hydra's config, pickled. Composing it again would take a good part of a small job's time."""
 
     @property
     def is_done(self) -> bool:
@@ -95,9 +98,10 @@ class Sweep:
     def compose(self, overrides: Sequence[str], number: int = 0) -> Member:
         with explaining(overrides):
             composed = self.loader.load_sweep_config(self.config, list(overrides))
-            composed.hydra.job.num = number
+            composed.hydra.job.num, composed.hydra.job.id = number, str(number)
+            packed = pickle.dumps(composed)
             folder = RunFolder(self.folder / composed.hydra.sweep.subdir)
-            return Member(tuple(overrides), number, folder, Settings.ahead_of_job(composed, folder.path))
+            return Member(tuple(overrides), number, folder, Settings.ahead_of_job(composed, folder.path), packed)
 
     def end(self) -> None:
         self.resources.close()

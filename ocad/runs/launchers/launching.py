@@ -1,7 +1,7 @@
 """What ocad's launchers share: which of a batch's jobs to run, and what to tell the sweeper of each."""
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -11,7 +11,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import OmegaConf
 
 from ocad.runs.folder import RunFolder
-from ocad.runs.launchers.task import Task, pack_application
+from ocad.runs.launchers.task import Application, PackedApplication, Task
 from ocad.runs.objective import returned_objective
 from ocad.runs.plan import has_network
 from ocad.runs.shared_rows import rows_key
@@ -28,10 +28,27 @@ class Place(Protocol):
         """Returns some that have ended, however they did, or that it has stopped waiting for."""
 
 
+class ThisProcess:
+    """Without a launcher, one job runs after another."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self._waiting: deque[Task] = deque()
+
+    def start(self, tasks: Sequence[Task]) -> Sequence[Task]:
+        self._waiting += tasks
+        return tasks
+
+    def wait(self) -> Sequence[Task]:
+        task = self._waiting.popleft()
+        task.run()
+        return [task]
+
+
 class Launching:
     def __init__(self, sweep: Sweep, place: type[Place], context: HydraContext, function: TaskFunction) -> None:
         self.sweep, self.place = sweep, place(sweep)
-        self.application = pack_application(context, function, sweep.config)
+        application = Application(context, function)
+        self.application = application if place is ThisProcess else PackedApplication(application)
 
     def launch(self, batch: Sequence[Sequence[str]]) -> list[JobReturn]:
         members = self.sweep.admit(batch)
@@ -56,7 +73,7 @@ class Launching:
 
     def _task(self, member: Member) -> Task:
         needs_gpu, config = has_network(member.settings), member.settings.config
-        return Task(self.application, member.overrides, member.number, member.folder, needs_gpu, config)
+        return Task(self.application, member.composed, member.folder, needs_gpu, config)
 
 
 class InRounds:

@@ -14,16 +14,36 @@ from omegaconf import DictConfig
 from ocad.runs.folder import DRY_RUN, RunFolder, identity
 
 
-def pack_application(context: HydraContext, function: TaskFunction, config: DictConfig) -> bytes:
-    """What all jobs share. It stays packed until a worker runs one, so that only workers import the user's code."""
-    return cloudpickle.dumps((context, function, config, Singleton.get_state()))
+@dataclass(frozen=True)
+class Application:
+    """What all jobs share."""
+
+    context: HydraContext
+    function: TaskFunction
+
+    def run(self, config: DictConfig) -> None:
+        done = run_job(self.function, config, "hydra.sweep.dir", "hydra.sweep.subdir", self.context)
+        _ = done.return_value  # raises what the job raised before it had its folder
+
+
+class PackedApplication:
+    """It stays packed until a worker runs a job, so that only workers import the user's code."""
+
+    def __init__(self, application: Application) -> None:
+        self._packed = cloudpickle.dumps((application, Singleton.get_state()))
+
+    def run(self, config: DictConfig) -> None:
+        application, state = pickle.loads(self._packed)
+        Singleton.set_state(state)
+        setup_globals()
+        application.run(config)
 
 
 @dataclass(frozen=True)
 class Task:
-    application: bytes
-    overrides: tuple[str, ...]
-    number: int
+    application: Application | PackedApplication
+    composed: bytes
+    """Hydra's config for it, pickled."""
     folder: RunFolder
     needs_gpu: bool
     config: dict[str, Any]
@@ -46,10 +66,4 @@ class Task:
 
     def run(self) -> None:
         """The result, or the reason why there is none, is left in the folder."""
-        context, function, config, state = pickle.loads(self.application)
-        Singleton.set_state(state)
-        setup_globals()
-        own = context.config_loader.load_sweep_config(config, list(self.overrides))
-        own.hydra.job.num, own.hydra.job.id = self.number, str(self.number)
-        done = run_job(function, own, "hydra.sweep.dir", "hydra.sweep.subdir", context)
-        _ = done.return_value  # raises what the job raised before it had its folder
+        self.application.run(pickle.loads(self.composed))
