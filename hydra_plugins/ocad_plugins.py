@@ -7,13 +7,12 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn
 from hydra.plugins.launcher import Launcher
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 if TYPE_CHECKING:
     from ocad.runs.launchers.launching import Place
@@ -58,12 +57,7 @@ class SlurmLauncher(_SweepLauncher):
         return Cluster
 
 
-class GridSweeper(BasicSweeper):
-    def validate_batch_is_legal(self, batch: Sequence[Sequence[str]]) -> None:
-        """The sweep has composed every job before this, and that takes a good part of a small job's time."""
-
-
-class SearchSweeper(Sweeper):
+class _Sweeper(Sweeper):
     def __init__(self, **keys: Any) -> None:
         """The keys are read from the config, with those of `search`."""
 
@@ -71,6 +65,24 @@ class SearchSweeper(Sweeper):
         self.hydra_context, self.config = hydra_context, config
         self.launcher = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
 
+
+class GridSweeper(_Sweeper):
+    """Hydra's own would compose each job once more to check it, which takes a good part of a small job's time."""
+
+    def sweep(self, arguments: list[str]) -> None:
+        from ocad.runs.sweep import Sweep
+
+        assert self.launcher
+        sweep = Sweep.running()
+        OmegaConf.save(sweep.config, sweep.folder / "multirun.yaml")
+        jobs = [list(overrides) for overrides in sweep.members]
+        size = max(sweep.config.hydra.sweeper.max_batch_size or 0, 0) or len(jobs)
+        for first in range(0, len(jobs), size):
+            for returned in self.launcher.launch(jobs[first : first + size], initial_job_idx=first):
+                _ = returned.return_value  # raises what the job raised
+
+
+class SearchSweeper(_Sweeper):
     def sweep(self, arguments: list[str]) -> None:
         from ocad.runs.launchers.launching import InRounds
         from ocad.runs.search.search import Search

@@ -17,6 +17,9 @@ T = TypeVar("T")
 PATH_KEYS = ("root", "train", "test", "anomalies", "feedback", "feedback_from", "start_from")
 
 
+_signature = cache(inspect.signature)  # each job's config asks for the same ones dozens of times
+
+
 def _not_a_flag(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("input should be a number")
@@ -76,12 +79,11 @@ def choose(key: str, choice: str | T, options: Mapping[str, T]) -> T:
     return options[choice]
 
 
-@cache
-def defaults(cls: type, changed_only: bool = False) -> Mapping[str, Any]:
+def defaults(cls: type, changed_only: bool = False) -> dict[str, Any]:
     """The default of each keyword that `cls` takes or hands on, or of those in which it differs from its base class."""
     found: dict[str, Any] = {}
     for base in (each for each in cls.__mro__ if "__init__" in vars(each)):
-        parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+        parameters = _signature(vars(base)["__init__"]).parameters.values()
         own = {each.name: each.default for each in parameters if each.default is not each.empty}
         found = own | found
         if all(each.kind is not each.VAR_KEYWORD for each in parameters):
