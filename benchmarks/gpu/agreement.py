@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from ocad.data import DataModule
 from ocad.evaluation.results import Results
 from ocad.models import NetworkModel
 from ocad.models.catalogue import MODELS
-from ocad.training import Loop, fit
+from ocad.training import Loop, checkpoints, fit
 
 NETWORKS = [name for name, kind in MODELS.items() if issubclass(kind, NetworkModel)]
 AUPR_APART = 0.04
@@ -85,7 +86,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
         there = trial.test(detector, "cpu").scores
         yield Figure(f"{name}: its scores on the CPU differ by", apart(there, results.scores), at_most=SCORES_APART)
         checkpoint = bench.folder / name / "last.ckpt"
-        with suppress(TimeoutError):
+        with suppress(TimeoutError), patch.object(checkpoints, "SAVE_SECONDS", 0):  # or it would start afresh
             trial.train(checkpoint=checkpoint, callbacks=[StopInLastEpoch()])
         resumed = trial.test(trial.train(checkpoint=checkpoint)).scores
         yield Figure(f"{name}: resumed, they differ by", apart(resumed, results.scores), at_most=SCORES_APART)

@@ -68,7 +68,7 @@ class Queue:
         return _ask(program, *([f"--clusters={self.cluster}"] if self.cluster else []), *arguments)
 
 
-class Watch:
+class TaskWatch:
     """Waits for tasks to end. It asks often at first, and less often the longer they take."""
 
     def __init__(self, queue: Queue, suspended_seconds: float) -> None:

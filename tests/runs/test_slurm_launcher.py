@@ -19,7 +19,7 @@ def answering(monkeypatch, *answers):
 
 
 def endings(tasks, suspended_seconds):
-    watch, ended = queue.Watch(queue.Queue(), suspended_seconds), []
+    watch, ended = queue.TaskWatch(queue.Queue(), suspended_seconds), []
     watch.add(tasks)
     while found := watch.endings():
         ended += [(task, state.name) for task, state in found.items()]

@@ -54,7 +54,9 @@ def test_a_validation_loss_of_zero_ends_training():
 
 
 @pytest.mark.parametrize("name", ["ns_nn", "geometric", "graded", "cells", "deep_svdd"])
-def test_a_resumed_fit_ends_with_the_weights_of_an_unbroken_one(name, tmp_path):
+def test_a_resumed_fit_ends_with_the_weights_of_an_unbroken_one(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("ocad.training.checkpoints.SAVE_SECONDS", 0)
+
     def train(checkpoint=None, stop_in=None):
         model, data, watch = MODELS[name](width=8), Frames(flows(200), batch_size=64, epoch_steps=4), Watch(stop_in)
         fit(model, data, Loop(max_epochs=4), checkpoint=checkpoint, callbacks=[watch])

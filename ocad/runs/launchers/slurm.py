@@ -16,7 +16,7 @@ from ocad.errors import InputError
 from ocad.runs.launcher_settings import pack_size
 from ocad.runs.launchers.allocation import Allocation
 from ocad.runs.launchers.task import Task
-from ocad.runs.queue import STANDING_STILL, Queue, State, Watch
+from ocad.runs.queue import STANDING_STILL, Queue, State, TaskWatch
 from ocad.runs.sweep import Sweep
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class Cluster:
         named = self.keys.get("additional_parameters", {})
         variables = [os.environ.get(name) for name in ("SBATCH_CLUSTERS", "SLURM_CLUSTERS")]
         self.queue = Queue(next(filter(None, [named.get("clusters"), named.get("cluster"), *variables]), None))
-        self._watch = Watch(self.queue, 60 * self.settings.suspended_minutes)
+        self._watch = TaskWatch(self.queue, 60 * self.settings.suspended_minutes)
         self._watched: dict[str, list[Task]] = defaultdict(list)
 
     def start(self, tasks: Sequence[Task]) -> Sequence[Task]:
