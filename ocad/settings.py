@@ -64,10 +64,16 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
             if first["type"] == "unexpected_keyword_argument":
                 raise SettingError(key, " is not a known setting.") from None
             reason = first["msg"].removeprefix("Value error, ")
-            value = f"={kwargs[key]}" if key in kwargs else ""
+            value = f"={_shown(kwargs[key])}" if key in kwargs else ""
             raise SettingError(key, f"{value}: {reason[0].lower()}{reason[1:]}.") from None
 
     return call
+
+
+def _shown(value: object) -> str:
+    """It may be a whole table."""
+    first, *others = str(value).splitlines() or [""]
+    return f"{first[:60]}..." if others else first
 
 
 def choose(key: str, choice: str | T, options: Mapping[str, T]) -> T:

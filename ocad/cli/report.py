@@ -56,7 +56,7 @@ def report(summary: Summary, output: Path, list_failures: bool = True, name_best
     for line in [*lines, *summary.remarks()]:
         say(line)
     files = "summary.csv, summary.md and summary.tex"
-    if comparison:
+    if comparison and name_best:  # a search names its own, by no test row
         for sheet in comparison_sheets(comparison):
             print_table(sheet.header, sheet.rows)
         for line in comparison.remarks():

@@ -44,6 +44,10 @@ class BoundSampler:
                 known = [each for each in own if each not in _ON_OFFER]
                 advice = suggestion(key, known) if known else "It has none."
                 raise SettingError(f"sampler_args.{key}", f" is not a key of the sampler {name}. {advice}")
+        for key, each in own.items():
+            is_required = each.default is each.empty and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+            if is_required and key not in (*bound.keywords, *_ON_OFFER):
+                raise SettingError(f"sampler_args.{key}", f" has no value, and the sampler {name} needs one.")
         return cls(name, bound, frozenset(each for each in _ON_OFFER if each in own and each not in bound.keywords))
 
     def draw(
@@ -62,7 +66,9 @@ class BoundSampler:
         if not isinstance(rows, Tensor) or rows.shape != (count, encoder.width):
             found = f"the shape {tuple(rows.shape)}" if isinstance(rows, Tensor) else f"a {type(rows).__name__}"
             raise InputError(f"The sampler {self.name} returned {found}, not a tensor of ({count}, {encoder.width}).")
-        return rows.detach()
+        if rows.is_cpu and rows.sum().isnan():  # on a GPU, looking would make each step wait
+            raise InputError(f"The sampler {self.name} returned NaN.")
+        return rows.detach().to(generator.device, torch.float32)
 
 
 def _check_value(parameter: inspect.Parameter, value: Any) -> None:

@@ -105,6 +105,10 @@ class Suite(DataModule):
             ratio = self.unlabelled / (1 - self.unlabelled)
             normal = generator.permutation(train)[: min(_MOST_TRAINING_ROWS, round(len(anomalies) / ratio))]
             anomalies = anomalies[: round(len(normal) * ratio)]
+            if not len(anomalies):
+                raise InputError(
+                    f"data.unlabelled={self.unlabelled} is less than one of {len(normal):,} rows. Raise it."
+                )
             return Labelled.of(np.r_[normal, anomalies]), _labelled(normal, anomalies, "anomaly")
         known, anomalies = np.split(anomalies, [min(self.known, len(anomalies) // 2)])
         return _labelled(train, known, KNOWN), _labelled(normal, anomalies, "anomaly")

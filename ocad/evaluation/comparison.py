@@ -33,6 +33,7 @@ class Comparison:
     criterion: Criterion = field(default_factory=Criterion)
     labels: dict[str, str] = field(default_factory=dict)
     """Shorter names of the methods, for print."""
+    caveats: Sequence[str] = ()
 
     @classmethod
     def of(cls, summary: Summary) -> Self | None:
@@ -41,22 +42,20 @@ class Comparison:
         # A `data.*` key that is the same for all runs on a data set is part of that data set's protocol.
         others = [key for run in summary.runs for key in run.settings if key.partition(".")[0] not in _NOT_OF_A_METHOD]
         method_keys = telling_keys(summary.runs, [key for key in summary.keys if key not in data_keys], others)
-        figures, examples, criterion = [], {}, summary.criteria[0]
+        rows, examples, criterion = [], {}, summary.criteria[0]
         for run in summary.runs:
-            if criterion.key in run.figures and not run.is_pruned:
-                method = _name(run, method_keys)
-                figures.append({"data": _name(run, data_keys), "method": method, "figure": run.figures[criterion.key]})
-                examples[method] = run
-        if len(examples) < 2 or len({each["data"] for each in figures}) < 2:
+            examples[method := _name(run, method_keys)] = run
+            figure = np.nan if run.is_pruned else run.figures.get(criterion.key, np.nan)
+            rows.append({"data": _name(run, data_keys), "method": method, "figure": figure, "test": run.test_rows})
+        found = pd.DataFrame(rows).dropna(subset="figure")
+        if min(found["data"].nunique(), found["method"].nunique()) < 2:
             return None
-        settings = {
-            name: {key: value_text(run.settings.get(key)) for key in method_keys} for name, run in examples.items()
-        }
+        figures = found.pivot_table("figure", "data", "method", sort=False).reindex(columns=list(examples))
+        settings = {name: {k: value_text(run.settings.get(k)) for k in method_keys} for name, run in examples.items()}
         short = labels(list(examples.values()), method_keys)
         names = dict(zip(examples, short, strict=True)) if len(set(short)) == len(short) else {}
-        return cls(
-            pd.DataFrame(figures).pivot_table("figure", "data", "method", sort=False), settings, criterion, names
-        )
+        caveats = ["A pruned run counts as missing."] if any(run.is_pruned for run in summary.runs) else []
+        return cls(figures, settings, criterion, names, [*caveats, *_unlike_test_rows(found)])
 
     def label(self, method: str) -> str:
         return self.labels.get(method, method)
@@ -68,9 +67,10 @@ class Comparison:
     @cached_property
     def ranked(self) -> pd.DataFrame:
         """The part without gaps, best method first. Data sets with gaps are left out, or failing that the methods."""
-        whole = self.figures.dropna()
+        measured = self.figures.dropna(axis="columns", how="all")
+        whole = measured.dropna()
         if len(whole) < 2:
-            whole = self.figures.dropna(axis="columns")
+            whole = measured.dropna(axis="columns")
         return whole[_mean_ranks(self.criterion.sign * whole).sort_values(kind="stable").index]
 
     @property
@@ -138,7 +138,7 @@ class Comparison:
         if not self.has_ranking:
             return ["There is no ranking, since too few methods have results on the same data sets."]
         sets, count = len(self.ranked), len(self.ranked.columns)
-        remarks = []
+        remarks = list(self.caveats)
         if self.friedman_p is not None:
             remarks.append(f"Friedman's test that the methods are all alike gives p = {self.friedman_p:.2g}.")
         for names, kept in ((self.figures.index, self.ranked.index), (self.figures.columns, self.ranked.columns)):
@@ -152,6 +152,14 @@ class Comparison:
             close = map(self.label, self.ranked.columns[: cliques[0][1] + 1])
             remarks.append(f"The leaders are within noise of each other: {listing(close, most=5)}.")
         return remarks
+
+
+def _unlike_test_rows(found: pd.DataFrame) -> list[str]:
+    tests = found.groupby(["data", "method"], sort=False)["test"].agg(frozenset)
+    names = [name for name, own in tests.groupby(level="data", sort=False) if len(set(own)) > 1]
+    if not names:
+        return []
+    return [f"The methods were not tested on the same rows of {listing(names, most=4)}. Do they have the same seeds?"]
 
 
 def holm(p: np.ndarray) -> np.ndarray:

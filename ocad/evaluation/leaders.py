@@ -62,7 +62,10 @@ def _paired_p(differences: np.ndarray) -> float:
 
 def verdict(found: Sequence[Lead], criterion: Criterion) -> str:
     lead = found[0]
-    sentence = f"By {criterion.title}, {lead.setting} leads {lead.other} by {Spread(lead.mean_lead, None)}"
+    by = f"By {'the lowest ' * (criterion.sign < 0)}{criterion.title}"
+    if not lead.mean_lead:
+        return f"{by}, {lead.setting} ties with {lead.other}."
+    sentence = f"{by}, {lead.setting} leads {lead.other} by {Spread(lead.mean_lead, None)}"
     if lead.p_holm is None:
         return f"{sentence}. One seed cannot tell that from noise."
     correction = ", with Holm's correction" if len(found) > 1 else ""

@@ -107,7 +107,10 @@ class Summary:
         failures = [run for run in runs if run.metrics is None]
         every = list(dict.fromkeys(key for run in distinct for key in run.settings))
         swept = [key for run in runs for key in run.swept]
-        keys = telling_keys(distinct, swept, ["data", "model", *filter(names_data_set, every), *every])
+        # These get a column wherever they differ, even if another key already tells the runs apart.
+        of_rows = telling_keys(distinct, list(filter(names_data_set, swept)), filter(names_data_set, ["data", *every]))
+        always = [key for key in ("model", "fpr") if len(_by(distinct, [key])) > 1]
+        keys = telling_keys(distinct, [*swept, *of_rows, *always], every)
         failed = _by(failures, keys)
         settings = []
         for values, alike in _by(distinct, keys).items():
@@ -164,9 +167,10 @@ class Summary:
 
     @cached_property
     def _unlike_test_rows(self) -> list[str | None]:
-        """All sets of them, if some settings cannot be compared. That is no news where the data set was swept."""
+        """All sets of them, if some settings cannot be compared. That is no news in a grid over data sets."""
         is_swept = any(names_data_set(key) for run in self.runs for key in run.swept)
-        if any(map(_test_rows_differ, self.contests if is_swept else [self.settings])):
+        is_grid = is_swept or len(set(map(len, self.contests))) == 1
+        if any(map(_test_rows_differ, self.contests if is_grid else [self.settings])):
             return list(dict.fromkeys(run.test_rows for run in self.runs))
         return []
 

@@ -33,16 +33,16 @@ def draw_plots(summary: Summary, folder: Path) -> Iterator[Plot]:
     """Each is also saved there as PDF."""
     for criterion in filter(summary.has, summary.criteria):
         for key in summary.keys:
-            settings = _varying(summary, [key])
+            settings = _varying(summary, [key], criterion)
             if settings and (_is_numeric(settings, key) or len(_ticks(settings, key)) <= _MOST_NAMES):
                 panels = _panels(summary, criterion)
                 across = min(len(panels), 2 if len(_ticks(settings, key)) > 8 else 5)
                 with figure((11 if len(panels) > 1 else 5.5, 3.1 * -(-len(panels) // across))) as drawing:
                     _main_effects(drawing, settings, key, panels, across)
                     yield _finished(drawing, folder, criterion, [key])
-        grids = (pair for pair in combinations(summary.keys, 2) if _is_grid(_varying(summary, pair), pair))
+        grids = (pair for pair in combinations(summary.keys, 2) if _is_grid(_varying(summary, pair, criterion), pair))
         for down, along in islice(grids, _MOST_HEAT_MAPS):
-            settings = _varying(summary, (down, along))
+            settings = _varying(summary, (down, along), criterion)
             size = 3 + 0.6 * len(_ticks(settings, along)), 1.6 + 0.35 * len(_ticks(settings, down))
             with figure(size) as drawing:
                 _heat_map(drawing.subplots(), settings, down, along, criterion)
@@ -55,10 +55,11 @@ def _finished(drawing: Figure, folder: Path, criterion: Criterion, keys: Sequenc
     return Plot(f"{criterion.title} against {' and '.join(keys)}", name, as_svg(drawing))
 
 
-def _varying(summary: Summary, keys: Sequence[str]) -> list[Setting]:
+def _varying(summary: Summary, keys: Sequence[str], criterion: Criterion) -> list[Setting]:
     """Of several sweeps, only those that swept a key say what it does."""
     swept = {key for run in summary.runs for key in run.swept}.intersection(keys)
-    return [each for each in summary.settings if any(swept.issubset(run.swept) for run in each.runs)]
+    measured = [each for each in summary.settings if each.spread(criterion.key)]
+    return [each for each in measured if any(swept.issubset(run.swept) for run in each.runs)]
 
 
 def _is_numeric(settings: Sequence[Setting], key: str) -> bool:

@@ -20,6 +20,7 @@ from ocad.seeding import Purpose, derive_seed
 from ocad.settings import Count, checked
 
 _CELLS_AT_ONCE = 1 << 24
+_CHECKED_ROWS = 256
 
 log = logging.getLogger(__name__)
 
@@ -115,6 +116,8 @@ class Baseline(Model):
         with seeded_globally(self.seed):
             self.fit_labelled(standardise(rows).numpy(), np.arange(len(rows)) >= len(normal))
         self.network = Wrapped(standardise, copy(self).score)  # a later fit must not change this detector
+        if self.network.anomaly_score(normal[:_CHECKED_ROWS]).isnan().any():
+            raise InputError(f"{self.title} scores some of its own training rows as NaN. Try other settings for it.")
 
     @property
     def title(self) -> str:

@@ -4,6 +4,7 @@ import inspect
 import pkgutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
 
@@ -27,7 +28,6 @@ class Pyod(Baseline):
         super().__init__(**shared)
         self.kind, self.args = _find(name), dict(args or {})
         parameters = inspect.signature(self.kind).parameters
-        self._takes_seed = "random_state" in parameters
         if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
             for key in self.args.keys() - parameters:
                 raise SettingError(f"args.{key}", f" is not a key of {self.title}. {suggestion(key, parameters)}")
@@ -37,17 +37,15 @@ class Pyod(Baseline):
         return self.kind.__name__
 
     def fit(self, rows: np.ndarray) -> None:
-        seeding = {"random_state": self.seed % 2**31} if self._takes_seed else {}  # some add to it, in 32 bits
+        known = {"random_state": self.seed % 2**31, "n_features": rows.shape[1]}  # some take only a signed seed
+        wanted = {key: value for key, value in known.items() if key in inspect.signature(self.kind).parameters}
         with self._blamed():
-            self.detector = self.kind(**seeding | self.args)
+            self.detector = self.kind(**wanted | self.args)
             self.detector.fit(rows.astype(float))
 
     def score(self, rows: np.ndarray) -> np.ndarray:
         with self._blamed():
-            scores = self.detector.decision_function(rows.astype(float))
-        if np.isnan(scores).all():
-            raise InputError(f"PyOD's {self.title} scores every row as NaN. Try other model.args, or another detector.")
-        return scores
+            return self.detector.decision_function(rows.astype(float))
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:
@@ -75,7 +73,9 @@ def _find(name: str) -> type:
         for title, kind in inspect.getmembers(module, inspect.isclass):
             if _plain(title) == _plain(name) and issubclass(kind, BaseDetector):
                 return kind
-    raise SettingError("name", f"={name} is not one of PyOD's detectors. {suggestion(name.lower(), modules.values())}")
+    near = get_close_matches(name.lower(), modules.values(), n=1, cutoff=0.5)
+    advice = f"Did you mean {near[0]}?" if near else "Name its class, such as ECOD or IForest."
+    raise SettingError("name", f"={name} is not one of PyOD's detectors. {advice}")
 
 
 def _plain(name: str) -> str:

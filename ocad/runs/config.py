@@ -117,8 +117,8 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
 
 def _unknown_key(key: str, overrides: Sequence[str]) -> str:
     """It may belong to another data set or model, and a sweep may list some that have it and some that do not."""
-    if key.startswith("data.sampler_args"):
-        return f"A sampler's own keys take a plus, as in +{key}=VALUE."
+    if key.startswith(("data.sampler_args.", "model.args.")):
+        return f"A sampler's or a detector's own keys take a plus, as in +{key}=VALUE."
     group, owners = key.partition(".")[0], _owners()
     listed = next((each.partition("=")[2] for each in reversed(overrides) if each.startswith(f"{group}=")), "")
     lacking = [f"{group}={name}" for name in listed.split(",") if name and f"{group}={name}" not in owners.get(key, ())]

@@ -1,7 +1,7 @@
 """What the launching process can find out about jobs before they run, with each data set read once."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from ocad.data import DataModule
 from ocad.errors import InputError
@@ -11,7 +11,10 @@ from ocad.runs.folder import RunFolder
 from ocad.runs.objective import Candidate
 from ocad.runs.plan import Plan, build
 from ocad.runs.settings import Settings
-from ocad.settings import defaults
+from ocad.settings import defaults, is_under
+
+_OF_NETWORKS = ("trainer", "optimizer", "scheduler", "callbacks", "data.batch_size", "data.epoch_steps")
+_OF_SAMPLING = ("data.sampler", "data.sampler_args", "data.resample")
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +73,15 @@ class Inspector:
             except InputError as error:
                 self._groups[source] = error
         return self._groups[source]
+
+
+def refuse_idle_sweep(swept: Sequence[str], jobs: Sequence[Candidate]) -> None:
+    """A job may ignore a key that another needs. If all ignore a swept one, their folders would only look different."""
+    for key in swept:
+        if is_under(key, _OF_NETWORKS) and not any(each.has_network for each in jobs):
+            raise InputError(f"{key} is swept, but reaches nothing: a baseline has no training loop. Drop it.")
+        if is_under(key, _OF_SAMPLING) and not any(each.validation_anomalies[0] for each in jobs):
+            raise InputError(f"{key} is swept, but reaches nothing: these jobs draw no synthetic rows. Drop it.")
 
 
 def _source(settings: Settings, left_out: Collection[str]) -> str:

@@ -19,7 +19,7 @@ from omegaconf import DictConfig
 from ocad.errors import InputError
 from ocad.runs.config import explaining
 from ocad.runs.folder import RunFolder, make_folder
-from ocad.runs.inspection import Inspector
+from ocad.runs.inspection import Inspector, refuse_idle_sweep
 from ocad.runs.job import check_folder, warn_of_edits
 from ocad.runs.launcher_settings import check_launcher, is_local
 from ocad.runs.naming import name_jobs
@@ -61,6 +61,7 @@ class Sweep:
         for key in swept:
             if key in ("launcher", "output_dir") or key.partition(".")[0] == "search":
                 raise InputError(f"{key} cannot be swept: all jobs of a sweep share it.")
+        self.swept = swept
         name_jobs(swept, [each.get_key_element().lstrip("+") for each in parsed], config.seed)
         check_launcher(config)
         self.inspector = Inspector(is_local(config.hydra))
@@ -150,6 +151,8 @@ class Sweep:
         would_cost_results = any(each.folder.has_work for each in replaced)
         if errors and (would_cost_results or (self.is_grid and len(errors) == len(new))):
             raise errors[0]
+        if self.is_grid and not errors and len(found) == len(new):
+            refuse_idle_sweep(self.swept, [each for each in found if isinstance(each, Candidate)])
         if errors:
             log.warning("%d job(s) will fail, the first with: %s", len(errors), errors[0])
         if not self.is_grid and not self.is_search:  # another sweeper, which will compare what the jobs return

@@ -132,3 +132,19 @@ def test_any_metric_ranks_in_its_own_direction(tmp_path, metric, first):
     assert (best.method, best.wins, best[f"mean_{name}"]) == (first, 2, figures[first][name])
     for page in ("summary.tex", "comparison.tex"):
         assert f"a & \\textbf{{{figures[first][name]:.3f}}} &" in (tmp_path / page).read_text()
+
+
+def test_methods_under_different_protocols_are_not_ranked_as_rivals():
+    runs = [*runs_on("a"), *runs_on("b")]
+    hidden = [replace(run, settings=run.settings | {"data.unlabelled": 0.05}) for run in runs[1::2]]
+    summary = Summary.of([*runs[::2], *hidden])
+    assert "data.unlabelled" in summary.keys
+    assert not Comparison.of(summary).has_ranking
+    other_seed = [replace(run, settings=run.settings | {"seed": 5}, test_rows="other") for run in runs[1::2]]
+    assert "not tested on the same rows of a, b" in Comparison.of(Summary.of([*runs[::2], *other_seed])).remarks()[0]
+
+
+def test_a_method_without_the_metric_is_named_as_left_out():
+    runs = [*runs_on("a"), *runs_on("b")]
+    lacking = [replace(run, settings=run.settings | {"model": "svm"}, metrics={"groups": {}}) for run in runs[::2]]
+    assert "Left out of the ranking, for missing results: svm." in Comparison.of(Summary.of(runs + lacking)).remarks()

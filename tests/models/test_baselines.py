@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from pyod.models.ecod import ECOD
 
+from ocad import InputError
 from ocad.data import Wdbc
 from ocad.evaluation.results import Results
 from ocad.models import Baseline
@@ -30,6 +31,15 @@ def test_a_baseline_follows_the_seed_is_calibrated_and_keeps_its_fit():
     np.testing.assert_array_equal(first.score(rows), again.score(rows))
     assert not np.allclose(first.score(rows), other.score(rows))
     assert first.predict(rows).mean() == pytest.approx(0.05, abs=0.025)
+
+
+def test_a_baseline_that_scores_nan_is_refused():
+    class Holed(FromOneRow):
+        def score(self, rows):
+            return np.where(rows[:, 0] > 0.5, np.nan, 0)
+
+    with pytest.raises(InputError, match="Holed scores some of its own training rows as NaN"):
+        fit(Holed(), Frames(pairs(100)))
 
 
 def test_ecod_gets_all_test_rows_at_once_and_gives_pyods_own_scores():
@@ -61,6 +71,8 @@ def test_pyods_detectors_are_swept_with_their_own_keys_on_the_same_rows(ocad):
     [
         (["model.name=ECODD"], "Did you mean ecod?"),
         (["model.name=KNN", "+model.args.n_neighbours=3"], "Did you mean n_neighbors?"),
+        (["model.name=IsolationForest"], "Did you mean iforest?"),
+        (["model.args.n_jobs=1"], "take a plus"),
         (["model.name=MAD"], "PyOD's MAD failed"),
         (["model.name=XGBOD"], "XGBOD"),
     ],

@@ -54,12 +54,28 @@ def test_a_sampler_is_given_the_fitting_rows_and_the_network_in_training_but_val
     assert "outside Theorem 1" in model.remarks[0]
 
 
-def test_a_sampler_that_returns_the_wrong_shape_is_named():
-    def short(encoder, count, generator):
-        return torch.rand(count, 3)
+@pytest.mark.parametrize(
+    ("sampler", "message"),
+    [
+        (lambda encoder, count, generator: torch.rand(count, 3), r"shape \(162, 3\), not a tensor of \(162, 30\)"),
+        (lambda encoder, count, generator: torch.full((count, 30), torch.nan), "returned NaN"),
+        (lambda encoder, count, generator, spread: None, "sampler_args.spread has no value"),
+    ],
+)
+def test_a_samplers_mistake_is_named(sampler, message):
+    with pytest.raises(InputError, match=message):
+        fit(TheoryClassifier(width=8), Wdbc(sampler=sampler))
 
-    with pytest.raises(InputError, match=r"short returned the shape \(162, 3\), not a tensor of \(162, 30\)"):
-        fit(TheoryClassifier(width=8), Wdbc(sampler=short))
+
+def test_a_sampler_may_return_doubles():
+    data = Wdbc(sampler=lambda encoder, count, generator: torch.ones(count, 30, dtype=torch.float64))
+    assert next(iter(data.train_dataloader())).features.dtype == torch.float32
+
+
+@pytest.mark.parametrize("swept", ["trainer.max_epochs=1,2", "data.sampler=support,corrupted"])
+def test_a_swept_key_that_no_job_uses_is_refused(ocad, swept):
+    ocad("train", "-m", "model=knn", swept).refused("reaches nothing")
+    ocad("train", "-m", "model=knn,theory", "trainer.max_epochs=1", swept, "keep=metrics", "logger=none").succeeded()
 
 
 @pytest.mark.parametrize("name", ["powered", "Powered"])
