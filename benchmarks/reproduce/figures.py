@@ -33,7 +33,7 @@ def figure1(runs: Path, pictures: Path) -> str:
                 axes.errorbar(list(found), means, deviations, fmt="o-", capsize=3, label=name, color=colour)
                 rows.append([f"{name},{title.partition(',')[2]}", *(f"{mean:.3f}" for mean in means)])
             axes.set(xscale="log", xlabel="n", title=title)
-        drawing.axes[0].set_ylabel("Accuracy")
+        drawing.axes[0].set(ylabel="Accuracy", ylim=(0.3, 1.02))
         drawing.axes[-1].legend()
     return markdown_table(["n", *map(str, found)], rows)
 

@@ -102,7 +102,7 @@ class Summary:
     @classmethod
     def of(cls, runs: Sequence[Run]) -> Self:
         finished = [run for run in runs if run.metrics is not None]
-        by_identity = {(repr(sorted(run.settings.items())), run.test_rows, run.device): run for run in finished}
+        by_identity = {(_described(run.settings), run.test_rows, run.device): run for run in finished}
         distinct = list(by_identity.values())
         failures = [run for run in runs if run.metrics is None]
         every = list(dict.fromkeys(key for run in distinct for key in run.settings))
@@ -137,8 +137,8 @@ class Summary:
         """The settings on each data set."""
         contests = defaultdict(list)
         for setting in self.settings:
-            rows = [(k, v) for k, v in setting.runs[0].settings.items() if v is not None and names_data_set(k)]
-            contests[repr(sorted(rows))].append(setting)
+            rows = {key: value for key, value in setting.runs[0].settings.items() if names_data_set(key)}
+            contests[_described(rows)].append(setting)
         return list(contests.values())
 
     @cached_property
@@ -180,7 +180,7 @@ class Summary:
         for setting in self.settings:
             if (spread := setting.spread("dev_aupr")) and not setting.is_pruned:
                 rows = {key: value for key, value in setting.runs[0].settings.items() if picks_rows(key)}
-                rivals[repr(sorted(rows.items()))].append((spread.mean, setting))
+                rivals[_described(rows)].append((spread.mean, setting))
         return [max(each, key=lambda rival: rival[0])[1] for each in rivals.values() if len(each) > 1]
 
     def remarks(self) -> list[str]:
@@ -194,6 +194,11 @@ class Summary:
         if edited := [name for name, digests in hashes.items() if len(digests) > 1]:
             remarks.append(f"These runs were trained with different versions of your code in {listing(edited)}.")
         return remarks + [f"{self.repeats} repeated run(s) count once."] * bool(self.repeats)
+
+
+def _described(settings: Mapping[str, Any]) -> str:
+    """A key that is null counts as absent, as it is in runs from before it existed."""
+    return repr(sorted((key, value) for key, value in settings.items() if value is not None))
 
 
 def _test_rows_differ(settings: Sequence[Setting]) -> bool:
