@@ -31,7 +31,7 @@ def main() -> None:
         except InputError as error:
             sys.exit(str(error))
     print(f"\n{missed} check(s) failed, in {time.perf_counter() - start:.0f} s.")
-    sys.exit(bool(missed))
+    sys.exit(1 if missed else 0)
 
 
 main()

@@ -40,7 +40,7 @@ def main() -> None:
             except InputError as error:
                 sys.exit(str(error))
     print(f"\n{missed} target(s) missed, on {os.cpu_count()} cores.")
-    sys.exit(bool(missed))
+    sys.exit(1 if missed else 0)
 
 
 main()
