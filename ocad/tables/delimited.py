@@ -53,7 +53,6 @@ def delimited_chunks(
 
 def _parse(block: Block, dialect: Dialect, header: Chunk, skipped: Skipped | None, numeric: Collection[str]) -> Chunk:
     source, data = header.source, block.text
-    has_quotes = dialect.has_quotes and b'"' in data  # looking out for them slows Arrow down
     misfits: list[csv.InvalidRow] = []
 
     def note(row: csv.InvalidRow) -> str:
@@ -65,8 +64,8 @@ def _parse(block: Block, dialect: Dialect, header: Chunk, skipped: Skipped | Non
         csv.ReadOptions(column_names=dialect.names, use_threads=False, block_size=len(data) + 1),
         csv.ParseOptions(
             delimiter=dialect.separator,
-            quote_char='"' if has_quotes else False,
-            newlines_in_values=has_quotes,
+            quote_char='"' if dialect.has_quotes else False,
+            newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=note,
         ),

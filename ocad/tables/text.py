@@ -13,7 +13,6 @@ from ocad.tables.options import MAX_LINE_BYTES, ReadOptions
 from ocad.tables.streams import Stream
 
 BLOCK_BYTES = 4 << 20
-_CACHED_BYTES = 1 << 18  # which fit in a processor's cache
 _UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _DOS_END_MARK = b"\x1a"
 
@@ -39,9 +38,7 @@ def text_blocks(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
 
 def count_lines(block: bytes) -> int:
     """Several times faster than `bytes.count`."""
-    data = np.frombuffer(block, np.uint8)
-    parts = (data[start : start + _CACHED_BYTES] for start in range(0, len(data), _CACHED_BYTES))
-    return sum(int(np.count_nonzero(part == ord("\n"))) for part in parts)
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
 
 
 def _pieces(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
