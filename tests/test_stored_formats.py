@@ -62,7 +62,8 @@ def test_a_stored_run_trains_further_and_starts_a_new_one(folder, ocad):
         ocad("train", *RUN, "trainer.max_epochs=4", f"output_dir={run}").succeeded()
     assert logged_epochs("run") == [3, 4]
     stored, further, whole = (pd.read_csv(f"{run}/history.csv") for run in (folder / "run", "run", "whole"))
-    pd.testing.assert_frame_equal(further[:2].dropna(axis=1, how="all"), stored, check_exact=True)
+    pd.testing.assert_frame_equal(further.loc[:1, stored.columns], stored, check_exact=True)
+    further, whole = further[stored.columns], whole[stored.columns]  # the stored epochs have no val_chance
     # The stored epochs ran on another processor, whose rounding can swap two near scores and so move a rank metric.
     ranked = ["val_aupr", "val_auroc"]
     pd.testing.assert_frame_equal(further.drop(columns=ranked), whole.drop(columns=ranked), rtol=1e-4)

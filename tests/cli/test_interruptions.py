@@ -20,10 +20,12 @@ FALLING = [
 ]
 FALLING += [f"trainer.max_epochs={EPOCHS}", f"trainer.patience={EPOCHS}"]
 WITH_LONG_EPOCHS = """
+import sys
 from ocad.cli.train import main
 from ocad.training import checkpoints
 
 checkpoints.SAVE_SECONDS = 0
+sys.argv[0] = "ocad-train"  # Hydra has a flag -c too
 main()
 """
 

@@ -85,7 +85,7 @@ def test_lightnings_callbacks_and_loggers_hear_of_each_figure(kind):
     fitting = trainer(max_epochs=9, callbacks=[best, stopping], logger=CSVLogger("."))
     fitting.fit(kind(width=24), datamodule=small())
     logged = pd.read_csv("lightning_logs/version_0/metrics.csv").groupby("epoch").max()
-    assert set(logged) == {"step", "train_loss", "val_loss", "val_aupr", "val_auroc", "dev_aupr"}
+    assert set(logged) == {"step", "train_loss", "val_loss", "val_aupr", "val_auroc", "val_chance", "dev_aupr"}
     assert len(logged) == 3
     loaded = kind.load_from_checkpoint(best.best_model_path)
     (figures,) = trainer().validate(loaded, datamodule=small(), verbose=False)
