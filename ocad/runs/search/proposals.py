@@ -4,11 +4,13 @@ Optuna's study is rebuilt from the trials for each proposal. So nothing needs a 
 may not be able to lock, and a search that was stopped goes on as it would have.
 """
 
+import warnings
 from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 import optuna
+from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState
 
@@ -32,10 +34,7 @@ def propose(
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     own_seed = int(np.random.SeedSequence([seed, len(tried) + len(running)]).generate_state(1)[0])
     random = RandomSampler(own_seed)
-    # The liar takes a running trial for a bad one, or all that start together would be alike. Optuna 4 has it off.
-    first = (
-        TPESampler(n_startup_trials=RANDOM_TRIALS, constant_liar=True, seed=own_seed) if sampler == "tpe" else random
-    )
+    first = _tpe(own_seed) if sampler == "tpe" else random
     study = optuna.create_study(direction="maximize")
     for point, value in tried:
         state = TrialState.FAIL if value is None else TrialState.COMPLETE
@@ -50,6 +49,12 @@ def propose(
     while len(new) < count and (found := _draw(study, space, draws, [*known, *new])):
         new.append(found)
     return new
+
+
+def _tpe(seed: int) -> TPESampler:
+    """The liar takes a running trial for a bad one, or all that start together would be alike. Optuna 4 has it off."""
+    with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+        return TPESampler(n_startup_trials=RANDOM_TRIALS, constant_liar=True, seed=seed)
 
 
 def _draw(study: optuna.Study, space: Space, samplers: Sequence[BaseSampler], taken: Sequence[Point]) -> Point | None:
