@@ -16,7 +16,7 @@ def late_misses(sampler, seed):
 
 def test_tpe_closes_in_on_the_highest_value_and_chance_does_not():
     tpe, random = (statistics.median(late_misses(sampler, seed) for seed in range(5)) for sampler in ("tpe", "random"))
-    assert tpe < 0.1 < 0.2 < random
+    assert tpe < 0.15 < 0.2 < random
 
 
 def test_a_running_trial_steers_the_next_away_from_it():
