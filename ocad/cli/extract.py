@@ -76,7 +76,7 @@ def _write_features(path: Path, paths: list[Path], output: Path) -> Exit:
 def _frames(paths: list[Path]) -> Iterator[Chunk]:
     for path in paths:
         with open_stream(path) as stream:
-            if not is_capture(stream):
+            if not is_capture(stream.magic):
                 raise InputError(f"{stream.name} is not a pcap or pcapng capture. Wireshark can save others as one.")
             yield from without_pauses(frame_chunks(stream))
 

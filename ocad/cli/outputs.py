@@ -1,17 +1,30 @@
 """What `ocad-score` is asked to write."""
 
-from collections.abc import Sequence
+import logging
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from ocad.atomic import write_json
 from ocad.cli.arguments import refuse_overwriting
-from ocad.errors import InputError, listing
+from ocad.cli.console import say
+from ocad.errors import InputError
 from ocad.tables.writer import STANDARD_OUTPUT, check_writable, is_stream, table_writer
+from ocad.triage.page.source import Source
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from ocad.detector import Detector
     from ocad.detector.screening import Screening
+    from ocad.scoring.scored import Scored
+    from ocad.triage.casebook import Casebook
+
+_NAMED_MOVES = 5
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -23,20 +36,37 @@ class Outputs:
     by: Sequence[str]
     top: int | None
     explain: int
+    alerts_only: bool
+    state: Path | None
+    follow: bool
 
-    def check(self, inputs: Sequence[Path], follow: bool) -> None:
-        others = {"episodes": self.episodes, "report": self.report, "summary": self.summary}
-        refuse_overwriting([self.table, *filter(None, others.values())], inputs)
+    @property
+    def is_added_to(self) -> bool:
+        """Whether the table gains rows as they come, after those of any earlier run."""
+        return self.follow or self.state is not None
+
+    @property
+    def needs_cases(self) -> bool:
+        return bool(self.episodes or self.report)
+
+    def check(self, inputs: Sequence[Path], settings: Sequence[Path]) -> None:
+        others = {"episodes": self.episodes, "report": self.report, "summary": self.summary, "state": self.state}
+        refuse_overwriting([self.table, *filter(None, others.values())], [*inputs, *settings])
         check_writable(self.table)
         for key, path in others.items():
             if path == STANDARD_OUTPUT:
                 raise InputError(f"{key}=- names no file. Only output= can go to standard output.")
             if path:
                 check_writable(path, table=key == "episodes")
-        if follow and (self.top or self.by or self.episodes or self.report):
-            raise InputError("top, by, episodes and report need the whole input, which follow=true never reaches.")
+        if self.is_added_to and (self.top or (self.by and not self.needs_cases)):
+            raise InputError(
+                f"top and by rank the whole input, and {'follow=true' if self.follow else 'state'} adds rows as they "
+                "come.\nFor a ranking that is kept up to date, give report= or episodes=."
+            )
+        if self.state and any(map(is_stream, inputs)):
+            raise InputError("state keeps the place in files, and a pipe cannot be read again. Follow a file.")
 
-    def check_for(self, detector: "Detector", follow: bool, wait: str | None) -> None:
+    def check_for(self, detector: "Detector", wait: str | None) -> None:
         keys = detector.stage.keys
         if self.explain > len(detector.encoder.columns):
             raise InputError(f"explain={self.explain}: the detector has only {len(detector.encoder.columns)} columns.")
@@ -44,36 +74,64 @@ class Outputs:
             raise InputError("wait needs a detector that was trained with data.window.")
         if self.episodes and not keys.is_timed:
             raise InputError("episodes needs a detector that was trained with data.window or data.time.")
-        if follow and keys.count and not keys.length:
+        if self.is_added_to and keys.count and not keys.length:
             raise InputError(
                 "This detector gives a row for each entity when the input ends. To follow, it needs data.window."
             )
 
-    def write(
-        self, screening: "Screening", paths: Sequence[Path], follow: bool, wait: int | None, threads: int
-    ) -> None:
-        from ocad.compat.outputs import lacking_columns
+    def rows_of(self, scored: "Scored") -> "pa.RecordBatch":
         from ocad.scoring.output import output
-        from ocad.triage.cases import Watch
+
+        is_located = bool(self.top or self.by or self.needs_cases or self.is_added_to or self.alerts_only)
+        return output(scored.alerts() if self.alerts_only else scored, self.explain, is_located)
+
+    def write(self, screening: "Screening", source: Source, wait: int | None, threads: int) -> None:
+        """All of them, from input that ends."""
+        from ocad.triage.casebook import Casebook
         from ocad.triage.lists import listed
 
-        keys, watch = screening.trained.stage.keys, Watch() if self.episodes or self.report else None
-        is_listed = bool(self.top or self.by or watch)
-        rows = screening.read(paths, follow, wait, is_awaited=follow or (not is_listed and is_stream(self.table)))
-        stream = screening.scored(rows, is_timed=bool(watch), threads=threads)
-        left_out = lacking_columns(self.table) if follow else []
-        with table_writer(self.table, append=follow) as write:
-            for scored in listed(stream, keys, bool(self.by), self.top, watch):
-                batch = output(scored, self.explain, is_located=is_listed or follow)
-                write(batch.drop_columns([name for name in left_out if name in batch.column_names]))
+        casebook = Casebook() if self.needs_cases else None
+        is_awaited = is_stream(self.table) and not (self.top or self.by or casebook)
+        stream = screening.scored(screening.read(source.inputs, wait, is_awaited), threads)
+        with table_writer(self.table) as write:
+            for scored in listed(stream, screening.stage.keys, bool(self.by), self.top, casebook):
+                write(self.rows_of(scored))
             screening.require_sound_rows()
-        if watch and self.episodes:
-            with table_writer(self.episodes) as write:
-                write(output(watch.cases.episodes, self.explain, is_located=True))
-        if watch and self.report:
-            from ocad.triage.page import write_page
+        self.summing_up(screening, casebook, source, {})()
 
-            by, inputs = self.by or keys.entity, listing(paths, most=2)
-            write_page(
-                self.report, watch.cases, by, self.top, self.explain, screening.tally, inputs, screening.counts()
-            )
+    def summing_up(
+        self, screening: "Screening", casebook: "Casebook | None", source: Source, more: Mapping[str, Any]
+    ) -> Callable[[], None]:
+        """What writes the summary, the episodes and the page, as things stand now. `more` is for the summary."""
+        from ocad.scoring.output import output
+
+        summary = {**screening.summary(), **more} if self.summary else {}
+        overview = screening.overview(more.get("first_lost_files", ())) if self.report else None
+
+        def write() -> None:
+            if self.summary:
+                write_json(self.summary, summary)
+            if casebook and self.episodes:
+                with table_writer(self.episodes) as write_table:
+                    write_table(output(casebook.cases().episodes, self.explain, is_located=True))
+            if casebook and self.report and overview:
+                from ocad.triage.page.writing import write_page
+
+                write_page(self.report, screening.trained, casebook, overview, source, self.by, self.top, self.explain)
+
+        return write
+
+
+def conclude(screening: "Screening") -> None:
+    overview = screening.overview()
+    say(overview.counts, sys.stderr)
+    for remark in overview.remarks:
+        log.warning(remark)
+    if overview.drifts:
+        lines = [
+            "Warning: far more rows are flagged than fpr predicts. Either many are anomalies, or normal rows have "
+            "drifted.",
+            *(f"  {move}." for move in overview.moves[:_NAMED_MOVES]),
+            overview.advice,
+        ]
+        say("\n".join(lines), sys.stderr)

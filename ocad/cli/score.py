@@ -1,28 +1,25 @@
 """`ocad-score`. It never imports Lightning or Hydra."""
 
-import logging
-import sys
+import glob
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ocad.atomic import write_json
 from ocad.cli.arguments import Items, keyword_command, load_detector
-from ocad.cli.console import Exit, say
-from ocad.cli.outputs import Outputs
-from ocad.errors import Interrupted
+from ocad.cli.console import Exit
+from ocad.cli.outputs import Outputs, conclude
+from ocad.cli.watch import watch
 from ocad.features.times import Duration, microseconds
 from ocad.settings import Count, Fraction, Natural
 from ocad.tables import find_files
 from ocad.tables.options import read_options
 from ocad.tables.writer import STANDARD_OUTPUT
+from ocad.triage.page.source import Source
 
 if TYPE_CHECKING:
     from ocad.detector.screening import Screening
 
-_NAMED_MOVES = 5
 _MOST_THREADS = 4
-
-log = logging.getLogger(__name__)
 
 
 def run(
@@ -40,7 +37,9 @@ def run(
     summary: Path | None = None,
     allow: Path | None = None,
     adapt: bool = False,
+    alerts_only: bool = False,
     follow: bool = False,
+    state: Path | None = None,
     wait: Duration | None = None,
     fail_on_alert: bool = False,
     device: str = "cpu",
@@ -60,11 +59,14 @@ def run(
       by=[COLUMN,...]      one row for each group: its worst alert, and how many it has. With windows,
                            the entities are ranked by all of theirs
       episodes=FILE        with a time, one row for each run of an entity's alerts
-      report=FILE.html     a page with the ranked entities, their timelines and reasons, and what drifted
+      report=FILE.html     a page that says what happened, on which alerts can be searched and marked
       allow=FILE           raise no alert for these: a line for each address, range, entity or COLUMN=VALUE
       adapt=true           let what is normal move with the stream, so that a lasting change is one incident
-      follow=true          go on as the last input grows and is rotated, and add to the output until stopped
-      wait=TIME            how long a live window waits for late records (default: its length, up to 2m)
+      alerts_only=true     write only the rows that are flagged
+      follow=true          go on as the last input grows and is rotated, and add to the output until stopped.
+                           SIGHUP loads the detector and the allow list again
+      state=FILE           remember what has been scored, and go on from there next time
+      wait=TIME            how long a live window waits for late records (default: as training showed)
       bad_rows=skip        count and name damaged rows, and go on (default: stop)
       summary=FILE.json    the closing counts, for a script
       fail_on_alert=true   exit with 3 if any row is flagged
@@ -75,56 +77,54 @@ def run(
     Examples:
       ocad-score detector=my-run input=today.csv output=scores.csv
       ocad-score detector=my-run input='logs/*.log.gz' output=alerts.csv top=20 explain=3 by=[id.orig_h]
-      ocad-score detector=my-run input=conn.log output=alerts.jsonl follow=true bad_rows=skip
+      ocad-score detector=my-run input=conn.log output=alerts.jsonl follow=true state=conn.state alerts_only=true
       tcpdump -U -w - | ocad-score detector=my-run input=-
 
     Exit codes: 0 done, 2 bad input, 1 any other failure, 3 alerts found.
     """
-    paths, options = find_files(input), read_options(**reading)
-    outputs = Outputs(output, episodes, report, summary, by or (), top, explain)
-    outputs.check([*paths, detector, detector / "detector.safetensors", *([allow] if allow else [])], follow)
-    from ocad.detector.screening import Screening
+    paths, options = _inputs(input, state), read_options(**reading)
+    outputs = Outputs(output, episodes, report, summary, by or (), top, explain, alerts_only, state, follow)
+    outputs.check(paths, [detector, detector / "detector.safetensors", *([allow] if allow else [])])
+    waiting = None if wait is None else microseconds(wait)
+    keys = {"detector": detector, **reading, **({"config_dir": config_dir} if config_dir else {})}
+    source = Source(paths, input, [f"{key}={value}" for key, value in keys.items()])
 
-    loaded = load_detector(detector, config_dir).with_fpr(fpr).to(device)
-    outputs.check_for(loaded, follow, wait)
-    screening = Screening(loaded, options, by or (), keep or (), allow, adapt)
-    threads = _share_threads() if loaded.scorer.device.type == "cpu" else 0
-    try:
-        outputs.write(screening, paths, follow, None if wait is None else microseconds(wait), threads)
-    except Interrupted:
-        if follow:  # it is how following ends
-            _conclude(screening, summary)
-        raise
-    _conclude(screening, summary)
-    return Exit.ALERTS if fail_on_alert and screening.tally.alerts else Exit.DONE
+    def load() -> "Screening":
+        from ocad.detector.screening import Screening
+
+        loaded = load_detector(detector, config_dir).with_fpr(fpr).to(device)
+        outputs.check_for(loaded, wait)
+        return Screening(loaded, options, by or (), keep or (), allow, adapt, is_for_page=outputs.needs_cases)
+
+    if outputs.is_added_to:
+        alerts = watch(outputs, source, load, waiting, partial(_share_threads, device))
+    else:
+        screening = load()
+        outputs.write(screening, source, waiting, _share_threads(device))
+        conclude(screening)
+        alerts = screening.tally.counts.alerts
+    return Exit.ALERTS if fail_on_alert and alerts else Exit.DONE
 
 
-def _share_threads() -> int:
+def _inputs(patterns: list[str], state: Path | None) -> list[Path]:
+    """A watch may start again at a moment when its log has been rotated away."""
+    *earlier, last = patterns or [""]
+    live = Path(last).expanduser()
+    if state and state.exists() and live.parent.is_dir() and not live.exists() and not glob.has_magic(last):
+        return [*(find_files(earlier) if earlier else []), live]
+    return find_files(patterns)
+
+
+def _share_threads(device: str) -> int:
     """A thread for each chunk keeps all cores busy. torch's own would wait for each other, and for the reading."""
     import torch
 
     available = torch.get_num_threads()
-    if available == 1:
+    if available == 1 or torch.device(device).type != "cpu":
         return 0
     threads = min(available, _MOST_THREADS)
     torch.set_num_threads(available // threads)
     return threads
-
-
-def _conclude(screening: "Screening", summary: Path | None) -> None:
-    if summary:
-        write_json(summary, screening.summary())
-    say(screening.counts(), sys.stderr)
-    for remark in screening.remarks():
-        log.warning(remark)
-    if screening.tally.drifts:
-        lines = [
-            "Warning: far more rows are flagged than fpr predicts. Either many are anomalies, or normal rows have "
-            "drifted.",
-            *(f"  {move}." for move in screening.tally.moves()[:_NAMED_MOVES]),
-            screening.tally.advice(),
-        ]
-        say("\n".join(lines), sys.stderr)
 
 
 main = keyword_command(run)

@@ -35,7 +35,9 @@ def match_by_copies(
     alerts: Chunk, wanted: np.ndarray, rows: Chunk, keys: np.ndarray, kind: Keys, roles: Mapping[str, Role]
 ) -> np.ndarray:
     """For each alert, the position of the row with its key and with every cell that it copied, or -1."""
-    needed = [output_name(name, kind) for name in (*kind.entity, kind.count) if name]
+    needed = [
+        output_name(name, kind, f"input_{URGENCY}" in alerts.names) for name in (*kind.entity, kind.count) if name
+    ]
     find_columns("data.feedback", needed, alerts.names, alerts.source)
     copied = copies_in(alerts.names, rows.names, kind)
     copied.pop(WINDOW_START, None)

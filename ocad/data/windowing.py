@@ -17,16 +17,16 @@ from ocad.features.summing import WINDOW_START
 from ocad.features.times import HOUR, Clock
 from ocad.features.windows import Windows
 from ocad.tables import Chunk, Role, Rows
-from ocad.tables.names import words
-from ocad.tables.roles import SAMPLE_ROWS
+from ocad.tables.roles import SAMPLE_ROWS, is_of_the_caller
 
 _STEADY_SHARE = 0.9  # of the gaps, that lie within a tenth of the usual one
 _PERIODS = (24, 12, 8, 4, 2, 1)  # in hours
 _LAST_HOURS = 4
 _MANY_VALUES = 16
-_CALLER_WORDS = {"orig", "src", "source", "client", "sport", "srcport", "spt"}
 _FEWEST_WINDOWS = 50
 _ALWAYS = 0.995
+_IN_TIME = 0.99  # of the records
+_LATEST, _IN_NO_ORDER = HOUR, HOUR // 6
 
 
 def fit_windows(
@@ -46,7 +46,7 @@ def fit_windows(
         readings = tuple(_as_reading(summary, first, records[: len(first)]) for summary in windows.summaries)
         windows = replace(windows, summaries=readings, is_steady=True)
     slow = _slow_counts(windows, roles, sample, _periods(records, length, clock))
-    return replace(windows, slow=slow, expected=_always_there(records, length))
+    return replace(windows, slow=slow, expected=_always_there(records, length), lateness=_lateness(records))
 
 
 def _timed(normal: Rows, windows: Windows, clock: Clock) -> pd.DataFrame:
@@ -71,6 +71,14 @@ def _as_reading(summary: ColumnSummary, first: Chunk, records: pd.DataFrame) -> 
     by_entity = records.assign(value=first.numbers(summary.column)).sort_values("time").groupby("owner").value
     is_amount = by_entity.agg(lambda values: adds_up(values.dropna().to_numpy()) and not only_rises(np.diff(values)))
     return summary if is_amount.all() else replace(summary, kind="level", is_usually_positive=False)
+
+
+def _lateness(records: pd.DataFrame) -> int:
+    """A connection is logged when it ends, under the time at which it began. So it stands below later ones."""
+    behind = records.groupby("owner").time.cummax() - records.time
+    if not len(behind) or behind.median() > _IN_NO_ORDER:
+        return 0
+    return min(round(behind.quantile(_IN_TIME)), _LATEST)
 
 
 def _always_there(records: pd.DataFrame, length: int) -> tuple[str, ...]:
@@ -99,7 +107,7 @@ def _slow_counts(
 ) -> SlowCounts | None:
     """A caller draws its own port at random, so that says nothing of whom it calls."""
     names = [summary.column for summary in windows.summaries if not summary.is_numeric]
-    names = [name for name in names if roles[name] is not Role.PORT or _CALLER_WORDS.isdisjoint(words(name))]
+    names = [name for name in names if roles[name] is not Role.PORT or not is_of_the_caller(name)]
     peer = [name for name in names if roles[name] in (Role.ADDRESS, Role.PORT)]
     varied = [name for name in names if name in peer or len(sample.text(name).unique()) >= _MANY_VALUES]
     counts_calls = not windows.is_steady and bool(windows.entity or peer)

@@ -67,6 +67,7 @@ def _windows(detector: Detector) -> dict[str, Any] | None:
         "entity": stage_to_json(windows)["windows"]["entity"],
         "seconds": windows.length and windows.length / SECOND,
         "time": windows.clock and asdict(windows.clock),
+        "lateness_seconds": windows.lateness / SECOND,
         "reads": windows.names,
     }
 

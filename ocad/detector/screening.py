@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ocad.errors import InputError
-from ocad.features.stage import Stage
+from ocad.features.stage import Arrivals, Stage
 from ocad.scoring.scored import Scored
-from ocad.scoring.stream import Scoring
+from ocad.scoring.stream import Progress, Scoring
 from ocad.scoring.trained import Trained
 from ocad.tables import Chunk, ReadOptions, Role
 from ocad.tables.memory import from_memory, in_chunks
@@ -17,7 +17,7 @@ from ocad.tables.names import loosely
 from ocad.tables.reader import read_live
 from ocad.threads import Pause, without_pauses
 from ocad.triage.allowed import Allowed
-from ocad.triage.tally import Tally
+from ocad.triage.tally import Overview, Tally
 from ocad.triage.urgency import Notices
 
 
@@ -38,7 +38,7 @@ def check_reasons(trained: Trained, count: Any) -> None:
 
 
 class Screening:
-    """`by`, `keep`, `allow` and `adapt` are the keys of `ocad-score`."""
+    """`by`, `keep`, `allow` and `adapt` are the keys of `ocad-score`. A page or episodes need more of each row."""
 
     def __init__(
         self,
@@ -48,13 +48,25 @@ class Screening:
         keep: Sequence[str] = (),
         allow: Path | None = None,
         adapt: bool = False,
+        is_for_page: bool = False,
     ) -> None:
         if adapt and not trained.time_column:
             raise InputError("adapt follows a stream in time, so it needs a detector that was trained with data.time.")
-        self._adapt = adapt
-        self.trained, self.tally, self.by, self._keep = trained, Tally(trained), by, keep
-        self._options = replace(options or ReadOptions(), usual_decimal=trained.encoder.decimal)
+        self.trained, self.tally, self.by, self._keep, self._adapt = trained, Tally(trained), by, keep, adapt
+        self.options = replace(options or ReadOptions(), usual_decimal=trained.encoder.decimal)
         self._allowed = Allowed(allow, self._who(), bool(trained.stage.keys.count)) if allow else None
+        if not self._allowed:  # its rules compare text
+            self.options = replace(self.options, numeric=self._numeric)
+        self._is_for_page = is_for_page
+        self.stage = trained.stage.describing() if is_for_page else trained.stage
+        self.arrivals = Arrivals()
+        self.go_on_from(Progress(), Notices(), 0)
+
+    def go_on_from(self, progress: Progress, notices: Notices, silenced_records: int) -> None:
+        self.progress, self.notices = progress, notices
+        self._scoring = Scoring(self.trained, self.by, self._keep, self._is_for_page, self._adapt, progress)
+        if self._allowed:
+            self._allowed.silenced_records = silenced_records
 
     def _who(self) -> Sequence[str]:
         """Where a rule without a column looks: in the entity, or else in `by`, or else in all that says who."""
@@ -63,22 +75,24 @@ class Screening:
             return keys.entity
         return self.by or [name for name, role in roles.items() if role in (Role.ADDRESS, Role.IDENTIFIER)]
 
-    def read(
-        self, paths: Sequence[Path], follow: bool = False, wait: int | None = None, is_awaited: bool = True
-    ) -> Iterator[Chunk | Pause]:
+    def read(self, paths: Sequence[Path], wait: int | None = None, is_awaited: bool = True) -> Iterator[Chunk | Pause]:
         """The rows of files. Unless each `is_awaited`, slow input is read as a file is, and no window closes early."""
-        options = self._options
-        if not self._allowed:  # its rules compare text
-            options = replace(options, numeric=self._numeric)
-        records = read_live(paths, options, self.trained.reader.match, follow)
-        return self.staged(self.trained.stage, records if is_awaited else without_pauses(records), wait)
+        records = read_live(paths, self.options, self.trained.reader.match)
+        return self.staged(self.stage, records if is_awaited else without_pauses(records), wait)
 
     def staged(
         self, stage: Stage, records: Iterable[Chunk | Pause], wait: int | None = None
     ) -> Iterator[Chunk | Pause]:
+        state = stage.start(wait)
+        yield from stage.fed(state, self.marked(stage, records))
+        yield from stage.flush(state)
+        self.arrivals = stage.arrivals(state)
+
+    def marked(self, stage: Stage, records: Iterable[Chunk | Pause]) -> Iterable[Chunk | Pause]:
+        """With those that windows are to leave out."""
         if self._allowed and stage.keys.count:
-            records = self._allowed.marked(stage.before_summing().live(records))
-        return stage.live(records, wait)
+            return self._allowed.marked(stage.before_summing().live(records))
+        return records
 
     def _numeric(self, header: Chunk) -> list[str]:
         """A file's columns of plain numbers, but for those that the output copies as they were written."""
@@ -88,13 +102,25 @@ class Screening:
             found[name] for name in reader.plain_numbers(header) if not kept & {loosely(name), loosely(found[name])}
         ]
 
-    def scored(self, rows: Iterable[Chunk | Pause], is_timed: bool = False, threads: int = 0) -> Iterator[Scored]:
-        notices = Notices() if self.trained.time_column else None
-        for scored in Scoring(self.trained, self.by, self._keep, is_timed, self._adapt)(rows, threads):
-            if self._allowed:
-                scored = self._allowed.silence(scored)
-            self.tally.add(scored.values, scored["score"], scored["silenced"] == 1 if self._allowed else None)
-            yield notices(scored) if notices else scored
+    def scored(self, rows: Iterable[Chunk | Pause], threads: int = 0) -> Iterator[Scored]:
+        """There is always a first result, so that an input with no rows still gets a header."""
+        yield from self.scored_stretch(rows, threads)
+        if self.progress.shown is None:
+            yield self.nothing()
+
+    def scored_stretch(self, rows: Iterable[Chunk | Pause], threads: int) -> Iterator[Scored]:
+        """Of a stream that may go on."""
+        return map(self._triaged, self._scoring(rows, threads))
+
+    def nothing(self) -> Scored:
+        return self._triaged(self._scoring.nothing())
+
+    def _triaged(self, scored: Scored) -> Scored:
+        if self._allowed:
+            scored = self._allowed.silence(scored)
+        is_silenced = scored["silenced"] == 1 if self._allowed else None
+        self.tally.add(scored.values, scored["score"], is_silenced, scored.input)
+        return self.notices(scored) if self.trained.time_column else scored
 
     def remarks(self) -> list[str]:
         rules = self._allowed.remarks() if self._allowed else []
@@ -102,32 +128,42 @@ class Screening:
 
     def require_sound_rows(self) -> None:
         """Scoring nothing must not pass for finding nothing."""
-        if (skipped := self._options.skipped) and skipped.count and not self.tally.rows + self._silenced_records:
+        if (skipped := self.options.skipped) and skipped.count and not self.tally.counts.rows + self.silenced_records:
             raise InputError(f"All {skipped.count:,} row(s) are damaged. Is this the kind of file that it trained on?")
 
     @property
-    def _silenced_records(self) -> int:
+    def silenced_records(self) -> int:
         return self._allowed.silenced_records if self._allowed else 0
 
     def summary(self) -> dict[str, Any]:
-        skipped = self._options.skipped
+        skipped = self.options.skipped
         return self.tally.to_json() | {
-            "silenced_records": self._silenced_records,
+            "silenced_records": self.silenced_records,
+            "late_records": self.arrivals.late,
+            "waiting_records": self.arrivals.waiting,
             "bad_rows": skipped.count if skipped else 0,
             "first_bad_rows": skipped.named if skipped else [],
         }
 
+    def overview(self, more_remarks: Sequence[str] = ()) -> Overview:
+        tally = self.tally
+        return Overview(self.counts(), [*more_remarks, *self.remarks()], tally.drifts, tally.moves(), tally.advice())
+
     def counts(self) -> str:
         """The summary in sentences."""
-        tally, skipped = self.tally, self._options.skipped
-        fpr, share = tally.calibration.fpr, tally.alerts / max(tally.rows, 1)
+        tally, skipped = self.tally.counts, self.options.skipped
+        fpr, share = self.tally.calibration.fpr, tally.alerts / max(tally.rows, 1)
         sentences = [
             f"Scored {tally.rows:,} {self.trained.stage.keys.noun} and flagged {tally.alerts:,} ({share:.2%}).",
             f"If all were normal, fpr={fpr:.3g} would flag about {fpr * tally.rows:,.0f}.",
         ]
         if self._allowed:
-            records = f", and {self._silenced_records:,} record(s) before the windows" if self._silenced_records else ""
+            records = f", and {self.silenced_records:,} record(s) before the windows" if self.silenced_records else ""
             sentences.append(f"allow silenced {tally.silenced_alerts:,} alert(s){records}.")
         if skipped:
             sentences.append(f"Skipped {skipped.count:,} damaged row(s).")
+        if self.arrivals.late:
+            sentences.append(f"{self.arrivals.late:,} record(s) came late, and were scored apart from their windows.")
+        if self.arrivals.waiting:
+            sentences.append(f"{self.arrivals.waiting:,} record(s) are in open windows, and not scored yet.")
         return " ".join(sentences)

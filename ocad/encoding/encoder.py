@@ -23,6 +23,9 @@ _ENCODED_CELLS = 1 << 22
 _ENCODED_ROWS = 4096
 _SCALED_CELLS = 1 << 16  # which fit in a processor's cache
 
+Matches = dict[tuple[str, ...], dict[str, str]]
+"""The latest file and its columns, with their names in training. A file is matched once, on its first rows."""
+
 
 @dataclass(frozen=True)
 class Encoded:
@@ -141,19 +144,19 @@ class Encoder:
 
     def values(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, np.ndarray]]:
         """Each of the `pieces`, with its values in these columns."""
-        return (piece.read_sound(self.read) for piece in without_pauses(self.pieces(chunks)))
+        return (piece.read_sound(self.read) for piece in without_pauses(self.pieces(chunks, {})))
 
-    def pieces(self, chunks: Iterable[Chunk | Pause]) -> Iterator[Chunk | Pause]:
+    def pieces(self, chunks: Iterable[Chunk | Pause], matches: Matches) -> Iterator[Chunk | Pause]:
         """Cut to a size that encodes in little memory. They also have their columns under the names of training."""
-        header, names = None, {}
         for chunk in chunks:
             if chunk is PAUSE:
                 yield chunk
                 continue
-            if header != (chunk.source, chunk.names):
-                header = (chunk.source, chunk.names)
-                names = {name: name for name in chunk.names} | self.match(chunk)
-            yield from in_chunks(chunk.renamed(names), self.rows_at_once)
+            header = (chunk.source, *chunk.names)
+            if header not in matches:
+                matches.clear()
+                matches[header] = {name: name for name in chunk.names} | self.match(chunk)
+            yield from in_chunks(chunk.renamed(matches[header]), self.rows_at_once)
 
     def encode_rows(self, rows: Rows) -> Encoded:
         """All at once, for a batch or a sample."""

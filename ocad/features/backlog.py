@@ -40,12 +40,15 @@ class Backlog:
 
     def __init__(self, tables: Iterable[pa.Table] = ()) -> None:
         self._held: list[pa.RecordBatch] = []
-        self._bytes = 0
+        self._bytes = self._count = 0
         self._runs: list[Future[_Run]] = []
         self._writer = ThreadPoolExecutor(1)
         self._file: IO[bytes] | None = None
         for table in tables:
             self.add(table)
+
+    def __len__(self) -> int:
+        return self._count
 
     def __reduce__(self) -> tuple[type["Backlog"], tuple[list[pa.Table]]]:
         """It is pickled as its records, wherever they wait."""
@@ -56,6 +59,7 @@ class Backlog:
 
     def add(self, records: pa.Table) -> None:
         self._held += records.to_batches()
+        self._count += len(records)
         self._schema, self._bytes = records.schema, self._bytes + records.nbytes
         if self._bytes > HELD_BYTES:
             self._spill()
@@ -73,7 +77,7 @@ class Backlog:
         if self._runs and self._held:
             self._spill()
         held, runs, file = self._held, self._runs, self._file
-        self._held, self._bytes, self._runs, self._file = [], 0, [], None
+        self._held, self._bytes, self._count, self._runs, self._file = [], 0, 0, [], None
         if held:
             yield pa.Table.from_batches(held)
         if file:

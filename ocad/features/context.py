@@ -1,9 +1,9 @@
 """Each row measured against its entity's habits and its recent past."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from ocad.features.memory import Memory, Past, owners_of
 from ocad.features.records import Records
 from ocad.features.silence import SILENCE
 from ocad.features.slow import before_of, weighed
-from ocad.features.stage import Keys, Reader, Stage, Tail, told
+from ocad.features.stage import Arrivals, Keys, Reader, Stage, Tail, told
 from ocad.features.windows import Windows
 from ocad.tables import Chunk, Role
 from ocad.tables.memory import in_chunks
@@ -28,6 +28,11 @@ _OF_SLOW_COUNTS = 2 / 3  # as a deviation. An entity has one chance a day to be 
 _CELLS_AT_ONCE = 1 << 18
 _OF_A_COURSE, _OF_STILLNESS = 0.05, 0.25  # these vary more from day to day than a level does
 _LATE = 10  # times the usual gap
+BAND = 3  # deviations
+_OF_COURSES = ("step of ", "recent level of ", "recent spread of ")
+
+Band = tuple[np.ndarray, np.ndarray]
+"""The lowest and the highest values that are normal."""
 
 
 @dataclass
@@ -44,6 +49,7 @@ class Feature(NamedTuple):
     """These two are for reasons."""
     reason: pa.Array | None = None
     """What they call it in each row, if not by its name."""
+    band: Band | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,7 @@ class Context(Stage):
     watched: tuple[str, ...]
     """The levels whose course is followed. Of a window's mean, lowest and highest, that is the mean."""
     habits: Habits
+    describes: bool = False
 
     @property
     def keys(self) -> Keys:
@@ -92,6 +99,21 @@ class Context(Stage):
 
     def is_of_the_past(self, feature: str) -> bool:
         return feature in self.tails or feature in self.slow_counts
+
+    def arrivals(self, state: Histories) -> Arrivals:
+        return self.inner.arrivals(state.inner)
+
+    def describing(self) -> Stage:
+        return replace(self, inner=cast("Records | Windows", self.inner.describing()), describes=True)
+
+    def measure_of(self, feature: str) -> str:
+        for name in self.watched:
+            if feature in (self._stillness(name), *(prefix + name for prefix in _OF_COURSES)):
+                return name
+        return feature.removesuffix(AGAINST_USUAL)
+
+    def column_of(self, feature: str) -> str:
+        return self.inner.column_of(self.measure_of(feature))
 
     def before_summing(self) -> Stage:
         return self.inner.before_summing()
@@ -131,6 +153,8 @@ class Context(Stage):
                     facts[told(feature.name).usual] = pa.array(feature.usual, pa.float64())
                     if feature.reason is not None:
                         facts[told(feature.name).reason] = feature.reason
+                    if feature.band:
+                        facts[told(feature.name).low], facts[told(feature.name).high] = map(pa.array, feature.band)
             yield rows.with_columns(columns, facts)
 
     def observe(self, rows: Chunk, past: Past) -> Observed:
@@ -147,25 +171,31 @@ class Context(Stage):
         owners, habits = owners_of(rows, self.keys.entity), self.habits
         past, who, hours = Past(state.memories, owners), habits.positions(owners), hour_of_week(self.local_times(rows))
         seen = self.observe(rows, past)
-        usual, deviation = self._expected(seen, who, hours)
+        habitual, local = self._habitual(seen, who, hours), habits.of("local_deviation", who)
+        usual, deviation = _expected(seen, *habitual, local)
         distances = ((seen.values - usual) / deviation).round(9)
         is_total = habits.of("is_total", who) > 0
         before = np.where(is_total, seen.previous, 0)  # a running total is told by its rise
         values, usual = seen.values - before, usual - before
         for at, name in enumerate(self.levels):
             reason = _reasons("", name, is_total[:, at])
-            yield Feature(name + AGAINST_USUAL, distances[:, at], values[:, at], usual[:, at], reason)
+            band = self._band(habitual[0][:, at] - before[:, at], habitual[1][:, at])
+            if band and local[:, at].any():
+                band = _around_recent(band, seen.recent[:, at] - before[:, at], local[:, at])
+            yield Feature(name + AGAINST_USUAL, distances[:, at], values[:, at], usual[:, at], reason, band)
         for position, name in enumerate(self.counts, len(self.levels)):
             logs, usual_logs, distance = seen.values[:, position], usual[:, position], distances[:, position]
             distance = np.trunc(2 * distance) / 2  # or the same small count would be a new value for each entity
             if name == GAP:  # a reading or two that are missing or repeated are no news
                 distance = np.where(logs - usual_logs > np.log(_LATE), distance, 0)
             counts, usual_counts = np.expm1(logs).round(6), np.expm1(usual_logs).clip(min=0).round(1)
-            yield Feature(name + AGAINST_USUAL, distance, counts, usual_counts)
+            band = self._band(usual_logs, deviation[:, position], is_count=True)
+            yield Feature(name + AGAINST_USUAL, distance, counts, usual_counts, band=band)
         for name, peak, spread in zip(self.slow_counts, habits.peak_table[who].T, habits.peak_deviations, strict=True):
             counts, before = rows.numbers(name), rows.facts[before_of(name)].fill_null(0).to_numpy()
             distance = weighed(((np.log1p(counts) - peak) / spread).clip(min=0).round(9), counts, before)
-            yield Feature(name + AGAINST_USUAL, distance, counts, np.expm1(peak).round(1))
+            band = self._band(peak, spread, is_count=True)
+            yield Feature(name + AGAINST_USUAL, distance, counts, np.expm1(peak).round(1), band=band)
         if self.watched:
             watched = [self.levels.index(name) for name in self.watched]
             parts = (each[:, watched] for each in (distances, usual, deviation, seen.still))
@@ -174,16 +204,19 @@ class Context(Stage):
             first_usual_hours = habits.rarities.argmin(axis=1) % 24
             yield Feature(HOUR_OF_DAY, habits.rarities[who, hours], hours % 24, first_usual_hours[who])
 
-    def _expected(self, seen: Observed, who: np.ndarray, hours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _band(self, usual: np.ndarray, deviation: Any, is_count: bool = False) -> Band | None:
+        """A count is given as its logarithm, and is never too low."""
+        if not self.describes:
+            return None
+        low, high = usual - BAND * deviation, usual + BAND * deviation
+        return (np.zeros(len(usual)), np.expm1(high)) if is_count else (low, high)
+
+    def _habitual(self, seen: Observed, who: np.ndarray, hours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The usual value of each measure, and its deviation. One that needs a past is as usual in a first row."""
         usual, deviation = self.habits.centres(who, hours), self.habits.of("deviation", who)
         after_step = np.where(np.isnan(seen.previous), seen.values, seen.previous + usual)
         usual = np.where(self.habits.of("is_total", who), after_step, usual)
-        # A measure that wanders is judged by its recent level, unless it has gone very far.
-        local = self.habits.of("local_deviation", who)
-        deviation = np.where(local, _WANDERING * deviation, deviation)
-        is_local = (local > 0) & (np.abs(seen.values - seen.recent) * deviation > np.abs(seen.values - usual) * local)
-        return np.where(is_local, seen.recent, usual), np.where(is_local, local, deviation)
+        return usual, np.where(self.habits.of("local_deviation", who), _WANDERING * deviation, deviation)
 
     def _of_courses(
         self,
@@ -203,14 +236,28 @@ class Context(Stage):
         stillness = np.where(still > longest, still, 0) / np.where(longest, longest, np.inf)
         for at, name in enumerate(self.watched):
             level, step, spread, usual_step = levels[:, at], found.step[:, at], found.spread[:, at], usual_steps[:, at]
-            courses = {
-                "step of ": (step, step * usual_step, none),
-                "recent level of ": (level, usual[:, at] + level * deviation[:, at], usual[:, at]),
-                "recent spread of ": (spread, spread * usual_step, usual_step),
-            }
-            for prefix, arrays in courses.items():
+            courses = (
+                (step, step * usual_step, none),
+                (level, usual[:, at] + level * deviation[:, at], usual[:, at]),
+                (spread, spread * usual_step, usual_step),
+            )
+            for prefix, arrays in zip(_OF_COURSES, courses, strict=True):
                 yield Feature(prefix + name, *arrays, _reasons(prefix, name, is_total[:, at]))
             yield Feature(self._stillness(name), stillness[:, at], still[:, at], none)
+
+
+def _expected(
+    seen: Observed, usual: np.ndarray, deviation: np.ndarray, local: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A measure that wanders is judged by its recent level and its `local` deviation, unless it has gone very far."""
+    is_local = (local > 0) & (np.abs(seen.values - seen.recent) * deviation > np.abs(seen.values - usual) * local)
+    return np.where(is_local, seen.recent, usual), np.where(is_local, local, deviation)
+
+
+def _around_recent(band: Band, recent: np.ndarray, local: np.ndarray) -> Band:
+    """The part of the band that a measure which wanders can reach from its recent level."""
+    low, high = (np.where(local > 0, recent + side * BAND * local, side * np.inf).clip(*band) for side in (-1, 1))
+    return low, high
 
 
 def _reasons(prefix: str, level: str, is_total: np.ndarray) -> pa.Array:

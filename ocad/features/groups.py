@@ -121,6 +121,12 @@ class Frequencies:
             6
         )
 
+    def commonest(self) -> pa.Array:
+        """Each window's code that most of these records have."""
+        is_most, found = self.counts == self.most()[self.windows], np.full(self.size, -1)
+        found[self.windows[is_most]] = self.codes[is_most]
+        return pa.array(found, mask=found < 0)
+
     def majority(self) -> pa.Array:
         """Each window's code that over half of these records have, if there is one."""
         has_most, found = 2 * self.counts > self.records()[self.windows], np.full(self.size, -1)

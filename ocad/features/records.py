@@ -62,6 +62,9 @@ class Records(Stage):
     def roles(self) -> dict[str, Role]:
         return {name: Role.NUMBER for text in self.texts for name in text.names}
 
+    def column_of(self, feature: str) -> str:
+        return next((text.column for text in self.texts if feature in text.names), feature)
+
     def before_summing(self) -> Stage:
         return PacketHeaders()
 

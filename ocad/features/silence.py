@@ -34,6 +34,11 @@ class Silences:
         self._excused: set[tuple[int, str]] = set()
         self._done = np.iinfo(np.int64).min  # the first window that has not been looked at
 
+    def expect(self, expected: Sequence[str]) -> None:
+        """From now on, these in place of the others."""
+        self._expected = pa.array(expected, pa.string())
+        self._heard = {name: self._heard[name] for name in expected if name in self._heard}
+
     def excuse(self, owners: pa.Array, windows: np.ndarray) -> None:
         """These records are left out of their windows, but show that their entities are there."""
         self._excused |= self._of_expected(owners, windows)

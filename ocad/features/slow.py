@@ -72,6 +72,11 @@ class SlowCounts:
     def names(self) -> list[str]:
         return [*self._distinct_names().values(), *self._call_names()]
 
+    def column_of(self, feature: str) -> str:
+        """The two kinds of steady calls are about the same thing."""
+        columns = {name: column for (column, _), name in self._distinct_names().items()}
+        return columns.get(feature, "steady calls")
+
     def _distinct_names(self) -> dict[tuple[str, int], str]:
         return {(name, hours): f"distinct {name} {_in(hours)}" for name in self.varied for hours in self.hours}
 

@@ -24,9 +24,16 @@ class Told(NamedTuple):
     """These stand in for the feature's name, its value and its normal one, in the records' own terms."""
     example: str
     """The text that the value is about, or that a count is mostly of."""
+    low: str
+    high: str
+    """The band in which the value is normal."""
 
 
 TOLD = tuple(f"{part} of " for part in Told._fields)
+
+
+DESCRIBED = "described "
+"""It starts the names of the facts with which a window describes its records."""
 
 
 def told(feature: str) -> Told:
@@ -63,6 +70,15 @@ class Keys:
     @property
     def noun(self) -> str:
         return "windows" if self.count else "rows"
+
+
+class Arrivals(NamedTuple):
+    """Of the records of a live stream."""
+
+    late: int = 0
+    """They came after their window had closed."""
+    waiting: int = 0
+    """Their windows are still open."""
 
 
 class Reader(Protocol):
@@ -142,6 +158,21 @@ class Stage:
         """The rows that are left when the input ends."""
         return iter(())
 
+    def arrivals(self, state: Any) -> Arrivals:
+        return Arrivals()
+
+    def describing(self) -> "Stage":
+        """The same stage, whose rows also have the facts that a page needs. Those take time."""
+        return self
+
+    def measure_of(self, feature: str) -> str:
+        """What a feature is worked out from, over time."""
+        return feature
+
+    def column_of(self, feature: str) -> str:
+        """The records' column that a feature is about, or else the feature itself."""
+        return feature
+
     def before_summing(self) -> "Stage":
         """Its part that gives a row for each record, which is what labels and rules are about."""
         return self
@@ -158,10 +189,14 @@ class Stage:
 
     def live(self, records: Iterable[Chunk | Pause], wait: int | None = None) -> Iterator[Chunk | Pause]:
         state = self.start(wait)
+        yield from self.fed(state, records)
+        yield from self.flush(state)
+
+    def fed(self, state: Any, records: Iterable[Chunk | Pause]) -> Iterator[Chunk | Pause]:
+        """The rows of one stretch of a stream, which may go on later."""
         for chunk in records:
             if chunk is PAUSE:
                 yield from self.pause(state)
                 yield PAUSE
             else:
                 yield from self.push(state, chunk)
-        yield from self.flush(state)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ocad.features.calendar import from_local, to_local
+from ocad.features.descriptions import described
 from ocad.features.groups import Groups
 from ocad.features.memory import hashes
 from ocad.features.packets import PacketHeaders
@@ -42,6 +43,9 @@ class Summing(Stage):
     """The entities that get a row for a window without records too."""
     trained_records: int = 0
     """How many there were, if an entity's counts are taken over the whole input."""
+    lateness: int = 0
+    """The microseconds after which nearly all training records had been written."""
+    describes: bool = False
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -70,6 +74,13 @@ class Summing(Stage):
 
     def is_count(self, feature: str) -> bool:
         return feature not in (MEAN_GAP, REGULARITY) and all(feature not in each.measures for each in self.summaries)
+
+    def column_of(self, feature: str) -> str:
+        if self.slow and feature in self.slow.names:
+            return self.slow.column_of(feature)
+        shared = [each.column for each in self.summaries if feature in each.measures]
+        named = [each.column for each in self.summaries if feature.endswith(f" {each.column}")]
+        return max(shared or named, key=len, default=feature)
 
     def reader(self, encoder: Reader) -> Reader:
         return self
@@ -121,6 +132,8 @@ class Summing(Stage):
                 columns[name], roles[name] = values.astype(float), Role.NUMBER
             else:
                 facts[name] = values
+        if self.describes:
+            facts |= described(self.summaries, records, groups, sources)
         if self.is_steady:
             roles[RECORDS] = Role.CONTEXT
         batch = pa.record_batch(columns)

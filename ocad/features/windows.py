@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 from ocad.errors import InputError, listing
 from ocad.features.backlog import Backlog
 from ocad.features.calendar import Timekeeper, to_local
-from ocad.features.closing import Closing
+from ocad.features.closing import LONGEST_USUAL_WAIT, Closing
 from ocad.features.memory import owners_of
 from ocad.features.silence import SILENCE, Silences, blank_like
 from ocad.features.slow import Tallies
-from ocad.features.stage import ALLOWED
+from ocad.features.stage import ALLOWED, Arrivals
 from ocad.features.summaries import RECORDS
 from ocad.features.summing import SHARDS, Summing
 from ocad.tables import Chunk
@@ -61,7 +61,10 @@ class Windows(Summing):
     """
 
     def start(self, wait: int | None = None) -> OpenWindows:
-        closing = Closing(self.length, wait) if self.length else None
+        closing = None
+        if self.length:
+            usual_wait = max(min(self.length, LONGEST_USUAL_WAIT), self.lateness)
+            closing = Closing(self.length, usual_wait if wait is None else wait)
         return OpenWindows(closing, Timekeeper(self.clock) if self.clock else None, Silences(self.expected))
 
     def push(self, state: OpenWindows, records: Chunk) -> Iterator[Chunk]:
@@ -85,7 +88,7 @@ class Windows(Summing):
         for fault in state.faults():
             log.warning("%s Until they come, they count as gaps.", fault)
         state.lacking.clear()
-        first_open = state.closing.first_open() if state.closing else None
+        first_open = state.closing.moved_on() if state.closing else None
         if first_open is not None:
             yield from self._rows(state, state.backlog.take(below=first_open * SHARDS))
             if state.last_row and len(silent := self._with_silences(state, state.last_row[:0], first_open)):
@@ -108,6 +111,12 @@ class Windows(Summing):
         yield from self._rows(state, state.backlog.take())
         if self.entity and (missing := state.silences.never_heard()):
             log.warning("The input has no record of %s, which had some in every training window.", listing(missing))
+
+    def arrivals(self, state: OpenWindows) -> Arrivals:
+        return Arrivals(state.closing.late_records if state.closing else 0, len(state.backlog))
+
+    def describing(self) -> Self:
+        return replace(self, describes=True)
 
     def owned(self, chunk: Chunk) -> Chunk:
         """The records that name an entity, in at least one of its columns."""
@@ -138,7 +147,7 @@ class Windows(Summing):
         windows = np.zeros(len(chunk), np.int64)
         if state.closing and self.length:
             local = to_local(times, self._zone)
-            state.closing.see(local)
+            state.closing.see(local, owners)
             windows = local // self.length
         places = {
             "key": windows * SHARDS + _by_value(owners, _shards),

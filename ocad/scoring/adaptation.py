@@ -47,7 +47,7 @@ class Novelty:
 
 
 @dataclass
-class _Alerts:
+class EntityAlerts:
     """One entity's latest, oldest first, whether or not they were then let pass."""
 
     features: np.ndarray
@@ -61,16 +61,16 @@ class _Alerts:
 class Adaptation:
     """Of one stream. Only earlier rows have a say."""
 
-    def __init__(self, novelty: Novelty) -> None:
-        self._novelty, self._numbers = novelty, 0
-        self._alerts: OrderedDict[str, _Alerts] = OrderedDict()
+    def __init__(self, novelty: Novelty, alerts: OrderedDict[str, EntityAlerts]) -> None:
+        self._novelty, self._alerts = novelty, alerts
+        self._numbers = sum(each.features.size for each in alerts.values())
 
     def __call__(self, entities: list[str], turns: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For the next alerts: how new each is beside the earlier ones, and whether it is normal by now."""
         novelties, is_normal = np.zeros(len(turns)), np.zeros(len(turns), bool)
         distances = self._novelty.distances(features)
         for row, (entity, turn, values) in enumerate(zip(entities, turns, features, strict=True)):
-            alerts = self._alerts.pop(entity, None) or _Alerts(features[:0], turns[:0])
+            alerts = self._alerts.pop(entity, None) or EntityAlerts(features[:0], turns[:0])
             if alerts.count % _REVIEWED_EVERY == 0 or alerts.turns[-1] < turn - _LONGEST:
                 alerts.new_normal = self._new_normal(alerts, turn)
             if alerts.new_normal:
@@ -88,7 +88,7 @@ class Adaptation:
         deviation = np.sqrt(squares / (len(novelty.known) + len(earlier))).clip(novelty.least)
         return novelty(np.minimum(distances, np.abs(earlier - values).min(axis=0)), deviation)
 
-    def _new_normal(self, alerts: _Alerts, turn: int) -> tuple[np.ndarray, np.ndarray] | None:
+    def _new_normal(self, alerts: EntityAlerts, turn: int) -> tuple[np.ndarray, np.ndarray] | None:
         """Tukey's far fences around the latest alerts, which a quarter of them cannot move."""
         if len(alerts.turns) < LASTING:
             return None
@@ -100,7 +100,7 @@ class Adaptation:
         reach = 3 * np.maximum(high - low, self._novelty.deviation)
         return low - reach, high + reach
 
-    def _remember(self, entity: str, alerts: _Alerts, turn: int, values: np.ndarray) -> None:
+    def _remember(self, entity: str, alerts: EntityAlerts, turn: int, values: np.ndarray) -> None:
         """Past the limit, the entities are forgotten whose last alert is longest ago."""
         self._numbers -= alerts.features.size
         alerts.features = np.vstack([alerts.features[1 - _REMEMBERED :], values])

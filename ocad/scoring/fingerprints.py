@@ -26,7 +26,9 @@ class Fingerprints:
     def __init__(self, stage: Stage, encoder: Encoder) -> None:
         kept = [index for index, name in enumerate(encoder.names) if not stage.is_of_the_past(name)]
         features = [(encoder.columns[index].name, encoder.columns[index].is_scalar) for index in kept]
-        self._kind = zlib.crc32(json.dumps([stage_to_json(stage.without_context()), features]).encode()) & 0xFFFF
+        settings = stage_to_json(stage.without_context())
+        (settings.get("windows") or {}).pop("lateness", None)  # it changes no value
+        self._kind = zlib.crc32(json.dumps([settings, features]).encode()) & 0xFFFF
         self._texts = {index: name for index, (name, is_scalar) in enumerate(features) if not is_scalar}
         self._kept, self._entity, self.prefix = kept, stage.keys.entity, f"x{self._kind:04x}"
         units = stage.reader(encoder).units

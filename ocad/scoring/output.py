@@ -21,7 +21,7 @@ def output(scored: Scored, reasons: int, is_located: bool) -> pa.RecordBatch:
     """`is_located` adds the files and lines of each row."""
     first = [*_OF_SCORES, "silenced", *(("source", "line") if is_located else ())]
     columns = {name: scored.batch[name] for name in first if name in scored}
-    columns |= {output_name(name, scored.keys): cells for name, cells in scored.cells.items()}
+    columns |= {output_name(name, scored.keys, URGENCY in scored): cells for name, cells in scored.cells.items()}
     columns |= {name: scored.batch[name] for name in _OF_GROUPS if name in scored}
     if is_located and scored.keys.count:
         columns["lines"] = pa.array(map(lines_text, scored.batch["places"].to_pylist()), pa.string())
@@ -31,19 +31,24 @@ def output(scored: Scored, reasons: int, is_located: bool) -> pa.RecordBatch:
     return pa.record_batch(columns | {FINGERPRINT: spelt(scored["fingerprint"])})
 
 
-def output_name(name: str, keys: Keys) -> str:
+def output_name(name: str, keys: Keys, has_urgency: bool) -> str:
     """An input's column must not take the name of one of ours."""
     of_kind = ("lines", "priority", "windows", "episodes") if keys.count else ("source", "line")
-    ours = (*_OF_SCORES, "alerts", URGENCY, FINGERPRINT, *of_kind)
+    ours = (*_OF_SCORES, "alerts", FINGERPRINT, *of_kind, *([URGENCY] if has_urgency else []))
     stem, _, number = name.rpartition("_")
     return f"input_{name}" if name in ours or (stem in REASON_COLUMNS and number.isdigit()) else name
 
 
 def copies_in(output: Sequence[str], names: Sequence[str], keys: Keys) -> dict[str, str]:
     """`{an input's column: its copy}` among an output's columns. Neither ours nor an analyst's verdict is one."""
-    written = {output_name(name, keys): name for name in names}
+    has_urgency = URGENCY not in names or f"input_{URGENCY}" in output
+    written = {output_name(name, keys, has_urgency): name for name in names}
     ours = (*_OF_GROUPS, "silenced", "source", "line")
-    theirs = [name for name in output if name in written or (output_name(name, keys) == name and name not in ours)]
+    theirs = [
+        name
+        for name in output
+        if name in written or (output_name(name, keys, has_urgency) == name and name not in ours)
+    ]
     found = match_names(written, [name for name in theirs if loosely(name) != "verdict"])
     return {written[name]: column for name, column in found.items()}
 

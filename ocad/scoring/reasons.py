@@ -1,6 +1,6 @@
 """An alert's reasons, as text."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,41 +18,66 @@ _LONGEST_EXAMPLE = 120
 REASON_COLUMNS = {"reason": pa.string(), "value": pa.string(), "normal": pa.string(), "share": pa.float64()}
 
 
+class Reason(NamedTuple):
+    feature: str
+    name: str
+    """What the records would call it."""
+    value: str
+    normal: str
+    example: str
+    """The text that the value is about, or that a count is mostly of."""
+    share: float
+
+
 def reasons(trained: Trained, scored: Scored, count: int) -> dict[str, pa.Array]:
-    """For each flagged row, the columns most to blame. One that does not raise the score is never a reason."""
-    flagged, numbers = np.flatnonzero(scored["anomaly"]), scored["row"]
+    """As the columns of an output."""
     names = [f"{name}_{rank}" for rank in range(1, count + 1) for name in REASON_COLUMNS]
     cells: dict[str, list[Any]] = {name: [None] * len(scored) for name in names}
-    if count and len(flagged):
-        values = scored.values[:, flagged]
-        blame = trained.blame(values)
-        worst = np.argsort(-blame.shares, axis=1, kind="stable")[:, :count]
-        alerts, ranks = np.take_along_axis(blame.shares, worst, axis=1).nonzero()
-        blamed = worst[alerts, ranks]
-        normals = _normal_values(trained, values[:, alerts], blamed, blame.references[alerts])
-        for alert, rank, index, normal in zip(alerts, ranks + 1, blamed, normals, strict=True):
-            row, column, value = flagged[alert], trained.encoder.columns[index], values[index, alert]
-            if not np.isfinite(normal):
-                normal = column.fill
-            if scored.keys.count or scored.facts:
-                value, normal = _rounded(value), _rounded(normal)
-            said = column.name, scored.texts.get((numbers[row], index)) or column.text(value), column.text(normal)
-            for name, text in zip(REASON_COLUMNS, _in_own_terms(scored, row, *said), strict=False):
-                cells[f"{name}_{rank}"][row] = text
-            cells[f"share_{rank}"][row] = round(float(blame.shares[alert, index]), 4)
+    for row, found in reasons_by_row(trained, scored, count).items():
+        for rank, reason in enumerate(found, 1):
+            value = reason.value
+            if reason.example:
+                value += f" (mostly {reason.example})" if scored.keys.count else f" ({reason.example})"
+            for name, cell in zip(REASON_COLUMNS, (reason.name, value, reason.normal, reason.share), strict=True):
+                cells[f"{name}_{rank}"][row] = cell
     return {name: pa.array(column, REASON_COLUMNS[name.rpartition("_")[0]]) for name, column in cells.items()}
 
 
-def _in_own_terms(scored: Scored, row: int, feature: str, value: str, normal: str) -> tuple[str, str, str]:
+def reasons_by_row(trained: Trained, scored: Scored, count: int) -> dict[int, list[Reason]]:
+    """For each flagged row, the columns most to blame. One that does not raise the score is never a reason."""
+    flagged, numbers = np.flatnonzero(scored["anomaly"]), scored["row"]
+    found: dict[int, list[Reason]] = {}
+    if not count or not len(flagged):
+        return found
+    values = scored.values[:, flagged]
+    blame = trained.blame(values)
+    worst = np.argsort(-blame.shares, axis=1, kind="stable")[:, :count]
+    alerts, ranks = np.take_along_axis(blame.shares, worst, axis=1).nonzero()
+    blamed = worst[alerts, ranks]
+    normals = _normal_values(trained, values[:, alerts], blamed, blame.references[alerts])
+    for alert, index, normal in zip(alerts, blamed, normals, strict=True):
+        row, column, value = int(flagged[alert]), trained.encoder.columns[index], values[index, alert]
+        if not np.isfinite(normal):
+            normal = column.fill
+        if scored.keys.count or scored.facts:
+            value, normal = _rounded(value), _rounded(normal)
+        said = scored.texts.get((numbers[row], index)) or column.text(value), column.text(normal)
+        reason = Reason(column.name, column.name, *said, "", round(float(blame.shares[alert, index]), 4))
+        found.setdefault(row, []).append(_in_own_terms(scored, row, reason))
+    return found
+
+
+def _in_own_terms(scored: Scored, row: int, reason: Reason) -> Reason:
     """A feature that is a distance from the usual is told as its measure, in the records' own units."""
-    names, facts = told(feature), scored.facts
+    names, facts = told(reason.feature), scored.facts
     if names.value in facts:
-        feature = facts[names.reason][row].as_py() if names.reason in facts else feature.removesuffix(AGAINST_USUAL)
-        value, normal = (number_text(_rounded(facts[name][row].as_py())) for name in (names.value, names.usual))
-    examples = facts.get(told(feature).example)
+        name = facts[names.reason][row].as_py() if names.reason in facts else reason.name.removesuffix(AGAINST_USUAL)
+        value, normal = (number_text(_rounded(facts[each][row].as_py())) for each in (names.value, names.usual))
+        reason = reason._replace(name=name, value=value, normal=normal)
+    examples = facts.get(told(reason.name).example)
     if examples is not None and (example := examples[row].as_py()):
-        value += f" (mostly {example})" if scored.keys.count else f" ({example[:_LONGEST_EXAMPLE]})"
-    return feature, value, normal
+        return reason._replace(example=example if scored.keys.count else example[:_LONGEST_EXAMPLE])
+    return reason
 
 
 def _normal_values(trained: Trained, rows: np.ndarray, blamed: np.ndarray, references: np.ndarray) -> np.ndarray:

@@ -1,17 +1,20 @@
 """Score a stream of rows."""
 
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
+from ocad.encoding.encoder import Matches
 from ocad.errors import InputError
 from ocad.features.memory import Memory, Past, joined_names
-from ocad.features.stage import PLACES, TOLD
+from ocad.features.stage import DESCRIBED, PLACES, TOLD
 from ocad.features.times import Clock
-from ocad.scoring.adaptation import Adaptation, Novelty
+from ocad.scoring.adaptation import Adaptation, EntityAlerts, Novelty
 from ocad.scoring.fingerprints import Fingerprints
 from ocad.scoring.reasons import reasons, telling_texts
 from ocad.scoring.scored import Scored
@@ -19,6 +22,17 @@ from ocad.scoring.trained import Trained
 from ocad.tables import Chunk
 from ocad.tables.names import find_columns, match_names
 from ocad.threads import Pause, in_threads, without_pauses
+
+
+@dataclass
+class Progress:
+    """All that scoring remembers of a stream."""
+
+    rows: int = 0
+    shown: list[str] | None = None
+    clock: Clock | None = None
+    memories: dict[str, Memory] = field(default_factory=dict)
+    adapted: OrderedDict[str, EntityAlerts] = field(default_factory=OrderedDict)
 
 
 class Scoring:
@@ -31,24 +45,29 @@ class Scoring:
         adapt: Whether what is normal moves with the stream.
     """
 
-    def __init__(self, trained: Trained, by: Sequence[str], keep: Sequence[str], is_timed: bool, adapt: bool) -> None:
+    def __init__(
+        self, trained: Trained, by: Sequence[str], keep: Sequence[str], is_timed: bool, adapt: bool, progress: Progress
+    ) -> None:
         self._trained, self._keys = trained, trained.stage.keys
         self._by, self._asked = by or self._keys.entity, list(dict.fromkeys([*by, *keep]))
         self._time = trained.time_column if is_timed or self._keys.is_timed else None
         self._novelty = Novelty(trained) if trained.time_column else None
-        self._adaptation = Adaptation(self._novelty) if self._novelty and adapt else None
-        self._memories: dict[str, Memory] = {}
-        self._clock: Clock | None = None
-        self._shown: list[str] | None = None
-        self._fingerprints, self._rows = Fingerprints(trained.stage, trained.encoder), 0
+        self._adaptation = Adaptation(self._novelty, progress.adapted) if self._novelty and adapt else None
+        self._fingerprints, self._progress = Fingerprints(trained.stage, trained.encoder), progress
+        self._matches: Matches = {}
 
     def __call__(self, rows: Iterable[Chunk | Pause], threads: int = 0) -> Iterator[Scored]:
-        """There is always a first result, so that an input with no rows still gets a header."""
-        pieces = self._trained.encoder.pieces(rows)
+        """The stream may go on in a later call."""
+        pieces = self._trained.encoder.pieces(rows, self._matches)
         for chunk, values, scores in without_pauses(in_threads(self._score, pieces, threads)):
             yield self._table(chunk, values, scores)
-        if self._shown is None:
-            yield self._table(self._no_rows(), np.empty((len(self._trained.encoder.columns), 0)), np.empty(0))
+
+    def nothing(self) -> Scored:
+        """A table with only the columns, which leaves it to the first rows to say which are shown."""
+        shown = self._progress.shown
+        table = self._table(self._no_rows(), np.empty((len(self._trained.encoder.columns), 0)), np.empty(0))
+        self._progress.shown = shown
+        return table
 
     def _score(self, piece: Chunk) -> tuple[Chunk, np.ndarray, np.ndarray]:
         sound, values = piece.read_sound(self._trained.encoder.read)
@@ -63,8 +82,8 @@ class Scoring:
         calibration, cells, count = self._trained.calibration, self._cells(chunk), len(scores)
         entities = joined_names([cells[name] for name in self._by], count)
         scores, in_stream = self._in_stream(entities, values, scores)
-        numbers, flags = self._rows + np.arange(count), calibration.flags(scores)
-        self._rows += count
+        numbers, flags = self._progress.rows + np.arange(count), calibration.flags(scores)
+        self._progress.rows += count
         columns = {
             "row": numbers,
             "source": chunk.facts.get("source", pa.repeat(chunk.source, count)),
@@ -80,7 +99,7 @@ class Scoring:
         }
         texts = telling_texts(self._trained.encoder, chunk, values, np.flatnonzero(flags), numbers)
         explain = partial(reasons, self._trained)
-        facts = {name: fact for name, fact in chunk.facts.items() if name.startswith(TOLD)}
+        facts = {name: fact for name, fact in chunk.facts.items() if name.startswith((*TOLD, DESCRIBED))}
         return Scored(pa.record_batch(columns | in_stream), cells, self._keys, values, texts, facts, explain, chunk)
 
     def _in_stream(
@@ -91,7 +110,7 @@ class Scoring:
             return scores, {}
         calibration, turns, novelties = self._trained.calibration, np.zeros(len(scores), int), np.zeros(len(scores))
         if len(scores):
-            turns = Past(self._memories, entities).streaks("rows", np.ones((len(scores), 1), bool)).ravel()
+            turns = Past(self._progress.memories, entities).streaks("rows", np.ones((len(scores), 1), bool)).ravel()
         if len(alerts := np.flatnonzero(calibration.flags(scores))):
             finite = np.nan_to_num(values[:, alerts], nan=np.nan)  # an infinity is as far out as a number can be
             features = self._trained.encoder.encode(finite).features.numpy()
@@ -105,14 +124,14 @@ class Scoring:
 
     def _cells(self, chunk: Chunk) -> dict[str, pa.Array]:
         """The first file decides which columns are shown. One that a later file lacks is all gaps."""
-        if self._shown is None:
+        if self._progress.shown is None:
             asked = find_columns("keep or by", self._asked, chunk.names, chunk.source)
             roles = {**chunk.declared, **self._trained.encoder.roles}
             carried = [name for name, role in roles.items() if role.is_carried]
             others = [name for name in (*carried, self._keys.count) if name in chunk.names and name not in asked]
-            self._shown = list(dict.fromkeys([*self._asked, *others]))
-        found, gaps = match_names(self._shown, chunk.names), pa.nulls(len(chunk), pa.string())
-        cells = {name: chunk.text(found[name]) if name in found else gaps for name in self._shown}
+            self._progress.shown = list(dict.fromkeys([*self._asked, *others]))
+        found, gaps = match_names(self._progress.shown, chunk.names), pa.nulls(len(chunk), pa.string())
+        cells = {name: chunk.text(found[name]) if name in found else gaps for name in self._progress.shown}
         if self._keys.count in cells and self._keys.count in chunk.names:
             cells[self._keys.count] = chunk.batch[self._keys.count].cast(pa.int64())
         return cells
@@ -123,6 +142,6 @@ class Scoring:
             return chunk.facts["start"]
         if self._time and self._time in chunk.names and len(chunk):
             with suppress(InputError):
-                self._clock = self._clock or Clock.of(chunk, self._time)
-                return pa.array(self._clock.read(chunk))
+                self._progress.clock = self._progress.clock or Clock.of(chunk, self._time)
+                return pa.array(self._progress.clock.read(chunk))
         return pa.nulls(len(chunk), pa.int64())

@@ -17,8 +17,8 @@ _PCAP = (b"\xa1\xb2\xc3\xd4", b"\xa1\xb2\x3c\x4d", b"\xa1\xb2\xcd\x34")
 _MAGIC = (*_PCAP, *(magic[::-1] for magic in _PCAP), b"\x0a\x0d\x0d\x0a")
 
 
-def is_capture(stream: Stream) -> bool:
-    return stream.magic.startswith(_MAGIC)
+def is_capture(start: bytes) -> bool:
+    return start.startswith(_MAGIC)
 
 
 def holds_frames(chunk: Chunk) -> bool:
@@ -26,15 +26,20 @@ def holds_frames(chunk: Chunk) -> bool:
 
 
 def frame_chunks(stream: Stream) -> Iterator[Chunk | Pause]:
-    with needing_extra("packets", f"{stream.name} is a packet capture, which"):
-        from ocad.packets.capture import read_frames
-    first = 1
     # Not `read`, which would lose all that it had gathered if a compressed capture is cut off.
     pieces = stream.pieces(_BLOCK_BYTES) if stream.wait else iter(partial(stream.file.read1, _BLOCK_BYTES), b"")
-    for frames in read_frames(pieces, stream.name, stream.live):
+    return frames_in(pieces, stream.name, stream.live)
+
+
+def frames_in(pieces: Iterator[bytes], source: str, is_live: bool) -> Iterator[Chunk | Pause]:
+    """An empty piece is a pause."""
+    with needing_extra("packets", f"{source} is a packet capture, which"):
+        from ocad.packets.capture import read_frames
+    first = 1
+    for frames in read_frames(pieces, source, is_live):
         if not frames:
             yield PAUSE
             continue
         batch = pa.record_batch(list(zip(*frames, strict=True)), schema=_FRAME)
-        yield Chunk(batch, stream.name, first + np.arange(len(frames)), "packet")
+        yield Chunk(batch, source, first + np.arange(len(frames)), "packet")
         first += len(frames)

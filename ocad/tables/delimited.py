@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def delimited_chunks(
-    blocks: Iterable[bytes], dialect: Dialect, source: str, options: ReadOptions
+    blocks: Iterable[bytes], dialect: Dialect, source: str, options: ReadOptions, first_line: int
 ) -> Iterator[Chunk | Pause]:
     """Cells stay text, but in `numeric` columns. A file without rows gives one chunk that has only its columns."""
     columns = pa.record_batch({name: pa.array([], pa.string()) for name in dialect.names})
@@ -41,7 +41,7 @@ def delimited_chunks(
         return _parse(block, dialect, header, options.skipped, ())
 
     has_rows, threads = False, min(pa.cpu_count(), _MOST_THREADS)
-    for chunk in in_threads(parse, whole_rows(blocks, dialect, source, options.skipped), threads):
+    for chunk in in_threads(parse, whole_rows(blocks, dialect, source, options.skipped, first_line), threads):
         if chunk is PAUSE:
             yield chunk
         elif len(chunk):

@@ -5,7 +5,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -34,11 +34,16 @@ def starts_as_json(head: str) -> bool:
     return bool(re.match(_COMMENTS + r'(?:\[\s*)?\{\s*"', head) or re.match(r'.*+\n\{\s*"[^"\n]*"\s*:', head))
 
 
-def json_chunks(blocks: Iterator[bytes], source: str, skipped: Skipped | None) -> Iterator[Chunk | Pause]:
+def is_document(head: str) -> bool:
+    """Whether the JSON is one value, which must be read whole."""
+    return bool(re.match(_COMMENTS + r"\[", head))
+
+
+def json_chunks(
+    blocks: Iterable[bytes], source: str, skipped: Skipped | None, first_line: int, is_array: bool
+) -> Iterator[Chunk | Pause]:
     """A chunk has the keys that have appeared up to its end. An empty block is a pause."""
-    first = next(blocks)
-    is_array = re.match(_COMMENTS.encode() + rb"\[", first)
-    parts = (_array if is_array else _lines)(chain([first], blocks), source, skipped)
+    parts = _array(blocks, source, skipped) if is_array else _lines(blocks, source, skipped, first_line)
     keys: dict[str, None] = {}
     for part in parts:
         if part is None:
@@ -67,7 +72,7 @@ def _too_many_keys(keys: Iterable[str], source: str) -> InputError:
     )
 
 
-def _lines(blocks: Iterable[bytes], source: str, skipped: Skipped | None) -> Iterator[Part | None]:
+def _lines(blocks: Iterable[bytes], source: str, skipped: Skipped | None, first: int) -> Iterator[Part | None]:
     def records(lines: list[str], first: int) -> Part:
         for number, line in enumerate(lines, first):
             if line.startswith(("//", "#")):
@@ -75,7 +80,6 @@ def _lines(blocks: Iterable[bytes], source: str, skipped: Skipped | None) -> Ite
             elif line.strip() and (record := _record(_decoded(line), f"{source}, line {number}", skipped)) is not None:
                 yield number, record
 
-    first = 1
     for block in blocks:
         lines = block.decode().split("\n")[:-1]
         yield records(lines, first) if block else None

@@ -6,30 +6,27 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, repeat
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 import pyarrow as pa
 
 from ocad.errors import InputError, listing, quoted
-from ocad.tables.arff import arff_dialect
 from ocad.tables.binary import matlab_chunks, numpy_chunks, parquet_chunks
 from ocad.tables.captures import frame_chunks, is_capture
 from ocad.tables.chunk import Chunk
-from ocad.tables.delimited import delimited_chunks
-from ocad.tables.dialect import sniff
 from ocad.tables.files import Partition
-from ocad.tables.json_lines import json_chunks, starts_as_json
+from ocad.tables.forms import ends_in_header, form_of, text_chunks
 from ocad.tables.options import ReadOptions
 from ocad.tables.streams import EmptyFileError, Stream, open_stream, unpacked
 from ocad.tables.text import text_blocks
 from ocad.tables.workbooks import workbook_chunks
-from ocad.tables.zeek import zeek_dialect
 from ocad.threads import PAUSE, Pause, without_pauses
 
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum(?:me|a)?:?|gesamt:?|totale?:?", re.I)
 _PARQUET, _ZIP, _OLD_WORKBOOK, _MATLAB = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", (b"MATLAB 5", b"MATLAB 7")
+_OTHER_ARCHIVES = (b"7z\xbc\xaf", b"Rar!\x1a")
 _WORKBOOK_MEMBERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 log = logging.getLogger(__name__)
@@ -43,23 +40,17 @@ def read_chunks(
 
 
 def read_live(
-    paths: Sequence[Path],
-    options: ReadOptions,
-    on_header_only: Callable[[Chunk], object] | None = None,
-    follow: bool = False,
+    paths: Sequence[Path], options: ReadOptions, on_header_only: Callable[[Chunk], object] | None = None
 ) -> Iterator[Chunk | Pause]:
-    """Like `read_chunks`, with a pause whenever live input has to be waited for.
-
-    With `follow`, the last file is read as it grows, and again from its start each time that it is rotated.
-    """
-    without_rows, follows = [], follow and paths[-1].is_file()
-    for position, path in enumerate(chain(paths, repeat(paths[-1])) if follows else paths, 1):
+    """Like `read_chunks`, with a pause whenever a pipe has to be waited for."""
+    without_rows = []
+    for path in paths:
         last = None
-        for chunk in _file_chunks(path, options, len(paths) > 1 or follow, follows and position >= len(paths)):
+        for chunk in _file_chunks(path, options, may_be_empty=len(paths) > 1):
             if chunk is PAUSE:
                 yield chunk
             elif len(chunk):
-                last = replace(_with_partition(chunk, path), skipped=options.skipped)
+                last = replace(with_partition(chunk, path), skipped=options.skipped)
                 yield last
             elif on_header_only:
                 on_header_only(chunk)
@@ -72,16 +63,16 @@ def read_live(
         log.warning("Skipped %d file(s) with no rows: %s.", len(without_rows), listing(without_rows, most=3))
 
 
-def _file_chunks(path: Path, options: ReadOptions, may_be_empty: bool, follow: bool) -> Iterator[Chunk | Pause]:
+def _file_chunks(path: Path, options: ReadOptions, may_be_empty: bool) -> Iterator[Chunk | Pause]:
     try:
-        with open_stream(path, follow) as stream:
+        with open_stream(path) as stream:
             yield from _chunks(stream, options)
     except EmptyFileError:
         if not may_be_empty:
             raise
 
 
-def _with_partition(chunk: Chunk, path: Path) -> Chunk:
+def with_partition(chunk: Chunk, path: Path) -> Chunk:
     if not isinstance(path, Partition):
         return chunk
     batch = chunk.batch
@@ -99,12 +90,16 @@ def _refuse_totals(chunk: Chunk) -> None:
             raise InputError(f"{chunk.place(len(chunk) - 1)} looks like a row of totals ({quoted(cell)}). Remove it.")
 
 
+def is_text(start: bytes) -> bool:
+    return not is_capture(start) and not start.startswith((_PARQUET, _ZIP, _OLD_WORKBOOK, *_MATLAB, *_OTHER_ARCHIVES))
+
+
 def _chunks(stream: Stream, options: ReadOptions, is_zipped: bool = False) -> Iterator[Chunk | Pause]:
-    if is_capture(stream):
+    if is_capture(stream.magic):
         yield from frame_chunks(stream)
-    elif stream.magic.startswith((b"7z\xbc\xaf", b"Rar!\x1a")):
+    elif stream.magic.startswith(_OTHER_ARCHIVES):
         raise InputError(f"{stream.name} is a 7-Zip or RAR archive. Unpack it first.")
-    elif not stream.magic.startswith((_PARQUET, _ZIP, _OLD_WORKBOOK, *_MATLAB)):
+    elif is_text(stream.magic):
         yield from _text_chunks(stream, options)
     else:
         with stream.seekable() as file:
@@ -142,19 +137,6 @@ def _zipped_chunks(file: BinaryIO, source: str, options: ReadOptions, is_zipped:
 def _text_chunks(stream: Stream, options: ReadOptions) -> Iterator[Chunk | Pause]:
     blocks = text_blocks(stream, options)
     first = next(filter(None, blocks), b"")
-    while stream.live and _ends_in_header(first) and (more := next(filter(None, blocks), b"")):
+    while stream.live and ends_in_header(first) and (more := next(filter(None, blocks), b"")):
         first += more
-    head, blocks = first.decode(), chain([first], blocks)
-    if starts_as_json(head):
-        return json_chunks(blocks, stream.name, options.skipped)
-    if re.match(r"\s*<(?:!doctype|html|\?xml)", head, re.I):
-        raise InputError(f"{stream.name} is a web page or XML, not a table. Did its download fail?")
-    if head.startswith("version https://git-lfs."):
-        raise InputError(f"{stream.name} is a Git LFS pointer, not the table itself. Run `git lfs pull`.")
-    dialect = zeek_dialect(head, stream.name) or arff_dialect(head, stream.name) or sniff(head, stream.name, options)
-    return delimited_chunks(blocks, dialect, stream.name, options)
-
-
-def _ends_in_header(text: bytes) -> bool:
-    """Whether the last line is blank, a comment, or one of the many lines in a Zeek or ARFF header."""
-    return text.rstrip().rpartition(b"\n")[2][:1] in (b"", b"#", b"%", b"@") and not re.search(rb"(?m)^#types", text)
+    return text_chunks(form_of(first.decode(), stream.name, options), chain([first], blocks), stream.name, options)

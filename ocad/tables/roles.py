@@ -1,14 +1,14 @@
 """Decide what each column of a user's table is, from the form of its values and from its name."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from ocad.tables.cells import is_gap, parse_numbers
 from ocad.tables.chunk import Chunk, Role
 from ocad.tables.names import are_flags, words
-from ocad.tables.producers import producers_of
+from ocad.tables.producers import PRODUCERS, producers_of
 from ocad.tables.table import Rows, Table
 
 SAMPLE_ROWS = 20_000
@@ -45,6 +45,8 @@ _QUANTITY_WORDS = {
     *("bytes", "byte", "bits", "size", "mem", "memory", "count", "total", "amount", "freq", "frequency", "hz"),
     *("response", "latency", "duration", "delay", "wait", "cpu", "processing", "delta", "iat", "rtt"),
 }
+_CALLER_WORDS = {"orig", "src", "source", "client", "sport", "srcport", "spt"}
+_HINTS = {pattern: role for producer in PRODUCERS for pattern, role in producer.hints.items()}
 _NEARLY_ALL = 0.95
 _COUNTING_WORDS = {"count", "ct", "cnt", "num", "n", "unique", "distinct", "per", "is", "same", "has"}
 
@@ -55,28 +57,32 @@ def find_roles(rows: Rows, names: Sequence[str]) -> dict[str, Role]:
     texts = [name for name in names if not rows.table.is_numeric(name)]
     known = {name: producer.roles[name] for producer in producers for name in texts if name in producer.roles}
     known |= sample.declared
-    hints = {pattern: role for producer in producers for pattern, role in producer.hints.items()}
-    return {name: known.get(name) or _role(sample, name, rows.table, hints) for name in names}
+    return {name: known.get(name) or _role(sample, name, rows.table) for name in names}
 
 
-def _role(sample: Chunk, name: str, table: Table, hints: Mapping[str, Role]) -> Role:
+def _role(sample: Chunk, name: str, table: Table) -> Role:
     if are_flags(name, sample.batch[name]):
         return Role.CATEGORY
     numbers, bad = parse_numbers(sample.batch[name], sample.decimal)
     if not len(bad) and np.isnan(numbers).all():
         return Role.EMPTY
-    named = _role_by_name(name, hints)
+    named = role_by_name(name)
     if table.is_numeric(name) or not len(bad):
         return _role_of_numbers(numbers[np.isfinite(numbers)], name, named, len(table))
     codes, values = sample.categories(name)
     return _role_of_text(values, np.bincount(codes), named)
 
 
-def _role_by_name(name: str, hints: Mapping[str, Role]) -> Role | None:
+def is_of_the_caller(name: str) -> bool:
+    """Whether an address or a port is that of the side which opens a connection."""
+    return not _CALLER_WORDS.isdisjoint(words(name))
+
+
+def role_by_name(name: str) -> Role | None:
     parts = words(name)
     if not parts or parts[0] in _COUNTING_WORDS:
         return None
-    for pattern, role in hints.items():
+    for pattern, role in _HINTS.items():
         if re.fullmatch(pattern, " ".join(parts)):
             return role
     if parts[-1] in ("number", "num", "no", "type", "id") and len(parts) > 1:

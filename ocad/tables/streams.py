@@ -21,7 +21,7 @@ from tqdm import tqdm
 from ocad.errors import InputError
 from ocad.progress import progress_bar
 from ocad.tables.files import STANDARD_INPUT
-from ocad.tables.live import Growing, Wait, arrivals, waiting_on
+from ocad.tables.live import Wait, arrivals, waiting_on
 
 _MAGIC_BYTES = 8
 _FIRST_BYTES = 1 << 16
@@ -80,18 +80,14 @@ class Stream:
 
 
 @contextmanager
-def open_stream(path: Path, follow: bool = False) -> Iterator[Stream]:
-    """With `follow`, a file does not end until it is rotated."""
+def open_stream(path: Path) -> Iterator[Stream]:
     name = "standard input" if path == STANDARD_INPUT else str(path)
     with ExitStack() as stack:
         try:
-            if path == STANDARD_INPUT:
-                file: Any = sys.stdin.buffer
-            else:
-                file = stack.enter_context(Growing(path) if follow and path.is_file() else path.open("rb"))
+            file = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
         except OSError as error:
             raise InputError(f"{name} cannot be read: {error.strerror}.") from None
-        wait = None if file.seekable() else file.wait if isinstance(file, Growing) else waiting_on(file)
+        wait = None if file.seekable() else waiting_on(file)
         progress = stack.enter_context(progress_bar(path.name, None if wait else os.fstat(file.fileno()).st_size, "B"))
         with unpacked(file, name, None if wait or path == STANDARD_INPUT else path, wait, progress) as stream:
             yield stream
@@ -102,14 +98,28 @@ def unpacked(
     file: IO[bytes], name: str, path: Path | None = None, wait: Wait | None = None, progress: tqdm | None = None
 ) -> Iterator[Stream]:
     raw = _Peeked(file, progress)
-    kind = next((kind for kind, (magic, _) in _COMPRESSIONS.items() if re.match(magic, raw.magic)), None)
-    try:
+    kind = packing_of(raw.magic)
+    with refusing_damage(kind, name):
         if kind:
-            raw, path = _Peeked(_COMPRESSIONS[kind][1](io.BufferedReader(raw))), None
+            raw, path = _Peeked(unpacker(kind, io.BufferedReader(raw))), None
         if not raw.magic:
             raise EmptyFileError(f"{name} is empty. Fetch or export it again.")
         room = 2 * _FIRST_BYTES  # so that a peek leaves no byte where `wait` cannot see it
         yield Stream(name, io.BufferedReader(raw, room), raw.magic, path, wait is not None, None if kind else wait)
+
+
+def packing_of(start: bytes) -> str | None:
+    return next((kind for kind, (magic, _) in _COMPRESSIONS.items() if re.match(magic, start)), None)
+
+
+def unpacker(kind: str, file: IO[bytes]) -> Any:
+    return _COMPRESSIONS[kind][1](file)
+
+
+@contextmanager
+def refusing_damage(kind: str | None, name: str) -> Iterator[None]:
+    try:
+        yield
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
         if not kind or getattr(error, "errno", None):  # the system's errors are not the file's
             raise

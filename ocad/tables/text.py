@@ -4,6 +4,8 @@ import codecs
 import io
 import logging
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -19,45 +21,82 @@ _DOS_END_MARK = b"\x1a"
 log = logging.getLogger(__name__)
 
 
-def text_blocks(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
-    """An empty block is a pause in live input."""
-    line, rest = 1, b""
-    for piece in _pieces(stream, options):
-        data = rest + piece
+@dataclass
+class LineCutter:
+    """Of one file, whose bytes it gets in pieces of any size."""
+
+    encoding: str | None = None
+    """Without one, each block is UTF-8 or cp1252."""
+    decoder_state: tuple[bytes, int] | None = None
+    line: int = 1
+    """The number of the next line that it will give."""
+    rest: bytes = b""
+    """The start of that line."""
+    is_skipping: bool = False
+    """Whether that line is too long, and is left out."""
+
+    @classmethod
+    def for_text(cls, start: bytes, options: ReadOptions) -> Self:
+        """UTF-16 and UTF-32 always have NUL bytes in a table."""
+        start = start[: io.DEFAULT_BUFFER_SIZE]
+        if options.encoding or b"\0" not in start:
+            return cls(options.encoding)
+        import chardet
+
+        return cls(chardet.detect(start, include_encodings=_UNICODE, no_match_encoding="utf-8")["encoding"])
+
+    def push(self, piece: bytes, source: str, options: ReadOptions) -> bytes:
+        """The lines that this piece completes."""
+        data = self.rest + self._decoded(piece, source, options)
+        if self.is_skipping:
+            _, line_break, later = data.partition(b"\n")
+            data, self.is_skipping = line_break + later, not line_break
         # A CR at the very end may be half of a CRLF.
         end = max(data.rfind(b"\n"), data.rstrip(b"\r").rfind(b"\r")) + 1
-        block, rest = _cleaned(data[:end], line, stream.name, options), data[end:]
-        if len(rest) > MAX_LINE_BYTES:
-            raise InputError(f"{stream.name}, line {line} is longer than the limit of {MAX_LINE_BYTES >> 20} MB.")
-        if block or not piece:
+        block, self.rest = _cleaned(data[:end], self.line, source, options), data[end:]
+        self.line += count_lines(block)
+        if len(self.rest) > MAX_LINE_BYTES:
+            fault = f"{source}, line {self.line} is longer than the limit of {MAX_LINE_BYTES >> 20} MB."
+            refuse_or_skip(fault, options.skipped)
+            self.rest, self.is_skipping = b"", True
+        return block
+
+    def end(self, source: str, options: ReadOptions) -> bytes:
+        """A last line that has no line break."""
+        last_line = (self.rest + self._decoded(b"", source, options, is_final=True)).rstrip(_DOS_END_MARK)
+        block = _cleaned(last_line + b"\n", self.line, source, options) if last_line else b""
+        self.rest, self.line = b"", self.line + count_lines(block)
+        return block
+
+    def _decoded(self, piece: bytes, source: str, options: ReadOptions, is_final: bool = False) -> bytes:
+        if not self.encoding:
+            return piece
+        decoder = codecs.getincrementaldecoder(self.encoding)("backslashreplace")
+        if self.decoder_state:
+            decoder.setstate(self.decoder_state)
+        try:
+            text = decoder.decode(piece, is_final).encode()
+        except UnicodeError:
+            raise InputError(
+                f"{source} is not {self.encoding} text. {options.section}encoding= names another."
+            ) from None
+        self.decoder_state = decoder.getstate()
+        return text
+
+
+def text_blocks(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
+    """An empty block is a pause in live input."""
+    cutter = LineCutter.for_text(stream.file.peek(), options)
+    for piece in stream.pieces(BLOCK_BYTES):
+        if (block := cutter.push(piece, stream.name, options)) or not piece:
             yield block
-            line += count_lines(block)
-    if last_line := rest.rstrip(_DOS_END_MARK):
-        yield _cleaned(last_line + b"\n", line, stream.name, options)
+    if last_line := cutter.end(stream.name, options):
+        yield last_line
 
 
 def count_lines(block: bytes) -> int:
     """Several times faster than `bytes.count`."""
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
-
-
-def _pieces(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
-    """A named encoding, UTF-16 and UTF-32 become UTF-8. The last two always have NUL bytes in a table."""
-    encoding, start = options.encoding, stream.file.peek()[: io.DEFAULT_BUFFER_SIZE]
-    if not encoding and b"\0" in start:
-        import chardet
-
-        encoding = chardet.detect(start, include_encodings=_UNICODE, no_match_encoding="utf-8")["encoding"]
-    if not encoding:
-        yield from stream.pieces(BLOCK_BYTES)
-        return
-    decoder = codecs.getincrementaldecoder(encoding)("backslashreplace")
-    try:
-        yield from (decoder.decode(piece).encode() for piece in stream.pieces(BLOCK_BYTES))
-        if cut_off := decoder.decode(b"", final=True):
-            yield cut_off.encode()
-    except UnicodeError:
-        raise InputError(f"{stream.name} is not {encoding} text. {options.section}encoding= names another.") from None
 
 
 def _valid_utf8(block: bytes, source: str, options: ReadOptions) -> bytes:

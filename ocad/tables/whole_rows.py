@@ -24,10 +24,10 @@ class Block(NamedTuple):
 
 
 def whole_rows(
-    blocks: Iterable[bytes], dialect: Dialect, source: str, skipped: Skipped | None
+    blocks: Iterable[bytes], dialect: Dialect, source: str, skipped: Skipped | None, first_line: int
 ) -> Iterator[Block | Pause]:
     """`blocks` are whole lines, and an empty one is a pause."""
-    pending = _Pending(dialect, source, skipped)
+    pending = _Pending(dialect, source, skipped, first_line)
     for block in blocks:
         if block:
             pending.add(block)
@@ -43,10 +43,10 @@ def whole_rows(
 class _Pending:
     """The text that has been read, and not yet passed on."""
 
-    def __init__(self, dialect: Dialect, source: str, skipped: Skipped | None) -> None:
+    def __init__(self, dialect: Dialect, source: str, skipped: Skipped | None, first_line: int) -> None:
         self._dialect, self._source, self._skipped = dialect, source, skipped
-        self._lines_to_skip = dialect.skip
-        self.text, self.line = b"", dialect.skip + 1
+        self._lines_to_skip = max(dialect.skip + 1 - first_line, 0)
+        self.text, self.line = b"", first_line + self._lines_to_skip
 
     def add(self, block: bytes) -> None:
         *skipped_lines, block = block.split(b"\n", self._lines_to_skip)
@@ -57,7 +57,7 @@ class _Pending:
     def take(self, may_wait: bool) -> Iterator[Block]:
         """The whole rows. One with an open quote stays if it `may_wait` for more, and is damaged if not."""
         while True:
-            end = _end_of_whole_rows(self._above_footer(), self._dialect)
+            end = end_of_whole_rows(self._above_footer(), self._dialect)
             whole, self.text = self.text[:end], self.text[end:]
             if whole:
                 lines = range(self.line, self.line + count_lines(whole))
@@ -102,7 +102,7 @@ def _without_padding(text: bytes, dialect: Dialect) -> bytes:
     return re.sub(rb'("[^"]*")|' + padding, rb"\1", text)
 
 
-def _end_of_whole_rows(text: bytes, dialect: Dialect) -> int:
+def end_of_whole_rows(text: bytes, dialect: Dialect) -> int:
     """Where the last row ends that has no open quote."""
     if not dialect.has_quotes or b'"' not in text:
         return len(text)

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -44,52 +45,58 @@ def _cells(column: pa.Array, separator: str) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(text, '[,;"\t\r\n]'), quoted, text)
 
 
-def _lines(batch: pa.RecordBatch, separator: str) -> bytes:
-    rows = pc.binary_join_element_wise(*(_cells(column, separator) for column in batch.columns), separator)
-    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")[0]
-    return joined.as_buffer().to_pybytes() + b"\n" if len(rows) else b""
+@dataclass(frozen=True)
+class TextForm:
+    separator: str | None
+    """None for JSON Lines. Those are ASCII, so that no character of a log can break a line or steer a terminal."""
+
+    def header(self, batch: pa.RecordBatch) -> bytes:
+        if not self.separator:
+            return b""
+        return (self.separator.join(_cells(pa.array(batch.schema.names), self.separator).to_pylist()) + "\n").encode()
+
+    def rows(self, batch: pa.RecordBatch) -> pa.Array:
+        if not self.separator:
+            return pa.array(map(json.dumps, batch.to_pylist()), pa.string())
+        cells = (_cells(column, self.separator) for column in batch.columns)
+        return pc.binary_join_element_wise(*cells, self.separator)
+
+    def lines(self, batch: pa.RecordBatch) -> bytes:
+        if not len(batch):
+            return b""
+        joined = pc.binary_join(pa.ListArray.from_arrays([0, len(batch)], self.rows(batch)), "\n")[0]
+        return bytes(joined.as_buffer().to_pybytes() + b"\n")
 
 
-def _json_lines(batch: pa.RecordBatch) -> bytes:
-    """Only ASCII is written, so that no character of a log can break a line or steer a terminal."""
-    return "".join(json.dumps(row) + "\n" for row in batch.to_pylist()).encode()
+def text_form(path: Path) -> TextForm:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    return TextForm(None if suffix == ".jsonl" else "\t" if suffix == ".tsv" else ",")
+
+
+def is_read_when_closed(path: Path) -> bool:
+    return path.suffix.lower() in (".gz", *_PARQUET)
 
 
 @contextmanager
-def table_writer(path: Path, append: bool = False) -> Iterator[Callable[[pa.RecordBatch], None]]:
-    """The name decides the format: `.parquet`, `.jsonl`, `.tsv` or else CSV, `.gz` to compress, and `-` for a pipe.
-
-    With `append`, each batch is in the file as soon as it is written, after those of any earlier run.
-    """
+def table_writer(path: Path) -> Iterator[Callable[[pa.RecordBatch], None]]:
+    """The name decides the format: `.parquet`, `.jsonl`, `.tsv` or else CSV, `.gz` to compress, and `-` for a pipe."""
     check_writable(path)
-    kind = Path(path.name.lower().removesuffix(".gz")).suffix
-    if append and path.suffix.lower() in (".gz", *_PARQUET):
-        raise InputError(f"{path} could not be read before it is closed. Write .csv, .tsv or .jsonl.")
-    earlier = _first_line(path) if append and path.is_file() else b""
     with ExitStack() as stack:
         if path == STANDARD_OUTPUT:
             file: Any = sys.stdout.buffer
         else:
             remove_abandoned(path)
-            target = path if is_stream(path) or append else stack.enter_context(replacing(path))
-            file = stack.enter_context(target.open("ab" if append else "wb"))
+            target = path if is_stream(path) else stack.enter_context(replacing(path))
+            file = stack.enter_context(target.open("wb"))
         if path.suffix.lower() == ".gz":
             file = stack.enter_context(gzip.GzipFile(path.stem, "wb", 6, file))
-        separator = "\t" if kind == ".tsv" else ","
+        form = text_form(path)
         started: list[Any] = []
 
         def write_text(batch: pa.RecordBatch) -> None:
             if not started:
-                header = separator.join(_cells(pa.array(batch.schema.names), separator).to_pylist()) + "\n"
-                if earlier not in (b"", header.encode()):
-                    raise InputError(f"{path} has other columns, so these rows cannot join it. Choose another name.")
-                started.append(header)
-                file.write(b"" if earlier else header.encode())
-            file.write(_lines(batch, separator))
-            file.flush()
-
-        def write_json(batch: pa.RecordBatch) -> None:
-            file.write(_json_lines(batch))
+                started.append(file.write(form.header(batch)))
+            file.write(form.lines(batch))
             file.flush()
 
         def write_parquet(batch: pa.RecordBatch) -> None:
@@ -99,18 +106,13 @@ def table_writer(path: Path, append: bool = False) -> Iterator[Callable[[pa.Reco
                 started.append(stack.enter_context(parquet.ParquetWriter(file, batch.schema)))
             started[0].write_batch(batch)
 
-        yield write_parquet if kind in _PARQUET else write_json if kind == ".jsonl" else write_text
+        yield write_parquet if path.name.lower().removesuffix(".gz").endswith(_PARQUET) else write_text
 
 
 def is_stream(path: Path) -> bool:
     """A pipe, a device or an open descriptor cannot be replaced, and its reader sees each batch as it is written."""
     is_special = path.exists() and not path.is_file()
     return path == STANDARD_OUTPUT or is_special or str(path).startswith(("/dev/fd/", "/dev/std"))
-
-
-def _first_line(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.readline()
 
 
 def check_writable(path: Path, table: bool = True) -> None:

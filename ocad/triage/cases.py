@@ -1,12 +1,10 @@
 """A stream's entities in the order in which to look at them, each with its episodes and its timeline."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ocad.features.times import time_text
 from ocad.scoring.output import URGENCY
@@ -27,6 +25,10 @@ class Timeline:
     has_clock: bool
     surprises: np.ndarray
     flags: np.ndarray
+    records: np.ndarray
+    """How many each row sums up."""
+    names: pa.Array
+    """Of the entities."""
 
 
 @dataclass(frozen=True)
@@ -36,30 +38,13 @@ class Cases:
     """The worst alert of each. An entity's stand together, worst first, and the entities in their rank."""
     owners: np.ndarray
     """Each episode's entity, as in the timeline."""
+    alerts: Scored
+    members: np.ndarray
+    """The position of each alert's episode."""
 
-    def leaders(self) -> np.ndarray:
-        """The position of each entity's worst episode."""
-        return np.flatnonzero(np.diff(self.owners, prepend=-1))
-
-
-class Watch:
-    """Keeps the alerts that pass it, and a few numbers about every other row."""
-
-    def __init__(self) -> None:
-        self._alerts: list[Scored] = []
-        self._rows: list[pa.RecordBatch] = []
-
-    def __call__(self, stream: Iterable[Scored]) -> Iterator[Scored]:
-        for scored in stream:
-            rows = scored.batch.select(["entity", "time", "row", "surprise", "anomaly"])
-            self._rows.append(rows.filter(pc.equal(scored.batch["silenced"], 0)) if "silenced" in scored else rows)
-            self._alerts.append(scored.alerts())
-            yield scored
-
-    @cached_property
-    def cases(self) -> Cases:
-        """Once the stream has ended. Single rows' entities are ranked by their worst alert."""
-        timeline, alerts = self._timeline(), Scored.joined(self._alerts)
+    @classmethod
+    def of(cls, timeline: Timeline, alerts: Scored) -> Self:
+        """Single rows' entities are ranked by their worst alert."""
         keys, entities, scores = alerts.keys, timeline.entities[timeline.flags], alerts["score"]
         episodes = _episodes(timeline, keys.length)
         sizes = np.bincount(episodes)
@@ -80,19 +65,21 @@ class Watch:
             columns[URGENCY] = highest_of(episodes, alerts[URGENCY])
         if timeline.has_clock and (keys.length or not keys.count):
             columns |= _spans(timeline.times[timeline.flags], episodes, keys.length or 0)
-        order = np.lexsort((-scores[worst], owners, -highest[owners], -priority[owners]))
-        return Cases(timeline, alerts.take(worst).with_columns(columns).take(order), owners[order])
+        turns = np.arange(len(counts)) if keys.count else _first_worst(entities, scores, highest)
+        order = np.lexsort((-scores[worst], turns[owners], -highest[owners], -priority[owners]))
+        ranked = alerts.take(worst).with_columns(columns).take(order)
+        return cls(timeline, ranked, owners[order], alerts, np.argsort(order)[episodes])
 
-    def _timeline(self) -> Timeline:
-        rows = pa.concat_batches(self._rows)
-        has_clock = not rows["time"].null_count
-        return Timeline(
-            rows["entity"].dictionary_encode().indices.to_numpy(),
-            rows["time" if has_clock else "row"].to_numpy(),
-            has_clock,
-            rows["surprise"].to_numpy(),
-            rows["anomaly"].to_numpy() == 1,
-        )
+    def leaders(self) -> np.ndarray:
+        """The position of each entity's worst episode."""
+        return np.flatnonzero(np.diff(self.owners, prepend=-1))
+
+
+def _first_worst(entities: np.ndarray, scores: np.ndarray, highest: np.ndarray) -> np.ndarray:
+    """Entities that tie are in the order of their worst alerts, as in a shortlist."""
+    firsts, worst = np.full(len(highest), len(scores)), np.flatnonzero(scores == highest[entities])
+    np.minimum.at(firsts, entities[worst], worst)
+    return firsts
 
 
 def _episodes(timeline: Timeline, length: int | None) -> np.ndarray:

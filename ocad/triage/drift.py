@@ -8,6 +8,7 @@ import numpy as np
 
 from ocad.encoding import UNSEEN, Column
 from ocad.errors import quoted
+from ocad.tables.cells import is_gap
 
 _SAMPLE_ROWS = 4096
 _SAMPLE_CELLS = 1 << 21
@@ -38,10 +39,11 @@ class Sample:
     def __init__(self, columns: int) -> None:
         self.values = np.empty((columns, 0))
         self._size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // columns)
-        self._draws, self._generator = np.empty(0), np.random.default_rng(0)
+        self._draws, self._seen = np.empty(0), 0
 
     def add(self, values: np.ndarray) -> None:
-        draws = self._generator.random(values.shape[1:])
+        draws = np.random.Generator(np.random.PCG64(0).advance(self._seen)).random(values.shape[1:])
+        self._seen += len(draws)
         new = np.flatnonzero(draws < (self._draws[-1] if len(self._draws) == self._size else 1))
         if len(new):
             draws = np.r_[self._draws, draws[new]]
@@ -59,9 +61,10 @@ def moves(columns: Sequence[Column], now: np.ndarray, training: np.ndarray) -> l
 
 def _largest(column: Column, now: np.ndarray, training: np.ndarray) -> Move | None:
     def shares(values: np.ndarray) -> np.ndarray:
-        """Of rows above each cut, below it, and with a gap; or else in each category."""
+        """Of rows above each cut, below it, and with a gap; or else in each category, and with a gap."""
         if not column.is_scalar:
-            return np.bincount(values.astype(int) - UNSEEN, minlength=len(column.categories) + 1) / len(values)
+            codes = np.nan_to_num(values, nan=len(column.categories)).astype(int)
+            return np.bincount(codes - UNSEEN, minlength=len(column.categories) + 2) / len(values)
         known = np.sort(values[~np.isnan(values)])
         above, below = len(known) - np.searchsorted(known, cuts, "right"), np.searchsorted(known, cuts)
         return np.r_[above, below, len(values) - len(known)] / len(values)
@@ -81,9 +84,16 @@ def _largest(column: Column, now: np.ndarray, training: np.ndarray) -> Move | No
         return Move(column.name, "higher", f"above {_short(cuts[at])}", *figures)
     if column.is_scalar and at < 2 * len(cuts):
         return Move(column.name, "lower", f"below {_short(cuts[at - len(cuts)])}", *figures)
-    value = "a gap" if column.is_scalar else quoted(column.categories[at - 1]) if at else "a new category"
+    value = "a gap" if column.is_scalar else _category(column, at + UNSEEN)
     return Move(column.name, "more often" if new[at] > old[at] else "less often", value, *figures)
 
 
+def _category(column: Column, code: int) -> str:
+    if code == UNSEEN:
+        return "a new category"
+    name = (*column.categories, "")[code]
+    return "a gap" if is_gap(name) else quoted(name)
+
+
 def _short(number: float) -> str:
-    return f"{number:,.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:,.6g}"
+    return f"{number:,.0f}" if 1e3 <= abs(number) < 1e15 else f"{number:.{3 if abs(number) < 1 else 4}g}"

@@ -5,18 +5,19 @@ from collections.abc import Iterable
 
 from ocad.features.stage import Keys
 from ocad.scoring.scored import Scored
-from ocad.triage.cases import Watch
+from ocad.triage.casebook import Casebook
 from ocad.triage.shortlist import shortlist
 
 
 def listed(
-    stream: Iterable[Scored], keys: Keys, is_grouped: bool, top: int | None, watch: Watch | None = None
+    stream: Iterable[Scored], keys: Keys, is_grouped: bool, top: int | None, casebook: Casebook | None = None
 ) -> Iterable[Scored]:
-    """All rows, or the worst alerts, or one for each entity. A `watch` sees all rows in any case."""
+    """All rows, or the worst alerts, or one for each entity. A `casebook` sees all rows in any case."""
     if is_grouped and keys.count:  # an entity is ranked by all its windows, and not by its worst
-        watch = watch or Watch()
-        deque(watch(stream), maxlen=0)
-        return [watch.cases.episodes.take(watch.cases.leaders()[:top])]
-    if watch:
-        stream = watch(stream)
+        casebook = casebook or Casebook()
+        deque(casebook(stream), maxlen=0)
+        cases = casebook.cases()
+        return [cases.episodes.take(cases.leaders()[:top])]
+    if casebook:
+        stream = casebook(stream)
     return [shortlist(stream, top, is_grouped)] if is_grouped or top else stream

@@ -3,10 +3,11 @@
 import ipaddress
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from ocad.errors import InputError, quoted
 from ocad.tables import ReadOptions
@@ -24,6 +25,8 @@ _OTHER_OPERATOR = re.compile(
     | \s(?:and|or)\s+[\w."]+\s*=                    # a=1 or b=2""",
     re.I | re.X,
 )
+_EXACTLY = "exactly:"
+_PLAIN = re.compile(r"[A-Za-z_][\w.@-]*|\d+|\d+(?:\.\d+){3}|[0-9a-f:]+", re.ASCII)
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
@@ -38,6 +41,9 @@ class Values:
         self._ranges: dict[tuple[int, int], dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
 
     def add(self, value: str, line: int, place: str) -> None:
+        if value.startswith(_EXACTLY):
+            self._texts[meaning(category_name(unquote(value.removeprefix(_EXACTLY))))].append(line)
+            return
         if _ADDRESS_AND_MORE.fullmatch(value) and _address(re.split(r"[\s,;/]", value)[0]):
             raise InputError(
                 f"{place}: {quoted(value)} goes on after its address. Write one a line, and # for a remark."
@@ -87,6 +93,15 @@ def conditions(rule: str, place: str) -> Iterator[tuple[str | None, str]]:
         yield column, _unquoted(rule[max(start, equals + 1) : end])
 
 
+def rule_for(cells: Mapping[str, str]) -> str:
+    """It covers just these values, even if one looks like a range or holds a rule's own signs."""
+    parts = []
+    for column, cell in cells.items():
+        name = column if re.fullmatch(r"[\w.]+", column) else '"{}"'.format(column.replace('"', ""))
+        parts.append(f"{name}={cell if _PLAIN.fullmatch(cell) else _EXACTLY + quote(cell, safe='')}")
+    return " & ".join(parts)
+
+
 def rule_lines(path: Path) -> dict[int, str]:
     """By their numbers, without remarks."""
     if path.is_file() and not path.stat().st_size:
@@ -99,7 +114,7 @@ def rule_lines(path: Path) -> dict[int, str]:
 
 def _masked(text: str) -> str:
     """Of the same length, with letters in place of all that is in quotes."""
-    return re.sub(r'"[^"]*"', lambda quote: "q" * len(quote[0]), text)
+    return re.sub(r'"[^"]*"', lambda found: "q" * len(found[0]), text)
 
 
 def _unquoted(text: str) -> str:

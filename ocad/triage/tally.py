@@ -1,7 +1,7 @@
 """Counts over all scored rows, in constant memory."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,51 +11,96 @@ from ocad.errors import listing
 from ocad.features.context import AGAINST_USUAL
 from ocad.features.silence import SILENCE
 from ocad.scoring.trained import Trained
+from ocad.tables import Chunk
+from ocad.tables.cells import is_gap
 from ocad.triage.drift import Move, Sample, moves
 
 _SHIFTED = 0.25  # of the rows
 _ODDITIES = {"missing": "Gaps", "infinite": "Infinities", "unseen": "Unseen categories"}
 
 
+@dataclass
+class Counts:
+    sample: Sample
+    rows: int = 0
+    alerts: int = 0
+    ties: int = 0
+    silenced_rows: int = 0
+    silenced_alerts: int = 0
+    oddities: dict[str, dict[str, int]] = field(default_factory=lambda: {oddity: {} for oddity in _ODDITIES})
+    """Each kind's count in each feature."""
+
+
+@dataclass(frozen=True)
+class Overview:
+    """What is said of a whole pass."""
+
+    counts: str
+    remarks: list[str]
+    drifts: bool
+    moves: list[Move]
+    advice: str
+
+
 class Tally:
     def __init__(self, detector: Trained) -> None:
         self.calibration, self.columns = detector.calibration, detector.encoder.columns
-        self.rows = self.alerts = self.ties = self.silenced_rows = self.silenced_alerts = 0
-        self.expects_values = detector.expects_values
-        self._sample, self._training = Sample(len(self.columns)), detector.references
+        self.counts, self._training = Counts(Sample(len(self.columns))), detector.references
         self._of_windows = bool(detector.stage.keys.count)
         self._has_time = detector.time_column is not None
-        self.counts = {oddity: np.zeros(len(self.columns), int) for oddity in _ODDITIES}
 
-    def add(self, values: np.ndarray, scores: np.ndarray, is_silenced: np.ndarray | None = None) -> None:
-        """`values` is (columns, rows), as `Encoder.read` returns it."""
-        self.rows += len(scores)
+    def add(
+        self, values: np.ndarray, scores: np.ndarray, is_silenced: np.ndarray | None = None, rows: Chunk | None = None
+    ) -> None:
+        """`values` is (columns, rows), as `Encoder.read` returns it. Only `rows` tell a gap from a new category."""
+        counts, values = self.counts, self._with_gaps(values, rows) if rows else values
+        counts.rows += len(scores)
         if is_silenced is not None:
-            self.silenced_rows += int(is_silenced.sum())
-            self.silenced_alerts += int(self.calibration.flags(scores[is_silenced]).sum())
+            counts.silenced_rows += int(is_silenced.sum())
+            counts.silenced_alerts += int(self.calibration.flags(scores[is_silenced]).sum())
             values, scores = values[:, ~is_silenced], scores[~is_silenced]
-        self._sample.add(values)
-        self.alerts += int(np.count_nonzero(self.calibration.flags(scores)))
-        self.ties += int(np.count_nonzero(scores == self.calibration.threshold))
+        counts.sample.add(values)
+        counts.alerts += int(np.count_nonzero(self.calibration.flags(scores)))
+        counts.ties += int(np.count_nonzero(scores == self.calibration.threshold))
         if not np.isfinite(values).all():
             has_records = ~values[[column.name == SILENCE for column in self.columns]].any(axis=0)
-            self.counts["missing"] += (np.isnan(values) & has_records).sum(axis=1)
-            self.counts["infinite"] += np.isinf(values).sum(axis=1)
+            self._count("missing", (np.isnan(values) & has_records).sum(axis=1).tolist())
+            self._count("infinite", np.isinf(values).sum(axis=1).tolist())
+        pairs = zip(self.columns, values, strict=True)
+        self._count("unseen", [0 if column.is_scalar else int((row == UNSEEN).sum()) for column, row in pairs])
+
+    def _with_gaps(self, values: np.ndarray, rows: Chunk) -> np.ndarray:
+        """A category's gap is NaN too, where training had none."""
+        marked = values
         for index, column in enumerate(self.columns):
-            if not column.is_scalar:
-                self.counts["unseen"][index] += np.count_nonzero(values[index] == UNSEEN)
+            if not column.is_scalar and (is_unseen := values[index] == UNSEEN).any():
+                positions, names = rows.categories(column.name)
+                marked = values.copy() if marked is values else marked
+                marked[index, is_unseen & np.array(list(map(is_gap, names)))[positions]] = np.nan
+        return marked
+
+    def _count(self, oddity: str, found: list[int]) -> None:
+        counts = self.counts.oddities[oddity]
+        for column, count in zip(self.columns, found, strict=True):
+            if count:
+                counts[column.name] = counts.get(column.name, 0) + count
 
     @property
     def drifts(self) -> bool:
-        return exceeds(self.alerts, self.rows - self.silenced_rows, self.calibration.fpr, len(self.calibration.scores))
+        return exceeds(
+            self.counts.alerts,
+            self.counts.rows - self.counts.silenced_rows,
+            self.calibration.fpr,
+            len(self.calibration.scores),
+        )
 
     def moves(self) -> list[Move]:
-        return moves(self.columns, self._sample.values, self._training)
+        return moves(self.columns, self.counts.sample.values, self._training)
 
     def advice(self) -> str:
         """What to do if normal rows have drifted."""
         largest = max((abs(move.share - move.training_share) for move in self.moves()), default=0)
-        if largest < _SHIFTED and self.alerts < _SHIFTED * self.rows:
+        if largest < _SHIFTED and self.counts.alerts < _SHIFTED * self.counts.rows:
             return "If the new rows are normal, train again, or reset the threshold on them with ocad-calibrate."
         adapting = ", or score with adapt=true" if self._has_time else ""
         return (
@@ -64,8 +109,9 @@ class Tally:
         )
 
     def by_column(self, oddity: str) -> dict[str, int]:
-        counts = zip(self.columns, self.counts[oddity].tolist(), strict=True)
-        return {column.name.removesuffix(AGAINST_USUAL): count for column, count in counts if count}
+        counts = self.counts.oddities[oddity]
+        names = [column.name for column in self.columns if column.name in counts]
+        return {name.removesuffix(AGAINST_USUAL): counts[name] for name in names}
 
     def _remarkable(self, oddity: str) -> dict[str, int]:
         """A window of few records has no shares, which is no news."""
@@ -76,16 +122,16 @@ class Tally:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "rows": self.rows,
-            "alerts": self.alerts,
-            "alert_rate": self.alerts / self.rows if self.rows else None,
+            "rows": self.counts.rows,
+            "alerts": self.counts.alerts,
+            "alert_rate": self.counts.alerts / self.counts.rows if self.counts.rows else None,
             "fpr": self.calibration.fpr,
-            "expected_false_alarms": self.calibration.fpr * self.rows,
+            "expected_false_alarms": self.calibration.fpr * self.counts.rows,
             "threshold": self.calibration.threshold,
-            "ties_at_threshold": self.ties,
+            "ties_at_threshold": self.counts.ties,
             "drift": self.drifts,
             "moved": [asdict(move) for move in self.moves()],
-            "silenced_alerts": self.silenced_alerts,
+            "silenced_alerts": self.counts.silenced_alerts,
         } | {oddity: self.by_column(oddity) for oddity in _ODDITIES}
 
     def remarks(self) -> list[str]:
@@ -94,8 +140,8 @@ class Tally:
             for oddity, label in _ODDITIES.items()
             if (counts := self._remarkable(oddity))
         ]
-        if self.ties:
-            remarks.append(f"{self.ties:,} row(s) tie at the threshold, and are not flagged.")
+        if self.counts.ties:
+            remarks.append(f"{self.counts.ties:,} row(s) tie at the threshold, and are not flagged.")
         return remarks
 
 

@@ -8,7 +8,7 @@ import pytest
 from ocad import Detector, InputError
 from ocad.data import UserTable
 from ocad.features import backlog
-from ocad.features.closing import Closing
+from ocad.features.closing import Closing, clock_at
 from ocad.features.times import Clock
 from ocad.tables import ReadOptions, find_files, read_chunks
 from ocad.tables.memory import from_memory
@@ -205,13 +205,18 @@ def test_a_reason_names_the_rare_port_that_most_records_have(windows_file):
 
 
 def test_a_record_from_the_future_does_not_keep_closing_windows():
-    closing, second = Closing(300_000_000, None), 1_000_000
-    closing.see(np.arange(10) * second)
-    closing.see(np.array([10**9, 11]) * second)
-    assert closing.first_open() == -1
-    closing.see(np.array([10**9]) * second)
-    closing.see(np.array([500]) * second)
-    assert closing.first_open() == 1
+    closing, second = Closing(300_000_000, 120_000_000), 1_000_000
+
+    def see(*seconds):
+        closing.see(np.array(seconds) * second, pa.array(["a"] * len(seconds)))
+
+    with clock_at(0):
+        see(*range(10))
+        see(10**9, 11)
+        assert closing.moved_on() == -1
+        see(10**9)
+        see(500)
+        assert closing.moved_on() == 1
 
 
 def test_a_time_without_a_zone_is_in_utc_whatever_the_one_before_it_has():

@@ -9,7 +9,7 @@ import pytest
 from ocad.features.stage import PLACES, Keys
 from ocad.features.times import SECOND
 from ocad.scoring.scored import Scored
-from ocad.triage.cases import Watch
+from ocad.triage.casebook import Casebook
 from ocad.triage.drift import Sample
 from ocad.triage.priority import priorities
 
@@ -20,9 +20,9 @@ def cases_of(surprises, **more):
     columns = {"row": range(count), "entity": ["a"] * count, "time": np.arange(count) * SECOND}
     columns |= {"places": pa.nulls(count, PLACES), "score": surprises, "surprise": surprises}
     batch = pa.record_batch(columns | {"anomaly": (surprises > 5).astype(np.int8)} | more)
-    watch = Watch()
-    list(watch([Scored(batch, {}, Keys("records", ("host",), SECOND), np.empty((0, count)), {}, {}, None)]))
-    return watch.cases.episodes
+    casebook = Casebook()
+    casebook.add(Scored(batch, {}, Keys("records", ("host",), SECOND), np.empty((0, count)), {}, {}, None))
+    return casebook.cases().episodes
 
 
 def test_priority_is_the_best_excess_over_chance_times_the_cube_root():

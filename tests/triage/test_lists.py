@@ -72,7 +72,8 @@ class Page(HTMLParser):
 def test_the_page_stands_alone_and_keeps_a_logs_text_as_text(ocad, windows_file, day):
     ocad("score", f"detector={windows_file}", "input=[a.csv,b.csv]", "report=page.html", "output=all.csv").succeeded()
     page = Page("page.html")
-    assert not {"script", "img", "link"} & set(page.tags)
+    assert not {"img", "link"} & set(page.tags)
+    assert page.tags.count("script") == 2  # its own, and what that searches
     assert all(link.startswith("#") for link in page.links)
     assert page.text.index("10.0.0.3") < page.text.index(HOSTILE)
     assert "records with a rare" in page.text

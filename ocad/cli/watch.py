@@ -1,0 +1,63 @@
+"""`ocad-score` with `follow=true` or `state=`."""
+
+import logging
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING
+
+from ocad.cli.outputs import Outputs, conclude
+from ocad.errors import Interrupted
+from ocad.triage.page.source import Source
+from ocad.watch.signals import Signals
+
+if TYPE_CHECKING:
+    from ocad.detector.screening import Screening
+
+log = logging.getLogger(__name__)
+
+
+def watch(
+    outputs: Outputs, source: Source, load: Callable[[], "Screening"], wait: int | None, threads: Callable[[], int]
+) -> int:
+    """It returns how many alerts this run has found. A signal is how following ends, and so no error."""
+    signals = Signals()
+    with signals.handled():
+        try:
+            return _watch(outputs, source, load, wait, cache(threads), signals)
+        except Interrupted as stop:
+            raise SystemExit(stop.code) from None
+
+
+def _watch(
+    outputs: Outputs,
+    source: Source,
+    load: Callable[[], "Screening"],
+    wait: int | None,
+    threads: Callable[[], int],
+    signals: Signals,
+) -> int:
+    from ocad.watch.stepping import StepScorer
+    from ocad.watch.watching import Duties, Watch
+
+    def load_scorer() -> StepScorer:
+        return StepScorer(load(), wait, threads(), outputs.needs_cases)
+
+    def sum_up(running: Watch) -> Callable[[], None]:
+        losses = {"lost_files": running.feed.losses.count, "first_lost_files": running.feed.losses.named}
+        return outputs.summing_up(running.scorer.screening, running.scorer.cases_so_far(), source, losses)
+
+    def end(running: Watch) -> None:
+        conclude(running.scorer.screening)
+        for remark in running.feed.unfinished():
+            log.warning(remark)
+        if lost := running.feed.losses.count:
+            log.warning("%d file(s) went before they were known to be read to their end.", lost)
+
+    duties = Duties(
+        source.inputs, outputs.table, outputs.state, outputs.follow, load_scorer, outputs.rows_of, sum_up, end
+    )
+    running = Watch(duties, signals)
+    running.run()
+    if running.feed.has_ended:
+        running.scorer.screening.require_sound_rows()
+    return running.new_alerts

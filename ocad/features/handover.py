@@ -1,0 +1,61 @@
+"""A stream's state goes from one detector's stage to that of its successor, whose rows have the same keys."""
+
+import logging
+from typing import Any
+
+import pyarrow as pa
+
+from ocad.errors import listing
+from ocad.features.backlog import Backlog
+from ocad.features.context import Context, Histories
+from ocad.features.records import Records
+from ocad.features.stage import Stage
+from ocad.features.windows import OpenWindows, Windows
+
+log = logging.getLogger(__name__)
+
+
+def handed_over(state: Any, old: Stage, new: Stage, wait: int | None) -> Any:
+    """All of the state that still holds. The two stages may also be the same."""
+    inner = _of_inner(state.inner if isinstance(old, Context) else state, old.without_context(), new, wait)
+    if not isinstance(new, Context):
+        return inner
+    if isinstance(old, Context) and (old.levels, old.counts, old.watched) == (new.levels, new.counts, new.watched):
+        return Histories(inner, state.memories)
+    log.warning("The new detector follows other measures, so the entities' recent histories start anew.")
+    return Histories(inner)
+
+
+def _of_inner(state: Any, old: Stage, new: Stage, wait: int | None) -> Any:
+    new = new.without_context()
+    if isinstance(old, Windows) and isinstance(new, Windows):
+        return _of_windows(state, old, new, wait)
+    if isinstance(old, Records) and isinstance(new, Records):
+        return state if old.clock == new.clock else new.start(wait)
+    return state if old == new else new.start(wait)
+
+
+def _of_windows(state: OpenWindows, old: Windows, new: Windows, wait: int | None) -> OpenWindows:
+    fresh = new.start(wait)
+    assert state.closing
+    assert fresh.closing
+    state.closing.wait = fresh.closing.wait
+    state.silences.expect(new.expected)
+    if old.clock != new.clock:
+        state.timekeeper = fresh.timekeeper
+    if old != new:
+        state.backlog = Backlog(_with_columns_of(new, records, old) for records in state.backlog.take())
+        state.last_row = None
+    return state
+
+
+def _with_columns_of(new: Windows, records: pa.Table, old: Windows) -> pa.Table:
+    """A summary's column is named by its position."""
+    kept = {(each.column, each.is_numeric): records[str(at)] for at, each in enumerate(old.summaries)}
+    if lacking := [each.column for each in new.summaries if (each.column, each.is_numeric) not in kept]:
+        log.warning("The open windows lack %s, which only the new detector uses. It counts as gaps.", listing(lacking))
+    columns = {"time": records["time"]}
+    for at, each in enumerate(new.summaries):
+        gaps = pa.nulls(len(records), pa.float64() if each.is_numeric else pa.string())
+        columns[str(at)] = kept.get((each.column, each.is_numeric), gaps)
+    return pa.table(columns | {name: records[name] for name in records.column_names if not name.isdigit()})

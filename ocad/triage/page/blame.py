@@ -1,0 +1,111 @@
+"""The reasons for a whole episode, from those of its alerts."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ocad.features.stage import Stage
+from ocad.scoring.reasons import Reason, reasons_by_row
+from ocad.scoring.trained import Trained
+from ocad.tables.cells import is_gap
+from ocad.triage.page.outline import Outline, spread
+from ocad.triage.page.wording import rounded, rounded_apart
+
+MOST_EXPLAINED = 20_000
+"""Explaining an alert takes about a millisecond, so parts further down than this get no reasons."""
+_OF_A_PART = 24
+_OF_AN_ALERT = 8
+_LEAST_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Finding:
+    feature: str
+    name: str
+    text: str
+    """Its value beside the normal one."""
+
+
+def findings(trained: Trained, outline: Outline, in_depth: set[int], count: int) -> list[list[Finding]]:
+    """For each of the first parts. Those that are not `in_depth` are explained by their worst alert."""
+    if not trained.references.size:
+        return []
+    chosen = [
+        np.union1d(spread(outline.members(range(part, part + 1)), _OF_A_PART), worst) if part in in_depth else [worst]
+        for part, worst in enumerate(outline.worst[:MOST_EXPLAINED])
+    ]
+    alerts = np.array([alert for each in chosen for alert in each], int)
+    found = reasons_by_row(trained, outline.alerts.take(alerts), max(count, _OF_AN_ALERT))
+    by_alert = {alert: _folded(found.get(at, []), trained.stage) for at, alert in enumerate(alerts.tolist())}
+    numeric = {column.name for column in trained.encoder.columns if column.is_scalar}
+    normal = "expected" if trained.expects_values else "usual" if trained.stage.keys.is_timed else "normal"
+    summed = (_summed([by_alert[alert] for alert in each], trained.stage)[:count] for each in chosen)
+    return [
+        [Finding(each.feature, each.name, _text(each, each.feature in numeric, normal)) for each in reasons]
+        for reasons in summed
+    ]
+
+
+def _folded(reasons: Sequence[Reason], stage: Stage) -> list[Reason]:
+    """One that repeats a heavier one adds to its share: if it is about the same column, or counts the same records."""
+    kept: list[Reason] = []
+    for reason in reasons:
+        is_count = stage.without_context().is_count(reason.name) and _number(reason.value) > 1
+        column = stage.column_of(reason.feature)
+        for at, earlier in enumerate(kept):
+            if stage.column_of(earlier.feature) == column or (is_count and earlier.value == reason.value):
+                kept[at] = earlier._replace(share=earlier.share + reason.share)
+                break
+        else:
+            kept.append(reason)
+    return kept
+
+
+def _summed(alerts: Sequence[Sequence[Reason]], stage: Stage) -> list[Reason]:
+    """For each column, its typical reason, with its mean share in all the alerts."""
+    by_column = defaultdict(list)
+    for reasons in alerts:
+        for reason in reasons:
+            by_column[stage.column_of(reason.feature)].append(reason)
+    typical = [
+        _typical(reasons)._replace(share=sum(each.share for each in reasons) / len(alerts))
+        for reasons in by_column.values()
+    ]
+    folded = _folded(sorted(typical, key=lambda each: -each.share), stage)
+    return [*folded[:1], *(each for each in folded[1:] if each.share >= _LEAST_SHARE and each.value != each.normal)]
+
+
+def _typical(reasons: Sequence[Reason]) -> Reason:
+    """Of the feature and the side that weigh most, the one with the middle value."""
+    weights: Counter[tuple[str, int]] = Counter()
+    for reason in reasons:
+        weights[reason.feature, _side(reason)] += round(10_000 * reason.share)
+    ((heaviest, _),) = weights.most_common(1)
+    alike = [each for each in reasons if (each.feature, _side(each)) == heaviest]
+    return sorted(alike, key=lambda each: np.nan_to_num(_number(each.value)))[len(alike) // 2]
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def _side(reason: Reason) -> int:
+    value, normal = _number(reason.value), _number(reason.normal)
+    return (value > normal) - (value < normal)
+
+
+def _text(reason: Reason, is_numeric: bool, normal_is: str) -> str:
+    value, normal = ("missing" if is_gap(text) else text for text in (reason.value, reason.normal))
+    example = f" (such as {reason.example})" if reason.example else ""
+    if is_numeric and _side(reason):
+        value, normal = rounded_apart(_number(value), _number(normal))
+        return f"{value}{example}, {'above' if _side(reason) > 0 else 'below'} the {normal_is} {normal}"
+    if is_numeric:
+        value, normal = rounded(_number(value)), rounded(_number(normal))
+    return f"{value}{example}, where {normal} is {normal_is}"

@@ -1,0 +1,27 @@
+"""What was scored, and the command that prints an episode's records from it."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ocad.errors import printable
+
+
+def entity_text(name: str) -> str:
+    """As the page shows an entity, and as `ocad-records` takes it."""
+    return ", ".join(printable(cell).replace("\n", "\\n") or "(none)" for cell in name.split("\0"))
+
+
+@dataclass(frozen=True)
+class Source:
+    inputs: Sequence[Path]
+    patterns: Sequence[str]
+    """The inputs as the user named them."""
+    keys: Sequence[str]
+    """The other arguments with which they are read."""
+
+    def command(self, selection: Sequence[str]) -> str:
+        names = ["FILE" if name == "-" else name for name in self.patterns]
+        files = names[0] if len(names) == 1 else f"[{','.join(names)}]"
+        return shlex.join(["ocad-records", *self.keys, f"input={files}", *selection])

@@ -1,0 +1,140 @@
+"""One file of a log, and how far it has been read."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from ocad.tables import Chunk, ReadOptions, read_chunks
+from ocad.tables.captures import frames_in, is_capture
+from ocad.tables.forms import is_read_whole
+from ocad.tables.reader import is_text
+from ocad.tables.text import BLOCK_BYTES
+from ocad.threads import PAUSE, Pause
+from ocad.watch.content import Content, head_of
+from ocad.watch.growing_text import GrowingText
+
+_MARK_BYTES = 256
+_MAGIC_BYTES = 4
+
+
+@dataclass
+class Bookmark:
+    """A file is known by its bytes, since a rotation may rename it, copy it, pack it or empty it."""
+
+    name: str
+    inode: int
+    origin: int = 0
+    offset: int = 0
+    """Where its text starts, and where reading goes on."""
+    head: bytes = b""
+    mark: bytes = b""
+    """The first and the last bytes that were read."""
+    is_text: bool = True
+    last_row: int = 0
+    """The number of the last row that it gave, as a line or a packet."""
+    may_grow: bool = True
+
+
+class LogFile:
+    def __init__(self, place: Bookmark, text: GrowingText, content: Content | None) -> None:
+        self.place, self.text, self.content = place, text, content
+        self.is_at_end = False
+        self._replay: Iterator[Chunk | Pause] | None = None
+
+    @classmethod
+    def of(cls, content: Content, options: ReadOptions, may_grow: bool = True) -> Self:
+        place = Bookmark(str(content.path), content.inode, may_grow=may_grow and not content.is_packed)
+        return cls(place, GrowingText(options), content)
+
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any], options: ReadOptions) -> Self:
+        """It has no content until it is found again."""
+        text = GrowingText.from_saved({key: saved[key] for key in GrowingText(options).saved()}, options)
+        return cls(Bookmark(**{key: saved[key] for key in asdict(Bookmark("", 0))}), text, None)
+
+    def saved(self) -> dict[str, Any]:
+        return asdict(self.place) | self.text.saved()
+
+    def is_in(self, content: Content) -> bool:
+        """Whether that file holds what was read of this one. Its size shows nothing, since it may have grown again."""
+        place = self.place
+        if content.is_packed and not content.head().startswith(place.head):
+            return False
+        has_head = content.read(place.origin, len(place.head)) == place.head
+        return has_head and content.read(place.offset - len(place.mark), len(place.mark)) == place.mark
+
+    def move_to(self, content: Content | None) -> None:
+        """Only the file itself can still be written to, and no copy of it."""
+        if self.content:
+            self.content.close()
+        self.content, self._replay, self.is_at_end = content, None, False
+        self.place.may_grow &= content is not None and content.inode == self.place.inode
+        if content:
+            self.place.name, self.place.inode = str(content.path), content.inode
+
+    def read(self) -> list[Chunk]:
+        """The rows of its next block. A chunk without rows has only the columns."""
+        if self.content and not self.place.head:
+            self._begin(self.content)
+        if self.place.is_text:
+            piece = self._next_piece()
+            self.is_at_end = len(piece) < BLOCK_BYTES
+            chunks = self.text.push(piece, self.place.name) if piece or self.text.held else []
+        else:
+            chunks = self._replayed()
+        return self._counted(chunks)
+
+    def end(self) -> list[Chunk]:
+        """Its last line, if that has no line break."""
+        return self._counted(self.text.end(self.place.name))
+
+    def _counted(self, chunks: list[Chunk]) -> list[Chunk]:
+        self.place.last_row = max([self.place.last_row, *(int(chunk.lines[-1]) for chunk in chunks if len(chunk))])
+        return chunks
+
+    def _begin(self, content: Content) -> None:
+        self.place.origin = self.place.offset = content.origin()
+        start = content.read(self.place.origin, BLOCK_BYTES)
+        self.place.is_text = is_text(start) and not is_read_whole(start)
+        if not self.place.is_text:
+            self.place.head = head_of(start)
+
+    def _next_piece(self) -> bytes:
+        """The mark is read with it, since the file may be emptied and written anew at any moment."""
+        place = self.place
+        if not self.content:
+            return b""
+        overlap = b"" if self.content.is_packed else place.mark
+        data = self.content.read(place.offset - len(overlap), len(overlap) + BLOCK_BYTES)
+        if not data.startswith(overlap) or (not place.head and len(data) < _MAGIC_BYTES and place.may_grow):
+            return b""
+        piece = data[len(overlap) :]
+        if place.offset - place.origin == len(place.head):
+            place.head = head_of(place.head + piece)
+        place.offset, place.mark = place.offset + len(piece), (place.mark + piece[-_MARK_BYTES:])[-_MARK_BYTES:]
+        return piece
+
+    def _replayed(self) -> list[Chunk]:
+        """Any other format can be read only from its start, so after a restart its earlier rows are passed over."""
+        if self._replay is None and self.content:
+            if is_capture(self.place.head):
+                self._replay = frames_in(self._pieces(self.content), self.place.name, is_live=True)
+            else:
+                self._replay = read_chunks([Path(self.place.name)], self.text.options)
+        chunk = next(self._replay or iter(()), PAUSE)
+        self.is_at_end = chunk is PAUSE
+        if chunk is PAUSE:
+            return []
+        return [replace(chunk.take(np.flatnonzero(chunk.lines > self.place.last_row)), source=self.place.name)]
+
+    def _pieces(self, content: Content) -> Iterator[bytes]:
+        offset = 0
+        while True:
+            piece = content.read(offset, BLOCK_BYTES)
+            if offset <= len(self.place.head) < offset + len(piece):
+                self.place.head = head_of(self.place.head[:offset] + piece)
+            offset += len(piece)
+            yield piece

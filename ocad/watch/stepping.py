@@ -1,0 +1,82 @@
+"""Scoring a step at a time, with a memory that can be saved, and handed to another detector."""
+
+import hashlib
+import json
+from collections import OrderedDict
+from dataclasses import replace
+from functools import partial
+
+from ocad.detector.screening import Screening
+from ocad.errors import InputError
+from ocad.features.closing import clock_at
+from ocad.features.handover import handed_over
+from ocad.scoring.reasons import reasons
+from ocad.scoring.scored import Scored
+from ocad.tables import Chunk
+from ocad.threads import PAUSE, Pause
+from ocad.triage.casebook import Casebook
+from ocad.watch.step import Snapshot, Step
+
+
+class StepScorer:
+    def __init__(self, screening: Screening, wait: int | None, threads: int, keeps_cases: bool) -> None:
+        self.screening, self._wait, self._threads = screening, wait, threads
+        self.casebook = Casebook(is_endless=True) if keeps_cases else None
+        self.now, self._of_stage = 0, screening.stage.start(wait)
+        self._detector = _digest(screening)
+
+    def __call__(self, step: Step, is_last: bool = False) -> list[Scored]:
+        screening, stage, self.now = self.screening, self.screening.stage, step.now
+        records: list[Chunk | Pause] = [replace(chunk, skipped=screening.options.skipped) for chunk in step.records]
+        with clock_at(step.now):
+            rows = stage.fed(self._of_stage, screening.marked(stage, [*records, PAUSE] if step.is_pause else records))
+            scored = list(screening.scored_stretch(rows, self._threads))
+            if is_last:
+                scored += screening.scored(stage.flush(self._of_stage), self._threads)
+        screening.arrivals = stage.arrivals(self._of_stage)
+        if self.casebook:
+            for each in filter(len, scored):
+                self.casebook.add(each)
+        return scored
+
+    def cases_so_far(self) -> Casebook | None:
+        """A copy, which another thread may read."""
+        if not self.casebook:
+            return None
+        explain = partial(reasons, self.screening.trained)
+        copy = self.casebook.explained_by(explain) if self.casebook.rows else Casebook()
+        if not copy.rows:
+            copy.add(self.screening.nothing())
+        return copy
+
+    def snapshot(self) -> Snapshot:
+        screening = self.screening
+        of_screening = screening.progress, screening.notices, screening.tally.counts, screening.silenced_records
+        stage = screening.trained.stage
+        return Snapshot(self._detector, stage, self._of_stage, *of_screening, self.casebook, self.now)
+
+    def go_on_from(self, snapshot: Snapshot) -> None:
+        """Scores of two detectors cannot be compared, so another one starts anew with all that was learnt from them."""
+        screening, stage = self.screening, self.screening.trained.stage
+        if snapshot.stage.keys != stage.keys:
+            raise InputError(
+                "This detector has another entity, window or time than the one that the watch began with.\n"
+                "Start a new watch for it, with a state and an output of its own."
+            )
+        progress, counts, is_same = snapshot.progress, snapshot.counts, snapshot.detector == self._detector
+        if not is_same:
+            progress = replace(progress, adapted=OrderedDict())
+            counts = replace(counts, sample=screening.tally.counts.sample)
+        elif self.casebook and snapshot.casebook:
+            self.casebook = snapshot.casebook
+        self._of_stage = handed_over(snapshot.of_stage, snapshot.stage, stage, self._wait)
+        self.now, screening.tally.counts = snapshot.now, counts
+        screening.go_on_from(progress, snapshot.notices, snapshot.silenced_records)
+        screening.arrivals = stage.arrivals(self._of_stage)
+
+
+def _digest(screening: Screening) -> str:
+    """Of all that decides what a scored row is like."""
+    trained, columns = screening.trained, screening.nothing().batch.schema.names
+    settings = json.dumps([trained.encoder.to_json(), trained.calibration.fpr, list(screening.by), columns])
+    return hashlib.sha256(settings.encode() + trained.calibration.scores.tobytes()).hexdigest()

@@ -1,0 +1,146 @@
+"""The loop of a watch: read, score, save, write."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ocad.errors import InputError, Interrupted
+from ocad.scoring.scored import Scored
+from ocad.watch.appending import Appending, Pending
+from ocad.watch.feed import Feed
+from ocad.watch.refreshing import Refreshing, Writing
+from ocad.watch.signals import Signals
+from ocad.watch.state_file import StateFile
+from ocad.watch.step import Step
+from ocad.watch.stepping import StepScorer
+
+POLL_SECONDS = 0.2
+_MOST_STEPS_BEHIND = 16  # after which windows close although there is more to read
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Duties:
+    inputs: Sequence[Path]
+    output: Path
+    state: Path | None
+    follow: bool
+    """Without it, the watch ends when it has read all that is there."""
+    load: Callable[[], StepScorer]
+    """Reads the detector and the allow list."""
+    as_output: Callable[[Scored], pa.RecordBatch]
+    sum_up: Callable[["Watch"], Writing]
+    conclude: Callable[["Watch"], None]
+
+
+class Watch:
+    def __init__(self, duties: Duties, signals: Signals) -> None:
+        self._duties, self._signals, self.scorer = duties, signals, duties.load()
+        self._output = Appending(duties.output, is_durable=duties.state is not None)
+        self._refreshing = Refreshing(lambda: duties.sum_up(self))
+        self._state: StateFile | None = None
+        self._place: dict[str, Any] = {}
+        self._has_unsaved_steps = False
+        self.new_alerts = self._steps_behind = 0
+
+    def run(self) -> None:
+        with ExitStack() as stack:
+            with self._signals.deferred():
+                if self._duties.state:
+                    self._state = stack.enter_context(closing(StateFile(self._duties.state)))
+                self._begin(stack)
+            try:
+                self._loop()
+            except Interrupted:
+                self._end()
+                raise
+            self._end()
+
+    def _begin(self, stack: ExitStack) -> None:
+        saved, screening = self._state.entries if self._state else {}, self.scorer.screening
+        if self._state and saved:
+            self._recall(self._state)
+        feed = Feed(self._duties.inputs, screening.options, saved or None, screening.trained.reader.match)
+        self.feed = stack.enter_context(closing(feed))
+        if saved.get("pending"):
+            self._output.finish(Pending(*saved["pending"]))
+        self._output.create()
+        self._save(None, None)
+
+    def _recall(self, state: StateFile) -> None:
+        """The output of the steps has been written, and their notes have been shown."""
+        snapshot, *steps = state.memory()
+        self.scorer.go_on_from(snapshot)
+        logging.disable(logging.WARNING)
+        try:
+            for step in steps:
+                self.scorer(step)
+        finally:
+            logging.disable(logging.NOTSET)
+
+    def _loop(self) -> None:
+        started = time.monotonic_ns() // 1000 - self.scorer.now
+        while True:
+            records, is_all = self.feed.read()
+            self._steps_behind = 0 if is_all else self._steps_behind + 1
+            is_pause = self._steps_behind % _MOST_STEPS_BEHIND == 0 and (is_all or self.feed.reads_files)
+            with self._signals.deferred():
+                self._take(Step(records, is_pause, time.monotonic_ns() // 1000 - started), is_all)
+                if self._signals.wants_reload():
+                    self._reload()
+                if self.feed.has_ended or (is_all and not self._duties.follow):
+                    return
+                if self._duties.follow:
+                    self._refreshing.if_due()
+            if is_all and self.feed.reads_files:
+                time.sleep(POLL_SECONDS)
+
+    def _take(self, step: Step, is_all: bool) -> None:
+        """In a backlog, a step without output is not saved. Its records can be read again, which costs less."""
+        scored = self.scorer(step, is_last=self.feed.has_ended)
+        self.new_alerts += sum(int(each["anomaly"].sum()) for each in scored)
+        pending, place = self._output.prepare(list(map(self._duties.as_output, scored))), self.feed.saved()
+        if not (scored or step.records or self._has_unsaved_steps) and place == self._place:
+            return
+        self._refreshing.is_stale = True
+        if not is_all and not scored:
+            self._place, self._has_unsaved_steps = place, True
+            return
+        self._save(None if self._has_unsaved_steps else step, pending)
+        if pending:
+            self._output.write(pending)
+            if self._state:
+                self._state.note({"pending": None})
+
+    def _save(self, step: Step | None, pending: Pending | None) -> None:
+        """Without a step, it takes a snapshot."""
+        self._place, self._has_unsaved_steps = self.feed.saved(), False
+        if self._state:
+            entries = self._place | {"pending": pending and tuple(pending)}
+            self._state.save(entries, self.scorer.snapshot(), step)
+
+    def _reload(self) -> None:
+        try:
+            successor = self._duties.load()
+            successor.go_on_from(self.scorer.snapshot())
+        except InputError as error:
+            log.warning("At %s, SIGHUP changed nothing. %s", time.strftime("%X"), error)
+            return
+        self.scorer = successor
+        self._refreshing.is_stale = True
+        self._save(None, None)
+        log.warning("At %s, SIGHUP loaded the detector again.", time.strftime("%X"))
+
+    def _end(self) -> None:
+        """The place stays as the last step left it, since the stop may have come in the middle of reading."""
+        if self._state:
+            self._state.save(self._place, self.scorer.snapshot())
+        self._refreshing.at_the_end()
+        self._duties.conclude(self)
