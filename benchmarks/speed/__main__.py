@@ -16,6 +16,8 @@ NAMES = [
     "growth",
     "windows",
     "live",
+    "state",
+    "page",
     "kitsune",
     "packets",
 ]

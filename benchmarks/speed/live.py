@@ -1,4 +1,4 @@
-"""How soon `follow=true` writes a row's score, and whether its memory stays flat."""
+"""How soon a watch writes a row's score while it keeps a state and a page, and whether its memory stays flat."""
 
 import statistics
 import subprocess
@@ -22,7 +22,8 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
     AnomalyClassifier().fit(rows).detector_.save(folder / "detector")
     header, *lines = rows.to_csv(index=False).splitlines(keepends=True)
     (log := folder / "live.csv").write_text(header)
-    keys = [f"detector={folder}/detector", f"input={log}", "follow=true"]
+    keys = [f"detector={folder}/detector", f"input={log}", "follow=true", f"state={folder}/state"]
+    keys += [f"report={folder}/page.html", f"summary={folder}/summary.json"]
     with subprocess.Popen([command("score"), *keys], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
 
         def add_and_await(new: list[str], answers: int) -> None:
