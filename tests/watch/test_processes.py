@@ -11,6 +11,7 @@ import pytest
 
 from tests.making import connections, flows, scan
 from tests.running import read_json, read_scores, script, wait_for
+from tests.watch.logs import has_lines
 
 
 @contextmanager
@@ -20,10 +21,6 @@ def scoring(*keys, **streams):
             yield process
         finally:
             process.kill()
-
-
-def has_lines(path, count):
-    return lambda: Path(path).exists() and Path(path).read_text().count("\n") >= count
 
 
 def add(path, text):

@@ -1,0 +1,210 @@
+"""The page in a real browser, used as an analyst would."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from benchmarks.browser import DRIVER, chromium, open_page
+from tests.making import connections, flows, readings, scan
+from tests.running import read_json, read_scores, wait_for
+
+START = 1_699_999_200  # 2023-11-14 22:00
+HOSTILE = "</script><img src=x onerror=document.title=1>'\"=a&b #c"
+_OVERFLOWING = """
+document.querySelectorAll("details").forEach((each) => (each.open = true));
+const width = document.documentElement.clientWidth;
+const sticksOut = (each) => each.getBoundingClientRect().right > width + 1 || each.getBoundingClientRect().left < -1;
+const isCut = (each) => each.matches("p, li, h3, pre") && each.scrollWidth > each.clientWidth + 1;
+const overlaps = (each) => each.matches(".ticks span + span")
+  && each.getBoundingClientRect().left < each.previousSibling.getBoundingClientRect().right;
+return [...document.querySelectorAll("body *:not(svg *)")]
+  .filter((each) => sticksOut(each) || isCut(each) || overlaps(each)).map((each) => each.outerHTML.slice(0, 80));
+"""
+
+
+class Tab:
+    def __init__(self, browser):
+        self.browser = browser
+
+    def open(self, path="page.html"):
+        downloads = {"behavior": "allow", "downloadPath": str(Path.cwd())}
+        self.browser.execute_cdp_cmd("Browser.setDownloadBehavior", downloads)
+        open_page(self.browser, Path(path))
+        assert self.browser.get_log("browser") == []
+
+    def texts(self, selector):
+        program = "return [...document.querySelectorAll(arguments[0])].map((each) => each.textContent)"
+        return self.browser.execute_script(program, selector)
+
+    def choose(self, **fields):
+        """It returns the titles that are listed then."""
+        program = """const field = document.getElementById(arguments[0]);
+            field.value = arguments[1]; field.dispatchEvent(new Event("input", { bubbles: true }))"""
+        for name, value in fields.items():
+            self.browser.execute_script(program, name.rstrip("_"), value)
+        return self.texts(".title")
+
+    def click(self, selector):
+        self.browser.find_element("css selector", selector).click()
+
+    def mark(self, title, verdict):
+        assert self.choose(search=title)[0] == title
+        self.click(f".entry button[value={verdict}]")
+
+    def save(self, name):
+        self.click(f"#save-{Path(name).stem}")
+        wait_for(lambda: Path(name).exists() and Path(name).stat().st_size, seconds=30)
+
+    def overflowing(self, width, media="screen"):
+        size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        self.browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": media})
+        found = self.browser.execute_script(_OVERFLOWING)
+        self.browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": ""})
+        self.browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+        return found
+
+
+@pytest.fixture(scope="module")
+def tab():
+    if not DRIVER:
+        (pytest.fail if os.environ.get("OCAD_REQUIRE_DATA") else pytest.skip)("chromium-driver is not installed")
+    with chromium() as browser:
+        yield Tab(browser)
+
+
+@pytest.fixture
+def score_day(ocad, windows_file):
+    """One host scans twice, one tries SSH in between, and one has a name that is code."""
+    ssh = scan("10.0.0.7", START + 4500, 412).assign(dst_port=22)
+    odd = [scan("10.0.0.3", START + 600), scan("10.0.0.3", START + 6000), ssh, scan(HOSTILE, START + 2400, 90, 90)]
+    pd.concat([connections(2, seed=3, hosts=6), *odd]).sort_values("ts").to_csv("day.csv", index=False)
+
+    def score(*keys):
+        usual = ["input=day.csv", "by=[host]", "output=hosts.csv", "report=page.html", "fpr=0.005"]
+        ocad("score", f"detector={windows_file}", *usual, *keys).succeeded()
+        return read_scores("hosts.csv")
+
+    return score
+
+
+def test_the_page_has_the_csvs_entities_and_says_what_each_did(tab, score_day, ocad):
+    hosts = score_day("episodes=episodes.csv")
+    tab.open()
+    assert tab.texts(".title") == list(hosts.host)
+    assert len(tab.texts(".part")) == len(read_scores("episodes.csv"))
+    tab.choose(search="10.0.0.7")
+    sentence = "412 records from 2023-11-14 23:15 to 23:25, all to port 22 (SSH), all to 10.0.0.200"
+    assert tab.texts(".sentence")[0].startswith(sentence)
+    assert all("dst_port 22" in record for record in tab.texts(".records p"))
+    program, *keys = shlex.split(tab.texts(".command")[0])
+    printed = ocad(program.removeprefix("ocad-"), *keys, "output=records.csv").succeeded()
+    day = pd.read_csv("day.csv")
+    assert list(read_scores("records.csv").line) == list(day.index[day.host == "10.0.0.7"] + 2), printed.err
+
+
+def test_entities_are_found_by_name_time_and_reason(tab, score_day):
+    hosts = score_day()
+    tab.open()
+    assert tab.choose(search="ssh") == ["10.0.0.7"]
+    assert tab.choose(search="", from_="2023-11-14T23:16", to="2023-11-14T23:20") == ["10.0.0.7"]
+    assert tab.choose(from_="", to="", sort="first")[0] == "10.0.0.3"
+    reason = next(name for name in tab.texts("#reason option") if "distinct dst_port" in name)
+    assert "10.0.0.3" in (found := tab.choose(reason=reason))
+    assert "10.0.0.7" not in found
+    quiet = min({f"10.0.0.{number}" for number in range(1, 7)} - set(hosts.host))
+    assert tab.choose(reason="", search=quiet) == [quiet]
+    assert "no alert" in tab.texts(".sentence")[0]
+    assert tab.choose(search="10.0.0.99") == []
+    assert "No entity of exactly this name was seen" in tab.texts("#found")[0]
+
+
+def test_marks_become_files_that_training_and_scoring_take(tab, score_day, ocad):
+    before = score_day("episodes=episodes.csv")
+    tab.open()
+    for title, verdict in (("10.0.0.3", "true"), ("10.0.0.7", "false"), (HOSTILE, "allowed")):
+        tab.mark(title, verdict)
+    tab.open()
+    tab.save("feedback.csv")
+    tab.save("allow.txt")
+    assert set(score_day("allow=allow.txt").host) == set(before.host) - {HOSTILE}
+    connections().to_csv("normal.csv", index=False)
+    keys = ["data=table", "model=graded", "data.train=normal.csv", "data.entity=host", "data.window=5m", "logger=none"]
+    trained = ocad("train", *keys, "data.feedback=feedback.csv", "output_dir=run").succeeded()
+    episodes = pd.read_csv("episodes.csv", parse_dates=["episode_start", "episode_end"])
+    windows = ((episodes.episode_end - episodes.episode_start) // pd.Timedelta("5min")).groupby(episodes.host).sum()
+    assert f"gives {windows['10.0.0.3']} true alert(s) and {windows['10.0.0.7']} false" in trained.err
+
+
+def test_a_logs_text_stays_text_and_shows_without_scripts(tab, score_day):
+    hosts = score_day()
+    tab.open()
+    assert tab.choose(search=HOSTILE) == [HOSTILE]
+    assert (tab.texts("img"), tab.browser.title) == ([], "ocad: alerts in day.csv")
+    tab.browser.execute_cdp_cmd("Emulation.setScriptExecutionDisabled", {"value": True})
+    try:
+        tab.browser.refresh()
+        shown = [each.text for each in tab.browser.find_elements("css selector", ".title")]
+        assert not tab.browser.find_element("id", "filters").is_displayed()
+    finally:
+        tab.browser.execute_cdp_cmd("Emulation.setScriptExecutionDisabled", {"value": False})
+    assert shown == list(hosts.host)
+
+
+def test_nothing_overflows_on_a_phone_or_on_paper_and_the_theme_follows(tab, score_day):
+    score_day()
+    tab.open()
+    assert tab.overflowing(390) == tab.overflowing(718, "print") == []
+    paper = {}
+    for scheme in ("dark", "light"):
+        wish = {"features": [{"name": "prefers-color-scheme", "value": scheme}]}
+        tab.browser.execute_cdp_cmd("Emulation.setEmulatedMedia", wish)
+        colour = tab.browser.find_element("tag name", "body").value_of_css_property("background-color")
+        paper[scheme] = int(re.findall(r"\d+", colour)[0])
+    assert paper["dark"] < 60 < 200 < paper["light"]
+
+
+def test_an_episode_is_explained_as_a_whole_and_plotted(tab, ocad, series_file):
+    """Its worst row lies on the other side than all the rest."""
+    rows = readings(400, seed=2, start="2025-03-05")
+    rows.loc[200:259, "value"] -= 8
+    rows.loc[260, "value"] += 30
+    rows.to_csv("series.csv", index=False)
+    ocad("score", f"detector={series_file}", "input=series.csv", "output=out.csv", "report=page.html").succeeded()
+    tab.open()
+    assert "below the usual" in tab.texts("#entry-1 .reasons li")[0]
+    assert tab.texts("#entry-1 figcaption") == ["value"]
+    assert len(tab.texts("#entry-1 .course .band")) == 1 < len(tab.texts("#entry-1 .course .ticks span"))
+    assert not re.search(r"\.\d{5}", " ".join(tab.texts("body > p, li, .entry header")))
+    assert tab.overflowing(390) == []
+
+
+def test_rows_without_a_time_are_the_csvs_rows_and_thousands_can_be_searched(tab, ocad, detector_file):
+    rows = flows(4000, seed=2)
+    rows.assign(duration=rows.duration + 30, service=rows.service.mask(rows.index == 7)).to_csv("new.csv", index=False)
+    keys = ["input=new.csv", "top=30", "output=top.csv", "report=page.html", "summary=summary.json"]
+    ocad("score", f"detector={detector_file}", *keys).succeeded()
+    tab.open()
+    top = read_scores("top.csv")
+    assert tab.texts(".title") == [f"Line {row.line}, host {row.host}" for row in top.itertuples()]
+    words = " ".join(tab.texts("body > :not(script)")).lower()
+    assert ("episode" in words, "unseen" in words, "gaps: 1 in service" in words) == (False, False, True)
+    assert read_json("summary.json")["alerts"] > 3000
+    assert tab.choose(search="Line 3999,") == [f"Line 3999, host {rows.host[3997]}"]
+    assert len(tab.choose(search="duration")) < 3000
+    tab.click("#more")
+    assert len(tab.texts(".title")) == 200
+
+
+def test_a_page_without_alerts(tab, ocad, detector_file):
+    flows(1).assign(duration=20, packets=20, bytes=2020, secure=1, service="web").to_csv("calm.csv", index=False)
+    keys = ["input=calm.csv", "by=[host]", "output=out.csv", "report=page.html"]
+    ocad("score", f"detector={detector_file}", *keys).succeeded()
+    tab.open()
+    assert tab.texts("h2")[0] == "Nothing is flagged"
+    assert tab.choose(search="10.0.0") == list(flows(1).host)
+    assert tab.overflowing(390) == []

@@ -1,0 +1,151 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.making import flows
+from tests.running import read_json
+from tests.watch.logs import LIVE, add, copy_and_truncate, numbered_lines, numbers, rename, written
+
+HEADER, LINES = numbered_lines(40)
+
+
+@pytest.fixture
+def keys(detector_file):
+    return [f"detector={detector_file}", "keep=[n]", "summary=summary.json"]
+
+
+def assert_each_once(detector, count=40):
+    rows = sorted(written(), key=lambda row: int(row["n"]))
+    assert [int(row["n"]) for row in rows] == list(range(count))
+    assert [row["score"] for row in rows] == pytest.approx(detector.score(flows(40, seed=1))[:count], rel=1e-5)
+
+
+def nothing():
+    yield
+
+
+@pytest.mark.parametrize("rotate", [lambda: rename(HEADER), copy_and_truncate])
+def test_rotations_while_it_is_stopped_lose_and_repeat_nothing(follow, keys, detector, rotate):
+    add(HEADER, *LINES[:10])
+    follow(nothing(), *keys, "state=state")
+    for start in (10, 20):
+        add(*LINES[start : start + 10])
+        rotate()
+    add(*LINES[30:])
+    follow(nothing(), *keys, "state=state")
+    assert_each_once(detector)
+    assert [row["row"] for row in written()] == numbers() == list(range(40))
+    assert read_json("summary.json")["rows"] == 40
+
+
+def test_two_rotations_between_two_looks_and_a_second_writer(follow, keys, detector):
+    def events():
+        for start in (10, 15):
+            add(*LINES[start : start + 5])
+            rename(HEADER)
+        add(*LINES[20:30])
+        yield
+        add(*LINES[30:], to="live.log.1")
+        yield
+
+    add(HEADER, *LINES[:10])
+    follow(events(), *keys)
+    assert_each_once(detector)
+
+
+def test_files_that_were_rotated_before_it_began_are_not_scored(follow, keys):
+    add(HEADER, *LINES[:10])
+    rename(HEADER)
+    add(*LINES[10:20])
+    follow(nothing(), *keys)
+    assert numbers() == list(range(10, 20))
+
+
+def test_a_log_that_went_without_a_copy_is_counted_and_named(follow, keys):
+    add(HEADER, *LINES[:10])
+    follow(nothing(), *keys, "state=state")
+    LIVE.write_bytes(b"".join([HEADER, *LINES[20:]]))
+    outcome = follow(nothing(), *keys, "state=state")
+    assert numbers() == [*range(10), *range(20, 40)]
+    assert "live.log was emptied or removed after line 11" in outcome.err
+    assert read_json("summary.json")["lost_files"] == 1
+
+
+def test_the_header_carries_over_a_truncation(follow, keys, detector):
+    def events():
+        copy_and_truncate()
+        yield
+        add(*LINES[10:])
+        yield
+
+    add(HEADER, *LINES[:10])
+    follow(events(), *keys)
+    assert_each_once(detector)
+
+
+def test_nuls_a_huge_line_and_a_rotation_within_a_line_do_not_stop_it(follow, keys, detector):
+    def events():
+        copy_and_truncate()
+        os.truncate(LIVE, 20 << 20)
+        add(*LINES[10:20])
+        yield
+        add(b"x" * (9 << 20), b"\n", *LINES[20:30], LINES[30][:9])
+        yield
+        rename()
+        add(LINES[30][9:], *LINES[31:])
+        yield
+
+    add(HEADER, *LINES[:10])
+    assert follow(events(), *keys, "bad_rows=skip").code == 143
+    assert_each_once(detector)
+    assert read_json("summary.json")["bad_rows"] == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_character_may_be_split_between_two_writes(follow, keys, detector, encoding):
+    text = b"".join([HEADER, *LINES]).decode().encode(encoding)
+    cut = text.index("é".encode(encoding)[-2:]) + 1
+
+    def events():
+        add(text[cut:])
+        yield
+
+    add(text[:cut])
+    follow(events(), *keys)
+    assert_each_once(detector)
+
+
+def test_an_unfinished_line_waits_for_the_next_run(ocad, keys, detector):
+    add(HEADER, *LINES[:10], LINES[10][:-3])
+    keys = [*keys, "input=live.log", "output=out.jsonl", "state=state"]
+    assert "line 12 is not finished" in ocad("score", *keys).succeeded().err
+    add(LINES[10][-3:], *LINES[11:])
+    ocad("score", *keys).succeeded()
+    ocad("score", *keys).succeeded()
+    assert_each_once(detector)
+
+
+def test_its_own_output_may_be_rotated(follow, keys):
+    def events():
+        Path("out.csv").rename("out.csv.1")
+        add(*LINES[10:25])
+        yield
+        Path("out.csv.2").write_bytes(Path("out.csv").read_bytes())
+        os.truncate("out.csv", 0)
+        add(*LINES[25:])
+        yield
+
+    add(HEADER, *LINES[:10])
+    follow(events(), *keys, output="out.csv")
+    parts = [Path(name).read_text().splitlines() for name in ("out.csv.1", "out.csv.2", "out.csv")]
+    assert [len(part) for part in parts] == [11, 16, 16]
+    assert {part[0].split(",")[0] for part in parts} == {"row"}
+
+
+def test_sigterm_ends_it_with_its_summary_and_no_error(follow, keys):
+    add(HEADER, *LINES)
+    outcome = follow(nothing(), *keys)
+    assert outcome.code == 143
+    assert "Scored 40 rows" in outcome.err
+    assert "Error" not in outcome.err

@@ -1,0 +1,191 @@
+import errno
+import pickle
+import resource
+import shutil
+import signal
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ocad import Detector
+from ocad.watch.state_file import StateFile
+from tests.making import connections, flows, scan, train_on_windows
+from tests.running import read_json, read_scores, wait_for
+from tests.watch.logs import add, numbered_lines, numbers, written
+
+START = 1_699_999_200
+HEADER, LINES = numbered_lines(300)
+
+
+def as_lines(records):
+    header, *lines = records.to_csv(index=False).encode().splitlines(keepends=True)
+    return header, lines
+
+
+def replay(lines, at_once=40):
+    for start in range(0, len(lines), at_once):
+        add(*lines[start : start + at_once])
+        yield
+
+
+def once(ocad, detector_file, *keys):
+    return ocad("score", f"detector={detector_file}", "input=live.log", "output=out.jsonl", "keep=[n]", *keys)
+
+
+@pytest.mark.parametrize("keys", [[], ["state=state"]])
+def test_alerts_only_writes_the_flagged_rows_with_their_lines(ocad, detector, detector_file, keys):
+    add(HEADER, *LINES)
+    once(ocad, detector_file, "alerts_only=true", *keys).succeeded()
+    assert numbers() == np.flatnonzero(detector.predict(flows(300, seed=1))).tolist() != []
+    assert [row["line"] for row in written()] == [number + 2 for number in numbers()]
+
+
+def test_the_summary_the_episodes_and_the_page_are_there_while_it_runs(follow, windows_file, monkeypatch):
+    monkeypatch.setattr("ocad.watch.refreshing.REFRESH_SECONDS", 0)
+    monkeypatch.setattr("ocad.watch.refreshing._RESTING", 0)
+    header, lines = as_lines(pd.concat([connections(2, seed=3), scan("10.9.9.9", START + 4000)]).sort_values("ts"))
+
+    def events():
+        wait_for(Path("page.html").exists, seconds=30)
+        assert "10.9.9.9" not in Path("page.html").read_text()
+        add(*lines[1000:])
+        for _ in range(3000):
+            if "10.9.9.9" in Path("page.html").read_text():
+                break
+            wait_for(iter([False, True]).__next__)
+            yield
+        seen.update(summary=read_json("summary.json"), episodes=read_scores("episodes.csv"))
+
+    seen = {}
+    add(header, *lines[:1000])
+    follow(events(), f"detector={windows_file}", "report=page.html", "episodes=episodes.csv", "summary=summary.json")
+    assert seen["episodes"].host[0] == "10.9.9.9"
+    assert seen["summary"]["rows"] == len(written())
+
+
+def test_sighup_takes_up_another_detector_and_keeps_the_open_windows(follow, windows_file):
+    successor = train_on_windows(connections(seed=9).drop(columns="state"))
+    records = connections(2, seed=3)
+    header, lines = as_lines(records)
+
+    def events():
+        Path("current").write_bytes(b"half a file")
+        signal.raise_signal(signal.SIGHUP)
+        yield
+        successor.save("current")
+        signal.raise_signal(signal.SIGHUP)
+        yield
+        before.append(len(written()))
+        add(*lines[1500:])
+        yield
+
+    before = []
+    shutil.copy(windows_file, "current")
+    add(header, *lines[:1500])
+    outcome = follow(events(), "detector=current")
+    assert "SIGHUP changed nothing" in outcome.err
+    found = pd.DataFrame(written())
+    counts = records.groupby([records.ts // 300, "host"]).size()
+    assert list(found.records) == list(counts)[: len(found)]
+    old, new = (each.score(records)[before[0] : len(found)] for each in (Detector.load(windows_file), successor))
+    later = found.score[before[0] :]
+    assert np.abs(later - new).mean() < np.abs(later - old).mean() / 3
+
+
+def test_a_detector_with_other_keys_is_refused(ocad, windows_file, detector_file):
+    add(HEADER, *LINES)
+    once(ocad, detector_file, "state=state").succeeded()
+    ocad("score", f"detector={windows_file}", "input=live.log", "state=state").refused("another entity")
+
+
+@pytest.mark.parametrize("has_state", [True, False])
+def test_a_full_disk_leaves_only_whole_lines(ocad, detector_file, has_state, follow):
+    """A limit on the size of files stands in for the disk. The output reaches it before the state does."""
+    add(b'{"earlier": "' + b"x" * 2_000_000 + b'"}\n', to="out.jsonl")
+    add(HEADER, *LINES)
+    keys = [f"detector={detector_file}", "keep=[n]", *["state=state"] * has_state]
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2_010_000, before[1]))
+    try:
+        outcome = follow(iter(()), *keys)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert (outcome.code, "out.jsonl" in outcome.err) == (1, True)
+    first = len(written()) - 1
+    assert 0 < first < 300
+    follow(iter(()), *keys)
+    assert [int(row["n"]) for row in written()[1:]] == [*range(0 if has_state else first), *range(300)]
+
+
+def test_a_state_that_cannot_be_saved_loses_nothing(ocad, detector_file, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device", "state")
+
+    add(HEADER, *LINES[:100])
+    once(ocad, detector_file, "state=state").succeeded()
+    add(*LINES[100:])
+    with monkeypatch.context() as patch:
+        patch.setattr(StateFile, "_put", lambda self, entries: entries and full())
+        assert once(ocad, detector_file, "state=state").code == 1
+    once(ocad, detector_file, "state=state").succeeded()
+    assert numbers() == list(range(300))
+
+
+def test_a_torn_line_of_an_earlier_run_is_not_joined_to_the_next(follow, detector_file):
+    add(b'{"row": 0, "n": "-1"}\n{"row": 1, "sco', to="out.jsonl")
+    add(HEADER, *LINES[:3])
+    assert "torn line" in follow(iter(()), f"detector={detector_file}", "keep=[n]").err
+    assert numbers() == [-1, 0, 1, 2]
+
+
+def test_a_state_in_use_or_of_another_kind_is_refused_and_kept(ocad, detector_file):
+    add(HEADER, *LINES)
+    with closing(StateFile(Path("state"))):
+        once(ocad, detector_file, "state=state").refused("in use")
+    Path("notes.txt").write_text("my notes " * 100)
+    once(ocad, detector_file, "state=notes.txt").refused("not ocad's")
+    assert Path("notes.txt").read_text() == "my notes " * 100
+
+
+def test_a_state_cannot_name_code(ocad, detector_file):
+    class Touching:
+        def __reduce__(self):
+            return Path.touch, (Path("touched"),)
+
+    add(HEADER, *LINES)
+    once(ocad, detector_file, "state=state").succeeded()
+    with closing(sqlite3.connect("state")) as base, base:
+        base.execute("UPDATE memory SET value = ?", [pickle.dumps(Touching())])
+    once(ocad, detector_file, "state=state").refused("cannot be read")
+    assert not Path("touched").exists()
+
+
+def test_one_clock_that_runs_ahead_closes_nobodys_windows(follow, windows_file):
+    records = connections(1, seed=3, hosts=4)
+    header, lines = as_lines(records.assign(ts=records.ts + 900 * (records.host == "10.0.0.2")))
+    add(header)
+    follow(replay(lines, 8), f"detector={windows_file}", "summary=summary.json")
+    found = pd.DataFrame(written())
+    assert len(found) >= 36
+    assert not found.duplicated(["host", "window_start"]).any()
+    assert read_json("summary.json")["late_records"] == 0
+
+
+def test_training_shows_how_late_records_come_and_later_ones_are_counted(follow):
+    def logged_at_their_end(records):
+        ends = records.ts + 500 * (np.random.default_rng(0).random(len(records)) < 0.2)
+        return records.iloc[np.argsort(ends.to_numpy())]
+
+    train_on_windows(logged_at_their_end(connections())).save("late")
+    header, lines = as_lines(logged_at_their_end(connections(1, seed=3)))
+    late = {}
+    for wait in ([], ["wait=2m"]):
+        Path("live.log").write_bytes(header)
+        follow(replay(lines), "detector=late", "summary=summary.json", *wait, output=f"{len(wait)}.jsonl")
+        late[bool(wait)] = read_json("summary.json")["late_records"]
+    assert late[False] == 0 < late[True]
+    assert not pd.DataFrame(written("0.jsonl")).duplicated(["host", "window_start"]).any()
