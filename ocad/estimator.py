@@ -20,7 +20,7 @@ from ocad.features.stage import Stage
 from ocad.models.catalogue import MODELS
 from ocad.scoring.calibration import DEFAULT_FPR, Calibration
 from ocad.settings import choose
-from ocad.tables import Role, Rows, Table
+from ocad.tables import Role, Rows
 from ocad.tables.memory import from_memory, has_names
 from ocad.training import Loop, fit
 
@@ -37,7 +37,7 @@ class _WithKnown(UserTable):
     def read_known(self, encoder: Encoder, stage: Stage) -> list[Rows]:
         known = super().read_known(encoder, stage)
         if self._known is not None:
-            rows = Table.of(self._known, "anomalies", self.text_columns).rows()
+            rows = self.table_of(self._known, "anomalies").rows()
             known.append(staged(Labelled(rows), stage).rows)
         return known
 

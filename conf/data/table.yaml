@@ -22,4 +22,8 @@ header: null
 encoding: null
 sheet: null
 quotes: true
+pattern: null
+records: null
+gap_words: null
+bad_rows: null
 jitter: null

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +37,8 @@ def run(
       bad_rows=skip      name damaged rows, and go on (default: stop)
       overwrite=true     replace an output that exists
       --config-dir DIR   the folder with your own model, if the detector has one
-      separator= decimal= header= encoding= sheet= quotes=    for a file that reads in two ways
+      separator= decimal= header= encoding= sheet= quotes= records=    for a file that reads in two ways
+      pattern= gap_words=[WORD,...]    as in training, whose own the detector remembers
 
     Example:
       ocad-calibrate detector=my-run input=last-week.csv output=this-week.safetensors
@@ -52,7 +52,7 @@ def run(
     from ocad.detector.detector import warn_if_alerts
 
     old = load_detector(detector, config_dir).with_fpr(fpr)
-    options = replace(options, usual_decimal=old.encoder.decimal)
+    options = old.like_training(options)
     new = old.with_threshold_from(old.stage(_refusing_alerts(read_chunks(paths, options), old.reader.names)))
     warn_if_alerts(old, new)
     new.save(output)

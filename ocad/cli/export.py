@@ -5,7 +5,7 @@ from pathlib import Path
 from ocad.atomic import replacing
 from ocad.cli.arguments import keyword_command, load_detector, refuse_overwriting
 from ocad.cli.console import Exit, complain, say
-from ocad.errors import InputError, needing_extra
+from ocad.errors import InputError, listing, needing_extra
 from ocad.settings import Fraction
 from ocad.tables.writer import STANDARD_OUTPUT, check_writable
 
@@ -52,6 +52,8 @@ def run(*, detector: Path, output: Path, fpr: Fraction | None = None, config_dir
     say(f"On {sum(each.rows for each in differences):,} stored and odd rows, it differs from ocad by {figure} at most.")
     if stage := _STAGES.get(starts_from(loaded)):
         say(stage)
+    if words := loaded.encoder.remembered.gap_words:
+        say(f"The graph does not know the gap words {listing(words)}. Give it NaN or an empty text in their place.")
     return Exit.DONE
 
 

@@ -64,7 +64,7 @@ def _write_features(path: Path, paths: list[Path], output: Path) -> Exit:
         raise InputError(
             f"{path} has no windows, and takes its columns as they are. To extract packets, leave out detector."
         )
-    options, rows = ReadOptions(usual_decimal=detector.encoder.decimal), 0
+    options, rows = detector.like_training(ReadOptions()), 0
     with table_writer(output) as write:
         for chunk in detector.stage(read_chunks(paths, options)):
             write(chunk.renamed({name: name for name in detector.encoder.roles}).batch)

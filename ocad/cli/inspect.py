@@ -50,6 +50,11 @@ def _show(found: dict[str, Any]) -> None:
         length = windows["seconds"] and f"{windows['seconds']:g} s of {windows['time']['column']}"
         entity = windows["entity"] if isinstance(windows["entity"], tuple) else [windows["entity"]]
         say(f"Rows: one for each {' and '.join(filter(None, [*entity, length]))}")
+        if windows["lateness_seconds"]:
+            say(f"Late records: a live window waits at least {windows['lateness_seconds']:.0f} s for them")
+    for key, value in found["reading"].items():
+        if value:
+            say(f"Reads with {key}={value if isinstance(value, str) else list(value)}")
     if context := found["context"]:
         own = listing(context["with_habits"], most=5) or "none"
         say(f"Context: by {context['time']}, in {context['time_zone'] or 'UTC'}. Entities with their own habits: {own}")

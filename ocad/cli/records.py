@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +20,7 @@ from ocad.tables.names import find_columns, match_names, unique_names
 from ocad.tables.options import read_options
 from ocad.tables.writer import STANDARD_OUTPUT, table_writer
 from ocad.triage.page.source import entity_text
+from ocad.watch.neighbours import Neighbours
 
 if TYPE_CHECKING:
     from ocad.detector import Detector
@@ -34,6 +34,7 @@ def run(
     by: Items | None = None,
     start: datetime | None = None,
     end: datetime | None = None,
+    rotated: bool = False,
     output: Path = STANDARD_OUTPUT,
     config_dir: str | None = None,
     **reading: Any,
@@ -47,6 +48,7 @@ def run(
       by=[COLUMN,...]    the columns that name it, if they are not the detector's entity
       start=TIME         only from this time on, such as 2024-04-20T03:10. Without a zone, it is in UTC
       end=TIME           only before this time
+      rotated=true       also read the files that the last input has been rotated to
       output=FILE        .csv, .tsv, .jsonl or .parquet (default: standard output)
       and the keys with which ocad-score reads a file
 
@@ -54,13 +56,15 @@ def run(
       ocad-records detector=office input=logs/tuesday entity=10.0.0.7 start=2024-04-20T03:10 end=2024-04-20T04:05
     """
     paths, loaded = find_files(input), load_detector(detector, config_dir)
+    if rotated:
+        paths = [*paths[:-1], *(path for path in Neighbours(paths[-1]).rotated if path not in paths), paths[-1]]
     refuse_overwriting([output], paths)
     columns = by or loaded.stage.keys.entity
     if entity is not None and not columns:
         raise InputError("entity needs by=[COLUMN], since this detector was trained without data.entity.")
     if (start or end) and not loaded.time_column:
         raise InputError("start and end need a detector whose training table had a time.")
-    options = replace(read_options(**reading), usual_decimal=loaded.encoder.decimal)
+    options = loaded.like_training(read_options(**reading))
     records = loaded.stage.before_summing()(read_chunks(paths, options))
     found = list(_chosen(loaded, records, columns, entity, _microseconds(start), _microseconds(end)))
     names = list(dict.fromkeys(name for chunk in found for name in chunk.names))

@@ -72,7 +72,8 @@ def run(
       fail_on_alert=true   exit with 3 if any row is flagged
       device=cuda          score on a GPU, such as cuda or cuda:1 (default: cpu)
       --config-dir DIR     the folder with your own model, if the detector has one
-      separator= decimal= header= encoding= sheet= quotes=    for a file that reads in two ways
+      separator= decimal= header= encoding= sheet= quotes= records=    for a file that reads in two ways
+      pattern= gap_words=[WORD,...]    as in training, whose own the detector remembers
 
     Examples:
       ocad-score detector=my-run input=today.csv output=scores.csv
@@ -87,6 +88,7 @@ def run(
     outputs.check(paths, [detector, detector / "detector.safetensors", *([allow] if allow else [])])
     waiting = None if wait is None else microseconds(wait)
     keys = {"detector": detector, **reading, **({"config_dir": config_dir} if config_dir else {})}
+    keys |= {"rotated": "true"} if outputs.is_added_to else {}
     source = Source(paths, input, [f"{key}={value}" for key, value in keys.items()])
 
     def load() -> "Screening":

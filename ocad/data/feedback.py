@@ -29,7 +29,7 @@ def read_feedback(
     """The rows of the true alerts and of the false ones, with the training table's columns and types."""
     table = read.train.rows.table
     encoder = Encoder.fit(read.train.rows.spread(SAMPLE_ROWS), read.roles)  # the real one needs these rows first
-    finder = ScoredAgain(read.stage, encoder, replace(options, usual_decimal=table.decimal), scored)
+    finder = ScoredAgain(read.stage, encoder, encoder.like_training(options, read.stage.reader(encoder).layout), scored)
     parts: dict[bool, list[pa.RecordBatch]] = {}
     first_verdicts: dict[tuple[float, str], tuple[bool, str]] = {}  # by a row's key and fingerprint, with their place
     for output in read_chunks(paths, ReadOptions()):

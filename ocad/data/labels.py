@@ -95,9 +95,10 @@ def possible_labels(rows: Rows, features: Sequence[str]) -> list[str]:
 
 
 def refuse_hidden_labels(labelled: Labelled, columns: Sequence[str]) -> None:
-    """Stop at a column that looks like a label, or that has one value in all normal rows and in no anomaly."""
+    """Stop at the columns that look like a label, or that have one value in all normal rows and in no anomaly."""
     rows = np.arange(len(labelled))[:: -(-len(labelled) // SAMPLE_ROWS)]
     sample, is_anomaly = labelled.rows[rows].whole(), labelled.is_anomaly[rows]
+    suspects = {}
     for name in columns:
         numeric, parts = labelled.rows.table.is_numeric(name), words(name)
         values = sample.numbers(name) if numeric else labelled.rows[rows].categories(name)
@@ -108,13 +109,16 @@ def refuse_hidden_labels(labelled: Labelled, columns: Sequence[str]) -> None:
         usual = set(values[~is_anomaly].tolist())
         gives_away = is_anomaly.sum() >= 2 and len(usual) == 1 and few and usual.isdisjoint(values[is_anomaly].tolist())
         if gives_away or says_normal or (named and few and not is_coordinate):
-            say = f"data.group='{name}'" if labelled.groups is not None else f"data.label='{name}'"
-            feature = "numeric" if numeric else "categorical"
-            raise InputError(
-                f"Column {name} {'gives the label away' if gives_away else 'looks like a label'}, "
-                "and a detector must not learn from that.\n"
-                f"Say what it is: {say}, data.drop=['{name}'], or data.{feature}=['{name}'] if it is a real feature."
-            )
+            suspects[name] = "gives the label away" if gives_away else "looks like a label"
+    if suspects:
+        first, names = next(iter(suspects)), ",".join(map(repr, suspects))
+        say = f"data.group='{first}'" if labelled.groups is not None else f"data.label='{first}'"
+        feature = "numeric" if all(map(labelled.rows.table.is_numeric, suspects)) else "categorical"
+        faults = ", column ".join(f"{name} {fault}" for name, fault in suspects.items())
+        raise InputError(
+            f"Column {faults}, and a detector must not learn from that.\n"
+            f"Say what it is: {say}, data.drop=[{names}], or data.{feature}=[{names}] if it is a real feature."
+        )
 
 
 def _spellings(values: np.ndarray) -> list[str]:

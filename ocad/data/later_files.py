@@ -8,6 +8,7 @@ from pathlib import Path
 from ocad.encoding import Encoder
 from ocad.features.stage import Reader, Stage
 from ocad.tables import Chunk, ReadOptions, Table, load_table
+from ocad.tables.finishing import finished_in_memory
 from ocad.tables.memory import in_chunks
 from ocad.tables.names import match_names
 
@@ -22,7 +23,7 @@ def load_like_training(
     reader = stage.reader(encoder)
     return load_table(
         paths,
-        replace(options, usual_decimal=encoder.decimal),
+        encoder.like_training(options, reader.layout),
         text=_text_columns(reader, labels),
         numeric=list(reader.units),
         units=reader.units,
@@ -32,9 +33,12 @@ def load_like_training(
     )
 
 
-def take_like_training(rows: Chunk, encoder: Encoder, stage: Stage, labels: Sequence[str]) -> Table:
+def take_like_training(
+    rows: Chunk, options: ReadOptions, encoder: Encoder, stage: Stage, labels: Sequence[str]
+) -> Table:
     """The same for rows in memory."""
     reader = stage.reader(encoder)
+    rows = finished_in_memory(rows, encoder.like_training(options, reader.layout))
     chunks = (_renamed(reader, labels, chunk) for chunk in in_chunks(rows))
     return Table.of_chunks(chunks, rows.source, _text_columns(reader, labels), reader.units)
 

@@ -10,15 +10,17 @@ from ocad.data.labels import idle_labels, possible_labels, read_groups, refuse_h
 from ocad.data.prepared import TrainingSet
 from ocad.data.splits import Split, hold_out
 from ocad.data.staging import staged, with_context, without_suspects
-from ocad.data.timing import TimeKeys, in_order_of_time, rising_remarks
+from ocad.data.timing import TimeKeys, clock_of, in_order_of_time, rising_remarks, with_sound_times
 from ocad.errors import InputError, listing
 from ocad.features.packets import PacketFeatures
 from ocad.features.records import Records
 from ocad.features.stage import Stage
 from ocad.features.windows import Windows
 from ocad.tables import Role, Rows, Table
+from ocad.tables.codes import recur
+from ocad.tables.damage import Skipped
 from ocad.tables.names import find_columns, match_names
-from ocad.tables.roles import find_roles
+from ocad.tables.roles import SAMPLE_ROWS, find_roles
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ def training_set(
     holdout: Holdout | None,
     split: Split,
     stage: Stage | None,
+    skipped: Skipped | None,
 ) -> TrainingSet:
     """`stage` is given if it is already settled. The roles are judged on normal rows alone."""
     given, records = columns.roles(table), columns.labelled(table, must_have_normal=True)
@@ -104,9 +107,9 @@ def training_set(
     remarks = [f"Left out column {name}, which {reason}." for name, reason in idle.items()]
     if keys.is_timed or keys.makes_windows:
         roles = _roles(records.rows[~records.is_anomaly], settled)
-        stage, records = _stage_with_time(records, roles, keys, holdout, stage)
-        rows, left_out = without_suspects(staged(records, stage), stage)
-        remarks += left_out
+        stage, records = _stage_with_time(records, roles, keys, holdout, stage, skipped)
+        rows, on_suspects = without_suspects(staged(records, stage), stage)
+        remarks += on_suspects
         is_held = _held(rows, holdout, split)
     else:
         is_held = _held(records, holdout, split)
@@ -117,6 +120,10 @@ def training_set(
     inner = stage.without_context()
     used = inner.names if isinstance(inner, Windows) else [name for name, role in roles.items() if role.is_feature]
     remarks += _label_remarks(records, columns, [name for name in used if name not in given])
+    left_out = [
+        name for name, role in roles.items() if role is Role.IDENTIFIER and name not in (*used, *stage.keys.entity)
+    ]
+    remarks += _identifier_remarks(records.rows[~records.is_anomaly], left_out)
     if not stage.keys.is_timed and not stage.keys.count:
         remarks += rising_remarks(records.rows[~records.is_anomaly], roles)
     roles = _roles_after(stage, roles, rows.rows.table)
@@ -124,6 +131,7 @@ def training_set(
         raise InputError(
             f"{table.source} has no column to learn from: {listing(f'{n} is {r}' for n, r in roles.items())}."
             "\nName some in data.numeric or data.categorical, or set data.separator if the columns ran together."
+            "\nIf it is a log and no table, describe its lines with data.pattern."
         )
     return TrainingSet(rows[~is_held], roles, stage, split, rows[is_held] if holdout else None, remarks)
 
@@ -133,10 +141,20 @@ def _held(rows: Labelled, holdout: Holdout | None, split: Split) -> np.ndarray:
 
 
 def _stage_with_time(
-    records: Labelled, roles: Mapping[str, Role], keys: TimeKeys, holdout: Holdout | None, settled: Stage | None
+    records: Labelled,
+    roles: Mapping[str, Role],
+    keys: TimeKeys,
+    holdout: Holdout | None,
+    settled: Stage | None,
+    skipped: Skipped | None,
 ) -> tuple[Stage, Labelled]:
     """And the records, in the order in which it must get them."""
-    inner = settled.without_context() if settled else keys.fit(records.rows[~records.is_anomaly], roles)
+    if settled:
+        inner, records = settled.without_context(), with_sound_times(records, clock_of(settled), skipped)
+    else:
+        clock = keys.clock(records.rows[~records.is_anomaly], roles) if keys.is_timed else None
+        records = with_sound_times(records, clock, skipped)
+        inner = keys.fit(records.rows[~records.is_anomaly], roles, clock)
     if isinstance(inner, Records):
         records = in_order_of_time(records, inner)
     if not settled and isinstance(inner, Records | Windows) and inner.keys.is_timed:
@@ -162,6 +180,18 @@ def _roles(normal: Rows, settled: Mapping[str, Role]) -> dict[str, Role]:
     names = normal.table.names
     found = find_roles(normal, [name for name in names if name not in settled]) | dict(settled)
     return {name: found[name] for name in names}
+
+
+def _identifier_remarks(normal: Rows, names: Sequence[str]) -> list[str]:
+    sample = normal.spread(SAMPLE_ROWS)
+    values = {name: np.unique(sample.categories(name).astype(str), return_inverse=True)[1] for name in names}
+    varying = [name for name, each in values.items() if 0 < each.max() < min(len(each) / 10, 1000) and recur(each)]
+    if not varying:
+        return []
+    return [
+        f"{listing(varying)}: left out as naming who or what, though the values recur as a category's do. To learn "
+        f"from them, pass data.categorical=[{','.join(map(repr, varying))}]."
+    ]
 
 
 def _label_remarks(records: Labelled, columns: Columns, guessed_features: Sequence[str]) -> list[str]:

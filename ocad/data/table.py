@@ -1,5 +1,6 @@
 """A user's own table or capture."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from ocad.data.prepared import TrainingSet
 from ocad.data.repeats import row_hashes
 from ocad.data.splits import Parts, Split
 from ocad.data.staging import staged
-from ocad.data.timing import TimeKeys
+from ocad.data.timing import TimeKeys, clock_of, with_sound_times
 from ocad.data.wild import tamed
 from ocad.encoding import Encoder
 from ocad.errors import InputError
@@ -27,10 +28,14 @@ from ocad.features.stage import Stage
 from ocad.features.times import Duration, TimeFormat, microseconds
 from ocad.settings import FractionOrZero, PathName, SettingError, checked
 from ocad.tables import ReadOptions, Rows, Table, find_files, load_table, read_chunks
+from ocad.tables.damage import Skipped
 from ocad.tables.files import Partition
-from ocad.tables.memory import from_memory, has_names
+from ocad.tables.finishing import finished_in_memory
+from ocad.tables.memory import from_memory, has_names, in_chunks
 from ocad.tables.names import match_names, numbered
-from ocad.tables.options import DecimalMark, Separator, TextEncoding
+from ocad.tables.options import BadRows, DecimalMark, Pattern, Remembered, Separator, TextEncoding, Words
+
+log = logging.getLogger(__name__)
 
 Files = PathName | Sequence[PathName]
 
@@ -66,6 +71,10 @@ class UserTable(DataModule):
         group: The column that names each anomaly's kind.
         categorical: Columns to use as categories, whatever they look like.
         numeric: Columns to use as quantities, whatever they look like.
+        pattern: A regular expression for the lines of a log, with a named group for each column.
+        records: The key of the list to read, if a JSON object wraps several.
+        gap_words: Words that stand for a missing value.
+        bad_rows: `skip` counts damaged rows and goes on. By default the first stops the run.
         jitter: By default `relative` for a capture. Rows extracted earlier show which they have.
     """
 
@@ -98,6 +107,10 @@ class UserTable(DataModule):
         encoding: TextEncoding | None = None,
         sheet: str | None = None,
         quotes: bool = True,
+        pattern: Pattern | None = None,
+        records: str | None = None,
+        gap_words: Words | None = None,
+        bad_rows: BadRows | None = None,
         jitter: Jitter | None = None,
         **shared: Any,
     ) -> None:
@@ -123,14 +136,31 @@ class UserTable(DataModule):
             numeric = [name for name in numbered(train.shape[1]) if name not in named]
         normal = [str(normal)] if isinstance(normal, str | bool) else normal
         self.columns = Columns(label, normal, group, drop, categorical, numeric)
-        self.options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, section="data.")
+        self._remembered, self._skips = Remembered(pattern, records, tuple(gap_words or ())), bad_rows == "skip"
+        asked = (*self.text_columns, *numeric, *([time] if time else []))
+        self._options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, named=asked, section="data.")
+
+    @property
+    def options(self) -> ReadOptions:
+        options = replace(self._remembered.added_to(self._options), skipped=Skipped() if self._skips else None)
+        if not self._borrowed:
+            return options
+        encoder, stage = self._borrowed
+        return replace(encoder.remembered.added_to(options), named=(*options.named, *stage.reader(encoder).layout))
+
+    def table_of(self, rows: Any, source: str) -> Table:
+        """Of rows in memory."""
+        options = self.options
+        whole = replace(finished_in_memory(from_memory(rows, source), options), skipped=options.skipped)
+        table = Table.of_chunks(in_chunks(whole), source, self.text_columns)
+        return replace(table, skipped=len(whole) - len(table))
 
     def load(self) -> Table:
         """The whole training table. A subclass may take it from elsewhere than files."""
         if "train" not in self._sources:
             raise InputError("data=table needs a file. Name it with data.train=FILE.")
         if not (paths := self._files("train")):
-            return Table.of(self._sources["train"], "the training table", self.text_columns)
+            return self.table_of(self._sources["train"], "the training table")
         stage = PacketHeaders() if self.time_keys != TimeKeys() else PacketFeatures(self._jitter or "relative")
         return load_table(paths, self.options, text=self.text_columns, numeric=self.columns.numeric, stage=stage)
 
@@ -155,7 +185,11 @@ class UserTable(DataModule):
         if keys == TimeKeys() and (self._jitter or table.unit == "packet"):
             stage = stage or PacketFeatures(self._jitter or "relative")
         holdout = None if "test" in self._sources else Holdout(self.holdout, self.seen, self.test_seed)
-        return training_set(table, columns, keys, holdout, self._split or self._usual_split(table, stage), stage)
+        split, skipped = self._split or self._usual_split(table, stage), self.options.skipped
+        read = training_set(table, columns, keys, holdout, split, stage, skipped)
+        if not skipped:
+            return read
+        return replace(read, remarks=[f"Skipped {table.skipped + skipped.count:,} damaged row(s).", *read.remarks])
 
     def _only_test_has_label(self, table: Table) -> bool:
         """Healthy rows often come without the label that the test rows have."""
@@ -187,7 +221,14 @@ class UserTable(DataModule):
         must_have_normal = self.columns.normal is None and self.columns.label in table.names
         if must_have_normal and "train" in self._sources:
             must_have_normal = self.train.groups is None
-        return staged(self.columns.labelled(table, must_have_normal), self.stage)
+        return self._staged(self.columns.labelled(table, must_have_normal), self.stage)
+
+    def _staged(self, records: Labelled, stage: Stage) -> Labelled:
+        skipped = self.options.skipped
+        rows = staged(with_sound_times(records, clock_of(stage), skipped), stage)
+        if skipped and (count := records.rows.table.skipped + skipped.count):
+            log.warning("Skipped %s damaged row(s) of %s.", f"{count:,}", records.rows.table.source)
+        return rows
 
     def read_known(self, encoder: Encoder, stage: Stage) -> list[Rows]:
         if "anomalies" not in self._sources:
@@ -199,13 +240,13 @@ class UserTable(DataModule):
                 f"data.anomalies: {table.source} has {np.count_nonzero(~records.is_anomaly):,} row(s) that column "
                 f"{self.columns.label} calls normal.\nRemove them, or train on labelled groups with data.seen."
             )
-        return [staged(records, stage).rows]
+        return [self._staged(records, stage).rows]
 
     def _load_later(self, key: str, encoder: Encoder, stage: Stage) -> Table:
         if paths := self._files(key):
             return load_like_training(paths, self.options, encoder, stage, self.columns.labels)
         rows = from_memory(self._sources[key], f"the {key} table")
-        return take_like_training(rows, encoder, stage, self.columns.labels)
+        return take_like_training(rows, self.options, encoder, stage, self.columns.labels)
 
     def read_verdicts(self, read: TrainingSet) -> dict[bool, Rows]:
         if not self.feedback_files:
@@ -216,7 +257,7 @@ class UserTable(DataModule):
     def fit_encoder(self, read: TrainingSet, parts: Parts) -> Encoder:
         encoder = tamed(super().fit_encoder(read, parts), parts.fit, read.train.rows[~read.train.is_anomaly])
         columns = (replace(column, is_logarithmic=read.stage.is_count(column.name)) for column in encoder.columns)
-        return replace(encoder, columns=tuple(columns))
+        return replace(encoder, columns=tuple(columns), remembered=self._remembered)
 
     def remarks(self) -> list[str]:
         prepared, train, test, label = self.prepared_set, self.train, self.test, self.columns.label

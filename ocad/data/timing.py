@@ -13,11 +13,14 @@ from ocad.errors import InputError, listing
 from ocad.features.calendar import Timekeeper
 from ocad.features.memory import owners_of
 from ocad.features.records import Records
+from ocad.features.stage import Stage
 from ocad.features.summaries import is_flag
 from ocad.features.texts import Text
-from ocad.features.times import LEAP_YEAR, Clock, is_date, is_time_of_day
+from ocad.features.time_texts import LEAP_YEAR
+from ocad.features.times import Clock, is_date, is_time_of_day
 from ocad.features.windows import Windows
-from ocad.tables import Chunk, Role, Rows
+from ocad.tables import Role, Rows
+from ocad.tables.damage import Skipped
 from ocad.tables.names import find_columns
 from ocad.tables.roles import SAMPLE_ROWS
 from ocad.tables.units import BOOLEAN
@@ -41,10 +44,9 @@ class TimeKeys:
     def makes_windows(self) -> bool:
         return bool(self.length or (self.entity and not self.time))
 
-    def fit(self, normal: Rows, roles: Mapping[str, Role]) -> Records | Windows:
+    def fit(self, normal: Rows, roles: Mapping[str, Role], clock: Clock | None = None) -> Records | Windows:
         table, sample = normal.table, normal.spread(SAMPLE_ROWS).whole()
         entity = tuple(dict.fromkeys(find_columns("data.entity", self.entity, table.names, table.source)))
-        clock = self._clock(sample, roles) if self.is_timed else None
         if clock and clock.column in entity:
             raise InputError(f"data.entity={clock.column} is the time column. Name who or what each record is about.")
         keys = [*entity, *(clock.columns if clock else ())]
@@ -57,7 +59,8 @@ class TimeKeys:
         texts = tuple(Text.of(sample, name) for name, role in others.items() if role is Role.TEXT)
         return Records(features, units, texts, tuple(table.names), entity, clock)
 
-    def _clock(self, sample: Chunk, roles: Mapping[str, Role]) -> Clock:
+    def clock(self, normal: Rows, roles: Mapping[str, Role]) -> Clock:
+        sample = normal.spread(SAMPLE_ROWS).whole()
         times = [name for name, role in roles.items() if role is Role.TIME]
         if self.time:
             (column,) = find_columns("data.time", [self.time], sample.names, sample.source)
@@ -67,7 +70,10 @@ class TimeKeys:
             raise InputError(f"data.window needs a time, and {sample.source} shows none. Name it with data.time.")
         others = [name for name in times if name != column]
         date = others[0] if others and is_time_of_day(sample, column) and is_date(sample, others[0]) else None
-        clock = Clock(column, self.time_format, date) if self.time_format else Clock.of(sample, column, date)
+        if self.time_format:
+            clock = Clock(column, self.time_format, date, self.time_zone)
+        else:
+            clock = Clock.of(sample, column, date, self.time_zone)
         if not self.time and len(times) > len(clock.columns):
             log.warning("Of the time columns %s, windows follow %s (data.time decides).", listing(times), column)
         if clock.lacks_date:
@@ -76,8 +82,28 @@ class TimeKeys:
             log.warning("Column %s has no year, so its first time is taken to be in %d.", column, LEAP_YEAR)
         if self.time_zone and (clock.lacks_date or clock.lacks_year):
             log.warning("Without a year, data.time_zone cannot tell when the clocks change. Times stay as written.")
-            return clock
-        return replace(clock, zone=self.time_zone)
+            return replace(clock, zone=None)
+        return clock
+
+
+def clock_of(stage: Stage) -> Clock | None:
+    inner = stage.without_context()
+    return inner.clock if isinstance(inner, Records | Windows) else None
+
+
+def with_sound_times(records: Labelled, clock: Clock | None, skipped: Skipped | None) -> Labelled:
+    """Without the records whose time cannot be read, if damaged ones are to be `skipped`."""
+    if not clock or not skipped:
+        return records
+    sound = [replace(chunk, skipped=skipped).read_sound(clock.read)[0].lines - 1 for chunk in records.rows.chunks()]
+    is_sound = np.isin(records.rows.index, np.concatenate(sound))
+    if not is_sound.any():
+        raise InputError(f"{records.rows.table.source} has no time that can be read in column {clock.column}.")
+    if is_sound.all():
+        return records
+    kept = records[is_sound]
+    batches = [chunk.batch for chunk in kept.rows.chunks()]
+    return Labelled(replace(records.rows.table, batches=batches, sizes=list(map(len, batches))).rows(), kept.groups)
 
 
 def in_order_of_time(records: Labelled, stage: Records) -> Labelled:

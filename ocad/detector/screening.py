@@ -12,6 +12,7 @@ from ocad.scoring.scored import Scored
 from ocad.scoring.stream import Progress, Scoring
 from ocad.scoring.trained import Trained
 from ocad.tables import Chunk, ReadOptions, Role
+from ocad.tables.finishing import finished_in_memory
 from ocad.tables.memory import from_memory, in_chunks
 from ocad.tables.names import loosely
 from ocad.tables.reader import read_live
@@ -23,7 +24,7 @@ from ocad.triage.urgency import Notices
 
 def in_memory(trained: Trained, rows: Any) -> tuple[Stage, Iterator[Chunk]]:
     """A program's rows, and the stage that they still need. They may be records, or its rows of features already."""
-    chunk, stage = from_memory(rows), trained.stage
+    chunk, stage = finished_in_memory(from_memory(rows), trained.like_training(ReadOptions())), trained.stage
     are_records = trained.encoder.names[-1] not in chunk.names if chunk.has_header else not stage.keys.count
     if stage.makes_features and are_records:
         return stage, in_chunks(chunk)
@@ -53,7 +54,7 @@ class Screening:
         if adapt and not trained.time_column:
             raise InputError("adapt follows a stream in time, so it needs a detector that was trained with data.time.")
         self.trained, self.tally, self.by, self._keep, self._adapt = trained, Tally(trained), by, keep, adapt
-        self.options = replace(options or ReadOptions(), usual_decimal=trained.encoder.decimal)
+        self.options = trained.like_training(replace(options or ReadOptions(), named=(*by, *keep)))
         self._allowed = Allowed(allow, self._who(), bool(trained.stage.keys.count)) if allow else None
         if not self._allowed:  # its rules compare text
             self.options = replace(self.options, numeric=self._numeric)
@@ -97,7 +98,10 @@ class Screening:
     def _numeric(self, header: Chunk) -> list[str]:
         """A file's columns of plain numbers, but for those that the output copies as they were written."""
         reader, kept = self.trained.reader, {loosely(name) for name in (*self.by, *self._keep)}
-        found = reader.match(header)
+        try:
+            found = reader.match(header)
+        except InputError:  # its rows may yet have the columns, inside JSON
+            return []
         return [
             found[name] for name in reader.plain_numbers(header) if not kept & {loosely(name), loosely(found[name])}
         ]

@@ -1,7 +1,7 @@
 """All feature columns of a table: finding them in a file, reading them and encoding them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from ocad.tables import Chunk, Role, Rows
 from ocad.tables.cells import category_name, is_gap, looks_numeric
 from ocad.tables.memory import in_chunks
 from ocad.tables.names import match_columns, match_names
-from ocad.tables.options import DecimalMark
+from ocad.tables.options import DecimalMark, ReadOptions, Remembered
 from ocad.threads import PAUSE, Pause, without_pauses
 
 _ENCODED_CELLS = 1 << 22
@@ -45,6 +45,7 @@ class Encoder:
     """The training table's mark, for files whose numbers read either way."""
     marks_gaps: bool = False
     """Whether each number in which gaps are normal has a further feature, which is 1 for a gap."""
+    remembered: Remembered = field(default_factory=Remembered)
 
     @classmethod
     def fit(
@@ -117,6 +118,10 @@ class Encoder:
     @property
     def units(self) -> dict[str, str]:
         return {column.name: column.notation for column in self.columns if column.is_scalar}
+
+    def like_training(self, options: ReadOptions, layout: Sequence[str]) -> ReadOptions:
+        """For a later file. `layout` has the columns of training's."""
+        return replace(self.remembered.added_to(options), usual_decimal=self.decimal, named=(*options.named, *layout))
 
     def plain_numbers(self, header: Chunk) -> list[str]:
         return [column.name for column in self.columns if column.is_scalar and not column.unit]
@@ -198,13 +203,16 @@ class Encoder:
     def to_json(self) -> dict[str, Any]:
         columns = [asdict(column) for column in self.columns]
         roles = list(self.roles.items())
-        return {"columns": columns, "roles": roles, "decimal": self.decimal, "marks_gaps": self.marks_gaps}
+        others = {"decimal": self.decimal, "marks_gaps": self.marks_gaps, "remembered": asdict(self.remembered)}
+        return {"columns": columns, "roles": roles} | others
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
         columns = tuple(map(Column.from_json, content["columns"]))
         roles = {name: Role(role) for name, role in content["roles"]}
-        return cls(columns, roles, content.get("decimal"), content.get("marks_gaps", False))
+        keys = content.get("remembered", {})
+        remembered = Remembered(keys.get("pattern"), keys.get("records"), tuple(keys.get("gap_words", ())))
+        return cls(columns, roles, content.get("decimal"), content.get("marks_gaps", False), remembered)
 
 
 def _all_numbers(chunk: Chunk, column: str) -> bool:

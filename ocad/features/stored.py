@@ -11,7 +11,10 @@ from ocad.features.records import Records
 from ocad.features.stage import Stage
 from ocad.features.windows import Windows
 
-_OPTIONAL = ("zone", "text", "is_usually_positive", "slow", "expected", "trained_records", "lateness", "describes")
+_OPTIONAL = (
+    *("zone", "has_dates", "text", "is_usually_positive"),
+    *("slow", "expected", "trained_records", "lateness", "describes"),
+)
 
 
 def _without_unused(settings: list[tuple[str, Any]]) -> dict[str, Any]:

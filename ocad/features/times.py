@@ -1,9 +1,7 @@
 """Times and durations, as whole microseconds."""
 
 import re
-import warnings
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Self
 
 import numpy as np
@@ -11,22 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import AfterValidator
 
-from ocad.errors import InputError, quoted
-from ocad.tables import Chunk
+from ocad.features.time_numbers import UNITS, are_plausible, format_of_numbers, times_of_numbers
+from ocad.features.time_texts import format_of_texts, lacks_year, name_a_zone, times_of_texts
+from ocad.tables import Chunk, Role
 from ocad.tables.cells import parse_numbers
+from ocad.tables.producers import times_among
 
 SECOND = 1_000_000
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
-LEAP_YEAR = 2000
-"""The year of a date that names none."""
 _UNITS = {"ms": SECOND // 1000, "s": SECOND, "m": 60 * SECOND, "h": HOUR, "d": DAY}
 _UNITS |= {"": SECOND, "min": 60 * SECOND}
-_LATEST = 253_402_300_799 * SECOND  # of the year 9999
-_SPREADSHEET_EPOCH = 25_569  # 1970 in a spreadsheet's count of days
 _TRIED_CELLS = 2000
-_WITH_ZONE = r"[:T]\d\d[\d:.,]*(?: ?[AP]M)? ?(?:Z|UTC|GMT|[+-]\d\d)"
-_NUMERIC_FORMATS = ("s", "ms", "us", "ns", "days")
+_ROUNDED = r"^\d[.,]\d{1,5}E\+1\d$"  # as a spreadsheet saves a long number
 
 
 def microseconds(duration: str) -> int:
@@ -44,7 +39,7 @@ def _duration(value: str) -> str:
 def _time_format(value: str) -> str:
     directives = re.findall(r"%(.?)", value.replace("%%", ""))
     are_known = set(directives) <= set("aAbBcdfGHIjmMpSuUVwWxXyYzZ") and len(set(directives)) == len(directives)
-    if value not in _NUMERIC_FORMATS and not (directives and are_known):
+    if value not in UNITS and not (directives and are_known):
         raise ValueError("give a format such as %d/%m/%Y %H:%M:%S, or one of s, ms, us, ns and days")
     return value
 
@@ -71,6 +66,8 @@ class Clock:
     """Another column with the date, which is read as if it stood before the time of day."""
     zone: str | None = None
     """Whose day it is, and the zone of the times that name none."""
+    has_dates: bool = False
+    """Whether training's times were those of a calendar, so that a small number is no time."""
 
     @property
     def columns(self) -> list[str]:
@@ -78,7 +75,7 @@ class Clock:
 
     @property
     def lacks_year(self) -> bool:
-        return _lacks_year(self.format)
+        return lacks_year(self.format)
 
     @property
     def lacks_date(self) -> bool:
@@ -91,10 +88,10 @@ class Clock:
             return np.full(len(chunk), column.type.tz is None)
         if self._has_numbers(chunk):
             return np.full(len(chunk), self.format == "days")
-        return ~np.asarray(pc.match_substring_regex(chunk.text(self.column), _WITH_ZONE), bool)
+        return ~name_a_zone(chunk.text(self.column))
 
     def _has_numbers(self, chunk: Chunk) -> bool:
-        return self.format in (None, *_NUMERIC_FORMATS) and _are_numbers(chunk.batch[self.column], chunk)
+        return self.format in (None, *UNITS) and _are_numbers(chunk.batch[self.column], chunk)
 
     def _cells(self, chunk: Chunk) -> pa.Array:
         return (
@@ -102,31 +99,43 @@ class Clock:
         )
 
     @classmethod
-    def of(cls, sample: Chunk, column: str, date: str | None = None) -> Self:
+    def of(cls, sample: Chunk, column: str, date: str | None = None, zone: str | None = None) -> Self:
         """With the format that these rows show."""
-        cells = cls(column, None, date)._cells(sample).drop_null()
+        cells, place = cls(column, None, date)._cells(sample).drop_null(), f"{sample.source}, column {column}"
         numbers, bad = parse_numbers(cells, sample.decimal)
         if 2 * len(bad) < len(cells):
-            return cls(column, _format_of_numbers(numbers[np.isfinite(numbers)], column))
-        cells = cells.unique()
-        cells = cells[:: -(-len(cells) // _TRIED_CELLS) or 1]
-        if 2 * _of_text(cells, None).null_count < len(cells):
-            return cls(column, None, date)
-        return cls(column, _format_of_text(cells, f"{sample.source}, column {column}"), date)
+            numbers = numbers[np.isfinite(numbers)]
+            format = None if _counts_seconds(sample, column) else format_of_numbers(numbers, column, place)
+            clock = cls(column, format, None, zone)
+        else:
+            cells = cells.unique()
+            clock = cls(column, format_of_texts(cells[:: -(-len(cells) // _TRIED_CELLS) or 1], place, zone), date, zone)
+        times = clock._times(sample[:_TRIED_CELLS]).drop_null().to_numpy()
+        return replace(clock, has_dates=bool(len(times) and are_plausible(times).mean() > 0.5))
 
     def read(self, chunk: Chunk) -> np.ndarray:
         """As they are written, with UTC for any that names no zone. A `Timekeeper` knows better."""
+        times = self._times(chunk)
+        if times.null_count:
+            like = f" as training's were ({self.format})" if self.format else ""
+            fault = f"is not a time{like}.\nCorrect it, write it in ISO 8601, or train with data.time_format."
+            if self._has_numbers(chunk):
+                fault = "is not a plausible time.\nWrite it as Unix time or in ISO 8601, such as 2024-03-01T10:00:00Z."
+            raise chunk.bad_cells(self.column, np.flatnonzero(times.is_null().to_numpy(zero_copy_only=False)), fault)
+        return np.asarray(times.to_numpy())
+
+    def _times(self, chunk: Chunk) -> pa.Array:
         column = chunk.batch[self.column]
         if pa.types.is_timestamp(column.type):
-            times = column.cast(pa.timestamp("us", column.type.tz), safe=False).cast(pa.int64())
-        elif self._has_numbers(chunk):
-            times = _of_numbers(parse_numbers(column, chunk.decimal)[0], self.format)
-        else:
-            times = _of_text(self._cells(chunk), None if self.format in _NUMERIC_FORMATS else self.format)
-        if times.null_count:
-            rows = np.flatnonzero(times.is_null().to_numpy(zero_copy_only=False))
-            raise chunk.bad_cells(self.column, rows, "is not a time.\nCorrect it, or train with data.time_format.")
-        return np.asarray(times.to_numpy())
+            return column.cast(pa.timestamp("us", column.type.tz), safe=False).cast(pa.int64())
+        if self._has_numbers(chunk):
+            are_dates = self.has_dates and not _counts_seconds(chunk, self.column)
+            numbers = parse_numbers(column, chunk.decimal)[0]
+            if pa.types.is_string(column.type):
+                is_rounded = pc.match_substring_regex(column, _ROUNDED).fill_null(False)
+                numbers = np.where(is_rounded, np.nan, numbers)
+            return times_of_numbers(numbers, self.format, are_dates)
+        return times_of_texts(self._cells(chunk), None if self.format in UNITS else self.format, self.zone)
 
 
 def is_time_of_day(sample: Chunk, column: str) -> bool:
@@ -143,81 +152,11 @@ def _mostly_match(cells: pa.Array, pattern: str) -> bool:
     return bool(2 * pc.match_substring_regex(cells, pattern).true_count > len(cells))
 
 
-def _lacks_year(format: str | None) -> bool:
-    return bool(format and "%d" in format and "%y" not in format.lower())
+def _counts_seconds(chunk: Chunk, column: str) -> bool:
+    """As in a capture or one of Zeek's logs, whose clock may start at 0."""
+    return chunk.declared.get(column) is Role.TIME or column in times_among(chunk.names)
 
 
 def _are_numbers(column: pa.Array, chunk: Chunk) -> bool:
     first = column[:_TRIED_CELLS].drop_null()[:9]
     return not pa.types.is_temporal(column.type) and 2 * len(parse_numbers(first, chunk.decimal)[1]) <= len(first)
-
-
-def _format_of_numbers(numbers: np.ndarray, column: str) -> str | None:
-    middle = float(np.median(numbers)) if len(numbers) else 0.0
-    if 1.9e7 < middle < 2.2e7 and not (numbers % 1).any():
-        return "%Y%m%d"
-    if 1.9e13 < middle < 2.2e13:
-        return "%Y%m%d%H%M%S"
-    if 3.6e4 < numbers.min(initial=np.inf) < 5e4 and np.ptp(numbers) < 4000 and "date" in column.lower():
-        return "days"
-    unit = re.search(r"(?<![a-z])(ms|us|ns)$", column.lower().rstrip(")]"))
-    return unit[1] if unit and middle < 9e8 else None
-
-
-def _format_of_text(cells: pa.Array, place: str) -> str:
-    """The one of pandas' guesses, with the day first or the month, that reads most cells."""
-    from pandas.tseries.api import guess_datetime_format
-
-    with warnings.catch_warnings(action="ignore"):
-        guesses = {
-            guess_datetime_format(cell.strip(), dayfirst=order)
-            for cell in cells[:: -(-len(cells) // 10) or 1].to_pylist()
-            for order in (False, True)
-        }
-    formats = [guess for guess in guesses if guess and not re.match(r"%Y.?%d", guess)]
-    formats += ["%d/%b/%Y:%H:%M:%S %z", "%b %d %H:%M:%S", "%Y-%m-%d %H:%M:%S,%f"]  # Apache, syslog, log4j
-    formats += ["%H:%M:%S", "%H:%M:%S.%f", "%H:%M"]
-    read = {each: _of_text(cells, each) for each in sorted(formats)}
-    best = min(read, key=lambda each: read[each].null_count)
-    if 2 * read[best].null_count >= len(cells):
-        example = quoted(cells[0].as_py() if len(cells) else "")
-        raise InputError(f"{place}: {example} is no time that ocad knows.\nName its format with data.time_format.")
-    for other, times in read.items():
-        if times.null_count == read[best].null_count and times != read[best]:
-            raise InputError(
-                f"{place}: {quoted(cells[0].as_py())} reads in two ways.\n"
-                f"Pass \"data.time_format='{best}'\" or \"data.time_format='{other}'\"."
-            )
-    return best
-
-
-def _of_numbers(numbers: np.ndarray, unit: str | None) -> pa.Array:
-    if unit == "days":
-        times = ((numbers - _SPREADSHEET_EPOCH) * _UNITS["d"]).round(-3)
-    elif unit:
-        times = numbers * {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}[unit]
-    else:
-        times = numbers * np.array([1e6, 1e3, 1.0, 1e-3])[np.searchsorted([1e11, 1e14, 1e17], numbers)]
-    is_bad = ~(np.abs(times) < _LATEST)
-    return pa.array(np.where(is_bad, 0, times).round().astype(np.int64), mask=is_bad)
-
-
-def _of_text(cells: pa.Array, format: str | None) -> pa.Array:
-    """Null where a cell is no time. Arrow reads clean ISO 8601 fastest, and pandas all else."""
-    for zone in () if format else ("UTC", None):
-        with suppress(pa.ArrowInvalid):
-            cells[:1].cast(pa.timestamp("us", zone))
-            return cells.cast(pa.timestamp("us", zone)).cast(pa.int64())
-    import pandas as pd
-
-    texts = pc.utf8_trim_whitespace(cells).to_pandas()
-    parts = []
-    for each in dict.fromkeys([format or "ISO8601", "ISO8601"]):
-        if _lacks_year(each):
-            times = pd.to_datetime(f"{LEAP_YEAR} " + texts, format=f"%Y {each}", utc=True, errors="coerce")
-        else:
-            times = pd.to_datetime(texts, format=each, utc=True, errors="coerce")
-        parts.append(pa.array(times).cast(pa.timestamp("us", "UTC"), safe=False).cast(pa.int64()))
-        if not parts[-1].null_count:
-            break
-    return pc.coalesce(*parts)

@@ -27,7 +27,9 @@ class Fingerprints:
         kept = [index for index, name in enumerate(encoder.names) if not stage.is_of_the_past(name)]
         features = [(encoder.columns[index].name, encoder.columns[index].is_scalar) for index in kept]
         settings = stage_to_json(stage.without_context())
-        (settings.get("windows") or {}).pop("lateness", None)  # it changes no value
+        windows = settings.get("windows") or {}
+        windows.pop("lateness", None)  # these two change no value
+        (windows.get("clock") or {}).pop("has_dates", None)
         self._kind = zlib.crc32(json.dumps([settings, features]).encode()) & 0xFFFF
         self._texts = {index: name for index, (name, is_scalar) in enumerate(features) if not is_scalar}
         self._kept, self._entity, self.prefix = kept, stage.keys.entity, f"x{self._kind:04x}"

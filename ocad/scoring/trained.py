@@ -13,7 +13,7 @@ from ocad.networks.cells import Cells
 from ocad.scoring.calibration import Calibration
 from ocad.scoring.explanation import Blame, blame
 from ocad.scoring.scorer import Scorer
-from ocad.tables import Chunk, Role
+from ocad.tables import Chunk, ReadOptions, Role
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +30,9 @@ class Trained:
     @property
     def reader(self) -> Reader:
         return self.stage.reader(self.encoder)
+
+    def like_training(self, options: ReadOptions) -> ReadOptions:
+        return self.encoder.like_training(options, self.reader.layout)
 
     @property
     def time_column(self) -> str | None:

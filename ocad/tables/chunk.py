@@ -16,6 +16,7 @@ from ocad.tables.damage import BadCellsError, Skipped, refuse_or_skip
 from ocad.tables.units import bare
 
 T = TypeVar("T")
+_ON_A_WORD = "Correct the cell or leave it empty. If the word stands for a missing value, name it with gap_words."
 
 
 class Role(StrEnum):
@@ -111,7 +112,7 @@ class Chunk:
     def text(self, name: str) -> pa.Array:
         return as_text(self.batch[name])
 
-    def numbers(self, name: str, advice: str = "Correct the cell or leave it empty.", unit: str = "") -> np.ndarray:
+    def numbers(self, name: str, advice: str = _ON_A_WORD, unit: str = "") -> np.ndarray:
         """Float64, with NaN for a gap."""
         numbers, bad = parse_numbers(self.batch[name], self.decimal, unit, hexadecimal=True)
         if len(bad):

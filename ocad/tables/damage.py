@@ -31,6 +31,10 @@ class Skipped:
         self.named: list[str] = []
         self._lock = threading.Lock()  # blocks are parsed in several threads
 
+    def __repr__(self) -> str:
+        """It is part of a cached table's key."""
+        return "Skipped()"
+
     def add(self, fault: str) -> None:
         with self._lock:
             self.count += 1

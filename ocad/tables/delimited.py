@@ -85,10 +85,11 @@ def _parse(block: Block, dialect: Dialect, header: Chunk, skipped: Skipped | Non
         if re.match(r"(?:#|//)(?!\S*\d)", row.text):  # `#120` may be a row's name
             log.warning("%s: skipped comment lines among the rows.", source)
         elif row.text.strip(dialect.separator + " \t"):
-            short = row.actual_columns < len(dialect.names)
+            fault = f"{source}, line {line} has {row.actual_columns} columns where {len(dialect.names)} are expected."
+            is_short = row.actual_columns < len(dialect.names)
+            advice = dialect.advice(is_last=is_short and line == block.lines[-1])
             refuse_or_skip(
-                f"{source}, line {line} has {row.actual_columns} columns where {len(dialect.names)} are expected.\n"
-                + ("Is the file cut off, or is it a note?" if short else "Put quotes around cells with separators."),
+                f"{fault}\n{advice}" if is_short else f"{fault}\nPut quotes around cells with separators.\n{advice}",
                 skipped,
             )
     if dialect.has_byte_escapes and b"\\" in data:

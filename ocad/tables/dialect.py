@@ -18,7 +18,8 @@ from ocad.tables.producers import producers_of
 from ocad.tables.streams import EmptyFileError
 
 _SEPARATORS = "\t;|,"
-_SAMPLE_ROWS = 200
+_SAMPLE_ROWS, _TITLE_ROWS = 200, 20
+_NAME_WORDS = 3
 
 log = logging.getLogger(__name__)
 Row = Sequence[str]
@@ -40,6 +41,15 @@ class Dialect:
     """Turns a block of a format's own lines into plain rows, line for line."""
     has_byte_escapes: bool = False
     header_line: bytes = b""
+    annotations: tuple[bytes, ...] = ()
+    """How the lines above the header start. They come again wherever it does."""
+
+    def advice(self, is_last: bool) -> str:
+        """On a line that makes no row."""
+        skipping = f"{self.section}bad_rows=skip leaves such lines out."
+        if not self.has_header:
+            return f"If this is a log and no table, describe its lines with {self.section}pattern. Else {skipping}"
+        return f"Is the file cut off? {skipping}" if is_last else skipping
 
 
 def sniff(head: str, source: str, options: ReadOptions) -> Dialect:
@@ -52,13 +62,37 @@ def sniff(head: str, source: str, options: ReadOptions) -> Dialect:
     ends, rows = _split(head, separator)
     if not rows:
         raise EmptyFileError(f"{source} holds no rows.")
+    if not options.separator and options.header is None:
+        _require_a_table(rows, source, options)
     names, has_header, start = find_header(rows, source, options)
     skip = ends[start - 1] if start else 0
     decimal = options.decimal or _find_decimal_below(names, rows[start:], separator, source, options)
     lines = head.split("\n", skip)[:skip] if has_header and len(names) > 1 else []
     header_line = next((line for line in reversed(lines) if any(map(str.isalpha, line))), "")
     dialect = Dialect(names, has_header, skip, separator, options.quotes, decimal)
-    return replace(dialect, section=options.section, header_line=header_line.encode())
+    above = (row[0] + separator for row in rows[: max(start - 1, 0)] if re.fullmatch(r"#[a-z]+", row[0]))
+    marks = tuple(mark.encode() for mark in above)
+    return replace(dialect, section=options.section, header_line=header_line.encode(), annotations=marks)
+
+
+def _require_a_table(rows: Sequence[Row], source: str, options: ReadOptions) -> None:
+    """A log has no row of names. Its lines are one long cell each, or split into ever other numbers of cells."""
+    width, count = _usual_width(rows)
+    has_names = any(len(row) >= width - 1 and all(map(_may_be_name, row)) for row in rows[:_TITLE_ROWS])
+    is_ragged = len(rows) >= 5 and count < (0.5 if options.skipped else 0.9) * len(rows)
+    first_words = len(rows[-1][0].split())
+    is_a_message = first_words > 2 * _NAME_WORDS and bool(re.search(r"\d:\d\d:\d\d", rows[-1][0]))
+    if not has_names and (is_ragged or is_a_message or (width == 1 and first_words > _NAME_WORDS)):
+        raise InputError(
+            f"{source} is no table, and no kind of log that ocad knows.\n"
+            f"Describe its lines with {options.section}pattern, a regular expression with a named group for each "
+            "column, such as (?P<time>\\S+ \\S+) (?P<level>\\w+) (?P<message>.*)\n"
+            f"If it is a table after all, name its {options.section}separator."
+        )
+
+
+def _may_be_name(cell: str) -> bool:
+    return len(cell.split()) <= 2 * _NAME_WORDS and not looks_numeric(cell) and not re.search(r"\d[:.]\d+[:.]\d", cell)
 
 
 def _find_decimal_below(
@@ -113,6 +147,9 @@ def find_header(rows: Sequence[Row], source: str, options: ReadOptions) -> tuple
     padded = first
     if len(first) == width - 1 and not any(row[-1].strip() for row in body):  # a separator after each last cell
         padded = [*first, ""]
+    elif len(first) == width - 1 and (last := _unnamed_last(first, body)) is not None:
+        log.warning("%s has no name for its last column, which is called %s.", source, last or f"Unnamed: {width - 1}")
+        padded = [*first, last]
     elif len(first) == width - 1 and len({row[0] for row in body}) == len(body) > 1:
         log.warning(
             "%s has one name fewer than columns, so the first is taken for row names, as R writes them.", source
@@ -130,18 +167,31 @@ def find_header(rows: Sequence[Row], source: str, options: ReadOptions) -> tuple
     return unique_names(padded), True, start
 
 
+def _unnamed_last(names: Row, body: Sequence[Row]) -> str | None:
+    """Its name, if the rows end in sentences. Numbers there may have been split at their decimal commas."""
+    known = [producer.unnamed_last for producer in producers_of(names) if producer.unnamed_last]
+    sentences = sum(len(row[-1].split()) > _NAME_WORDS for row in body)
+    are_row_names = len({row[0] for row in body}) == len(body) and all(row[0].isdigit() for row in body)
+    return known[0] if known else "" if 2 * sentences > len(body) > 1 and not are_row_names else None
+
+
+def _stands_over_a_header(later: Sequence[Row]) -> bool:
+    rows = [row for row in later[:_TITLE_ROWS] if not row[0].startswith("#")]
+    return len(rows) > 1 and all(map(_may_be_name, rows[0])) and not all(map(_may_be_name, rows[1]))
+
+
 def _is_title(row: Row, later: Sequence[Row], width: int) -> bool:
     cells = [cell for cell in row if cell.strip()]
     if not later or width == 1 or all(map(looks_numeric, cells)):
         return False
-    if len(row) != width and row[0].startswith("#"):
+    if row[0].startswith("#") and (len(row) != width or _stands_over_a_header(later)):
         return True
     if len(cells) > max(1, width // 2) and len(row) >= width - 1:
         return False
     # A sparse row is a title only if the header is still to come.
     header_follows = any(
         len(each) >= width - 1 and sum(map(bool, each)) > len(cells) and not any(map(looks_numeric, each))
-        for each in later[:20]
+        for each in later[:_TITLE_ROWS]
     )
     return header_follows or (len(row) == 1 and width > 2)
 

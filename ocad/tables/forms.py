@@ -2,35 +2,39 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from enum import Enum
 
 from ocad.errors import InputError
 from ocad.tables.arff import arff_dialect
 from ocad.tables.chunk import Chunk
 from ocad.tables.delimited import delimited_chunks
 from ocad.tables.dialect import Dialect, sniff
-from ocad.tables.json_lines import is_document, json_chunks, starts_as_json
+from ocad.tables.json_lines import Json, is_document, json_chunks, json_form, starts_as_json
+from ocad.tables.log_formats import line_pattern
 from ocad.tables.options import ReadOptions
+from ocad.tables.patterns import LinePattern, pattern_chunks
+from ocad.tables.producers import PRODUCERS
+from ocad.tables.ruled import ruled_dialect
+from ocad.tables.w3c import w3c_dialect
 from ocad.tables.zeek import zeek_dialect
 from ocad.threads import Pause
 
-
-class Json(Enum):
-    LINES = "an object on each line"
-    DOCUMENT = "one value, which is read whole"
-
-
-Form = Dialect | Json
+Form = Dialect | Json | LinePattern
 
 
 def form_of(head: str, source: str, options: ReadOptions) -> Form:
+    if pattern := line_pattern(head, source, options):
+        return pattern
     if starts_as_json(head):
-        return Json.DOCUMENT if is_document(head) else Json.LINES
+        return json_form(head, source, options)
     if re.match(r"\s*<(?:!doctype|html|\?xml)", head, re.I):
         raise InputError(f"{source} is a web page or XML, not a table. Did its download fail?")
-    if head.startswith("version https://git-lfs."):
-        raise InputError(f"{source} is a Git LFS pointer, not the table itself. Run `git lfs pull`.")
-    return zeek_dialect(head, source) or arff_dialect(head, source) or sniff(head, source, options)
+    for producer in PRODUCERS:
+        if producer.unreadable and re.match(producer.unreadable, head):
+            raise InputError(f"{source} {producer.advice}")
+    declared = zeek_dialect(head, source) or arff_dialect(head, source)
+    if not declared and not options.wants_numbered_columns:
+        declared = w3c_dialect(head, source)
+    return declared or ruled_dialect(head, source, options) or sniff(head, source, options)
 
 
 def text_chunks(
@@ -39,11 +43,13 @@ def text_chunks(
     """`blocks` are whole lines from `first_line` on, and an empty one is a pause."""
     if isinstance(form, Dialect):
         return delimited_chunks(blocks, form, source, options, first_line)
-    return json_chunks(blocks, source, options.skipped, first_line, is_array=form is Json.DOCUMENT)
+    if isinstance(form, LinePattern):
+        return pattern_chunks(blocks, form, source, options, first_line)
+    return json_chunks(blocks, form, source, options, first_line)
 
 
 def is_read_whole(start: bytes) -> bool:
-    text = start.decode("utf-8-sig", errors="ignore")
+    text = start.decode("utf-8-sig", errors="ignore").replace("\r", "")
     return starts_as_json(text) and is_document(text)
 
 

@@ -1,11 +1,14 @@
 """The keys that decide how to read a file that can be read in two ways."""
 
 import codecs
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import AfterValidator, BeforeValidator
 
 from ocad.settings import checked
 from ocad.tables.cells import DecimalMark
@@ -14,6 +17,7 @@ from ocad.tables.damage import Skipped
 
 MAX_COLUMNS = 10_000
 MAX_LINE_BYTES = 8 << 20
+MAX_DOCUMENT_BYTES = 64 << 20
 CHUNK_CELLS = 1 << 20
 
 SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
@@ -34,6 +38,36 @@ def _encoding(value: str) -> str:
         raise ValueError("give a text encoding such as utf-8, utf-16 or cp1251") from None
 
 
+def re2_form(pattern: str) -> str:
+    """Arrow takes only groups that have names, and older versions only with `?P`."""
+    escaped_or_class = r"(\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*\])"
+    pattern = re.sub(escaped_or_class + r"|\((?!\?)", lambda found: found[1] or "(?:", pattern)
+    return re.sub(escaped_or_class + r"|\(\?<(?=\w)", lambda found: found[1] or "(?P<", pattern)
+
+
+def group_names(pattern: str) -> list[str]:
+    return [group.name for group in pc.extract_regex(pa.array([""]), re2_form(pattern)).type]
+
+
+def _pattern(value: str) -> str:
+    try:
+        names = group_names(value)
+    except (pa.ArrowInvalid, UnicodeError) as error:
+        raise ValueError(f"{error}. It must be in RE2's syntax, with each name once, and no looking around") from None
+    if not names:
+        raise ValueError(r"name a group for each column, as in (?P<host>\S+) (?P<bytes>\d+)")
+    return value
+
+
+def _words(value: object) -> object:
+    """`[a,b]` on a command line is a list, and a number is a word."""
+    if isinstance(value, str):
+        value = [each.strip(" '\"") for each in value[1:-1].split(",")] if value[:1] + value[-1:] == "[]" else [value]
+    return [str(each) for each in value] if isinstance(value, Sequence) else [str(value)]
+
+
+Pattern = Annotated[str, AfterValidator(_pattern)]
+Words = Annotated[list[str], BeforeValidator(_words)]
 Separator = Annotated[str, AfterValidator(_separator)]
 TextEncoding = Annotated[str, AfterValidator(_encoding)]
 BadRows = Literal["stop", "skip"]
@@ -50,6 +84,13 @@ class ReadOptions:
     sheet: str | None = None
     quotes: bool = True
     """Whether a double quote at the start of a cell quotes it, or is only a character."""
+    pattern: str | None = None
+    """A regular expression for a log's lines, whose named groups are the columns."""
+    records: str | None = None
+    """The key of the list that a JSON object wraps."""
+    gap_words: tuple[str, ...] = ()
+    named: tuple[str, ...] = ()
+    """The columns that the caller asks for by name. They decide where a file could give other columns too."""
     usual_decimal: DecimalMark | None = None
     """How earlier files wrote their numbers. It decides for a file whose own numbers do not."""
     numeric: Callable[[Chunk], Collection[str]] | None = field(default=None, repr=False)
@@ -58,6 +99,26 @@ class ReadOptions:
     """What stands before these keys on the command line, for messages: `data.` or nothing."""
     skipped: Skipped | None = None
     """Where damaged rows are counted, if they are to be left out and not refused."""
+
+    @property
+    def wants_numbered_columns(self) -> bool:
+        """Whether a log is to be split at a separator, as any table is."""
+        is_split = self.separator is not None or self.header is not None
+        return is_split or any(re.fullmatch(r"column_\d+", name) for name in self.named)
+
+
+@dataclass(frozen=True)
+class Remembered:
+    """The keys that a detector keeps from its training, since all its input needs them."""
+
+    pattern: str | None = None
+    records: str | None = None
+    gap_words: tuple[str, ...] = ()
+
+    def added_to(self, options: ReadOptions) -> ReadOptions:
+        pattern, records = options.pattern or self.pattern, options.records or self.records
+        words = tuple(dict.fromkeys([*self.gap_words, *options.gap_words]))
+        return replace(options, pattern=pattern, records=records, gap_words=words)
 
 
 @checked
@@ -69,8 +130,12 @@ def read_options(
     encoding: TextEncoding | None = None,
     sheet: str | None = None,
     quotes: bool = True,
+    pattern: Pattern | None = None,
+    records: str | None = None,
+    gap_words: Words | None = None,
     bad_rows: BadRows = "stop",
 ) -> ReadOptions:
     """From a user's keys."""
     skipped = Skipped() if bad_rows == "skip" else None
-    return ReadOptions(separator, decimal, header, encoding, sheet, quotes, skipped=skipped)
+    words = tuple(gap_words or ())
+    return ReadOptions(separator, decimal, header, encoding, sheet, quotes, pattern, records, words, skipped=skipped)

@@ -17,6 +17,7 @@ from ocad.tables.binary import matlab_chunks, numpy_chunks, parquet_chunks
 from ocad.tables.captures import frame_chunks, is_capture
 from ocad.tables.chunk import Chunk
 from ocad.tables.files import Partition
+from ocad.tables.finishing import finished
 from ocad.tables.forms import ends_in_header, form_of, text_chunks
 from ocad.tables.options import ReadOptions
 from ocad.tables.streams import EmptyFileError, Stream, open_stream, unpacked
@@ -43,16 +44,18 @@ def read_live(
     paths: Sequence[Path], options: ReadOptions, on_header_only: Callable[[Chunk], object] | None = None
 ) -> Iterator[Chunk | Pause]:
     """Like `read_chunks`, with a pause whenever a pipe has to be waited for."""
-    without_rows = []
+    without_rows, is_first = [], True
     for path in paths:
         last = None
         for chunk in _file_chunks(path, options, may_be_empty=len(paths) > 1):
             if chunk is PAUSE:
                 yield chunk
             elif len(chunk):
-                last = replace(with_partition(chunk, path), skipped=options.skipped)
+                last = replace(finished(with_partition(chunk, path), options), skipped=options.skipped)
+                if is_first:  # so that all later rows are read as these were
+                    options, is_first = replace(options, named=(*options.named, *last.names)), False
                 yield last
-            elif on_header_only:
+            elif on_header_only and not finished(chunk, options).sparse:
                 on_header_only(chunk)
         if last is None:
             without_rows.append(path)
@@ -139,4 +142,6 @@ def _text_chunks(stream: Stream, options: ReadOptions) -> Iterator[Chunk | Pause
     first = next(filter(None, blocks), b"")
     while stream.live and ends_in_header(first) and (more := next(filter(None, blocks), b"")):
         first += more
+    if not stream.live and first.count(b"\n") == 1:  # a second line without a line break comes on its own
+        first += next(blocks, b"")
     return text_chunks(form_of(first.decode(), stream.name, options), chain([first], blocks), stream.name, options)

@@ -7,8 +7,9 @@ import numpy as np
 
 from ocad.tables.cells import is_gap, parse_numbers
 from ocad.tables.chunk import Chunk, Role
+from ocad.tables.codes import are_codes
 from ocad.tables.names import are_flags, words
-from ocad.tables.producers import PRODUCERS, producers_of
+from ocad.tables.producers import PRODUCERS, producers_of, times_among
 from ocad.tables.table import Rows, Table
 
 SAMPLE_ROWS = 20_000
@@ -25,7 +26,8 @@ _DATE = (
 _URL = r"[a-z]+://\S+"
 _COMPOSED = r".*[./\\=?].*"  # as a path, a host's name or a query is, and a place's or a product's name is not
 _FORMS = {
-    Role.TIME: rf"(?:[a-z]{{3,9}},? )?{_DATE}(?:[ t:,]+\d.*)?|{_CLOCK}",
+    Role.TIME: rf"\[?(?:[a-z]{{3,9}},? )?{_DATE}(?:(?:[-@ t:,]|at)+\d.*)?|{_CLOCK}"
+    rf"|\d\d/\d\d-{_CLOCK}|\\?/date\(.*",
     Role.ADDRESS: rf"{_IPV4}(?:[:/]\d+)?|(?:[0-9a-f]{{2}}[:-]){{5}}[0-9a-f]{{2}}|[^@\s]+@[^@\s]+\.[a-z]+"
     rf"|\[?(?:[0-9a-f]{{0,4}}:){{2,7}}(?:[0-9a-f]{{0,4}}|{_IPV4})(?:%\w+)?(?:\]:\d+)?",
     Role.IDENTIFIER: rf"\{{?[0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}\}}?|[0-9a-f]{{16,}}"
@@ -42,7 +44,23 @@ _DATE_WORDS = {"ts", "timestamp", "date", "datetime", "day"}
 _EVENT_WORDS = {"at", "created", "updated", "modified", "seen", "start", "started", "end", "ended", "first", "last"}
 _CLOCK_WORDS = {"elapsed", "relative", "frame", "s", "sec", "seconds", "ms", "us", "ns"}
 _QUANTITY_WORDS = {
-    *("bytes", "byte", "bits", "size", "mem", "memory", "count", "total", "amount", "freq", "frequency", "hz"),
+    *(
+        "bytes",
+        "byte",
+        "bits",
+        "size",
+        "length",
+        "len",
+        "price",
+        "mem",
+        "memory",
+        "count",
+        "total",
+        "amount",
+        "freq",
+        "frequency",
+        "hz",
+    ),
     *("response", "latency", "duration", "delay", "wait", "cpu", "processing", "delta", "iat", "rtt"),
 }
 _CALLER_WORDS = {"orig", "src", "source", "client", "sport", "srcport", "spt"}
@@ -56,7 +74,7 @@ def find_roles(rows: Rows, names: Sequence[str]) -> dict[str, Role]:
     producers = producers_of(rows.table.names)
     texts = [name for name in names if not rows.table.is_numeric(name)]
     known = {name: producer.roles[name] for producer in producers for name in texts if name in producer.roles}
-    known |= sample.declared
+    known |= dict.fromkeys(times_among(rows.table.names), Role.TIME) | dict(sample.declared)
     return {name: known.get(name) or _role(sample, name, rows.table) for name in names}
 
 
@@ -102,7 +120,8 @@ def _role_of_numbers(numbers: np.ndarray, name: str, named: Role | None, table_r
         return Role.NUMBER
     if named is Role.PORT and -1 <= low <= high <= 65_535:
         return Role.PORT
-    if named is Role.CATEGORY:
+    is_quantity = not _QUANTITY_WORDS.isdisjoint(words(name)[-1:]) or not _COUNTING_WORDS.isdisjoint(words(name)[:1])
+    if named is Role.CATEGORY or (named is not Role.ADDRESS and are_codes(numbers, name, is_quantity)):
         return Role.CATEGORY
     distinct = len(np.unique(numbers)) == len(numbers) >= 20
     dense = high - low < 2 * table_rows
@@ -131,7 +150,14 @@ def _is_time(numbers: np.ndarray, named: set[str]) -> bool:
         return bool(is_timely or is_ordered or named & _EVENT_WORDS)
     is_only_time = named <= _TIME_WORDS | _DATE_WORDS | _EVENT_WORDS | _CLOCK_WORDS  # unlike a lap's time
     is_serial_day = lie_within(3.6e4, 5e4, (1,)) and bool(is_only_time or named & _DATE_WORDS)
-    return is_timely and bool(is_serial_day or lie_within(1.99e7, 2.1e7, (1, 1e6)) or (is_ordered and is_only_time))
+    is_in_digits, is_a_clock = lie_within(1.99e7, 2.1e7, (1, 1e4, 1e6)), is_only_time and _rises_overall(numbers)
+    return is_timely and bool(is_serial_day or is_in_digits or is_a_clock or (is_ordered and is_only_time))
+
+
+def _rises_overall(numbers: np.ndarray) -> bool:
+    """As a log's times do, though a record may stand a little too late."""
+    lag = len(numbers) // 10
+    return lag >= 2 and bool(np.mean(numbers[lag:] > numbers[:-lag]) >= _NEARLY_ALL)
 
 
 def _role_of_text(values: list[str], counts: np.ndarray, named: Role | None) -> Role:

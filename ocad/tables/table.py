@@ -13,6 +13,7 @@ import pyarrow as pa
 from ocad.errors import listing
 from ocad.tables.cache import cached, fingerprint
 from ocad.tables.chunk import Chunk, Role
+from ocad.tables.damage import Skipped
 from ocad.tables.files import STANDARD_INPUT
 from ocad.tables.memory import from_memory, in_chunks
 from ocad.tables.options import DecimalMark, ReadOptions
@@ -54,6 +55,8 @@ class Table:
     unit: str
     units: Mapping[str, str]
     """What stood beside the numbers of a column, such as `$` or `ms`."""
+    skipped: int = 0
+    """How many damaged rows were left out."""
 
     @classmethod
     def of(cls, rows: Any, source: str = "the input", text: Collection[str] = ()) -> Self:
@@ -73,7 +76,8 @@ class Table:
     def from_facts(cls, batches: Any, source: str, facts: Mapping[str, Any]) -> Self:
         declared = {name: Role(role) for name, role in facts["declared"].items()}
         sizes, has_header, decimal = facts["sizes"], facts["has_header"], facts["decimal"]
-        return cls(batches, source, sizes, has_header, decimal, declared, facts["unit"], facts["units"])
+        unit, units, skipped = facts["unit"], facts["units"], facts.get("skipped", 0)
+        return cls(batches, source, sizes, has_header, decimal, declared, unit, units, skipped)
 
     def __len__(self) -> int:
         return sum(self.sizes)
@@ -171,11 +175,13 @@ def load_table(
     Columns outside `text` and `numeric` get their type from the first rows. `stage` turns raw records into rows.
     `prepare` then checks or renames each chunk, and `variant` stands for it in the cache's key.
     """
-    source = listing(paths, most=2)
+    source, section = listing(paths, most=2), options.section
 
     def parse(facts: dict[str, Any]) -> Iterator[pa.RecordBatch]:
-        chunks = stage(read_chunks(paths, options)) if stage else read_chunks(paths, options)
-        return typed(map(prepare, chunks) if prepare else chunks, source, facts, text, numeric, options.section, units)
+        chunks = read_chunks(paths, counting := replace(options, skipped=options.skipped and Skipped()))
+        chunks = stage(chunks) if stage else chunks
+        yield from typed(map(prepare, chunks) if prepare else chunks, source, facts, text, numeric, section, units)
+        facts["skipped"] = counting.skipped.count if counting.skipped else 0
 
     def parse_into_memory() -> Table:
         facts: dict[str, Any] = {}

@@ -11,7 +11,7 @@ import numpy as np
 
 from ocad.errors import InputError
 from ocad.tables.damage import refuse_or_skip
-from ocad.tables.options import MAX_LINE_BYTES, ReadOptions
+from ocad.tables.options import MAX_DOCUMENT_BYTES, MAX_LINE_BYTES, ReadOptions
 from ocad.tables.streams import Stream
 
 BLOCK_BYTES = 4 << 20
@@ -34,13 +34,15 @@ class LineCutter:
     """The start of that line."""
     is_skipping: bool = False
     """Whether that line is too long, and is left out."""
+    longest: int = MAX_LINE_BYTES
 
     @classmethod
     def for_text(cls, start: bytes, options: ReadOptions) -> Self:
         """UTF-16 and UTF-32 always have NUL bytes in a table."""
         start = start[: io.DEFAULT_BUFFER_SIZE]
+        is_one_value = b"\n" not in start and start.removeprefix(codecs.BOM_UTF8)[:1] in (b"[", b"{")
         if options.encoding or b"\0" not in start:
-            return cls(options.encoding)
+            return cls(options.encoding, longest=MAX_DOCUMENT_BYTES if is_one_value else MAX_LINE_BYTES)
         import chardet
 
         return cls(chardet.detect(start, include_encodings=_UNICODE, no_match_encoding="utf-8")["encoding"])
@@ -55,8 +57,8 @@ class LineCutter:
         end = max(data.rfind(b"\n"), data.rstrip(b"\r").rfind(b"\r")) + 1
         block, self.rest = _cleaned(data[:end], self.line, source, options), data[end:]
         self.line += count_lines(block)
-        if len(self.rest) > MAX_LINE_BYTES:
-            fault = f"{source}, line {self.line} is longer than the limit of {MAX_LINE_BYTES >> 20} MB."
+        if len(self.rest) > self.longest:
+            fault = f"{source}, line {self.line} is longer than the limit of {self.longest >> 20} MB."
             refuse_or_skip(fault, options.skipped)
             self.rest, self.is_skipping = b"", True
         return block
@@ -122,7 +124,7 @@ def _cleaned(block: bytes, first_line: int, source: str, options: ReadOptions) -
         if b"\0" in text:
             refuse_or_skip(
                 f"{source}, line {first_line + position} holds binary data, so the file is damaged or is no table.\n"
-                "ocad reads CSV, TSV, Parquet, xlsx, ARFF, npz, MATLAB, JSON, Zeek logs, pcap and pcapng.",
+                "ocad reads CSV, TSV, Parquet, xlsx, ARFF, npz, MATLAB, JSON, logs, pcap and pcapng.",
                 options.skipped,
             )
             lines[position] = b""

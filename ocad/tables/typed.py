@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from ocad.errors import InputError, listing, quoted
 from ocad.tables.cells import parse_numbers
 from ocad.tables.chunk import Chunk, Role
 from ocad.tables.names import are_flags, match_columns, match_names
+from ocad.tables.stray_cells import StrayCells
 from ocad.tables.units import count_units
 
 _JUDGED_ROWS = 20_000
-_FEW_VALUES = 20
+_FEW_VALUES, _FEW_WORDS = 20, 5
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +32,10 @@ def typed(
 ) -> Iterator[pa.RecordBatch]:
     """Give all chunks the first one's columns and types, and note in `facts` what a `Table` keeps beside them.
 
-    `units` are those of an earlier table, which this one must follow.
+    `units` are those of an earlier table, which this one must follow. After a cell that is no number, the rest is
+    still read, so that one message names all such columns.
     """
     names: list[str] = []
-    advice: dict[str, str] = {}  # for each column of numbers, what to do about a cell that is none
     ignored: set[str] = set()
     for chunk in chunks:
         if not names:
@@ -44,33 +46,39 @@ def typed(
             if units is None:
                 units = {name: unit for name in names if name not in as_text and (unit := _unit(chunk, name))}
             facts["units"] = dict(units)
-            for name in names:
-                if name in forced or (name not in as_text and _holds_numbers(chunk, name, units.get(name, ""))):
-                    other = f", or pass {section}categorical=['{name}']" if section and name not in forced else ""
-                    advice[name] = f"Correct the cell or leave it empty{other}."
+            of_numbers = {
+                name: units.get(name, "")
+                for name in names
+                if name in forced or (name not in as_text and _holds_numbers(chunk, name, units.get(name, "")))
+            }
+            strays = StrayCells(section, forced)
         if chunk.names != names:
             found = match_columns(chunk, names, names)
             if extra := [name for name in chunk.names if name not in {*found.values(), *ignored}]:
                 log.warning("%s: left out %s, which the first rows do not have.", chunk.source, listing(extra))
                 ignored.update(extra)
             chunk = chunk.renamed({name: found[name] for name in names})
-        columns = [
-            _numbers(chunk, name, advice[name], facts["units"].get(name, "")) if name in advice else chunk.text(name)
-            for name in names
-        ]
-        facts["sizes"].append(len(chunk))
-        yield pa.record_batch(columns, names=names)
-    if not names:
+        chunk, columns = chunk.read_sound(partial(_columns, of_numbers, None if chunk.skipped else strays))
+        if len(chunk) and not strays.errors:
+            facts["sizes"].append(len(chunk))
+            yield pa.record_batch(columns, names=names)
+    if names and strays.errors:
+        raise strays.error()
+    if not facts.get("sizes"):
         raise InputError(f"{source} holds no rows.")
 
 
-def _numbers(chunk: Chunk, name: str, advice: str, unit: str) -> pa.Array:
-    column = chunk.batch[name]
-    return (
-        column
-        if pa.types.is_float64(column.type) and not column.null_count
-        else pa.array(chunk.numbers(name, advice, unit))
-    )
+def _columns(units: Mapping[str, str], strays: StrayCells | None, chunk: Chunk) -> list[pa.Array]:
+    columns = []
+    for name, column in zip(chunk.names, chunk.batch.columns, strict=True):
+        if name not in units:
+            columns.append(chunk.text(name))
+        elif pa.types.is_float64(column.type) and not column.null_count:
+            columns.append(column)
+        else:
+            read = strays.numbers if strays else Chunk.numbers
+            columns.append(pa.array(read(chunk, name, unit=units[name])))
+    return columns
 
 
 def _unit(chunk: Chunk, name: str) -> str:
@@ -104,4 +112,16 @@ def _holds_numbers(chunk: Chunk, name: str, unit: str) -> bool:
         return False
     stride = -(-len(column) // _JUDGED_ROWS)
     numbers, bad = parse_numbers(column[::stride], chunk.decimal, unit)
-    return pa.types.is_floating(column.type) or int(np.count_nonzero(~np.isnan(numbers))) > len(bad)
+    if pa.types.is_floating(column.type) or np.count_nonzero(~np.isnan(numbers)) > len(bad):
+        return True
+    if (
+        len(bad)
+        and len(np.unique(numbers)) > _FEW_VALUES
+        and len(words := column[::stride].take(bad).unique()) <= _FEW_WORDS
+    ):
+        log.warning(
+            "%s, column %s has more words than numbers, so it is text. If %s stands for a missing value, name it "
+            "with data.gap_words.",
+            *(chunk.source, name, listing(quoted(str(word)) for word in words)),
+        )
+    return False

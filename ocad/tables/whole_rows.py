@@ -8,11 +8,11 @@ from typing import NamedTuple
 from ocad.tables.damage import Skipped, refuse_or_skip
 from ocad.tables.dialect import Dialect
 from ocad.tables.options import MAX_LINE_BYTES
-from ocad.tables.producers import PRODUCERS
+from ocad.tables.producers import FOOTERS
 from ocad.tables.text import count_lines
 from ocad.threads import PAUSE, Pause
 
-_FOOTER = re.compile(rb"(?m)^(?:%s)\s*\Z" % b"|".join(each.footer for each in PRODUCERS if each.footer))
+_FOOTER = re.compile(rb"(?m)^(?:%s)\s*\Z" % FOOTERS)
 _FOOTER_BYTES = 2048
 
 log = logging.getLogger(__name__)
@@ -66,8 +66,9 @@ class _Pending:
             if not self._above_footer() or (may_wait and len(self.text) <= MAX_LINE_BYTES):
                 return
             refuse_or_skip(
-                f"{self._source}, line {self.line} opens a quote that is never closed. Is the file cut off?\n"
-                f"If quotes in this file are only characters, pass {self._dialect.section}quotes=false.",
+                f"{self._source}, line {self.line} opens a quote that is never closed.\n"
+                f"If quotes in this file are only characters, pass {self._dialect.section}quotes=false.\n"
+                + self._dialect.advice(is_last=count_lines(self.text) == 1),
                 self._skipped,
             )
             self.text = self.text.partition(b"\n")[2]
@@ -80,6 +81,8 @@ class _Pending:
     def _without_headers(self, block: bytes) -> bytes:
         """Files that were joined each bring their own."""
         header = self._dialect.header_line
+        for mark in filter(block.__contains__, self._dialect.annotations):
+            block = re.sub(rb"(?m)^%s.*" % re.escape(mark), b"", block)
         if not header or header not in block:
             return block
         block, count = re.subn(rb"(?m)^%s$" % re.escape(header), b"", block)

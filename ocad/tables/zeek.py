@@ -5,8 +5,9 @@ from functools import partial
 
 from ocad.errors import InputError
 from ocad.tables.chunk import Role
+from ocad.tables.codes import names_a_code
 from ocad.tables.dialect import Dialect
-from ocad.tables.names import check_width, unique_names
+from ocad.tables.names import check_width, unique_names, words
 from ocad.tables.producers import PRODUCERS
 
 _ROLES = {
@@ -45,10 +46,17 @@ def zeek_dialect(head: str, source: str) -> Dialect | None:
         separator=separator,
         has_quotes=False,
         gaps=("", *header.get("unset_field", ["-"]), *header.get("empty_field", ["(empty)"])),
-        declared={name: _ROLES[kind] for name, kind in types if kind in _ROLES},
+        declared={name: role for name, kind in types if (role := _role(name, kind))},
         tidy=partial(_rows_only, names, separator, second, source),
         has_byte_escapes=True,
     )
+
+
+def _role(name: str, kind: str) -> Role | None:
+    """Zeek calls any whole number a count. Where the name says otherwise, the values decide, as in any table."""
+    if kind == "count" and names_a_code(name):
+        return Role.CATEGORY
+    return None if kind == "count" and words(name)[-1:] == ["id"] else _ROLES.get(kind)
 
 
 def _rows_only(names: list[str], separator: str, second: str, source: str, block: bytes) -> bytes:

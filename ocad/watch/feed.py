@@ -54,7 +54,7 @@ class Feed:
         """The next records, and whether all that has been written has now been read."""
         chunks, is_all = self._next()
         for chunk in chunks:
-            if not len(chunk) and chunk.unit == "line":
+            if not len(chunk) and chunk.unit == "line" and not chunk.sparse:
                 self._on_header_only(chunk)
         return [replace(chunk, skipped=None) for chunk in chunks if len(chunk)], is_all
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 from ocad.errors import InputError
 from ocad.tables import Chunk, ReadOptions
 from ocad.tables.dialect import Dialect
+from ocad.tables.finishing import finished
 from ocad.tables.forms import Form, ends_in_header, form_of, text_chunks
 from ocad.tables.names import loosely
 from ocad.tables.options import MAX_LINE_BYTES
@@ -114,7 +115,8 @@ class GrowingText:
         line, end = self.line, self._end_of_rows() if may_wait else len(self.held)
         text, self.held = self.held[:end], self.held[end:]
         chunks = without_pauses(text_chunks(self._form, [text], source, self.options, line))
-        return [self._with_all_keys(chunk) if chunk.sparse else chunk for chunk in chunks] if text else []
+        rows = (finished(chunk, self.options) for chunk in chunks)
+        return [self._with_all_keys(chunk) if chunk.sparse else chunk for chunk in rows] if text else []
 
     def _end_of_rows(self) -> int:
         if not isinstance(self._form, Dialect) or self._form.tidy:

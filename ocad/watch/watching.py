@@ -22,6 +22,7 @@ from ocad.watch.stepping import StepScorer
 
 POLL_SECONDS = 0.2
 _MOST_STEPS_BEHIND = 16  # after which windows close although there is more to read
+_WORK_FOR_A_SAVE = 40  # in a backlog, times as long as the last one took
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +48,9 @@ class Watch:
         self._refreshing = Refreshing(lambda: duties.sum_up(self))
         self._state: StateFile | None = None
         self._place: dict[str, Any] = {}
+        self._unwritten: list[pa.RecordBatch] = []
         self._has_unsaved_steps = False
-        self.new_alerts = self._steps_behind = 0
+        self.new_alerts = self._steps_behind = self._next_save = 0
 
     def run(self) -> None:
         with ExitStack() as stack:
@@ -72,7 +74,8 @@ class Watch:
         if saved.get("pending"):
             self._output.finish(Pending(*saved["pending"]))
         self._output.create()
-        self._save(None, None)
+        self._place = self.feed.saved()
+        self._save_and_write()
 
     def _recall(self, state: StateFile) -> None:
         """The output of the steps has been written, and their notes have been shown."""
@@ -103,28 +106,29 @@ class Watch:
                 time.sleep(POLL_SECONDS)
 
     def _take(self, step: Step, is_all: bool) -> None:
-        """In a backlog, a step without output is not saved. Its records can be read again, which costs less."""
-        scored = self.scorer(step, is_last=self.feed.has_ended)
+        """In a backlog, few steps are saved and their output waits for that. Reading them again would cost less."""
+        scored, place = self.scorer(step, is_last=self.feed.has_ended), self.feed.saved()
         self.new_alerts += sum(int(each["anomaly"].sum()) for each in scored)
-        pending, place = self._output.prepare(list(map(self._duties.as_output, scored))), self.feed.saved()
         if not (scored or step.records or self._has_unsaved_steps) and place == self._place:
             return
-        self._refreshing.is_stale = True
-        if not is_all and not scored:
-            self._place, self._has_unsaved_steps = place, True
-            return
-        self._save(None if self._has_unsaved_steps else step, pending)
+        self._unwritten += map(self._duties.as_output, scored)
+        self._place, self._refreshing.is_stale = place, True
+        if is_all or (self._unwritten and time.monotonic_ns() >= self._next_save):
+            self._save_and_write(None if self._has_unsaved_steps else step)
+        else:
+            self._has_unsaved_steps = True
+
+    def _save_and_write(self, step: Step | None = None) -> None:
+        """Without a step, it takes a snapshot."""
+        pending, self._unwritten, self._has_unsaved_steps = self._output.prepare(self._unwritten), [], False
+        if self._state:
+            start = time.monotonic_ns()
+            self._state.save(self._place | {"pending": pending and tuple(pending)}, self.scorer.snapshot(), step)
+            self._next_save = start + _WORK_FOR_A_SAVE * (time.monotonic_ns() - start)
         if pending:
             self._output.write(pending)
             if self._state:
                 self._state.note({"pending": None})
-
-    def _save(self, step: Step | None, pending: Pending | None) -> None:
-        """Without a step, it takes a snapshot."""
-        self._place, self._has_unsaved_steps = self.feed.saved(), False
-        if self._state:
-            entries = self._place | {"pending": pending and tuple(pending)}
-            self._state.save(entries, self.scorer.snapshot(), step)
 
     def _reload(self) -> None:
         try:
@@ -135,12 +139,11 @@ class Watch:
             return
         self.scorer = successor
         self._refreshing.is_stale = True
-        self._save(None, None)
+        self._save_and_write()
         log.warning("At %s, SIGHUP loaded the detector again.", time.strftime("%X"))
 
     def _end(self) -> None:
         """The place stays as the last step left it, since the stop may have come in the middle of reading."""
-        if self._state:
-            self._state.save(self._place, self.scorer.snapshot())
+        self._save_and_write()
         self._refreshing.at_the_end()
         self._duties.conclude(self)

@@ -1,6 +1,8 @@
 import errno
 import pickle
+import re
 import resource
+import shlex
 import shutil
 import signal
 import sqlite3
@@ -15,7 +17,7 @@ from ocad import Detector
 from ocad.watch.state_file import StateFile
 from tests.making import connections, flows, scan, train_on_windows
 from tests.running import read_json, read_scores, wait_for
-from tests.watch.logs import add, numbered_lines, numbers, written
+from tests.watch.logs import add, numbered_lines, numbers, rename, written
 
 START = 1_699_999_200
 HEADER, LINES = numbered_lines(300)
@@ -189,3 +191,12 @@ def test_training_shows_how_late_records_come_and_later_ones_are_counted(follow)
         late[bool(wait)] = read_json("summary.json")["late_records"]
     assert late[False] == 0 < late[True]
     assert not pd.DataFrame(written("0.jsonl")).duplicated(["host", "window_start"]).any()
+
+
+def test_the_pages_command_finds_records_that_have_been_rotated(ocad, windows_file):
+    header, lines = as_lines(pd.concat([connections(1, seed=3), scan("10.9.9.9", START + 600)]).sort_values("ts"))
+    add(header, *lines)
+    ocad("score", f"detector={windows_file}", "input=live.log", "state=state", "report=page.html").succeeded()
+    rename()
+    command = re.search(r'class="command">ocad-records (.*)</pre>', Path("page.html").read_text())[1]
+    assert "Found 600 record(s)" in ocad("records", *shlex.split(command)).succeeded().err
