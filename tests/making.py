@@ -110,3 +110,15 @@ def readings(count, seed=0, start="2025-03-03", every="1min", level=50.0):
 
 def train_on_series(rows, **keys):
     return AnomalyClassifier(fpr=0.01, data_params={"time": "time"} | keys).fit(rows).detector_
+
+
+def requests(count, seed=0):
+    """An access log in the combined format, with a line every 20 seconds."""
+    generator, lines = np.random.default_rng(seed), []
+    for time in pd.date_range("2025-03-17 09:00", periods=count, freq="20s"):
+        path, status = generator.choice(["/", "/app.js", "/shop?id=7"]), generator.choice([200, 200, 200, 304, 404])
+        lines.append(
+            f'198.51.100.{generator.integers(1, 9)} - - [{time:%d/%b/%Y:%H:%M:%S} +0100] "GET {path} HTTP/1.1" '
+            f'{status} {generator.integers(200, 20_000)} "-" "Mozilla/5.0 (X11; Linux) Firefox/128.0"\n'
+        )
+    return "".join(lines)

@@ -47,7 +47,7 @@ def test_the_cells_tutorial_names_the_planted_errors(tmp_path):
     assert sorted(found.index) == [11, 122, 233, 344, 455]
     assert list(found.reason_1[[11, 233, 455]]) == ["total", "price", "department"]
     assert float(found.normal_1[11]) == pytest.approx(float(found.value_1[11]) / 3, rel=0.15)
-    assert "Expected, about" in (tmp_path / "wrong.html").read_text()
+    assert "the expected" in (tmp_path / "wrong.html").read_text()
 
 
 def test_the_capture_tutorial_finds_the_scanner(tmp_path):
@@ -61,6 +61,8 @@ def test_the_log_tutorial_finds_the_beacon_and_the_scanner(tmp_path):
     follow("tutorial-logs.md", tmp_path)
     assert list(read_scores(tmp_path / "hosts.csv")["id.orig_h"][:2]) == ["10.0.0.31", "10.0.0.23"]
     assert "10.0.0.31" in (tmp_path / "tuesday.html").read_text()
+    assert read_scores(tmp_path / "clients.csv").client[0] == "203.0.113.9"
+    assert list(read_scores(tmp_path / "requests.csv").status) == [404] * 200
 
 
 def test_the_series_tutorial_gives_a_notice_for_each_fault(tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ocad import InputError
-from tests.making import FUZZED, read_frame
+from tests.making import FUZZED, read_frame, requests
 
 WORDS = st.text("ab ,'\"%\\{}\té#", max_size=6).map(lambda text: f"x{text}x")
 ROWS = st.lists(st.tuples(st.floats(-1e15, 1e15, width=64).map(lambda x: round(x, 4)), WORDS), min_size=1, max_size=8)
@@ -50,6 +50,18 @@ OURS = {
     "zeek": zeek,
     "json lines": lambda rows: "\n".join(map(json.dumps, frame(rows).to_dict("records"))).encode(),
     "json array": lambda rows: json.dumps(frame(rows).to_dict("records"), indent=1).encode(),
+    "wrapped json": lambda rows: json.dumps({"n": 1, "d": {"Records": frame(rows).to_dict("records")}}).encode(),
+    "indented json": lambda rows: json.dumps({"Records": frame(rows).to_dict("records")}, indent=1).encode(),
+}
+LINES = {
+    "access log": lambda rows: requests(len(rows)).encode(),
+    "syslog": lambda rows: "".join(f"Mar  9 20:01:50 a b[{x:.0f}]: {text}\n" for x, text in rows).encode(),
+    "rfc 5424": lambda rows: "".join(f"<1>1 2025-03-09T20:01:50Z a b - - [c d] {text}\n" for _, text in rows).encode(),
+    "psql": lambda rows: "".join([" a | b\n---+---\n", *(f" {x} | {text}\n" for x, text in rows), "(2 rows)"]).encode(),
+    "sqlcmd": lambda rows: "".join(["a   b\n--- ---\n", *(f"{x % 99:3.0f} {text}\n" for x, text in rows)]).encode(),
+    "iis": lambda rows: "".join(["#Fields: a b\n", *(f"{x} {len(text)}\n" for x, text in rows)]).encode(),
+    "influx": lambda rows: b"#group,false\n#default,\n" + OURS["csv"](rows),
+    "json in a cell": lambda rows: OURS["csv"]([(x, json.dumps({"a": {"b": text}})) for x, text in rows]),
 }
 WRITERS = OURS | {"parquet": lambda rows: frame(rows).to_parquet(), "workbook": workbook}
 
@@ -62,7 +74,7 @@ def test_a_table_reads_back(tmp_path, kind, rows):
     pd.testing.assert_frame_equal(read_frame(tmp_path / "table"), frame(rows), check_dtype=False, rtol=1e-14)
 
 
-@pytest.mark.parametrize("kind", OURS)
+@pytest.mark.parametrize("kind", OURS | LINES)
 @settings(max_examples=FUZZED)
 @given(
     ROWS,
@@ -77,7 +89,7 @@ def test_a_table_reads_back(tmp_path, kind, rows):
     ),
 )
 def test_a_damaged_file_gives_rows_or_a_message(tmp_path, kind, rows, edits):
-    content = bytearray(OURS[kind](rows))
+    content = bytearray((OURS | LINES)[kind](rows))
     for position, removed, added in edits:
         start = position % (len(content) + 1)
         content[start : start + removed] = added

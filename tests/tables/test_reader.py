@@ -230,9 +230,15 @@ def test_odd_headers_and_cells(content, columns, tmp_path):
 
 
 def test_zeek_declares_its_roles(tmp_path):
-    log = "#separator \\x09\n#fields\tts\th\tp\n#types\ttime\taddr\tport\n1.5\t::1\t80\n"
+    log = "#fields\tts\th\tp\trcode\tn\n#types\ttime\taddr\tport\tcount\tcount\n1.5\t::1\t80\t3\t3\n"
     (chunk,) = read_chunks([saved(tmp_path, log)], ReadOptions())
-    assert chunk.declared == {"ts": Role.TIME, "h": Role.ADDRESS, "p": Role.PORT}
+    assert chunk.declared == {
+        "ts": Role.TIME,
+        "h": Role.ADDRESS,
+        "p": Role.PORT,
+        "rcode": Role.CATEGORY,
+        "n": Role.NUMBER,
+    }
 
 
 @pytest.mark.parametrize(
