@@ -15,6 +15,7 @@ NAMES = [
     "serving",
     "growth",
     "windows",
+    "access_log",
     "live",
     "state",
     "page",
