@@ -9,9 +9,11 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from ocad.garbage import collect_seldom
 from tests.making import connections, flows, readings, train_detector, train_on_series, train_on_windows
 from tests.running import run_main
 
+collect_seldom()
 settings.register_profile(
     "quick", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -1,8 +1,6 @@
 """What every command shares: how it prints, and how it ends."""
 
-import atexit
 import errno
-import gc
 import io
 import logging
 import os
@@ -14,6 +12,7 @@ from functools import wraps
 from typing import Any, TextIO
 
 from ocad.errors import InputError, Interrupted, printable, stop_on_signals
+from ocad.garbage import collect_seldom
 
 _NOT_OUR_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG)
 
@@ -63,7 +62,7 @@ def command(main: Callable[[], Exit]) -> Callable[[], None]:
             sys.stdout.reconfigure(errors="backslashreplace")
         show_remarks()
         stop_on_signals()
-        atexit.register(gc.freeze)  # or Python's last collections take over a second on torch's objects
+        collect_seldom()
         try:
             code = main()
         except InputError as error:

@@ -1,7 +1,5 @@
 """Processes that run one job after another. In a common pool, one that is killed would end them all."""
 
-import atexit
-import gc
 import os
 import signal
 import threading
@@ -12,6 +10,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 
 from joblib.externals.loky import ProcessPoolExecutor
 
+from ocad.garbage import collect_seldom
 from ocad.runs.launchers.task import Task
 
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
@@ -113,5 +112,5 @@ def _settle_in(parent: int, ignored: Sequence[signal.Signals]) -> None:
 
     for number in ignored:
         signal.signal(number, signal.SIG_IGN)
-    atexit.register(gc.freeze)  # so that it ends without collecting torch's objects
+    collect_seldom()
     threading.Thread(target=end_with_parent, daemon=True).start()

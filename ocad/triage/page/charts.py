@@ -51,7 +51,7 @@ class Bars:
 
 
 @dataclass(frozen=True)
-class Plot:
+class BandPlot:
     name: str
     axis: Axis
     line: str
@@ -93,7 +93,7 @@ def _bars(timeline: Timeline, rows: np.ndarray, axis: Axis, width: int) -> Bars:
     return Bars(axis, path(np.flatnonzero((heights > 0) & ~is_flagged)), path(np.flatnonzero(is_flagged)))
 
 
-def course(name: str, times: np.ndarray, figures: np.ndarray, episode: np.ndarray) -> Plot:
+def course(name: str, times: np.ndarray, figures: np.ndarray, episode: np.ndarray) -> BandPlot:
     """`figures` is (3, times): the value, and the low and high ends of its normal band."""
     axis = Axis(int(times[0]), max(int(times[-1] - times[0]), SECOND))
     lowest, highest = float(figures.min()), float(figures.max())
@@ -107,7 +107,7 @@ def course(name: str, times: np.ndarray, figures: np.ndarray, episode: np.ndarra
     band = points(np.r_[across, across[::-1]], np.r_[highs, lows[::-1]])
     left, right = axis.places(episode).round().tolist()
     marked = min(left, _WIDTH - 4), max(right - left, 4)
-    return Plot(name, axis, points(across, values), band, marked, *rounded_apart(lowest, highest))
+    return BandPlot(name, axis, points(across, values), band, marked, *rounded_apart(lowest, highest))
 
 
 def _extremes(values: np.ndarray) -> np.ndarray:

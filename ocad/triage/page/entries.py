@@ -14,7 +14,7 @@ from ocad.features.times import SECOND
 from ocad.scoring.trained import Trained
 from ocad.triage.casebook import measures_of
 from ocad.triage.page.blame import Finding, findings
-from ocad.triage.page.charts import Bars, Plot, course, timelines
+from ocad.triage.page.charts import BandPlot, Bars, course, timelines
 from ocad.triage.page.outline import Outline
 from ocad.triage.page.records import Examples, examples, short, targets
 from ocad.triage.page.source import Source, entity_text
@@ -30,7 +30,7 @@ _AROUND = 20  # rows that are plotted on each side of a short episode
 class Part:
     heading: str
     findings: Sequence[Finding]
-    courses: Sequence[Plot] = ()
+    courses: Sequence[BandPlot] = ()
     examples: Examples | None = None
     command: str = ""
 
@@ -156,7 +156,7 @@ class Entries:
     def _all_measures(self) -> pa.RecordBatch:
         return pa.concat_batches([self.measures, measures_of(self.outline.alerts)])
 
-    def _courses(self, part: int, found: Sequence[Finding]) -> list[Plot]:
+    def _courses(self, part: int, found: Sequence[Finding]) -> list[BandPlot]:
         """What was blamed, from before the episode until after it."""
         if self.measures is None:
             return []
