@@ -1,9 +1,10 @@
-"""How soon a watch writes a row's score while it keeps a state and a page, and whether its memory stays flat."""
+"""How soon a watch writes a row's score while it keeps a state or also a page, and whether its memory stays flat."""
 
 import statistics
 import subprocess
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +18,18 @@ _BURSTS, _BURST_ROWS = 30, 5000
 
 
 def measure(folder: Path, repeats: int) -> Iterator[Figure]:
-    generator = np.random.default_rng(0)
-    rows = pd.DataFrame(generator.normal(size=(_BURST_ROWS, 10))).add_prefix("x")
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(_BURST_ROWS, 10))).add_prefix("x")
     AnomalyClassifier().fit(rows).detector_.save(folder / "detector")
+    for case, more in (("state", []), ("state and page", [f"report={folder}/page.html"])):
+        for figure in _watched(folder, rows, repeats, [f"state={folder}/{case}", *more]):
+            yield replace(figure, name=f"{case}: {figure.name}")
+
+
+def _watched(folder: Path, rows: pd.DataFrame, repeats: int, more: list[str]) -> Iterator[Figure]:
+    generator = np.random.default_rng(0)
     header, *lines = rows.to_csv(index=False).splitlines(keepends=True)
     (log := folder / "live.csv").write_text(header)
-    keys = [f"detector={folder}/detector", f"input={log}", "follow=true", f"state={folder}/state"]
-    keys += [f"report={folder}/page.html", f"summary={folder}/summary.json"]
+    keys = [f"detector={folder}/detector", f"input={log}", "follow=true", *more]
     with subprocess.Popen([command("score"), *keys], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
 
         def add_and_await(new: list[str], answers: int) -> None:
