@@ -13,6 +13,7 @@ from ocad.cli.arguments import Items, keyword_command, load_detector, refuse_ove
 from ocad.cli.console import Exit, say
 from ocad.errors import InputError
 from ocad.features.calendar import Timekeeper
+from ocad.features.context import clock_of
 from ocad.features.memory import owners_of
 from ocad.features.times import Clock
 from ocad.tables import Chunk, find_files, read_chunks
@@ -91,7 +92,7 @@ def _chosen(
     start: int | None,
     end: int | None,
 ) -> Iterator[Chunk]:
-    clock, timekeeper = getattr(detector.stage.without_context(), "clock", None), None
+    clock, timekeeper = clock_of(detector.stage), None
     for chunk in records:
         known = detector.reader.match(chunk)
         others = {name: name for name in chunk.names if name not in known.values()}

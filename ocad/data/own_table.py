@@ -10,8 +10,9 @@ from ocad.data.labels import idle_labels, possible_labels, read_groups, refuse_h
 from ocad.data.prepared import TrainingSet
 from ocad.data.splits import Split, hold_out
 from ocad.data.staging import staged, with_context, without_suspects
-from ocad.data.timing import TimeKeys, clock_of, in_order_of_time, rising_remarks, with_sound_times
+from ocad.data.timing import TimeKeys, in_order_of_time, rising_remarks, with_sound_times
 from ocad.errors import InputError, listing
+from ocad.features.context import clock_of
 from ocad.features.packets import PacketFeatures
 from ocad.features.records import Records
 from ocad.features.stage import Stage

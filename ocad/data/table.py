@@ -18,11 +18,12 @@ from ocad.data.prepared import TrainingSet
 from ocad.data.repeats import row_hashes
 from ocad.data.splits import Parts, Split
 from ocad.data.staging import staged
-from ocad.data.timing import TimeKeys, clock_of, with_sound_times
+from ocad.data.timing import TimeKeys, with_sound_times
 from ocad.data.wild import tamed
 from ocad.encoding import Encoder
 from ocad.errors import InputError
 from ocad.features.calendar import TimeZone
+from ocad.features.context import clock_of
 from ocad.features.packets import Jitter, PacketFeatures, PacketHeaders
 from ocad.features.stage import Stage
 from ocad.features.times import Duration, TimeFormat, microseconds

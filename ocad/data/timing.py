@@ -13,7 +13,6 @@ from ocad.errors import InputError, listing
 from ocad.features.calendar import Timekeeper
 from ocad.features.memory import owners_of
 from ocad.features.records import Records
-from ocad.features.stage import Stage
 from ocad.features.summaries import is_flag
 from ocad.features.texts import Text
 from ocad.features.time_texts import LEAP_YEAR
@@ -84,11 +83,6 @@ class TimeKeys:
             log.warning("Without a year, data.time_zone cannot tell when the clocks change. Times stay as written.")
             return replace(clock, zone=None)
         return clock
-
-
-def clock_of(stage: Stage) -> Clock | None:
-    inner = stage.without_context()
-    return inner.clock if isinstance(inner, Records | Windows) else None
 
 
 def with_sound_times(records: Labelled, clock: Clock | None, skipped: Skipped | None) -> Labelled:

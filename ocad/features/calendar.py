@@ -55,7 +55,6 @@ class Timekeeper:
         self._clock = clock
         self._last: int | None = None  # as it was written
         self._turns = 0  # the years or days that have begun since the first record
-        self._last_year = 0
         self._before_leap: tuple[int, int] | None = None  # the time as it was written, and its year
         self._last_real, self._last_step = 0, 0
         self._owners_at_last: set[str] = set()
@@ -65,7 +64,7 @@ class Timekeeper:
         self._last = int(written[-1])
         if self._clock.lacks_year:
             months = written.astype("M8[us]").astype("M8[M]")
-            later = months + 12 * self._without_detours(self._turned(steps, 366 * DAY), written, steps)
+            later = months + 12 * self._years(written, steps)
             return np.asarray(written + (later.astype("M8[us]") - months.astype("M8[us]")).astype(np.int64))
         if self._clock.lacks_date:
             return written + DAY * self._turned(steps, DAY)
@@ -83,16 +82,18 @@ class Timekeeper:
         self._turns = int(turns[-1])
         return turns
 
-    def _without_detours(self, years: np.ndarray, written: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    def _years(self, written: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """A host that boots with its clock unset leaps by months. The log is back in its year when that is undone."""
+        last_year = self._turns
+        years = self._turned(steps, 366 * DAY)
         leaps = np.flatnonzero(np.abs(steps) > 183 * DAY)
         for row in leaps.tolist() if len(leaps) <= _MOST_LEAPS else ():
             if self._before_leap and abs(written[row] - self._before_leap[0]) < DAY:
                 years[row:] += self._before_leap[1] - years[row]
                 self._before_leap = None
             else:
-                self._before_leap = int(written[row] - steps[row]), int(years[row - 1]) if row else self._last_year
-        self._turns = self._last_year = int(years[-1])
+                self._before_leap = int(written[row] - steps[row]), int(years[row - 1]) if row else last_year
+        self._turns = int(years[-1])
         return years
 
     def _in_zone(self, written: np.ndarray, steps: np.ndarray, is_local: np.ndarray, owners: pa.Array) -> np.ndarray:

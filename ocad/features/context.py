@@ -16,6 +16,7 @@ from ocad.features.records import Records
 from ocad.features.silence import SILENCE
 from ocad.features.slow import before_of, weighed
 from ocad.features.stage import Arrivals, Keys, Reader, Stage, Tail, told
+from ocad.features.times import Clock
 from ocad.features.windows import Windows
 from ocad.tables import Chunk, Role
 from ocad.tables.memory import in_chunks
@@ -244,6 +245,11 @@ class Context(Stage):
             for prefix, arrays in zip(_OF_COURSES, courses, strict=True):
                 yield Feature(prefix + name, *arrays, _reasons(prefix, name, is_total[:, at]))
             yield Feature(self._stillness(name), stillness[:, at], still[:, at], none)
+
+
+def clock_of(stage: Stage) -> Clock | None:
+    inner = stage.without_context()
+    return inner.clock if isinstance(inner, Records | Windows) else None
 
 
 def _expected(

@@ -16,10 +16,9 @@ from ocad.tables.chunk import Chunk
 from ocad.tables.damage import Skipped, refuse_or_skip
 from ocad.tables.dialect import Dialect
 from ocad.tables.options import ReadOptions
+from ocad.tables.text import parsing_threads
 from ocad.tables.whole_rows import Block, whole_rows
 from ocad.threads import PAUSE, Pause, in_threads
-
-_MOST_THREADS = 4
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +39,7 @@ def delimited_chunks(
             numeric.clear()
         return _parse(block, dialect, header, options.skipped, ())
 
-    has_rows, threads = False, min(pa.cpu_count(), _MOST_THREADS)
+    has_rows, threads = False, parsing_threads()
     for chunk in in_threads(parse, whole_rows(blocks, dialect, source, options.skipped, first_line), threads):
         if chunk is PAUSE:
             yield chunk

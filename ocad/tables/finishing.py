@@ -12,11 +12,9 @@ import pyarrow.compute as pc
 from ocad.tables.cells import looks_numeric
 from ocad.tables.chunk import Chunk
 from ocad.tables.json_lines import batch_of
-from ocad.tables.json_records import Record, flattened
+from ocad.tables.json_records import OBJECT_START, Record, flattened
 from ocad.tables.names import match_names, unique_names
 from ocad.tables.options import ReadOptions
-
-_OBJECT = r'^\s*\{\s*["}]'
 
 
 def finished(chunk: Chunk, options: ReadOptions) -> Chunk:
@@ -57,7 +55,7 @@ def _is_text(column: pa.Array) -> bool:
 
 def _with_objects_opened(chunk: Chunk, named: Collection[str]) -> Chunk:
     whole = set(match_names(named, chunk.names).values())
-    stems = {name[: point.start()] for name in named for point in re.finditer(r"\.", name)}
+    stems = {name[: point.start()] for name in named if "." in name for point in re.finditer(r"\.", name)}
     names = []
     for name, column in zip(chunk.names, chunk.batch.columns, strict=True):
         if name in chunk.declared or not _is_text(column):
@@ -81,12 +79,12 @@ def _has_braces(column: pa.Array) -> bool:
 def _holds_objects(column: pa.Array) -> bool:
     if not _has_braces(column):
         return False
-    return bool(2 * pc.match_substring_regex(column, _OBJECT).true_count > len(column) - column.null_count)
+    return bool(2 * pc.match_substring_regex(column, OBJECT_START.pattern).true_count > len(column) - column.null_count)
 
 
 def _opened(chunk: Chunk, name: str) -> pa.RecordBatch:
     records = [_cells(name, text) for text in chunk.batch[name].to_pylist()]
-    if broken := [row for row, record in enumerate(records) if re.match(_OBJECT, record.get(name) or "")]:
+    if broken := [row for row, record in enumerate(records) if OBJECT_START.match(record.get(name) or "")]:
         raise chunk.bad_cells(name, np.array(broken), "is not whole JSON.\nbad_rows=skip leaves such rows out.")
     return batch_of(records, {}, chunk.source)
 

@@ -10,7 +10,7 @@ from ocad.errors import InputError, listing
 from ocad.tables.options import ReadOptions
 
 DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
-_OBJECT = re.compile(r'\s*\{\s*["}]')
+OBJECT_START = re.compile(r'^\s*\{\s*["}]')
 _DEEPEST_LIST = 8
 _JUDGED_RECORDS = 100
 
@@ -27,7 +27,7 @@ def decoded(text: str) -> Any:
 
 
 def _object_in(text: str) -> dict[str, Any] | None:
-    return decoded(text) if _OBJECT.match(text) else None
+    return decoded(text) if OBJECT_START.match(text) else None
 
 
 def flattened(record: dict[str, Any], whole: Collection[str], prefix: str = "") -> Iterator[tuple[str, str | None]]:

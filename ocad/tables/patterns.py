@@ -13,10 +13,8 @@ from ocad.errors import quoted
 from ocad.tables.chunk import Chunk, Role
 from ocad.tables.damage import refuse_or_skip
 from ocad.tables.options import ReadOptions
-from ocad.tables.text import count_lines
+from ocad.tables.text import count_lines, parsing_threads
 from ocad.threads import PAUSE, Pause, in_threads
-
-_MOST_THREADS = 4
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +84,7 @@ def pattern_chunks(
         columns = {each.name: _with_gaps(cells.field(each.name)) for each in cells.type}
         return Chunk(pa.record_batch(columns), source, numbers, decimal=options.decimal, declared=pattern.declared)
 
-    return in_threads(parse, numbered(), min(pa.cpu_count(), _MOST_THREADS))
+    return in_threads(parse, numbered(), parsing_threads())
 
 
 def _with_gaps(cells: pa.Array) -> pa.Array:

@@ -44,23 +44,8 @@ _DATE_WORDS = {"ts", "timestamp", "date", "datetime", "day"}
 _EVENT_WORDS = {"at", "created", "updated", "modified", "seen", "start", "started", "end", "ended", "first", "last"}
 _CLOCK_WORDS = {"elapsed", "relative", "frame", "s", "sec", "seconds", "ms", "us", "ns"}
 _QUANTITY_WORDS = {
-    *(
-        "bytes",
-        "byte",
-        "bits",
-        "size",
-        "length",
-        "len",
-        "price",
-        "mem",
-        "memory",
-        "count",
-        "total",
-        "amount",
-        "freq",
-        "frequency",
-        "hz",
-    ),
+    *("bytes", "byte", "bits", "size", "length", "len", "mem", "memory"),
+    *("count", "total", "amount", "price", "freq", "frequency", "hz"),
     *("response", "latency", "duration", "delay", "wait", "cpu", "processing", "delta", "iat", "rtt"),
 }
 _CALLER_WORDS = {"orig", "src", "source", "client", "sport", "srcport", "spt"}

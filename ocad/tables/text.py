@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
 from ocad.errors import InputError
 from ocad.tables.damage import refuse_or_skip
@@ -15,6 +16,7 @@ from ocad.tables.options import MAX_DOCUMENT_BYTES, MAX_LINE_BYTES, ReadOptions
 from ocad.tables.streams import Stream
 
 BLOCK_BYTES = 4 << 20
+_MOST_THREADS = 4
 _UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _DOS_END_MARK = b"\x1a"
 
@@ -94,6 +96,11 @@ def text_blocks(stream: Stream, options: ReadOptions) -> Iterator[bytes]:
             yield block
     if last_line := cutter.end(stream.name, options):
         yield last_line
+
+
+def parsing_threads() -> int:
+    """How many blocks are parsed at once."""
+    return min(int(pa.cpu_count()), _MOST_THREADS)
 
 
 def count_lines(block: bytes) -> int:
