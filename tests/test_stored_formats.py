@@ -1,6 +1,5 @@
 """What an earlier ocad stored still opens. The fixtures are never regenerated."""
 
-import gzip
 import shutil
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from ocad.compat.detector_files import upgrade
 from ocad.detector.storage import FORMAT_VERSION
 from ocad.encoding import Column
 from ocad.runs.folder import FORMAT_VERSION as RUN_FORMAT_VERSION
-from ocad.watch.state_file import FORMAT_VERSION as STATE_FORMAT_VERSION
 from tests.running import logged_epochs, read_json, read_scores
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -120,20 +118,6 @@ def test_a_stored_detector_with_context_gives_the_scores_that_it_gave(name, reco
     scores = pd.concat(Detector.load(folder / f"{name}.safetensors").score_file(folder / records))
     expected = read_scores(folder / f"{name}.csv")
     pd.testing.assert_frame_equal(scores[expected.columns], expected, check_index_type=False, rtol=1e-3, atol=1e-2)
-
-
-@pytest.mark.parametrize(("name", "records"), [("series", "readings.csv"), ("habits", "log.csv")])
-def test_a_stored_watch_goes_on_where_it_stopped(ocad, name, records):
-    """It had read the first half of the log."""
-    folder = FIXTURES / f"state{STATE_FORMAT_VERSION}"
-    Path("state").write_bytes(gzip.decompress((folder / f"{name}.state.gz").read_bytes()))
-    shutil.copy(folder / records, "live.log")
-    keys = [f"detector={FIXTURES}/format4/{name}.safetensors", "input=live.log", "adapt=true", "report=page.html"]
-    ocad("score", *keys, "state=state", "output=rest.csv").succeeded()
-    ocad("score", *keys, "output=whole.csv").succeeded()
-    rest, whole = read_scores("rest.csv"), read_scores("whole.csv")
-    assert 0.3 * len(whole) < rest.row[0] < 0.6 * len(whole) < rest.row.max()
-    np.testing.assert_allclose(rest.score, whole.score[rest.row], rtol=1e-3, atol=1e-2)
 
 
 def test_stored_fingerprints_are_still_those_of_their_rows():

@@ -40,7 +40,7 @@ def _of_windows(state: OpenWindows, old: Windows, new: Windows, wait: int | None
     assert state.closing
     assert fresh.closing
     state.closing.wait = fresh.closing.wait
-    state.silences.expect(new.expected)
+    state.silences.keep(state.silences.heard.filter(new.are_expected(state.silences.heard)))
     if old.clock != new.clock:
         state.timekeeper = fresh.timekeeper
     if old != new:

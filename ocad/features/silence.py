@@ -1,12 +1,11 @@
 """Windows without records, for the entities that always had some in training."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ocad.tables import Chunk
 
@@ -28,35 +27,32 @@ class Empty(NamedTuple):
 class Silences:
     """Of one stream. An entity is missed only once it has been heard there, since the input may be about others."""
 
-    def __init__(self, expected: Sequence[str]) -> None:
-        self._expected = pa.array(expected, pa.string())
+    def __init__(self) -> None:
         self._heard: dict[str, tuple[int, int]] = {}  # each one's last window with records, and how far it has settled
         self._excused: set[tuple[int, str]] = set()
         self._done = np.iinfo(np.int64).min  # the first window that has not been looked at
 
-    def expect(self, expected: Sequence[str]) -> None:
-        """From now on, these in place of the others."""
-        self._expected = pa.array(expected, pa.string())
-        self._heard = {name: self._heard[name] for name in expected if name in self._heard}
+    @property
+    def heard(self) -> pa.Array:
+        return pa.array(self._heard, pa.string())
 
-    def excuse(self, owners: pa.Array, windows: np.ndarray) -> None:
+    def keep(self, names: pa.Array) -> None:
+        self._heard = {name: self._heard[name] for name in names.to_pylist()}
+
+    def excuse(self, signs: set[tuple[int, str]]) -> None:
         """These records are left out of their windows, but show that their entities are there."""
-        self._excused |= self._of_expected(owners, windows)
-
-    def _of_expected(self, owners: pa.Array, windows: np.ndarray) -> set[tuple[int, str]]:
-        rows = np.flatnonzero(pc.is_in(owners, self._expected))
-        return set(zip(windows[rows].tolist(), owners.take(rows).to_pylist(), strict=True))
+        self._excused |= signs
 
     def is_stray(self, window: int) -> bool:
         """Whether a last window lies so long after all others that its records' times are more likely wrong."""
         return bool(self._heard) and window > self._done + LONGEST
 
-    def find(self, owners: pa.Array, windows: np.ndarray, end: int) -> list[Empty]:
-        """Given the next rows, the empty windows before the one numbered `end`."""
+    def find(self, signs: set[tuple[int, str]], end: int) -> list[Empty]:
+        """Given the windows and owners of the next rows, the empty windows before the one numbered `end`."""
         found: list[Empty] = []
         excused = {each for each in self._excused if each[0] < end}
         self._excused -= excused
-        for window, name in sorted(excused | self._of_expected(owners, windows)):
+        for window, name in sorted(excused | signs):
             last, settled = self._heard.get(name, (window - 1, 0))
             if window > last:  # else it is a late record's
                 found += self._empty(name, window) if settled else []
@@ -70,9 +66,6 @@ class Silences:
         last, settled = self._heard[name]
         windows = range(max(last + 1, self._done), min(end, last + 1 + LONGEST)) if settled >= SETTLING else ()
         return [Empty(name, window, window - last) for window in windows]
-
-    def never_heard(self) -> list[str]:
-        return [name.replace("\0", ", ") for name in self._expected.to_pylist() if name not in self._heard]
 
 
 def blank_like(rows: Chunk, count: int, is_count: Callable[[str], bool]) -> Chunk:

@@ -69,6 +69,14 @@ class Summing(Stage):
     def slow_counts(self) -> list[str]:
         return self.slow.names if self.slow else []
 
+    def are_expected(self, owners: pa.Array) -> np.ndarray:
+        return np.asarray(pc.is_in(owners, pa.array(self.expected, pa.string())), bool)
+
+    def expected_but_not_in(self, heard: pa.Array) -> list[str]:
+        """Their names, for a message."""
+        names = set(heard.to_pylist())
+        return [name.replace("\0", ", ") for name in self.expected if name not in names]
+
     def before_summing(self) -> Stage:
         return PacketHeaders()
 

@@ -65,7 +65,7 @@ class Windows(Summing):
         if self.length:
             usual_wait = max(min(self.length, LONGEST_USUAL_WAIT), self.lateness)
             closing = Closing(self.length, usual_wait if wait is None else wait)
-        return OpenWindows(closing, Timekeeper(self.clock) if self.clock else None, Silences(self.expected))
+        return OpenWindows(closing, Timekeeper(self.clock) if self.clock else None, Silences())
 
     def push(self, state: OpenWindows, records: Chunk) -> Iterator[Chunk]:
         (records,) = self.before_summing()([records])
@@ -109,7 +109,7 @@ class Windows(Summing):
                 state.owned / self.trained_records,
             )
         yield from self._rows(state, state.backlog.take())
-        if self.entity and (missing := state.silences.never_heard()):
+        if self.entity and (missing := self.expected_but_not_in(state.silences.heard)):
             log.warning("The input has no record of %s, which had some in every training window.", listing(missing))
 
     def arrivals(self, state: OpenWindows) -> Arrivals:
@@ -132,8 +132,13 @@ class Windows(Summing):
             allowed, written = allowed.read_sound(self.clock.read)
             if len(allowed) and (timekeeper := deepcopy(state.timekeeper)):  # the other records are still to come
                 owners = owners_of(allowed, self.entity)
-                state.silences.excuse(owners, to_local(timekeeper(allowed, written, owners), self._zone) // self.length)
+                windows = to_local(timekeeper(allowed, written, owners), self._zone) // self.length
+                state.silences.excuse(self._signs_of_life(owners, windows))
         return replace(records, facts={}).take(np.flatnonzero(~is_allowed))
+
+    def _signs_of_life(self, owners: pa.Array, windows: np.ndarray) -> set[tuple[int, str]]:
+        rows = np.flatnonzero(self.are_expected(owners))
+        return set(zip(windows[rows].tolist(), owners.take(rows).to_pylist(), strict=True))
 
     def _read(self, chunk: Chunk) -> dict[str, Any]:
         """A summary's column is named by its position."""
@@ -179,7 +184,7 @@ class Windows(Summing):
     def _with_silences(self, state: OpenWindows, rows: Chunk, end: int | None) -> Chunk:
         """And in order. A window's empty rows come last, since they may be known only after the others are out."""
         owners, windows = owners_of(rows, self.entity), rows.facts["window"].to_numpy()
-        if end is not None and (empty := state.silences.find(owners, windows, end)):
+        if end is not None and (empty := state.silences.find(self._signs_of_life(owners, windows), end)):
             names, numbers, streaks = zip(*empty, strict=True)
             columns, facts = self._keys_of(pa.array(names), np.array(numbers))
             columns[SILENCE] = np.array(streaks, float)
