@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
+from ocad.masking import masked
+
 
 class InputError(ValueError):
     """A mistake in a file, row or setting. The message says where it is and what to do, in at most three lines."""
@@ -15,7 +17,8 @@ class InputError(ValueError):
 def listing(names: Iterable[object], most: int = 8) -> str:
     """`a, b, c and 5 more`."""
     shown = [str(name) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(map(masked, shown[:most])) + more  # a file's first line may have been taken for its names
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:
@@ -25,8 +28,9 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
     return f"Did you mean {close[0]}?" if close else f"Choose from {listing(known, most=20)}."
 
 
-def quoted(text: str, most: int = 40) -> str:
-    """Text from a user's file, shortened and with its control characters spelt out."""
+def quoted(text: str, most: int = 40, column: str = "") -> str:
+    """Text from a user's file, masked, shortened and with its control characters spelt out."""
+    text = masked(text, column)
     return repr(text if len(text) <= most else text[:most] + "...")
 
 

@@ -1,12 +1,13 @@
 """What is known of one feature column: its range or its categories."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 
+from ocad.masking import has_mask, mask, masked
 from ocad.tables.cells import category_name, is_gap, looks_numeric, meaning, number_text
 from ocad.tables.units import BOOLEAN
 
@@ -28,14 +29,29 @@ class Column:
     is_logarithmic: bool = False
     """Whether it is scaled by log(1 + x), as the counts and totals of windows are."""
     spellings: tuple[tuple[str, str], ...] = ()
-    """How the fitting rows wrote categories, where that is not their name: `007` beside `7`."""
+    """How the fitting rows wrote categories, where that is not their name: `007` beside `7`.
+
+    A category with a secret in it is known by the masks of its whole texts, whatever part of it counts as secret.
+    """
     is_closed: bool = False
     """Whether the fitting rows seem to have shown all its categories, so that a new one is news."""
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         spellings = tuple((text, category) for text, category in stored.get("spellings", ()))
-        return cls(**{**stored, "categories": tuple(stored["categories"]), "spellings": spellings})
+        return cls(**{**stored, "categories": tuple(stored["categories"]), "spellings": spellings}).without_secrets()
+
+    def without_secrets(self) -> Self:
+        """It gives every cell the same code."""
+        shown = {category: masked(category, self.name) for category in self.categories}
+        secret = [category for category in self.categories if shown[category] != category]
+        if not secret:
+            return self
+        plain = [(text, category) for text, category in self.spellings if shown[category] == category]
+        texts = {meaning(category_name(text)): each for text, each in self.spellings if shown[each] != each}
+        texts |= {meaning(category): category for category in secret} | {category: category for category in secret}
+        hidden = [(mask(text), shown[category]) for text, category in texts.items()]
+        return replace(self, categories=tuple(shown.values()), spellings=(*plain, *hidden))
 
     @cached_property
     def halves(self) -> tuple[float, float]:
@@ -65,7 +81,12 @@ class Column:
 
     @cached_property
     def has_only_words(self) -> bool:
-        return self.kind == "categorical" and not any(looks_numeric(meaning(name)) for name in self.categories)
+        are_words = not self.has_secrets and not any(looks_numeric(meaning(name)) for name in self.categories)
+        return self.kind == "categorical" and are_words
+
+    @cached_property
+    def has_secrets(self) -> bool:
+        return any(map(has_mask, self.categories))
 
     @cached_property
     def _codes(self) -> dict[str, int]:
@@ -82,8 +103,10 @@ class Column:
             return self._codes[category]
         if is_gap(category):
             return next((code for known, code in self._codes.items() if is_gap(known)), UNSEEN)
-        if (meant := meaning(category)) in self._by_meaning:
-            return self._by_meaning[meant]
+        meant = meaning(category)
+        for text in (mask(category), meant, mask(meant)) if self.has_secrets else (meant,):
+            if text in self._by_meaning:
+                return self._by_meaning[text]
         return self._codes.get(port_range(meant), UNSEEN) if self.kind == "port" else UNSEEN
 
     def text(self, value: float) -> str:

@@ -12,6 +12,7 @@ from ocad.encoding.column import UNSEEN, Column
 from ocad.encoding.fitting import categorical_column, scalar_columns
 from ocad.encoding.scaling import Scaling
 from ocad.errors import InputError, quoted
+from ocad.features.summaries import masked_share
 from ocad.tables import Chunk, Role, Rows
 from ocad.tables.cells import category_name, is_gap, looks_numeric
 from ocad.tables.memory import in_chunks
@@ -208,8 +209,8 @@ class Encoder:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
-        columns = tuple(map(Column.from_json, content["columns"]))
-        roles = {name: Role(role) for name, role in content["roles"]}
+        columns = tuple(Column.from_json({**each, "name": masked_share(each["name"])}) for each in content["columns"])
+        roles = {masked_share(name): Role(role) for name, role in content["roles"]}
         keys = content.get("remembered", {})
         remembered = Remembered(keys.get("pattern"), keys.get("records"), tuple(keys.get("gap_words", ())))
         return cls(columns, roles, content.get("decimal"), content.get("marks_gaps", False), remembered)

@@ -69,4 +69,4 @@ def categorical_column(rows: Rows, name: str, role: Role, declared: Sequence[str
     kind: Literal["port", "categorical"] = "port" if role is Role.PORT else "categorical"
     singles = sum(counts[category] == 1 for category in categories)  # Good and Turing's estimate of new ones to come
     column = Column(name, kind, categories=tuple(sorted(categories)), spellings=tuple(spelt[:MAX_CATEGORIES]))
-    return replace(column, is_closed=singles <= _RARELY_NEW * len(rows))
+    return replace(column, is_closed=singles <= _RARELY_NEW * len(rows)).without_secrets()

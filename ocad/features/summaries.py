@@ -14,11 +14,13 @@ from ocad.features.groups import Coded, Groups
 from ocad.features.stage import told
 from ocad.features.texts import Text
 from ocad.features.times import SECOND
+from ocad.masking import has_mask, mask, masked
 from ocad.tables import Chunk, Role
 from ocad.tables.cells import category_name, is_gap, meaning
 from ocad.tables.units import BOOLEAN
 
 RECORDS, MEAN_GAP, REGULARITY = "records", "mean gap in seconds", "regularity of gaps"
+_SHARE = "share of "
 _LEAST_FILLED = 0.01
 _COMMON_SHARE = 0.05
 _MOST_COMMON = 6
@@ -37,7 +39,7 @@ class ColumnSummary:
     common: tuple[str, ...] = ()
     """The categories whose shares are features."""
     usual: tuple[str, ...] = ()
-    """Those and all others that are not rare."""
+    """Those and all others that are not rare. One with a secret in it stands in both as a mask."""
     has_gaps: bool = True
     is_usually_positive: bool = False
     text: Text | None = None
@@ -45,7 +47,8 @@ class ColumnSummary:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         text = Text.from_json(stored["text"]) if stored.get("text") else None
-        return cls(**{**stored, "common": tuple(stored["common"]), "usual": tuple(stored["usual"]), "text": text})
+        kept = {key: tuple(_stored(each, stored["column"]) for each in stored[key]) for key in ("common", "usual")}
+        return cls(**{**stored, **kept, "text": text})
 
     @classmethod
     def of(cls, sample: Chunk, column: str, role: Role, unit: str) -> Self | None:
@@ -79,9 +82,8 @@ class ColumnSummary:
                 usual = []
             common = [name for name in usual if counts[name] >= _COMMON_SHARE * len(sample)]
             common = sorted(sorted(common, key=counts.__getitem__)[-_MOST_COMMON:])
-            return cls(
-                column, "category", "", tuple(spelt[each] for each in common), tuple(spelt[each] for each in usual)
-            )
+            kept = {name: _stored(spelt[name], column) for name in usual}
+            return cls(column, "category", "", tuple(kept[name] for name in common), tuple(kept.values()))
         if role is Role.TEXT:
             return cls(column, "text", text=Text.of(sample, column))
         is_name = role is Role.IDENTIFIER and len(counts) < _NEARLY_UNIQUE * counts.total()
@@ -98,7 +100,7 @@ class ColumnSummary:
             return [f"{statistic} {self.column}" for statistic in ("mean", "lowest", "highest")]
         if self.text:
             return [f"highest entropy of {self.column}", f"mean rarity of {self.column}"]
-        return [f"share of {self.column}={category}" for category in self.common]
+        return [f"{_SHARE}{self.column}={category}" for category in self.common]
 
     @property
     def amounts(self) -> list[str]:
@@ -126,6 +128,14 @@ class ColumnSummary:
         else:
             yield from zip(self.measures, found, strict=True)
 
+    def _places(self, names: pa.Array) -> np.ndarray:
+        """Of each among the `usual`, or -1."""
+        meant, usual = _meanings(names), pa.array(map(meaning, self.usual), pa.string())
+        places = pc.index_in(meant, usual)
+        if any(map(has_mask, self.usual)):
+            places = pc.coalesce(places, pc.index_in(pa.array(map(mask, meant.to_pylist()), pa.string()), usual))
+        return np.asarray(places.fill_null(-1))
+
     def of_text(self, cells: Coded, groups: Groups) -> Iterator[tuple[str, np.ndarray | pa.Array]]:
         """Features are NumPy's arrays, and facts are Arrow's."""
         names, filled = cells.names, cells.filled
@@ -137,12 +147,23 @@ class ColumnSummary:
             yield f"highest length of {self.column}", filled.highest(lengths)
             yield from zip(self.measures, (filled.highest(entropies), filled.mean(rarities)), strict=True)
         if self.usual:
-            places = pc.index_in(_meanings(names), pa.array(map(meaning, self.usual))).fill_null(-1).to_numpy()
+            places = self._places(names)
             name, rare = f"records with a rare {self.column}", filled.of(places < 0)
             yield name, rare.records()
             yield told(name).example, names.take(rare.majority())
             for name, category in zip(self.measures, self.common, strict=True):
                 yield name, groups.share(filled.of(places == self.usual.index(category)).records())
+
+
+def _stored(category: str, column: str) -> str:
+    """The mask is of all of it, so that a detector's scores do not depend on which part counts as secret."""
+    return category if masked(category, column) == category else mask(meaning(category))
+
+
+def masked_share(feature: str) -> str:
+    """A stored feature's name as `measures` gives it. That of a share may have been stored with a secret."""
+    column, equals, category = feature.removeprefix(_SHARE).partition("=")
+    return f"{_SHARE}{column}={_stored(category, column)}" if equals and feature.startswith(_SHARE) else feature
 
 
 def summed_up(

@@ -7,7 +7,9 @@ import pyarrow as pa
 
 from ocad.encoding import UNSEEN, Encoder
 from ocad.features.context import AGAINST_USUAL
-from ocad.features.stage import told
+from ocad.features.stage import Stage, told
+from ocad.features.summing import Summing
+from ocad.masking import is_secret, masked
 from ocad.scoring.expectation import expected
 from ocad.scoring.scored import Scored
 from ocad.scoring.trained import Trained
@@ -63,11 +65,11 @@ def reasons_by_row(trained: Trained, scored: Scored, count: int) -> dict[int, li
             value, normal = _rounded(value), _rounded(normal)
         said = scored.texts.get((numbers[row], index)) or column.text(value), column.text(normal)
         reason = Reason(column.name, column.name, *said, "", round(float(blame.shares[alert, index]), 4))
-        found.setdefault(row, []).append(_in_own_terms(scored, row, reason))
+        found.setdefault(row, []).append(_in_own_terms(trained.stage, scored, row, reason))
     return found
 
 
-def _in_own_terms(scored: Scored, row: int, reason: Reason) -> Reason:
+def _in_own_terms(stage: Stage, scored: Scored, row: int, reason: Reason) -> Reason:
     """A feature that is a distance from the usual is told as its measure, in the records' own units."""
     names, facts = told(reason.feature), scored.facts
     if names.value in facts:
@@ -76,8 +78,17 @@ def _in_own_terms(scored: Scored, row: int, reason: Reason) -> Reason:
         reason = reason._replace(name=name, value=value, normal=normal)
     examples = facts.get(told(reason.name).example)
     if examples is not None and (example := examples[row].as_py()):
+        example = masked(example, _column_of_example(stage, reason.name))
         return reason._replace(example=example if scored.keys.count else example[:_LONGEST_EXAMPLE])
     return reason
+
+
+def _column_of_example(stage: Stage, feature: str) -> str:
+    """A peer is told by several columns together, and is a secret if any of them is."""
+    inner = stage.without_context()
+    if isinstance(inner, Summing) and inner.slow and feature in inner.slow.names:
+        return next(filter(is_secret, inner.slow.peer), "")
+    return inner.column_of(feature)
 
 
 def _normal_values(trained: Trained, rows: np.ndarray, blamed: np.ndarray, references: np.ndarray) -> np.ndarray:
@@ -100,7 +111,7 @@ def telling_texts(
     for index, column in enumerate(encoder.columns):
         if not column.is_scalar:
             rows = flagged if column.kind == "port" else flagged[values[index, flagged] == UNSEEN]
-            cells = chunk.text(column.name).take(rows).fill_null("").to_pylist()
+            cells = [masked(cell or "", column.name) for cell in chunk.text(column.name).take(rows).to_pylist()]
             texts |= {(int(numbers[row]), index): text for row, text in zip(rows, cells, strict=True)}
     return texts
 

@@ -25,14 +25,14 @@ class Scored:
 
     batch: pa.RecordBatch
     cells: Mapping[str, pa.Array]
-    """The input's columns that are shown beside those."""
+    """The input's columns that are shown beside those, with their secrets masked."""
     keys: Keys
     values: np.ndarray
     """(columns, rows), as `Encoder.read` returns them."""
     texts: Mapping[tuple[int, int], str]
     """What a flagged row's number does not tell, by `row` and column: a new category, or a port."""
     facts: Mapping[str, pa.Array]
-    """Those of the stage with which reasons tell of its features."""
+    """Those of the stage with which reasons tell of its features. Whoever shows their text masks it."""
     explain: Callable[["Scored", int], dict[str, pa.Array]]
     """Gives so many reasons for each alert. They are costly, so they are worked out only for rows that are shown."""
     input: Chunk | None = None

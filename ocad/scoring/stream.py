@@ -14,13 +14,14 @@ from ocad.errors import InputError
 from ocad.features.memory import Memory, Past, joined_names
 from ocad.features.stage import DESCRIBED, PLACES, TOLD
 from ocad.features.times import Clock
+from ocad.masking import masked_cells
 from ocad.scoring.adaptation import Adaptation, EntityAlerts, Novelty
 from ocad.scoring.fingerprints import Fingerprints
 from ocad.scoring.reasons import reasons, telling_texts
 from ocad.scoring.scored import Scored
 from ocad.scoring.trained import Trained
 from ocad.tables import Chunk
-from ocad.tables.names import find_columns, match_names
+from ocad.tables.names import find_columns, loosely, match_names
 from ocad.threads import Pause, in_threads, without_pauses
 
 
@@ -40,7 +41,7 @@ class Scoring:
 
     Args:
         by: The columns that make the entity.
-        keep: Further columns to show, beside those that say who and when.
+        keep: Further columns to show, beside those that say who and when. Only these keep their secrets.
         is_timed: Whether the rows' own times are read.
         adapt: Whether what is normal moves with the stream.
     """
@@ -50,6 +51,7 @@ class Scoring:
     ) -> None:
         self._trained, self._keys = trained, trained.stage.keys
         self._by, self._asked = by or self._keys.entity, list(dict.fromkeys([*by, *keep]))
+        self._kept = set(map(loosely, keep))
         self._time = trained.time_column if is_timed or self._keys.is_timed else None
         self._novelty = Novelty(trained) if trained.time_column else None
         self._adaptation = Adaptation(self._novelty, progress.adapted) if self._novelty and adapt else None
@@ -132,6 +134,7 @@ class Scoring:
             self._progress.shown = list(dict.fromkeys([*self._asked, *others]))
         found, gaps = match_names(self._progress.shown, chunk.names), pa.nulls(len(chunk), pa.string())
         cells = {name: chunk.text(found[name]) if name in found else gaps for name in self._progress.shown}
+        cells |= {name: masked_cells(cells[name], found[name]) for name in found if loosely(name) not in self._kept}
         if self._keys.count in cells and self._keys.count in chunk.names:
             cells[self._keys.count] = chunk.batch[self._keys.count].cast(pa.int64())
         return cells

@@ -132,7 +132,7 @@ class Chunk:
     def bad_cells(self, name: str, rows: np.ndarray, fault: str) -> BadCellsError:
         cells = self.text(name).fill_null("")
         messages = [
-            f"{self.place(row)}, column {name}: {quoted(cells[int(row)].as_py())} {fault}"
+            f"{self.place(row)}, column {name}: {quoted(cells[int(row)].as_py(), column=name)} {fault}"
             for row in (rows if self.skipped else rows[:1])
         ]
         return BadCellsError(messages, rows)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ocad.masking import is_secret
 from ocad.tables.cells import is_gap, parse_numbers
 from ocad.tables.chunk import Chunk, Role
 from ocad.tables.codes import are_codes
@@ -15,6 +16,7 @@ from ocad.tables.table import Rows, Table
 SAMPLE_ROWS = 20_000
 _MANY_CATEGORIES = 1_000
 _MANY_TEXTS = 50
+_LEAST_PIN = 1_000
 
 _IPV4 = r"\d{1,3}(?:\.\d{1,3}){3}"
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d)?(?:[.,]\d+)?(?:\s?[ap]m)?"
@@ -70,10 +72,16 @@ def _role(sample: Chunk, name: str, table: Table) -> Role:
     if not len(bad) and np.isnan(numbers).all():
         return Role.EMPTY
     named = role_by_name(name)
-    if table.is_numeric(name) or not len(bad):
+    if (table.is_numeric(name) or not len(bad)) and not _are_secrets(numbers, name):
         return _role_of_numbers(numbers[np.isfinite(numbers)], name, named, len(table))
     codes, values = sample.categories(name)
     return _role_of_text(values, np.bincount(codes), named)
+
+
+def _are_secrets(numbers: np.ndarray, name: str) -> bool:
+    """A PIN is text in digits. As a number, it would stand in the detector's ranges and rows."""
+    known = numbers[np.isfinite(numbers)]
+    return bool(is_secret(name) and len(known) and (known % 1 == 0).all() and np.median(known) >= _LEAST_PIN)
 
 
 def is_of_the_caller(name: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from ocad.errors import InputError, listing, quoted
+from ocad.masking import masked
 from ocad.tables.chunk import Chunk
 from ocad.tables.damage import BadCellsError
 
@@ -26,9 +27,10 @@ class StrayCells:
         except BadCellsError as error:
             cells = chunk.text(name).take(error.rows).unique()[: _MOST_WORDS + 1].to_pylist()
             self.errors.setdefault(name, error)
-            self._firsts.setdefault(name, f"{name} ({quoted(cells[0], 20)}, {chunk.unit} {chunk.lines[error.rows[0]]})")
+            place = f"{chunk.unit} {chunk.lines[error.rows[0]]}"
+            self._firsts.setdefault(name, f"{name} ({quoted(cells[0], 20, name)}, {place})")
             if len(self._words) <= _MOST_WORDS:
-                self._words |= dict.fromkeys(cell.strip() for cell in cells)
+                self._words |= dict.fromkeys(masked(cell.strip(), name) for cell in cells)
             return np.empty(0)
 
     def error(self) -> InputError:

@@ -92,9 +92,8 @@ def _unit(chunk: Chunk, name: str) -> str:
     unit = units.most_common(1)[0][0]
     others = parse_numbers(cells, chunk.decimal, unit)[1]
     if len(others) and len(cells.unique()) > _FEW_VALUES:
-        mixed = (
-            f"the units {listing(units)}" if len(units) > 1 else f"numbers with {quoted(str(cells[int(others[0])]))}"
-        )
+        other = quoted(str(cells[int(others[0])]), column=name)
+        mixed = f"the units {listing(units)}" if len(units) > 1 else f"numbers with {other}"
         log.warning(
             "%s, column %s mixes %s, so it is text. Convert it to one unit to use it.", chunk.source, name, mixed
         )
@@ -122,6 +121,6 @@ def _holds_numbers(chunk: Chunk, name: str, unit: str) -> bool:
         log.warning(
             "%s, column %s has more words than numbers, so it is text. If %s stands for a missing value, name it "
             "with data.gap_words.",
-            *(chunk.source, name, listing(quoted(str(word)) for word in words)),
+            *(chunk.source, name, listing(quoted(str(word), column=name) for word in words)),
         )
     return False

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ocad.errors import InputError, listing, quoted
 from ocad.features.stage import ALLOWED
+from ocad.masking import is_secret, masked_cells
 from ocad.scoring.scored import Scored
 from ocad.tables import Chunk
 from ocad.tables.names import find_columns, match_names
@@ -64,7 +65,8 @@ class Allowed:
             yield chunk
 
     def remarks(self) -> list[str]:
-        rules = [f"{quoted(text)} (line {line})" for line, text in self._unmatched.items()]
+        entity = next(filter(is_secret, self._entities), "")  # of which a rule may be a bare value
+        rules = [f"{quoted(text, column=entity)} (line {line})" for line, text in self._unmatched.items()]
         return [f"Nothing matched these rules of {self._path}: {listing(rules)}."] if rules else []
 
     def _covers(self, chunk: Chunk, rules: Sequence[Sequence[Values]]) -> np.ndarray:
@@ -87,8 +89,12 @@ class Allowed:
             log.warning("allow: %s does not start with a key %s. Is it spelt so?", chunk.source, values.column)
         is_met, lines = np.zeros(len(chunk), bool), set[int]()
         for column in match_names(wanted, chunk.names).values():
-            positions, names = chunk.categories(column)
-            lines_by_name = [values.lines_with(name) for name in names]
-            is_met |= np.array([bool(each) for each in lines_by_name])[positions]
-            lines.update(*lines_by_name)
+            forms = [chunk.categories(column)]
+            if values.has_masks:
+                shown = chunk.with_columns({column: masked_cells(chunk.text(column), column)}, {})
+                forms.append(shown.categories(column))
+            for positions, names in forms:
+                lines_by_name = [values.lines_with(name) for name in names]
+                is_met |= np.array([bool(each) for each in lines_by_name])[positions]
+                lines.update(*lines_by_name)
         return is_met, lines

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from ocad.errors import InputError, quoted
+from ocad.masking import has_mask
 from ocad.tables import ReadOptions
 from ocad.tables.cells import category_name, meaning
 from ocad.tables.streams import open_stream
@@ -34,13 +35,14 @@ class Values:
     """Those that rules name for one column, or for the entity if that is None. Each knows its rules' lines."""
 
     def __init__(self, column: str | None) -> None:
-        self.column = column
+        self.column, self.has_masks = column, False
         self._texts: dict[str, list[int]] = defaultdict(list)
         self._spans: list[tuple[int, int, int]] = []
         # By IP version and the number of bits that are free, and then by the other bits.
         self._ranges: dict[tuple[int, int], dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
 
     def add(self, value: str, line: int, place: str) -> None:
+        self.has_masks |= has_mask(value)
         if value.startswith(_EXACTLY):
             self._texts[meaning(category_name(unquote(value.removeprefix(_EXACTLY))))].append(line)
             return

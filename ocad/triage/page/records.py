@@ -12,6 +12,7 @@ from ocad.features.descriptions import EXAMPLES, commonest_of
 from ocad.features.stage import told
 from ocad.features.summaries import ColumnSummary
 from ocad.features.windows import Windows
+from ocad.masking import mask, masked
 from ocad.scoring.scored import Scored
 from ocad.scoring.trained import Trained
 from ocad.tables import Role
@@ -57,7 +58,10 @@ def _of_windows(alerts: Scored) -> list[dict[str, str]]:
     for record in (alerts.facts[kind][row].as_py() for row in range(len(alerts)) for kind in kinds):
         place = f"{record['source']}:{record['line']}"
         time = {"time ": f"{moment(record['time']):%Y-%m-%d %H:%M:%S}"} if alerts.keys.length else {}
-        cells = {name: _cell(value) for name, value in record.get("cells", {}).items()}
+        cells = {
+            name: masked(value, name) if isinstance(value, str) else _cell(value)
+            for name, value in record.get("cells", {}).items()
+        }
         found[place] = time | cells | {"file and line": place}
     return list(found.values())
 
@@ -120,7 +124,8 @@ def _phrase(summary: ColumnSummary, alerts: Scored) -> str | None:
     ((value, count),) = counts.most_common(1)
     share = count / pc.sum(alerts.cells[alerts.keys.count or ""]).as_py()
     distinct = max(len(counts), *(window["distinct"] for window in windows))
-    is_everybodys = _importance(summary) == 2 and summary.common == (value,)
+    is_everybodys = _importance(summary) == 2 and summary.common in ((value,), (mask(value),))
+    value = masked(value, summary.column)
     if share > 0.5 and not is_everybodys:
         how_many = "all" if share == 1 else "most"
         if _is_port(summary):
