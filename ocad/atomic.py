@@ -4,7 +4,6 @@ import glob
 import json
 import os
 import platform
-import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,20 +11,22 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
+from ocad.access import create_scratch, publish
+
 PARTIAL = ".*.partial"
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path beside `path`, which takes its place only if the block succeeds."""
+    """Yield an empty scratch file beside `path`, which takes its place only if the block succeeds."""
     path = path.resolve()  # a link stays a link
     scratch = path.with_name(PARTIAL.replace("*", f"{_stem(path)}.{os.getpid()}.{token_hex(4)}"))
     try:
+        create_scratch(scratch)
         yield scratch
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, scratch)
+        publish(scratch, path)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

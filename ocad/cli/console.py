@@ -11,6 +11,7 @@ from enum import IntEnum
 from functools import wraps
 from typing import Any, TextIO
 
+from ocad.access import afresh
 from ocad.errors import InputError, Interrupted, printable, stop_on_signals
 from ocad.garbage import collect_seldom
 
@@ -64,7 +65,8 @@ def command(main: Callable[[], Exit]) -> Callable[[], None]:
         stop_on_signals()
         collect_seldom()
         try:
-            code = main()
+            with afresh():
+                code = main()
         except InputError as error:
             code = complain(str(error), Exit.BAD_INPUT)
         except Interrupted as stop:

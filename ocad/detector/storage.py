@@ -9,6 +9,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
+from ocad.access import note_read
 from ocad.atomic import replacing
 from ocad.compat.detector_files import upgrade
 from ocad.errors import InputError
@@ -46,6 +47,7 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
             )
     if not path.exists():
         raise InputError(f"There is no detector {path}. Name a {FILE_NAME} or its run folder.")
+    note_read(path)
     damaged = InputError(f"{path} is damaged or is not an ocad detector. Copy it again, or train it again.")
     try:
         with safe_open(path, "pt") as file:

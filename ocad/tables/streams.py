@@ -18,6 +18,7 @@ from typing import IO, Any, BinaryIO
 import pyarrow as pa
 from tqdm import tqdm
 
+from ocad.access import note_read
 from ocad.errors import InputError
 from ocad.progress import progress_bar
 from ocad.tables.files import STANDARD_INPUT
@@ -87,6 +88,7 @@ def open_stream(path: Path) -> Iterator[Stream]:
             file = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
         except OSError as error:
             raise InputError(f"{name} cannot be read: {error.strerror}.") from None
+        note_read(path)
         wait = None if file.seekable() else waiting_on(file)
         progress = stack.enter_context(progress_bar(path.name, None if wait else os.fstat(file.fileno()).st_size, "B"))
         with unpacked(file, name, None if wait or path == STANDARD_INPUT else path, wait, progress) as stream:

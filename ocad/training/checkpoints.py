@@ -10,6 +10,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Callback, Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from ocad.access import note_read
 from ocad.atomic import replacing
 from ocad.compat.run_folders import upgrade_checkpoint
 from ocad.errors import InputError
@@ -33,6 +34,7 @@ class AtomicCheckpoints(TorchCheckpointIO):
 
 def read_checkpoint(path: Path, advice: str) -> dict[str, Any]:
     """Reading runs no code from the file."""
+    note_read(path)
     try:
         checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
         _ = checkpoint["state_dict"]
