@@ -1,13 +1,14 @@
 """What is usual for each entity, and at each hour of its day and week."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
+from ocad.features.digests import Digests, digest
 from ocad.features.times import HOUR
 from ocad.tables.cells import category_name
 
@@ -59,9 +60,27 @@ class Habits:
 
     def positions(self, owners: pa.Array) -> np.ndarray:
         """A name that training did not have may be another spelling of one that it had, as `7.0` is of `7`."""
-        coded, known = owners.dictionary_encode(), self._positions
-        names = (name if name in known else _plain(name) for name in coded.dictionary.to_pylist())
+        coded, known, stored = owners.dictionary_encode(), self._positions, self._digests.as_stored
+        names = (stored(name if stored(name) in known else _plain(name)) for name in coded.dictionary.to_pylist())
         return np.array([known.get(name, len(self.entities)) for name in names], int)[coded.indices.to_numpy()]
+
+    def hidden(self, salt: str) -> Self:
+        """With digests for names, and in their order, since that of the names would help to guess them.
+
+        The entity that a name's other spellings stand for is known by the plain one, as `positions` ends with that.
+        """
+        digests = [
+            digest(_plain(name) if self._positions[_plain(name)] == position else name, salt)
+            for position, name in enumerate(self.entities)
+        ]
+        order = [*sorted(range(len(digests)), key=digests.__getitem__), len(digests)]
+        return replace(
+            self,
+            entities=tuple(sorted(digests)),
+            habits=tuple(self.habits[position] for position in order),
+            activity=tuple(self.activity[position] for position in order),
+            peaks=tuple(self.peaks[position] for position in order),
+        )
 
     def of(self, field: str, positions: np.ndarray) -> np.ndarray:
         """(rows, measures)."""
@@ -80,6 +99,10 @@ class Habits:
     def peak_table(self) -> np.ndarray:
         """(entities, slow counts)."""
         return np.array(self.peaks)
+
+    @cached_property
+    def _digests(self) -> Digests:
+        return Digests(self.entities)
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -13,7 +13,7 @@ from ocad.features.windows import Windows
 
 _OPTIONAL = (
     *("zone", "has_dates", "text", "is_usually_positive"),
-    *("slow", "expected", "trained_records", "lateness", "describes"),
+    *("slow", "expected", "trained_records", "lateness", "describes", "fingerprint_prefix"),
 )
 
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from ocad.features.calendar import from_local, to_local
 from ocad.features.descriptions import described
+from ocad.features.digests import Digests, is_digest
 from ocad.features.groups import Groups
 from ocad.features.memory import hashes
 from ocad.features.packets import PacketHeaders
@@ -46,6 +47,8 @@ class Summing(Stage):
     lateness: int = 0
     """The microseconds after which nearly all training records had been written."""
     describes: bool = False
+    fingerprint_prefix: str = ""
+    """That of its rows before names in these settings were hidden, if any were."""
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -70,12 +73,19 @@ class Summing(Stage):
         return self.slow.names if self.slow else []
 
     def are_expected(self, owners: pa.Array) -> np.ndarray:
-        return np.asarray(pc.is_in(owners, pa.array(self.expected, pa.string())), bool)
+        return np.asarray(pc.is_in(self._digests.all_as_stored(owners), pa.array(self.expected, pa.string())), bool)
 
     def expected_but_not_in(self, heard: pa.Array) -> list[str]:
         """Their names, for a message."""
-        names = set(heard.to_pylist())
-        return [name.replace("\0", ", ") for name in self.expected if name not in names]
+        names = set(self._digests.all_as_stored(heard).to_pylist())
+        missing = [name for name in self.expected if name not in names]
+        named = [name.replace("\0", ", ") for name in missing if not is_digest(name)]
+        unnamed = len(missing) - len(named)
+        return [*named, f"{unnamed:,} unnamed {'entity' if unnamed == 1 else 'entities'}"] if unnamed else named
+
+    @cached_property
+    def _digests(self) -> Digests:
+        return Digests(self.expected)
 
     def before_summing(self) -> Stage:
         return PacketHeaders()

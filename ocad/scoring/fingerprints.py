@@ -30,7 +30,10 @@ class Fingerprints:
         windows = settings.get("windows") or {}
         windows.pop("lateness", None)  # these two change no value
         (windows.get("clock") or {}).pop("has_dates", None)
-        self._kind = zlib.crc32(json.dumps([settings, features]).encode()) & 0xFFFF
+        if prefix := windows.get("fingerprint_prefix"):
+            self._kind = int(prefix.removeprefix("x"), 16)
+        else:
+            self._kind = zlib.crc32(json.dumps([settings, features]).encode()) & 0xFFFF
         self._texts = {index: name for index, (name, is_scalar) in enumerate(features) if not is_scalar}
         self._kept, self._entity, self.prefix = kept, stage.keys.entity, f"x{self._kind:04x}"
         units = stage.reader(encoder).units
