@@ -30,12 +30,14 @@ _SECRET_NAME = re.compile(
     | \bcookies\ (?!count|enabled)""",
     re.X,
 )
-_MEASURE_NAME = re.compile(r"^(?:count|has|is|max|min|n|num|total) |\b(?:of|per) ")
+_MEASURE_NAME = re.compile(r"^(?:count|has|is|max|min|n|num|total) |\b(?:completion|of|per|prompt) ")
 _DOUBTFUL_NAME = re.compile(r"(?:key|sig|signature|auth|session|sess(?:ion)?_?id)$|^(?:code|sid|ticket)$", re.I)
 """In a URL's query, these name a secret if their value looks drawn at random."""
-_RANDOM = re.compile(r"(?=.*\d)(?=.*[a-z])(?!.*\.\w{1,7}$)(?:[\w%+.~-]{12,}|[\w%+/]{20,}=+)", re.I)
-_NO_SECRET = re.compile(r"\W{0,2}|\W?(?:n/?a|nan|null|none)\W?|\\n|[01tf]|true|false|yes|no", re.I)
-_DIRECTORY = re.compile(r"[/~]|[A-Z]:\\")
+_RANDOM = re.compile(
+    r"(?=[\w%+/.~-]*?\d)(?=[\w%+/.~-]*?[a-z])([\w%+/]{20,}+=++|(?:[\w%+~-]|\.(?=\w{8})){12,}+(?![/.]))", re.I
+)
+_NO_SECRET = re.compile(rf"\W{{0,2}}|\W?(?:n/?a|nan|null|none)\W?|\\n|[01tf]|true|false|yes|no|{_MASK.pattern}", re.I)
+_DIRECTORY = re.compile(r"""["']?(?:[/~]|[A-Z]:\\)""")
 
 _NAMED = re.compile(
     r"""(?<![\w.\[\]-]) (?P<name>[\w.\[\]-]++)
@@ -46,7 +48,7 @@ _NAMED = re.compile(
 )
 _ENCLOSED = r""" "((?:[^"\\]|\\.)*+) | '((?:[^'\\]|\\.)*+) | \[([^\]]*+) | \{([^}]*+) """
 _SCHEME = r"(?i:(?:apikey|basic|bearer|digest|negotiate|ntlm|token)[ +])?"
-_LETTER = r"""(?!\\")[^\s"]"""
+_LETTER = r"""(?!\\"|\\u0026)[^\s"]"""
 _GOES_ON = r"(?! [&;,?][\w.%\[\]-]{1,64}+= | [;,')\]}]{1,4}+(?:[\s\"]|$) )"  # to another pair, or to the end
 _VALUE = re.compile(rf"{_ENCLOSED} | {_SCHEME}((?:{_GOES_ON}{_LETTER})*+)", re.X | re.S)
 _QUERY_VALUE = re.compile(rf'"([^"&]*+)"|((?:(?!&){_LETTER})*+)')
@@ -54,8 +56,8 @@ _COOKIES = re.compile(rf"{_ENCLOSED} | ((?:;\ |{_LETTER})*+)", re.X | re.S)
 _ELEMENT = re.compile(r"([^<]*+)")
 
 _SELF_EVIDENT = re.compile(
-    r"""://[^\s/:@"]*+:(?!\d++[?\#,])([^\s/"]+)@ | ://([\w-]{20,}+)@
-    | \b[Bb]earer[ +](?![A-Za-z][a-z]*+(?![\w+/=-]))([\w.~+/=-]{8,}+)
+    r"""://[^\s/:@"]*+:(?!\d++[?\#,])([^\s/"]+)@ | ://(?=[\w-]*?\d)([\w-]{20,}+)@
+    | \b[Bb]earer[ +](?![A-Za-z][a-z]*+(?![\w+/=-]))(\w[\w.~+/=-]{7,}+)
     | \bBasic[ +](?![A-Za-z][a-z]*+\b)((?:[A-Za-z0-9+/][A-Za-z0-9+/][A-Za-z0-9+/=]{2}){2,}+)(?!\w)
     | (?<![\w-])(eyJ[\w-]{5,}+(?:\.[\w-]++)++)
     | (?<![\w-])((?:gh[opsur]_|github_pat_|glpat-|xox[abprs]-|[sr]k_(?:live|test)_|sk-(?=[\w-]{32})|AIza)[\w-]{16,}+)
@@ -69,9 +71,9 @@ _ESCAPE = re.compile(r"""(?:%|\\x|\\u00)([0-7][0-9a-fA-F])|\\(["'/\\])""")
 _SIGN = (
     r"(?i:(?:pass|pw|secret|token|cookie|cred|auth|key|sess|sig|code|sid|ticket|bearer|cv[cv]|jwt|otp|pin|psk)"
     r"""[\w.\[\]-]* *[=:>"'\\%]|-[\w.-]*(?:pass|pw|secret|token|cookie|cred|auth|key|sess|bearer|jwt|otp|pin|psk|cv)"""
-    r"[\w.-]* |%(?:25)?(?:40|[46][1-9a-f]|[57][0-9a])|bearer|private(?: |%20)key)"
+    r"[\w.\[\]-]* |%(?:25)?(?:40|[46][1-9a-f]|[57][0-9a])|bearer|private(?: |%20)key)"
     r"|:\\?/\\?/[^\s/]*@|Basic[ +%]|eyJ[\w-]*\.|gh[opsur]_|github_pat_|glpat-|xox[abprs]-|[sr]k_(?:live|test)_"
-    r"|sk-[\w-]{32}|AIza|-u[ =%]|--user|sshpass|mysql.*-p"
+    r"|sk-[\w-]{32}|AIza|-u[ =%\\]|--user|sshpass|mysql.*-p"
 )
 """Each text with a secret in it has one of these. Arrow looks for them, so that Python sees few cells."""
 
@@ -100,8 +102,9 @@ def _is_secret(name: str) -> bool:
 
 def masked(text: str, column: str = "") -> str:
     """A cell of that column, or any other text, with a mask for each secret."""
-    if is_secret(column) and not _is_harmless(text.strip(), column):
-        return mask(text.strip())
+    cell = text.strip()
+    if is_secret(column) and not _NO_SECRET.fullmatch(cell) and not _is_directory(column, cell):
+        return mask(cell)
     spans: list[Span] = []
     for start, end in sorted(_secrets(text, _DECODINGS)):
         if spans and start <= spans[-1][1]:
@@ -131,10 +134,9 @@ def masked_cells(cells: "pa.Array", column: str) -> "pa.Array":
     return pc.replace_with_mask(texts, are_suspect, masks).take(coded.indices)
 
 
-def _is_harmless(value: str, name: str) -> bool:
-    """A gap, a yes or no, a mask, or the working directory that a shell calls PWD."""
-    is_directory = name.lower().endswith("pwd") and _DIRECTORY.match(value)
-    return bool(is_directory or _NO_SECRET.fullmatch(value) or _MASK.fullmatch(value))
+def _is_directory(name: str, start: str) -> bool:
+    """A shell calls its working directory PWD."""
+    return name.lower().rpartition(".")[2] in ("pwd", "oldpwd") and bool(_DIRECTORY.match(start))
 
 
 def _secrets(text: str, decodings: int) -> Iterator[Span]:
@@ -152,30 +154,31 @@ def _named_secrets(text: str) -> Iterator[Span]:
     while pair := _NAMED.search(text, position):
         name, position = pair["name"], pair.end()
         before = text[pair.start() - 1] if pair.start() else " "
+        found = None
         if is_secret(name):
-            form, is_sure = _form_of_value(pair, before), True
-        else:
-            is_doubtful = before in "?&;" and pair[0].endswith("=") and _DOUBTFUL_NAME.search(name)
-            form, is_sure = (_QUERY_VALUE if before != ";" else _VALUE) if is_doubtful else None, False
-        if form and (found := form.match(text, position)):
-            value = found[found.lastindex or 0]
-            if not _is_harmless(value, name) and (is_sure or _RANDOM.fullmatch(value)):
-                position = found.end()
-                yield found.span(found.lastindex or 0)
+            form = _form_of_value(pair, before)
+            found = form.match(text, position) if form else None
+        elif before in "?&;" and pair[0].endswith("=") and _DOUBTFUL_NAME.search(name):
+            found = _RANDOM.match(text, position)
+        if found and not _NO_SECRET.fullmatch(found[found.lastindex or 0]):
+            position = found.end()
+            yield found.span(found.lastindex or 0)
 
 
 def _form_of_value(pair: re.Match[str], before: str) -> re.Pattern[str] | None:
     """None where a secret's name is only mentioned, as in `Failed password for root` or `/etc/passwd: denied`."""
-    name, after = pair["name"], pair.string[pair.end() : pair.end() + 1]
+    name, after = pair["name"], pair.string[pair.end() : pair.end() + 4]
     if pair["tag"]:
         return _ELEMENT if before == "<" else None
     if pair["space"]:
-        is_flag = name.startswith("-") and not name.startswith("--no-") and after != "-"
-        return _VALUE if is_flag or (after == "'" and pair["space"].isspace()) else None
+        is_flag = name.startswith("-") and not name.startswith("--no-") and not after.startswith("-")
+        return _VALUE if is_flag or (after.startswith("'") and pair["space"].isspace()) else None
     if pair["colon"] and (before in "/:" or name == "passwd"):
         return None
     if before in "?&":
         return _QUERY_VALUE
+    if _is_directory(name, after):
+        return None
     return _COOKIES if "cookie" in name.lower() else _VALUE
 
 

@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
+from pyarrow.types import is_primitive
 
 from ocad.cli.arguments import Items, keyword_command, load_detector, refuse_overwriting
 from ocad.cli.console import Exit
 from ocad.errors import InputError
 from ocad.features.packets import CONTEXT, Jitter, PacketFeatures
+from ocad.masking import is_secret
 from ocad.packets.columns import FEATURES, MAX_STREAMS
 from ocad.settings import Count
 from ocad.tables import Chunk, ReadOptions, find_files, read_chunks
 from ocad.tables.captures import frame_chunks, is_capture
+from ocad.tables.names import find_columns
 from ocad.tables.streams import open_stream
 from ocad.tables.writer import table_writer
 from ocad.threads import without_pauses
@@ -27,6 +30,7 @@ def run(
     context: bool = False,
     max_streams: Count = MAX_STREAMS,
     detector: Path | None = None,
+    keep: Items | None = None,
 ) -> Exit:
     """Turn packet captures into the 115 columns of the Kitsune Network Attack Dataset, a row for each packet.
 
@@ -37,6 +41,7 @@ def run(
       context=false      true adds each packet's time, addresses and ports, and warming_up
       max_streams=100000 of each kind; past that, the longest silent are forgotten
       detector=PATH      instead, write the windows or features that this detector makes of any log or table
+      keep=[COLUMN,...]  with detector, columns whose secrets are not masked
 
     Examples:
       ocad-extract input=traffic.pcap output=features.csv
@@ -45,7 +50,7 @@ def run(
     paths = find_files(input)
     refuse_overwriting([output], paths)
     if detector:
-        return _write_features(detector, paths, output)
+        return _write_features(detector, paths, output, keep or [])
     names = [*FEATURES, *CONTEXT] if context else FEATURES
     packets = 0
     with table_writer(output) as write:
@@ -58,16 +63,20 @@ def run(
     return Exit.DONE
 
 
-def _write_features(path: Path, paths: list[Path], output: Path) -> Exit:
+def _write_features(path: Path, paths: list[Path], output: Path, keep: list[str]) -> Exit:
     detector = load_detector(path, None)
     if not detector.stage.makes_features:
         raise InputError(
             f"{path} has no windows, and takes its columns as they are. To extract packets, leave out detector."
         )
     options, rows = detector.like_training(ReadOptions()), 0
+    names = detector.encoder.layout
+    plain = {*detector.encoder.units, *detector.reader.units, *find_columns("keep", keep, names, str(path))}
     with table_writer(output) as write:
         for chunk in detector.stage(read_chunks(paths, options)):
-            write(chunk.renamed({name: name for name in detector.encoder.roles}).batch)
+            chunk = chunk.renamed({name: name for name in names})
+            texts = [each.name for each in chunk.batch.schema if is_secret(each.name) or not is_primitive(each.type)]
+            write(chunk.without_secrets(set(texts) - plain).batch)
             rows += len(chunk)
     print(f"Extracted {rows:,} {detector.stage.keys.noun}.", file=sys.stderr)
     return Exit.DONE

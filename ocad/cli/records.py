@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from ocad.features.calendar import Timekeeper
 from ocad.features.context import clock_of
 from ocad.features.memory import owners_of
 from ocad.features.times import Clock
+from ocad.masking import has_mask
 from ocad.tables import Chunk, find_files, read_chunks
 from ocad.tables.names import find_columns, match_names, unique_names
 from ocad.tables.options import read_options
@@ -33,6 +35,7 @@ def run(
     input: Items,
     entity: str | None = None,
     by: Items | None = None,
+    keep: Items | None = None,
     start: datetime | None = None,
     end: datetime | None = None,
     rotated: bool = False,
@@ -45,8 +48,9 @@ def run(
     Keys:
       detector=PATH      the detector that scored them, which knows their entity and their time
       input=FILE         what was scored
-      entity=NAME        only this entity's. For several columns, put ", " between their values
+      entity=NAME        only this entity's, masked or not. For several columns, put ", " between their values
       by=[COLUMN,...]    the columns that name it, if they are not the detector's entity
+      keep=[COLUMN,...]  columns whose secrets are not masked
       start=TIME         only from this time on, such as 2024-04-20T03:10. Without a zone, it is in UTC
       end=TIME           only before this time
       rotated=true       also read the files that the last input has been rotated to
@@ -69,9 +73,10 @@ def run(
     records = loaded.stage.before_summing()(read_chunks(paths, options))
     found = list(_chosen(loaded, records, columns, entity, _microseconds(start), _microseconds(end)))
     names = list(dict.fromkeys(name for chunk in found for name in chunk.names))
+    plain = {*loaded.reader.units, *(find_columns("keep", keep or (), names, "the input") if names else ())}
     with table_writer(output) as write:
         for chunk in found:
-            cells = chunk.renamed({name: name for name in names})
+            cells = chunk.renamed({name: name for name in names}).without_secrets(set(names) - plain)
             arrays = [pa.repeat(chunk.source, len(chunk)), pa.array(chunk.lines), *map(cells.text, names)]
             write(pa.record_batch(arrays, names=unique_names(["source", "line", *names])))
     say(f"Found {sum(map(len, found)):,} record(s).", sys.stderr)
@@ -107,10 +112,18 @@ def _chosen(
             times = timekeeper(chunk, written, owners_of(chunk, names)) if len(chunk) else written
             is_wanted = (times >= (-np.inf if start is None else start)) & (times < (np.inf if end is None else end))
         if entity is not None:
-            coded = owners_of(chunk, names).dictionary_encode()
-            is_named = np.array([entity_text(name) == entity for name in coded.dictionary.to_pylist()], bool)
-            is_wanted &= is_named[coded.indices.to_numpy()]
+            is_wanted &= _are_of(entity, chunk, names)
         yield chunk.take(np.flatnonzero(is_wanted))
+
+
+def _are_of(entity: str, chunk: Chunk, columns: Sequence[str]) -> np.ndarray:
+    """The page names an entity with its secrets masked, but for those in the columns that were kept."""
+    is_own, most = np.zeros(len(chunk), bool), len(columns) if has_mask(entity) else 0
+    for hidden in (each for count in range(most + 1) for each in combinations(columns, count)):
+        coded = owners_of(chunk.without_secrets(hidden), columns).dictionary_encode()
+        is_named = np.array([entity_text(name) == entity for name in coded.dictionary.to_pylist()], bool)
+        is_own |= is_named[coded.indices.to_numpy()]
+    return is_own
 
 
 main = keyword_command(run)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ocad.data.labelled import NORMAL, Labelled
 from ocad.errors import InputError, listing, printable, quoted
+from ocad.masking import masked
 from ocad.tables import Rows
 from ocad.tables.cells import category_name, is_gap, looks_numeric
 from ocad.tables.names import words
@@ -71,7 +72,8 @@ def read_groups(
             f"Column {group or label} has {len(distinct):,} kinds of anomaly; the limit is {_MOST_GROUPS}."
         )
     coded = not group and len(distinct) == 1 and len(normals) <= 1 and all(map(looks_numeric, distinct))
-    renamed = {name: ANOMALY if coded or name == NORMAL or is_gap(name) else printable(name) for name in distinct}
+    shown = {name: printable(masked(name, group or label)) for name in distinct}
+    renamed = {name: ANOMALY if coded or name == NORMAL or is_gap(name) else shown[name] for name in distinct}
     return np.array([NORMAL if fine else renamed[name] for fine, name in zip(is_normal, names, strict=True)], object)
 
 

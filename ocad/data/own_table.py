@@ -15,6 +15,7 @@ from ocad.errors import InputError, listing
 from ocad.features.context import clock_of
 from ocad.features.packets import PacketFeatures
 from ocad.features.records import Records
+from ocad.features.secret_entities import without_secret_entities
 from ocad.features.stage import Stage
 from ocad.features.windows import Windows
 from ocad.tables import Role, Rows, Table
@@ -159,7 +160,7 @@ def _stage_with_time(
     if isinstance(inner, Records):
         records = in_order_of_time(records, inner)
     if not settled and isinstance(inner, Records | Windows) and inner.keys.is_timed:
-        return with_context(records, inner, holdout.share if holdout else 0), records
+        return without_secret_entities(with_context(records, inner, holdout.share if holdout else 0)), records
     return settled or inner, records
 
 

@@ -26,7 +26,12 @@ _OURS = "ocad/"
 
 
 def input_name(column: Column) -> str:
-    """An input cannot have an output's name."""
+    """An input cannot have an output's name.
+
+    ONNX cannot work out a mask. Under the column's own name, raw secrets would all pass for new categories.
+    """
+    if column.has_secrets:
+        return f"masked_{column.name}"
     return f"input_{column.name}" if column.name in OUTPUTS else column.name
 
 

@@ -1,7 +1,7 @@
 """Some rows of a table, with what it takes to name a cell in a message."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.errors import InputError, quoted
+from ocad.masking import masked_cells
 from ocad.tables.cells import DecimalMark, as_text, category_name, looks_numeric, parse_numbers
 from ocad.tables.damage import BadCellsError, Skipped, refuse_or_skip
 from ocad.tables.units import bare
@@ -102,6 +103,10 @@ class Chunk:
     def with_columns(self, columns: Mapping[str, Any], facts: Mapping[str, pa.Array]) -> Self:
         present = dict(zip(self.names, self.batch.columns, strict=True))
         return replace(self, batch=pa.record_batch(present | dict(columns)), facts={**self.facts, **facts})
+
+    def without_secrets(self, names: Iterable[str]) -> Self:
+        """These columns become text, with their secrets masked."""
+        return self.with_columns({name: masked_cells(self.text(name), name) for name in names}, {})
 
     def require_filled(self, data_set: str) -> None:
         for column in self.batch.columns:

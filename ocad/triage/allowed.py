@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ocad.errors import InputError, listing, quoted
 from ocad.features.stage import ALLOWED
-from ocad.masking import is_secret, masked_cells
+from ocad.masking import is_secret
 from ocad.scoring.scored import Scored
 from ocad.tables import Chunk
 from ocad.tables.names import find_columns, match_names
@@ -89,11 +89,8 @@ class Allowed:
             log.warning("allow: %s does not start with a key %s. Is it spelt so?", chunk.source, values.column)
         is_met, lines = np.zeros(len(chunk), bool), set[int]()
         for column in match_names(wanted, chunk.names).values():
-            forms = [chunk.categories(column)]
-            if values.has_masks:
-                shown = chunk.with_columns({column: masked_cells(chunk.text(column), column)}, {})
-                forms.append(shown.categories(column))
-            for positions, names in forms:
+            for form in [chunk, chunk.without_secrets([column])] if values.has_masks else [chunk]:
+                positions, names = form.categories(column)
                 lines_by_name = [values.lines_with(name) for name in names]
                 is_met |= np.array([bool(each) for each in lines_by_name])[positions]
                 lines.update(*lines_by_name)
