@@ -112,9 +112,12 @@ def test_a_stored_detector_on_windows_gives_the_scores_that_it_gave(folder):
     np.testing.assert_allclose(scores.score, expected.score, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize(("name", "records"), [("series", "readings.csv"), ("habits", "log.csv")])
-def test_a_stored_detector_with_context_gives_the_scores_that_it_gave(name, records):
-    folder = FIXTURES / "format4"
+@pytest.mark.parametrize(
+    ("version", "name", "records"),
+    [(4, "series", "readings.csv"), (4, "habits", "log.csv"), (5, "shared", "log.csv")],
+)
+def test_a_stored_detector_with_context_gives_the_scores_that_it_gave(version, name, records):
+    folder = FIXTURES / f"format{version}"
     scores = pd.concat(Detector.load(folder / f"{name}.safetensors").score_file(folder / records))
     expected = read_scores(folder / f"{name}.csv")
     pd.testing.assert_frame_equal(scores[expected.columns], expected, check_index_type=False, rtol=1e-3, atol=1e-2)

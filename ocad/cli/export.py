@@ -6,6 +6,7 @@ from ocad.atomic import replacing
 from ocad.cli.arguments import keyword_command, load_detector, refuse_overwriting
 from ocad.cli.console import Exit, complain, say
 from ocad.errors import InputError, listing, needing_extra
+from ocad.features.digests import is_digest
 from ocad.settings import Fraction
 from ocad.tables.writer import STANDARD_OUTPUT, check_writable
 
@@ -33,6 +34,11 @@ def run(*, detector: Path, output: Path, fpr: Fraction | None = None, config_dir
     refuse_overwriting([output], [detector])
     check_writable(output, table=False)
     loaded = load_detector(detector, config_dir).with_fpr(fpr)
+    if hidden := [column.name for column in loaded.encoder.columns if any(map(is_digest, column.categories))]:
+        raise InputError(
+            f"{detector} knows categories of {listing(hidden, most=3)} only by digests, which ONNX cannot work out.\n"
+            "Export the detector that this is a copy of."
+        )
     with needing_extra("onnx", "ocad-export"):
         from ocad.detector.contents import starts_from
         from ocad.export.agreement import TOLERANCE, compare

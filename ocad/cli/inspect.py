@@ -7,6 +7,7 @@ from typing import Any
 from ocad.cli.arguments import keyword_command, load_detector
 from ocad.cli.console import Exit, print_table, say
 from ocad.errors import InputError, listing
+from ocad.features.digests import is_digest
 from ocad.tables.writer import check_writable
 
 
@@ -16,7 +17,7 @@ def run(*, detector: Path, json: bool = False, share: Path | None = None, config
     Keys:
       detector=PATH      the detector file or its run folder
       json=true          print it as JSON, with every category
-      share=FILE         write a copy without the paths and settings of its training data, and show that copy
+      share=FILE         write a copy without its entities' names and its training data's paths, and show that copy
       --config-dir DIR   the folder with your own model, if the detector has one
 
     Examples:
@@ -27,11 +28,12 @@ def run(*, detector: Path, json: bool = False, share: Path | None = None, config
         check_writable(share, table=False)
         if share.exists():
             raise InputError(f"{share} exists, and would be lost. Choose another name.")
-    from ocad.detector.contents import contents, without_paths
+    from ocad.detector.contents import contents
+    from ocad.detector.sharing import for_sharing
 
     loaded = load_detector(detector, config_dir)
     if share:
-        loaded, detector = without_paths(loaded), share
+        loaded, detector = for_sharing(loaded), share
         loaded.save(share)
     found = contents(loaded, detector)
     if json:
@@ -56,7 +58,7 @@ def _show(found: dict[str, Any]) -> None:
         if value:
             say(f"Reads with {key}={value if isinstance(value, str) else list(value)}")
     if context := found["context"]:
-        own = listing(context["with_habits"], most=5) or "none"
+        own = _listed(context["with_habits"]) or "none"
         say(f"Context: by {context['time']}, in {context['time_zone'] or 'UTC'}. Entities with their own habits: {own}")
     print_table(["column", "role", "in training"], [_column_row(column) for column in found["columns"]], left=3)
     say(f"Threshold: {found['threshold']:.6g}, for fpr={found['fpr']:.3g}")
@@ -68,13 +70,15 @@ def _show(found: dict[str, Any]) -> None:
     say(f"Paths in the file: {', '.join(f'{key}={path}' for key, path in found['paths'].items()) or 'none'}")
 
 
+def _listed(names: list[str], longest: int | None = None) -> str:
+    plain = [name[:longest] or "(gap)" for name in names if not is_digest(name)]
+    hidden = len(names) - len(plain)
+    return "; ".join(filter(None, [listing(plain, most=5), f"{hidden:,} known by a digest" if hidden else ""]))
+
+
 def _column_row(column: dict[str, Any]) -> list[str]:
     if "categories" in column:
-        return [
-            column["name"],
-            column["role"],
-            listing((name[:24] or "(gap)" for name in column["categories"]), most=5),
-        ]
+        return [column["name"], column["role"], _listed(column["categories"], longest=24)]
     if "low" in column:
         return [column["name"], column["role"], f"{column['low']:.6g} to {column['high']:.6g} {column['unit']}"]
     return [

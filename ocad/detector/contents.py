@@ -1,6 +1,6 @@
-"""What a detector's file holds, and a copy of it that does not say where it was trained."""
+"""What a detector's file holds."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -48,11 +48,6 @@ def starts_from(detector: Detector) -> str:
     if detector.stage.makes_features:
         return "windows" if detector.stage.keys.count else "records"
     return "packets" if set(detector.encoder.names) <= set(FEATURES) else "rows"
-
-
-def without_paths(detector: Detector) -> Detector:
-    """It scores and explains alike. `ocad-evaluate` can no longer find its test rows by itself."""
-    return replace(detector, origin=replace(detector.origin, data="", settings={}, test_rows=None))
 
 
 def _described(column: Column) -> dict[str, Any]:
