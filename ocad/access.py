@@ -10,8 +10,10 @@ import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from io import UnsupportedOperation
 from pathlib import Path
 from secrets import token_hex
+from typing import TextIO
 
 _READ, _ENTER = stat.S_IROTH, stat.S_IXOTH
 _OWNER_ONLY = 0o600
@@ -32,11 +34,17 @@ class Limit:
 
 
 _noted: set[Limit] = set()
+_public: set[Path] = set()
 
 
 def note_read(path: Path) -> None:
     """A user's file is being read. `-` is standard input, and an absent file is no error."""
     note(limits_of(path))
+
+
+def declare_public(folder: Path) -> None:
+    """It holds a published data set, however closed the place is where that is kept."""
+    _public.add(folder.resolve())
 
 
 def note(limits: Iterable[Limit]) -> None:
@@ -61,12 +69,11 @@ def afresh() -> Iterator[None]:
 
 def limits_of(path: Path) -> list[Limit]:
     try:
-        path = Path(f"/dev/fd/{sys.stdin.fileno()}") if str(path) == "-" else path
-    except (OSError, ValueError):  # a host program has put something else in its place
-        return []
-    try:
+        path = _or_stream(path, sys.stdin)
         state = path.stat()
-        if not stat.S_ISREG(state.st_mode) and not stat.S_ISDIR(state.st_mode):
+        if not _public.isdisjoint(path.resolve().parents):
+            return []
+        if not _is_on_disk(state):
             return [Limit(state.st_uid)]  # nothing tells whose rows come down a pipe
         own = _limit(path, state, _READ)
         return [*([own] if own else []), *_closed_folders(path)]
@@ -76,13 +83,14 @@ def limits_of(path: Path) -> list[Limit]:
 
 def create(path: Path) -> None:
     """Make the file if it is absent, and narrow it if it is wider than what was noted. Pipes and devices are let be."""
-    if path.exists():
+    if str(path) == "-" or path.exists():
         narrow(path)
         return
     path = path.resolve()
     if _binding(path, noted()):
         path.touch(_OWNER_ONLY)
-        _set_mode(path, _usual_mode(path.parent) & 0o666, noted())
+        with suppress(FileNotFoundError):  # as a lock is, by the process that had it
+            _set_mode(path, _usual_mode(path.parent), noted())
     else:
         path.touch()
 
@@ -103,7 +111,7 @@ def publish(scratch: Path, path: Path) -> None:
     try:
         earlier = path.stat()
     except FileNotFoundError:
-        _set_mode(scratch, _usual_mode(path.parent) & 0o666, noted())
+        _set_mode(scratch, _usual_mode(path.parent), noted())
         return
     mode = stat.S_IMODE(earlier.st_mode)
     if not _set_group(scratch, earlier.st_gid) and not mode & _READ:
@@ -112,12 +120,32 @@ def publish(scratch: Path, path: Path) -> None:
 
 
 def narrow(path: Path, limits: Collection[Limit] | None = None) -> None:
-    """A file or a folder that exists, by default to what was noted."""
+    """A file or a folder that exists, by default to what was noted. `-` is standard output, if that goes to a file."""
     limits = noted() if limits is None else limits
-    with suppress(FileNotFoundError):
-        mode = path.stat().st_mode
-        if stat.S_ISREG(mode) or stat.S_ISDIR(mode):
-            _set_mode(path.resolve(), stat.S_IMODE(mode), limits)
+    with suppress(FileNotFoundError, UnsupportedOperation):
+        path = _or_stream(path, sys.stdout)
+        state = path.stat()
+        if not _is_on_disk(state):
+            return
+        mode = stat.S_IMODE(state.st_mode)
+        if any(limit.group != state.st_gid for limit in _binding(path, limits)):
+            mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3  # a new group must not gain what the file holds already
+        _set_mode(path.resolve(), mode, limits)
+
+
+def narrow_all_in(folder: Path) -> None:
+    for path in [folder, *folder.rglob("*")]:
+        if not path.is_symlink():
+            narrow(path)
+
+
+def _is_on_disk(state: os.stat_result) -> bool:
+    return stat.S_ISREG(state.st_mode) or stat.S_ISDIR(state.st_mode)
+
+
+def _or_stream(path: Path, stream: TextIO) -> Path:
+    """Raises `UnsupportedOperation` if a host program has put text in memory in the stream's place."""
+    return Path(f"/dev/fd/{stream.fileno()}") if str(path) == "-" else path
 
 
 def _limit(path: Path, state: os.stat_result, right: int, folder: Path | None = None) -> Limit | None:
@@ -153,11 +181,11 @@ def _binding(path: Path, limits: Collection[Limit]) -> list[Limit]:
 
 
 def _usual_mode(folder: Path) -> int:
-    """What the umask, or the folder's default access list, leaves of 0777. Asking for the umask would change it."""
+    """What the umask, or the folder's default access list, leaves of 0666. Asking for the umask would change it."""
     probe = folder / f".{token_hex(8)}.mode"
     probe.mkdir()
     try:
-        return probe.stat().st_mode & 0o777
+        return probe.stat().st_mode & 0o666
     finally:
         probe.rmdir()
 

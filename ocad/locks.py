@@ -7,6 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from ocad.access import create
+
 _REFUSALS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # Lustre without `flock`, and NFS without its lock daemon
 
 
@@ -16,6 +18,7 @@ def file_lock(path: Path, wait: bool) -> Iterator[bool]:
 
     Raises filelock's `Timeout` if another process has it and `wait` is false.
     """
+    create(path)
     lock = FileLock(path, fallback_to_soft=False)
     try:
         lock.acquire(blocking=wait)

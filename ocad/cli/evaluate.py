@@ -8,6 +8,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig
 
+from ocad.access import create
 from ocad.cli.application import run_application
 from ocad.cli.arguments import load_detector, split_config_dir
 from ocad.cli.console import Exit, command, say, show_metrics
@@ -81,7 +82,7 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
     metrics = all_metrics(results, detector, data, settings.config["measure"])
     warn_of_oddities(results, metrics)
     with folder.locked():
-        (folder.path / _MARK).touch()
+        create(folder.path / _MARK)
         save_results(results, metrics, folder.path, data)
     show_metrics(metrics)
     say(f"\nResults are in {shlex.quote(str(folder.path))}")

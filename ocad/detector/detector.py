@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from ocad.access import Limit, note, noted
 from ocad.detector import storage
 from ocad.detector.screening import Screening, check_reasons, in_memory
 from ocad.encoding import Encoder
@@ -68,6 +69,8 @@ class Detector(Trained):
     """
 
     origin: Origin = Origin()
+    limits: frozenset[Limit] = field(default_factory=noted)
+    """On who may read it. It keeps those of the files that it was made from, since another process may save it."""
 
     @classmethod
     def build(cls, stage: Stage, encoder: Encoder, scorer: Scorer, calibration: Rows, fitted: Rows, fpr: float) -> Self:
@@ -125,6 +128,7 @@ class Detector(Trained):
         }
         tensors = {f"network.{name}": tensor for name, tensor in network.state_dict().items()}
         tensors |= {"calibration": torch.tensor(self.calibration.scores), "references": torch.tensor(self.references)}
+        note(self.limits)
         storage.write(Path(path), description, tensors)
 
     def __repr__(self) -> str:

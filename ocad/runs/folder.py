@@ -11,6 +11,7 @@ from typing import Any
 
 import yaml
 
+from ocad.access import narrow, narrow_all_in, note_read
 from ocad.atomic import PARTIAL, write_json, write_text
 from ocad.compat.run_folders import FORMER_GRADED_DEFAULTS, is_former_graded, may_be_same_rows
 from ocad.errors import InputError, listing
@@ -148,6 +149,14 @@ class RunFolder:
         was_cut_short = status.get("pruned") and not (config.get("search") or {}).get("prune")
         return not was_cut_short and not (self.config().get("keep") == "metrics" and config.get("keep") == "all")
 
+    def narrow(self) -> None:
+        """What an earlier attempt wrote, or this one before it had read all its files."""
+        for name in (*_OWN_FILES, _SUBMISSION):
+            narrow(self.path / name)
+        narrow_all_in(self.path / _REPLACED)
+        for checkpoint in self.path.glob("checkpoints/*.ckpt"):
+            narrow(checkpoint)
+
     def keep_only_metrics(self) -> None:
         for name in {*_RESULTS, *_PLOTS, self.log.name} - {"metrics.json"}:
             (self.path / name).unlink(missing_ok=True)
@@ -271,6 +280,7 @@ def read_runs(folders: Sequence[Path]) -> list[Run]:
 def _read(folder: RunFolder) -> Run | None:
     """A dry run is neither a result nor a failure."""
     name = str(folder.path)
+    note_read(folder.path / "status.json")  # its remarks and its error may quote cells
     try:
         config, status, metrics = folder.config(), folder.status(), folder.metrics()
     except InputError as error:

@@ -5,7 +5,7 @@ import shlex
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -13,6 +13,7 @@ from typing import Any, Literal, Self
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from ocad.access import afresh, create_folder, narrow_all_in, note_read
 from ocad.compat.run_folders import is_former_graded
 from ocad.errors import InputError, Interrupted, listing
 from ocad.evaluation.metrics import Metrics
@@ -28,6 +29,8 @@ from ocad.runs.shared_rows import SHARED_ROWS
 from ocad.runs.tracking import Tracker
 from ocad.runs.training import Training
 from ocad.runs.wandb_run import WandbSettings, WandbTracker
+from ocad.settings import PATH_KEYS
+from ocad.tables import find_files
 from ocad.training.checkpoints import read_checkpoint
 
 log = logging.getLogger(__name__)
@@ -63,8 +66,10 @@ class Job:
         swept = tuple(OmegaConf.create({"keys": "${swept:}"})["keys"])
         return cls(settings, RunFolder(folder / hydra.sweep.subdir), folder.resolve().name, swept, number)
 
+    @afresh()
     def run(self) -> Outcome:
         """Train, resume or skip."""
+        _note_inputs(self.settings)
         config, folder = self.settings.config | {"swept": list(self.swept)}, self.folder
         plan = None
         if not self.sweep:  # a mistake must neither cost the earlier run nor leave a folder behind
@@ -86,6 +91,7 @@ class Job:
                     raise InputError(f"{folder.path} holds an earlier form of graded, which cannot be trained further.")
                 log.warning("The checkpoint is of an earlier form of graded, so training starts again.")
                 folder.checkpoint.unlink()
+            note_read(folder.checkpoint)
             folder.start(config)
             with self._recording_failure(), self._tracking(config) as tracker:
                 show_progress = self.say is not None and sys.stdout.isatty()
@@ -133,13 +139,18 @@ class Job:
             tracker: Tracker = WandbTracker(logger, self.folder.path, self.sweep)
         else:
             tracker = Tracker(logger)
+        own_folder = tracker.folder_in(self.folder.path)
+        if own_folder:
+            create_folder(own_folder)
         tracker.start(config)
+        exit_code = 1
         try:
             yield tracker
-        except BaseException:
-            tracker.finish(1)
-            raise
-        tracker.finish(0)
+            exit_code = 0
+        finally:
+            tracker.finish(exit_code)
+            if own_folder:
+                narrow_all_in(own_folder)
 
     @contextmanager
     def _recording_failure(self) -> Iterator[None]:
@@ -158,6 +169,15 @@ class Job:
             if isinstance(error, Interrupted) and self.say and self.folder.checkpoint.exists():
                 self.say(f"To resume, run the same command with output_dir={shlex.quote(str(self.folder.path))}")
             raise
+
+
+def _note_inputs(settings: Settings) -> None:
+    """A sweep's job starts to write before it reads them. One that is missing is refused then."""
+    for key in set(PATH_KEYS) - {"root"}:
+        if isinstance(named := settings.config["data"].get(key), str | list):
+            with suppress(InputError):
+                for path in find_files(named if isinstance(named, str) else map(str, named)):
+                    note_read(path)
 
 
 def check_folder(folder: RunFolder, settings: Settings) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ocad.access import Limit, create, narrow, noted
 from ocad.errors import printable
 
 
@@ -13,10 +14,22 @@ class _Printable(logging.Formatter):
         return printable(super().format(record))
 
 
+class _Log(logging.FileHandler):
+    limits: frozenset[Limit] = frozenset()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        """A message may quote a cell of a file that was opened after the log."""
+        if (limits := noted()) != self.limits:
+            self.limits = limits
+            narrow(Path(self.baseFilename))
+        super().emit(record)
+
+
 @contextmanager
 def logging_to(path: Path) -> Iterator[None]:
     """Our messages, Lightning's and Python's warnings all go to the log. The warnings go nowhere else."""
-    file = logging.FileHandler(path, encoding="utf-8")
+    create(path)
+    file = _Log(path, encoding="utf-8")
     file.setFormatter(_Printable("%(asctime)s %(levelname)s %(message)s"))
     ours, warnings, lightning = map(logging.getLogger, ("ocad", "py.warnings", "lightning.pytorch"))
     earlier = [(each, each.handlers, each.level, each.propagate) for each in (ours, warnings, lightning)]

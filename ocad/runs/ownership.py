@@ -11,6 +11,7 @@ from pathlib import Path
 
 from filelock import SoftFileLease, Timeout
 
+from ocad.access import narrow
 from ocad.errors import InputError
 from ocad.locks import file_lock
 
@@ -39,6 +40,7 @@ def _leased(path: Path) -> SoftFileLease:
         path.unlink(missing_ok=True)
     lease = SoftFileLease(path, lease_duration=SILENT_SECONDS, heartbeat_interval=BEAT_SECONDS)
     lease.acquire(cancel_check=lambda: _last_beat(path) not in (beat, None))
+    narrow(path)
     return lease
 
 

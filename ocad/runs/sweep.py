@@ -16,6 +16,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
+from ocad.access import narrow
 from ocad.errors import InputError
 from ocad.runs.config import explaining
 from ocad.runs.folder import RunFolder, make_folder
@@ -106,6 +107,7 @@ class Sweep:
 
     def end(self) -> None:
         self.resources.close()
+        narrow(self.folder / "multirun.yaml")
         SHARED_ROWS.clear()
         Sweep.current = None
 

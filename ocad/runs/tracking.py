@@ -33,6 +33,11 @@ class Tracker:
     def __init__(self, logger: Logger | None = None) -> None:
         self.logger = logger or DummyLogger()
 
+    def folder_in(self, run: Path) -> Path | None:
+        """Where the logger writes, if that is a folder of its own in the run's."""
+        folder = self.logger.log_dir and Path(self.logger.log_dir)
+        return folder if folder and run in folder.parents else None
+
     def start(self, config: Mapping[str, Any]) -> None:
         self.logger.log_hyperparams(flat_config(config))
 

@@ -45,6 +45,7 @@ class Training:
         gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
         folder.set_status("running", device=",".join(devices), visible_gpus=gpus, threads=torch.get_num_threads())
         data.check()
+        folder.narrow()
         folder.check_rows(rows := data.prepared_set.fingerprint())
         folder.set_status("running", train_rows=rows)
         for line in describe_data(data):

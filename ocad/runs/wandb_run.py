@@ -69,6 +69,9 @@ class WandbTracker(Tracker):
         self.run: Any = None
         self.uploaded_epochs = 0
 
+    def folder_in(self, run: Path) -> Path | None:
+        return None if self.settings.mode == "disabled" else run / "wandb"
+
     @forgiving()
     def start(self, config: Mapping[str, Any]) -> None:
         if self.settings.mode == "disabled":
@@ -133,7 +136,6 @@ class WandbTracker(Tracker):
         RunFolder(self.folder).forget_offline_runs()
         path = self.folder / "wandb" / "run-id"
         run_id = self._own_variable("WANDB_RUN_ID") or (path.read_text() if path.exists() else token_hex(6))
-        path.parent.mkdir(exist_ok=True)
         write_text(path, run_id)
         return run_id
 

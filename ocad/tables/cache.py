@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 from platformdirs import user_cache_path
 
+from ocad.access import limits_of, narrow
 from ocad.atomic import PARTIAL, replacing
 from ocad.errors import InputError
 from ocad.locks import file_lock
@@ -48,7 +49,7 @@ def cached(paths: Sequence[Path], recipe: str, parse: Parser) -> tuple[MappedBat
     folder = cache_folder() / "tables" / _digest([str(path.resolve()) for path in paths], recipe)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        _drop_outdated(folder.parent)
+        _tidy(folder.parent)
         with file_lock(folder / "lock", wait=True) as is_alone:
             data = folder / f"{fingerprint(paths)}.arrow"
             if not (facts := _facts_of(data)):
@@ -76,13 +77,16 @@ def _facts_of(data: Path) -> dict[str, Any] | None:
     try:
         facts = json.loads(data.with_suffix(".json").read_text())
         state = data.stat()
-    except (FileNotFoundError, ValueError):
+    except (FileNotFoundError, PermissionError, ValueError):
         return None
     return facts if facts.get("written") == [state.st_size, state.st_mtime_ns] else None
 
 
-def _drop_outdated(cache: Path) -> None:
-    """Entries whose sources have changed or gone. Another machine's may have sources that this one cannot see."""
+def _tidy(cache: Path) -> None:
+    """Drop the entries whose sources have changed or gone, and narrow the others to their sources as they are now.
+
+    Another machine's may have sources that this one cannot see.
+    """
     for record in cache.glob("*/*.json"):
         with suppress(OSError, ValueError):  # another job is at it
             facts = json.loads(record.read_text())
@@ -94,6 +98,9 @@ def _drop_outdated(cache: Path) -> None:
             if is_outdated:
                 record.with_suffix(".arrow").unlink(missing_ok=True)
                 record.unlink()
+            elif limits := [limit for path in sources for limit in limits_of(path)]:
+                narrow(record.with_suffix(".arrow"), limits)
+                narrow(record, limits)
 
 
 def _remove_stale(data: Path, is_alone: bool) -> None:

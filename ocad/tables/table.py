@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 import pyarrow as pa
 
+from ocad.access import note_read
 from ocad.errors import listing
 from ocad.tables.cache import cached, fingerprint
 from ocad.tables.chunk import Chunk, Role
@@ -176,6 +177,8 @@ def load_table(
     `prepare` then checks or renames each chunk, and `variant` stands for it in the cache's key.
     """
     source, section = listing(paths, most=2), options.section
+    for path in paths:  # their rows may come from a cache, unread
+        note_read(path)
 
     def parse(facts: dict[str, Any]) -> Iterator[pa.RecordBatch]:
         chunks = read_chunks(paths, counting := replace(options, skipped=options.skipped and Skipped()))

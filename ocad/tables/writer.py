@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ocad.access import narrow
 from ocad.atomic import remove_abandoned, replacing
 from ocad.errors import InputError, printable
 
@@ -106,7 +107,12 @@ def table_writer(path: Path) -> Iterator[Callable[[pa.RecordBatch], None]]:
                 started.append(stack.enter_context(parquet.ParquetWriter(file, batch.schema)))
             started[0].write_batch(batch)
 
-        yield write_parquet if path.name.lower().removesuffix(".gz").endswith(_PARQUET) else write_text
+        def write(batch: pa.RecordBatch) -> None:
+            if is_stream(path):  # the shell may have sent it to a file
+                narrow(path)
+            (write_parquet if path.name.lower().removesuffix(".gz").endswith(_PARQUET) else write_text)(batch)
+
+        yield write
 
 
 def is_stream(path: Path) -> bool:

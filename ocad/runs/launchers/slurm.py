@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle
+from pathlib import Path
 from typing import Any, TypeVar
 
 import submitit
 from omegaconf import OmegaConf
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
+from ocad.access import create_folder
 from ocad.errors import InputError
 from ocad.runs.launcher_settings import pack_size
 from ocad.runs.launchers.allocation import Allocation
@@ -31,6 +33,8 @@ class Cluster:
         self.say, self.settings = sweep.say, sweep.config.launcher
         keys: Any = OmegaConf.to_container(sweep.config.hydra.launcher, resolve=True)
         self.logs, self.requeues = keys.pop("submitit_folder"), keys.pop("max_num_timeout")
+        if sweep.folder in (of_logs := Path(self.logs.partition("%")[0])).parents:  # a job's error may quote a cell
+            create_folder(of_logs)
         self.keys = {key: value for key, value in keys.items() if key != "_target_" and value is not None}
         self.pack = pack_size(sweep.config)
         if cores := self.keys.get("cpus_per_task"):  # in Slurm 22.05 to 23.02, srun does not inherit it
