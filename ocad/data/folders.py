@@ -5,13 +5,18 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from ocad.access import declare_public
 from ocad.errors import InputError
 from ocad.tables.cache import cache_folder
 
 
 def data_folder(root: str | None, name: str) -> Path:
     """`root` if given, else `name` under `$OCAD_DATA`, else under the user's cache folder."""
-    return Path(root or Path(os.environ.get("OCAD_DATA") or cache_folder()) / name).expanduser()
+    if root:
+        return Path(root).expanduser()
+    folder = Path(os.environ.get("OCAD_DATA") or cache_folder(), name).expanduser()
+    declare_public(folder)
+    return folder
 
 
 def download(url: str, checksums: Mapping[str, str], folder: Path) -> None:

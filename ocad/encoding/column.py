@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from ocad.features.digests import Digests, is_digest
 from ocad.masking import has_mask, mask, masked
 from ocad.tables.cells import category_name, is_gap, looks_numeric, meaning, number_text
 from ocad.tables.units import BOOLEAN
@@ -86,7 +87,11 @@ class Column:
 
     @cached_property
     def has_secrets(self) -> bool:
-        return any(map(has_mask, self.categories))
+        return any(has_mask(name) or is_digest(name) for name in self.categories)
+
+    @cached_property
+    def _digests(self) -> Digests:
+        return Digests([*self.categories, *(text for text, _ in self.spellings)])
 
     @cached_property
     def _codes(self) -> dict[str, int]:
@@ -105,8 +110,8 @@ class Column:
             return next((code for known, code in self._codes.items() if is_gap(known)), UNSEEN)
         meant = meaning(category)
         for text in (mask(category), meant, mask(meant)) if self.has_secrets else (meant,):
-            if text in self._by_meaning:
-                return self._by_meaning[text]
+            if (stored := self._digests.as_stored(text)) in self._by_meaning:
+                return self._by_meaning[stored]
         return self._codes.get(port_range(meant), UNSEEN) if self.kind == "port" else UNSEEN
 
     def text(self, value: float) -> str:

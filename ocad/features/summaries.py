@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ocad.features.digests import Digests, is_digest
 from ocad.features.groups import Coded, Groups
 from ocad.features.stage import told
 from ocad.features.texts import Text
@@ -131,9 +132,11 @@ class ColumnSummary:
     def _places(self, names: pa.Array) -> np.ndarray:
         """Of each among the `usual`, or -1."""
         meant, usual = _meanings(names), pa.array(map(meaning, self.usual), pa.string())
-        places = pc.index_in(meant, usual)
-        if any(map(has_mask, self.usual)):
-            places = pc.coalesce(places, pc.index_in(pa.array(map(mask, meant.to_pylist()), pa.string()), usual))
+        as_stored = Digests(self.usual).all_as_stored
+        places = pc.index_in(as_stored(meant), usual)
+        if any(has_mask(name) or is_digest(name) for name in self.usual):
+            masks = pa.array(map(mask, meant.to_pylist()), pa.string())
+            places = pc.coalesce(places, pc.index_in(as_stored(masks), usual))
         return np.asarray(places.fill_null(-1))
 
     def of_text(self, cells: Coded, groups: Groups) -> Iterator[tuple[str, np.ndarray | pa.Array]]:

@@ -61,7 +61,7 @@ def test_entities_of_several_columns_are_hidden_among_the_peers_too(ocad):
     def log(**keys):
         rows = connections(hosts=3, **keys).drop(columns="peer")
         rows["host"] = rows.host.map(lambda address: PEERS[int(address[-1]) - 1])
-        called = np.random.default_rng(0).choice([*PEERS, "delta-printer"], len(rows))
+        called = np.random.default_rng(0).choice([*PEERS, "delta-printer", "alpha-db?token=s3cr3t"], len(rows))
         return rows.assign(site="oslo-north", calls=called, action=np.where(rows.bytes % 2, "ping alpha-db", "copy"))
 
     own, copy, content = share(ocad, log(), entity=["host", "site"], window="5m")
@@ -77,7 +77,8 @@ def test_a_series_hides_its_entities_and_the_categories_that_name_them(ocad):
     def series(seed):
         parts = (readings(200, seed + at, level=50 * at).assign(unit=name) for at, name in enumerate(PEERS))
         rows = pd.concat(parts).sort_values("time", kind="stable").reset_index(drop=True)
-        return rows.assign(fed_by=np.random.default_rng(seed).choice([*PEERS, " alpha-db", "-"], len(rows)))
+        feeders = [*PEERS, " alpha-db", "-", "alpha-db?token=s3cr3t"]
+        return rows.assign(fed_by=np.random.default_rng(seed).choice(feeders, len(rows)))
 
     own, copy, content = share(ocad, series(0), time="time", entity="unit")
     assert not named(PEERS, content)
