@@ -13,8 +13,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from ocad import Detector
 from ocad.encoding import Column, Encoder
 from ocad.export.graph import to_onnx
+from ocad.features.stored import stage_from_json, stage_to_json
 from ocad.features.summaries import ColumnSummary
 from ocad.masking import mask, masked, masked_cells
 from ocad.tables.cells import GAPS
@@ -274,6 +276,9 @@ def test_no_command_tells_a_secret_and_all_work_as_without_masks(making, ocad, m
     )
     run("train", *TRAIN, *keys, "data.feedback=feedback.csv", "output_dir=taught")
 
+    read_scores("feedback.csv").drop(columns="row_fingerprint").to_csv("feedback.csv", index=False)
+    run("train", *TRAIN, *keys, "data.feedback=feedback.csv", "output_dir=taught_by_copies")
+
     assert not MARK.search("".join(said))
     assert [path for path in Path().rglob("*") if path.is_file() and MARK.search(text_of(path))] == []
 
@@ -323,6 +328,16 @@ def test_what_was_stored_with_raw_secrets_is_read_without_them():
     assert [encoder.columns[0].code(cell) for cell in ("-", "0x10", "7", SECRET, "new")] == [0, 1, 2, 3, -1]
     summary = {"column": "password", "kind": "category", "common": [SECRET], "usual": [SECRET]}
     assert ColumnSummary.from_json(summary).measures == encoder.names[1:]
+
+
+def test_entities_that_were_stored_raw_are_read_as_digests(series_file):
+    stored = stage_to_json(Detector.load(series_file).stage)
+    stored["records"]["entity"], stored["context"]["entities"] = ["token"], [SECRET]
+    for key in ("habits", "activity", "peaks"):
+        stored["context"][key] *= 2
+    stage = stage_from_json(stored)
+    assert not MARK.search(json.dumps(stage_to_json(stage)))
+    assert list(stage.habits.positions(pa.array([SECRET, "other"]))) == [0, 1]
 
 
 def test_a_graph_holds_no_secret_and_takes_masked_cells():

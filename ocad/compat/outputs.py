@@ -45,14 +45,18 @@ def match_by_copies(
         "%s has no fingerprints of this run's features, so only these columns show that its rows are unchanged: %s.",
         *(alerts.source, listing(copied) or "none"),
     )
-    ours = zip(keys, *(map(category_name, _as_written(rows, name)) for name in kind.entity), strict=True)
+    hidden = rows.without_secrets(copied)
     theirs = zip(wanted, *(map(category_name, _as_written(alerts, copied[name])) for name in kind.entity), strict=True)
-    index = {key: row for row, key in enumerate(ours)}
+    index: dict[tuple[object, ...], int] = {}
+    for form in (rows, hidden):
+        ours = zip(keys, *(map(category_name, _as_written(form, name)) for name in kind.entity), strict=True)
+        index |= {key: row for row, key in enumerate(ours)}
     matches = np.array([index.get(key, -1) for key in theirs])
-    beside = rows.take(matches.clip(min=0))
+    beside, masks = (form.take(matches.clip(min=0)) for form in (rows, hidden))
     for name, copy in copied.items():
-        pairs = zip(_as_written(alerts, copy), _as_written(beside, name), strict=True)
-        matches[[not _may_be(*pair, is_time=roles.get(name) is Role.TIME) for pair in pairs]] = -1
+        cells = zip(_as_written(alerts, copy), _as_written(beside, name), _as_written(masks, name), strict=True)
+        is_time = roles.get(name) is Role.TIME
+        matches[[shown != mask and not _may_be(shown, cell, is_time) for shown, cell, mask in cells]] = -1
     return matches
 
 

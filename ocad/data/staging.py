@@ -71,7 +71,8 @@ def without_suspects(rows: Labelled, stage: Stage) -> tuple[Labelled, list[str]]
     whole, remarks = rows.rows.whole(), []
     attacks, accidents = (find(whole, stage) & ~rows.is_anomaly for find in (_slow_attacks, _accidents))
     if attacks.any():
-        names = Counter(owners_of(whole, stage.keys.entity).filter(attacks).to_pylist())
+        entity = stage.keys.entity
+        names = Counter(owners_of(whole.without_secrets(entity), entity).filter(attacks).to_pylist())
         named = listing((name.replace("\0", " ") for name, _ in names.most_common()), most=5)
         remarks.append(
             f"Left out {attacks.sum():,} windows in which {named} reach far more values or call far more steadily than "

@@ -8,6 +8,7 @@ from ocad.features.context import Context
 from ocad.features.habits import Habits
 from ocad.features.packets import PacketFeatures
 from ocad.features.records import Records
+from ocad.features.secret_entities import without_secret_entities
 from ocad.features.stage import Stage
 from ocad.features.windows import Windows
 
@@ -48,4 +49,4 @@ def stage_from_json(stored: Mapping[str, Any]) -> Stage:
     if not (context := stored.get("context")):
         return inner
     levels, counts, watched = (tuple(context[key]) for key in ("levels", "counts", "watched"))
-    return Context(inner, levels, counts, watched, Habits.from_json(context))
+    return without_secret_entities(Context(inner, levels, counts, watched, Habits.from_json(context)))
