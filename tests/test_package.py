@@ -12,7 +12,7 @@ from tests.running import ROOT
     ("code", "absent"),
     [
         ("import ocad", {"torch", "numpy", "pandas"}),
-        ("import ocad.cli.score; ocad.Detector.load(sys.argv[1])", {"lightning", "hydra", "wandb", "sklearn"}),
+        ("import ocad.cli.scoring; ocad.Detector.load(sys.argv[1])", {"lightning", "hydra", "wandb", "sklearn"}),
     ],
 )
 def test_nothing_heavy_is_imported_before_it_is_needed(code, absent, detector_file):

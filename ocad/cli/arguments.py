@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import BeforeValidator
 
 from ocad.cli.console import Exit, command
+from ocad.cli.verdicts import has_verdicts
 from ocad.errors import InputError, suggestion
 from ocad.extensions import import_from, import_models
 from ocad.settings import checked
 from ocad.tables.options import read_options
+from ocad.tables.writer import is_stream
+from ocad.watch.claims import refuse_if_claimed
 
 if TYPE_CHECKING:
     from ocad.detector import Detector
@@ -87,7 +90,14 @@ def keyword_command(run: Callable[..., Exit]) -> Callable[[], None]:
     return command(main)
 
 
-def refuse_overwriting(outputs: Sequence[Path], inputs: Sequence[Path], writes_detector: bool = False) -> None:
+def refuse_overwriting(
+    outputs: Sequence[Path],
+    inputs: Sequence[Path],
+    writes_detector: bool = False,
+    added_to: Sequence[Path] = (),
+    copied: Sequence[str] = (),
+) -> None:
+    """A watch claims the outputs that are `added_to` itself. `copied` are the input's columns that they get."""
     for position, output in enumerate(outputs):
         if str(output) == "-":
             continue
@@ -98,6 +108,11 @@ def refuse_overwriting(outputs: Sequence[Path], inputs: Sequence[Path], writes_d
             raise InputError(f"{output} is also an input or another output, and would be lost. Choose another name.")
         if not writes_detector and _is_detector(real):
             raise InputError(f"{output} is a detector, and would be lost. Choose another name.")
+        if output in added_to or is_stream(output):
+            continue
+        refuse_if_claimed(output)
+        if has_verdicts(output, copied):
+            raise InputError(f"{output} has verdicts, which would be lost. Choose another name, or move it first.")
 
 
 def _is_same(output: Path, other: Path) -> bool:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ocad.atomic import write_json
 from ocad.cli.arguments import refuse_overwriting
 from ocad.cli.console import say
+from ocad.cli.verdicts import has_verdicts
 from ocad.errors import InputError
 from ocad.tables.writer import STANDARD_OUTPUT, check_writable, is_stream, table_writer
 from ocad.triage.page.source import Source
@@ -34,6 +35,7 @@ class Outputs:
     report: Path | None
     summary: Path | None
     by: Sequence[str]
+    keep: Sequence[str]
     top: int | None
     explain: int
     alerts_only: bool
@@ -49,9 +51,14 @@ class Outputs:
     def needs_cases(self) -> bool:
         return bool(self.episodes or self.report)
 
+    @property
+    def files(self) -> list[Path]:
+        return list(filter(None, [self.table, self.episodes, self.report, self.summary, self.state]))
+
     def check(self, inputs: Sequence[Path], settings: Sequence[Path]) -> None:
         others = {"episodes": self.episodes, "report": self.report, "summary": self.summary, "state": self.state}
-        refuse_overwriting([self.table, *filter(None, others.values())], [*inputs, *settings])
+        added_to = [self.table, *filter(None, [self.state])] if self.is_added_to else []
+        refuse_overwriting(self.files, [*inputs, *settings], added_to=added_to, copied=[*self.by, *self.keep])
         check_writable(self.table)
         for key, path in others.items():
             if path == STANDARD_OUTPUT:
@@ -79,10 +86,13 @@ class Outputs:
                 "This detector gives a row for each entity when the input ends. To follow, it needs data.window."
             )
 
-    def rows_of(self, scored: "Scored") -> "pa.RecordBatch":
-        from ocad.scoring.output import output
+    def rows_of(self, scored: "Scored", is_live: bool = True) -> "pa.RecordBatch":
+        """Only the windows of live input can be late."""
+        from ocad.scoring.output import output, with_lateness
 
         is_located = bool(self.top or self.by or self.needs_cases or self.is_added_to or self.alerts_only)
+        if is_live and scored.keys.length:
+            scored = with_lateness(scored)
         return output(scored.alerts() if self.alerts_only else scored, self.explain, is_located)
 
     def write(self, screening: "Screening", source: Source, wait: int | None, threads: int) -> None:
@@ -95,7 +105,7 @@ class Outputs:
         stream = screening.scored(screening.read(source.inputs, wait, is_awaited), threads)
         with table_writer(self.table) as write:
             for scored in listed(stream, screening.stage.keys, bool(self.by), self.top, casebook):
-                write(self.rows_of(scored))
+                write(self.rows_of(scored, is_live=is_awaited and any(map(is_stream, source.inputs))))
             screening.require_sound_rows()
         self.summing_up(screening, casebook, source, {})()
 
@@ -111,7 +121,9 @@ class Outputs:
         def write() -> None:
             if self.summary:
                 write_json(self.summary, summary)
-            if casebook and self.episodes:
+            if casebook and self.episodes and has_verdicts(self.episodes, [*self.by, *self.keep]):
+                log.warning("%s has verdicts now, so it is not written again until it is moved.", self.episodes)
+            elif casebook and self.episodes:
                 with table_writer(self.episodes) as write_table:
                     write_table(output(casebook.cases().episodes, self.explain, is_located=True))
             if casebook and self.report and overview:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ocad.cli.outputs import Outputs, conclude
 from ocad.errors import Interrupted
 from ocad.triage.page.source import Source
+from ocad.watch.inputs import Inputs
 from ocad.watch.signals import Signals
 
 if TYPE_CHECKING:
@@ -17,18 +18,24 @@ log = logging.getLogger(__name__)
 
 
 def watch(
-    outputs: Outputs, source: Source, load: Callable[[], "Screening"], wait: int | None, threads: Callable[[], int]
+    inputs: Inputs,
+    outputs: Outputs,
+    source: Source,
+    load: Callable[[], "Screening"],
+    wait: int | None,
+    threads: Callable[[], int],
 ) -> int:
     """It returns how many alerts this run has found. A signal is how following ends, and so no error."""
     signals = Signals()
     with signals.handled():
         try:
-            return _watch(outputs, source, load, wait, cache(threads), signals)
+            return _watch(inputs, outputs, source, load, wait, cache(threads), signals)
         except Interrupted as stop:
             raise SystemExit(stop.code) from None
 
 
 def _watch(
+    inputs: Inputs,
     outputs: Outputs,
     source: Source,
     load: Callable[[], "Screening"],
@@ -53,9 +60,7 @@ def _watch(
         if lost := running.feed.losses.count:
             log.warning("%d file(s) went before they were known to be read to their end.", lost)
 
-    duties = Duties(
-        source.inputs, outputs.table, outputs.state, outputs.follow, load_scorer, outputs.rows_of, sum_up, end
-    )
+    duties = Duties(inputs, outputs.table, outputs.state, load_scorer, outputs.rows_of, sum_up, end)
     running = Watch(duties, signals)
     running.run()
     if running.feed.has_ended:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ocad.errors import listing
-from ocad.features.stage import Keys
+from ocad.features.stage import LATE, Keys
 from ocad.features.summing import WINDOW_START
 from ocad.scoring.fingerprints import FINGERPRINT
 from ocad.scoring.output import URGENCY, copies_in, output_name
@@ -27,8 +27,8 @@ def lacking_columns(path: Path) -> list[str]:
     if not path.is_file():
         return []
     with path.open("rb") as file:
-        header = file.readline()
-    return [name for name in (URGENCY, FINGERPRINT) if header.startswith(b"row") and name.encode() not in header]
+        names = re.split(rb"[,\t]", file.readline().rstrip())
+    return [name for name in (URGENCY, LATE, FINGERPRINT) if names[0] == b"row" and name.encode() not in names]
 
 
 def match_by_copies(

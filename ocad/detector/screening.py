@@ -132,7 +132,8 @@ class Screening:
 
     def require_sound_rows(self) -> None:
         """Scoring nothing must not pass for finding nothing."""
-        if (skipped := self.options.skipped) and skipped.count and not self.tally.counts.rows + self.silenced_records:
+        sound = self.tally.counts.rows + self.silenced_records + self.arrivals.waiting
+        if (skipped := self.options.skipped) and skipped.count and not sound:
             raise InputError(f"All {skipped.count:,} row(s) are damaged. Is this the kind of file that it trained on?")
 
     @property

@@ -1,14 +1,13 @@
 """Records that wait for their windows to close. Beyond a fixed size they wait on disk, sorted by window."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 HELD_BYTES = 32 << 20
 _PAGES = 32  # in a run: the pieces in which it is read back
@@ -50,12 +49,12 @@ class Backlog:
     def __len__(self) -> int:
         return self._count
 
-    def __reduce__(self) -> tuple[type["Backlog"], tuple[list[pa.Table]]]:
-        """It is pickled as its records, wherever they wait."""
+    def tables(self) -> list[pa.Table]:
+        """All its records, wherever they wait. They stay."""
         tables = list(self._drain())
         for table in tables:
             self.add(table)
-        return Backlog, (tables,)
+        return tables
 
     def add(self, records: pa.Table) -> None:
         self._held += records.to_batches()
@@ -64,14 +63,15 @@ class Backlog:
         if self._bytes > HELD_BYTES:
             self._spill()
 
-    def take(self, below: int | None = None) -> Iterator[pa.Table]:
-        """The records with a key below this one, or all. The others stay."""
+    def take(self, are_wanted: Callable[[pa.Table], np.ndarray] | None = None) -> Iterator[pa.Table]:
+        """Those records, or all. The others stay."""
         for table in self._drain():
-            closed = table if below is None else table.filter(pc.less(table["key"], below))
-            if len(closed) < len(table):
-                self.add(table.filter(pc.greater_equal(table["key"], below)).combine_chunks())
-            if len(closed):
-                yield closed
+            if are_wanted is None or (is_wanted := are_wanted(table)).all():
+                yield table
+                continue
+            self.add(table.filter(~is_wanted).combine_chunks())
+            if is_wanted.any():
+                yield table.filter(is_wanted)
 
     def _drain(self) -> Iterator[pa.Table]:
         if self._runs and self._held:

@@ -1,6 +1,7 @@
 """Times whose meaning depends on the ones before them: at New Year, at midnight, and when the clocks change."""
 
 import logging
+from dataclasses import dataclass, field
 from typing import Annotated
 from zoneinfo import ZoneInfo
 
@@ -48,28 +49,32 @@ def from_local(shown: np.ndarray, zone: str | None, is_second_pass: bool = False
     return np.asarray(pd.DatetimeIndex(shown.astype("M8[us]")).tz_localize(zone, is_first_pass, "shift_forward").asi8)
 
 
+@dataclass
 class Timekeeper:
     """Of one stream. It takes the times that `Clock.read` finds written, and gives the real ones."""
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._last: int | None = None  # as it was written
-        self._turns = 0  # the years or days that have begun since the first record
-        self._before_leap: tuple[int, int] | None = None  # the time as it was written, and its year
-        self._last_real, self._last_step = 0, 0
-        self._owners_at_last: set[str] = set()
+    clock: Clock
+    last: int | None = None
+    """As it was written."""
+    turns: int = 0
+    """The years or days that have begun since the first record."""
+    before_leap: tuple[int, int] | None = None
+    """The time as it was written, and its year."""
+    last_real: int = 0
+    last_step: int = 0
+    owners_at_last: set[str] = field(default_factory=set)
 
     def __call__(self, records: Chunk, written: np.ndarray, owners: pa.Array) -> np.ndarray:
-        steps = np.diff(written, prepend=written[0] if self._last is None else self._last)
-        self._last = int(written[-1])
-        if self._clock.lacks_year:
+        steps = np.diff(written, prepend=written[0] if self.last is None else self.last)
+        self.last = int(written[-1])
+        if self.clock.lacks_year:
             months = written.astype("M8[us]").astype("M8[M]")
             later = months + 12 * self._years(written, steps)
             return np.asarray(written + (later.astype("M8[us]") - months.astype("M8[us]")).astype(np.int64))
-        if self._clock.lacks_date:
+        if self.clock.lacks_date:
             return written + DAY * self._turned(steps, DAY)
-        if self._clock.zone:
-            return self._in_zone(written, steps, self._clock.is_local(records), owners)
+        if self.clock.zone:
+            return self._in_zone(written, steps, self.clock.is_local(records), owners)
         self._note_change(records, written, steps)
         return written
 
@@ -78,43 +83,43 @@ class Timekeeper:
         turns = ((-period < steps) & (steps < -period / 2)).astype(int) - ((0.9 * period < steps) & (steps < period))
         if np.count_nonzero(np.abs(steps) > period / 4) > 3 + len(steps) / 10:  # the records are in no order
             turns[:] = 0
-        turns = self._turns + turns.cumsum()
-        self._turns = int(turns[-1])
+        turns = self.turns + turns.cumsum()
+        self.turns = int(turns[-1])
         return turns
 
     def _years(self, written: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """A host that boots with its clock unset leaps by months. The log is back in its year when that is undone."""
-        last_year = self._turns
+        last_year = self.turns
         years = self._turned(steps, 366 * DAY)
         leaps = np.flatnonzero(np.abs(steps) > 183 * DAY)
         for row in leaps.tolist() if len(leaps) <= _MOST_LEAPS else ():
-            if self._before_leap and abs(written[row] - self._before_leap[0]) < DAY:
-                years[row:] += self._before_leap[1] - years[row]
-                self._before_leap = None
+            if self.before_leap and abs(written[row] - self.before_leap[0]) < DAY:
+                years[row:] += self.before_leap[1] - years[row]
+                self.before_leap = None
             else:
-                self._before_leap = int(written[row] - steps[row]), int(years[row - 1]) if row else last_year
-        self._turns = int(years[-1])
+                self.before_leap = int(written[row] - steps[row]), int(years[row - 1]) if row else last_year
+        self.turns = int(years[-1])
         return years
 
     def _in_zone(self, written: np.ndarray, steps: np.ndarray, is_local: np.ndarray, owners: pa.Array) -> np.ndarray:
         """In the hour that comes twice, a time is in the second pass if the first would put it in the past."""
-        first = np.where(is_local, from_local(written, self._clock.zone), written)
-        second = np.where(is_local, from_local(written, self._clock.zone, is_second_pass=True), written)
+        first = np.where(is_local, from_local(written, self.clock.zone), written)
+        second = np.where(is_local, from_local(written, self.clock.zone, is_second_pass=True), written)
         times = first.copy()
         for row in np.flatnonzero(first != second).tolist():
             if steps[row]:
-                self._last_step, self._owners_at_last = int(steps[row]), set()
-            owner, before = owners[row].as_py(), times[row - 1] if row else self._last_real
-            is_hourly_repeat = self._last_step >= HOUR and owner in self._owners_at_last
+                self.last_step, self.owners_at_last = int(steps[row]), set()
+            owner, before = owners[row].as_py(), times[row - 1] if row else self.last_real
+            is_hourly_repeat = self.last_step >= HOUR and owner in self.owners_at_last
             if is_hourly_repeat or first[row] + _LATENESS < before < second[row] + HOUR:
                 times[row] = second[row]
-            self._owners_at_last.add(owner)
-        self._last_real = int(times[-1])
+            self.owners_at_last.add(owner)
+        self.last_real = int(times[-1])
         return times
 
     def _note_change(self, records: Chunk, written: np.ndarray, steps: np.ndarray) -> None:
         back = np.flatnonzero((steps >= -HOUR) & (steps <= -HOUR / 2))
-        if len(back) == 1 and written[back[0]] % DAY < _NIGHT and self._clock.is_local(records)[back[0]]:
+        if len(back) == 1 and written[back[0]] % DAY < _NIGHT and self.clock.is_local(records)[back[0]]:
             log.warning(
                 "%s: the clock goes back by an hour, as when summer time ends, so that hour counts twice.\n"
                 "Train with data.time_zone to tell the two apart.",

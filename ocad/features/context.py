@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +12,12 @@ from ocad.features.calendar import to_local
 from ocad.features.course import Observed, course, observed
 from ocad.features.habits import Habits, hour_of_week
 from ocad.features.memory import Memory, Past, owners_of
-from ocad.features.records import Records
+from ocad.features.records import Order, Records
 from ocad.features.silence import SILENCE
 from ocad.features.slow import before_of, weighed
-from ocad.features.stage import Arrivals, Keys, Reader, Stage, Tail, told
+from ocad.features.stage import EARLY, Arrivals, Keys, Reader, Stage, Tail, told
 from ocad.features.times import Clock
-from ocad.features.windows import Windows
+from ocad.features.windows import OpenWindows, Windows
 from ocad.tables import Chunk, Role
 from ocad.tables.memory import in_chunks
 
@@ -32,13 +32,14 @@ _LATE = 10  # times the usual gap
 BAND = 3  # deviations
 _OF_COURSES = ("step of ", "recent level of ", "recent spread of ")
 
+Inner = TypeVar("Inner", bound=Order | OpenWindows)
 Band = tuple[np.ndarray, np.ndarray]
 """The lowest and the highest values that are normal."""
 
 
 @dataclass
-class Histories:
-    inner: Any
+class Histories(Generic[Inner]):
+    inner: Inner
     memories: dict[str, Memory] = field(default_factory=dict)
 
 
@@ -101,7 +102,7 @@ class Context(Stage):
     def is_of_the_past(self, feature: str) -> bool:
         return feature in self.tails or feature in self.slow_counts
 
-    def arrivals(self, state: Histories) -> Arrivals:
+    def arrivals(self, state: Histories[Any]) -> Arrivals:
         return self.inner.arrivals(state.inner)
 
     def describing(self) -> Stage:
@@ -122,16 +123,16 @@ class Context(Stage):
     def reader(self, encoder: Reader) -> Reader:
         return self.inner
 
-    def start(self, wait: int | None = None) -> Histories:
+    def start(self, wait: int | None = None) -> Histories[Any]:
         return Histories(self.inner.start(wait))
 
-    def push(self, state: Histories, records: Chunk) -> Iterator[Chunk]:
+    def push(self, state: Histories[Any], records: Chunk) -> Iterator[Chunk]:
         return self._in_context(state, self.inner.push(state.inner, records))
 
-    def pause(self, state: Histories) -> Iterator[Chunk]:
+    def pause(self, state: Histories[Any]) -> Iterator[Chunk]:
         return self._in_context(state, self.inner.pause(state.inner))
 
-    def flush(self, state: Histories) -> Iterator[Chunk]:
+    def flush(self, state: Histories[Any]) -> Iterator[Chunk]:
         return self._in_context(state, self.inner.flush(state.inner))
 
     def pieces(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -144,7 +145,7 @@ class Context(Stage):
     def _stillness(self, level: str) -> str:
         return f"{self.keys.noun} with {level} unchanged"
 
-    def _in_context(self, state: Histories, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    def _in_context(self, state: Histories[Any], chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         for rows in self.pieces(chunks):
             columns, facts = {}, {}
             with np.errstate(over="ignore", invalid="ignore"):
@@ -168,9 +169,10 @@ class Context(Stage):
         values = np.array(columns).reshape(len(columns), len(rows)).T
         return observed(past, values, len(self.levels), _RECENT[self.keys.noun])
 
-    def _features(self, state: Histories, rows: Chunk) -> Iterator[Feature]:
+    def _features(self, state: Histories[Any], rows: Chunk) -> Iterator[Feature]:
         owners, habits = owners_of(rows, self.keys.entity), self.habits
-        past, who, hours = Past(state.memories, owners), habits.positions(owners), hour_of_week(self.local_times(rows))
+        past = Past({} if EARLY in rows.facts else state.memories, owners)
+        who, hours = habits.positions(owners), hour_of_week(self.local_times(rows))
         seen = self.observe(rows, past)
         habitual, local = self._habitual(seen, who, hours), habits.of("local_deviation", who)
         usual, deviation = _expected(seen, *habitual, local)

@@ -37,10 +37,12 @@ def _of_inner(state: Any, old: Stage, new: Stage, wait: int | None) -> Any:
 
 def _of_windows(state: OpenWindows, old: Windows, new: Windows, wait: int | None) -> OpenWindows:
     fresh = new.start(wait)
-    assert state.closing
-    assert fresh.closing
-    state.closing.wait = fresh.closing.wait
-    state.silences.keep(state.silences.heard.filter(new.are_expected(state.silences.heard)))
+    assert state.watermark
+    assert fresh.watermark
+    state.watermark.wait = fresh.watermark.wait
+    state.silences.keep(state.silences.names.filter(new.are_expected(state.silences.names)))
+    if old.expected != new.expected:
+        state.watermark.lateness = fresh.watermark.lateness
     if old.clock != new.clock:
         state.timekeeper = fresh.timekeeper
     if old != new:

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -70,15 +72,25 @@ class Sequences:
         return restored
 
 
+@dataclass
 class Memory:
     """An array like `blank` for each key. Past its limit, it forgets the keys that have been silent longest."""
 
-    def __init__(self, blank: np.ndarray) -> None:
-        self.keys = np.empty(0, np.uint64)
-        """In ascending order, as must be those that it is given."""
-        self._blank, self.values = blank, np.empty((0, *blank.shape), blank.dtype)
-        self._stamps, self._puts = np.empty(0, np.int64), 0
-        self._limit = min(MOST_KEYS, MOST_NUMBERS // max(blank.size, 1))
+    blank: np.ndarray
+    keys: np.ndarray
+    """In ascending order, as must be those that it is given."""
+    values: np.ndarray
+    stamps: np.ndarray
+    """For each key, the number of the last put."""
+    puts: int = 0
+
+    @classmethod
+    def empty(cls, blank: np.ndarray) -> Self:
+        return cls(blank, np.empty(0, np.uint64), np.empty((0, *blank.shape), blank.dtype), np.empty(0, np.int64))
+
+    @property
+    def _limit(self) -> int:
+        return min(MOST_KEYS, MOST_NUMBERS // max(self.blank.size, 1))
 
     def _find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         places = np.searchsorted(self.keys, keys)
@@ -88,25 +100,25 @@ class Memory:
 
     def get(self, keys: np.ndarray) -> np.ndarray:
         places, is_known = self._find(keys)
-        values = np.full((len(keys), *self._blank.shape), self._blank)
+        values = np.full((len(keys), *self.blank.shape), self.blank)
         values[is_known] = self.values[places[is_known]]
         return values
 
     def put(self, keys: np.ndarray, values: np.ndarray) -> None:
         places, is_known = self._find(keys)
-        self._puts += 1
-        self.values[places[is_known]], self._stamps[places[is_known]] = values[is_known], self._puts
+        self.puts += 1
+        self.values[places[is_known]], self.stamps[places[is_known]] = values[is_known], self.puts
         if not is_known.all():
             places = places[~is_known]
             self.keys = np.insert(self.keys, places, keys[~is_known])
             self.values = np.insert(self.values, places, values[~is_known], axis=0)
-            self._stamps = np.insert(self._stamps, places, self._puts)
+            self.stamps = np.insert(self.stamps, places, self.puts)
         if len(self.keys) > self._limit:
             log.warning("There are more entities or peers than ocad can remember, so it forgets the longest silent.")
-            self.keep(np.sort(np.argsort(self._stamps, kind="stable")[-self._limit * 3 // 4 :]))
+            self.keep(np.sort(np.argsort(self.stamps, kind="stable")[-self._limit * 3 // 4 :]))
 
     def keep(self, which: np.ndarray) -> None:
-        self.keys, self.values, self._stamps = self.keys[which], self.values[which], self._stamps[which]
+        self.keys, self.values, self.stamps = self.keys[which], self.values[which], self.stamps[which]
 
 
 class Past:
@@ -119,7 +131,7 @@ class Past:
         self._memories, self._rows = memories, Sequences(hashes(owners))
 
     def _memory(self, name: str, blank: np.ndarray) -> Memory:
-        return self._memories.setdefault(name, Memory(blank))
+        return self._memories.setdefault(name, Memory.empty(blank))
 
     def before(self, name: str, values: np.ndarray, depth: int) -> np.ndarray:
         """(rows, depth, columns): the values of the last rows before each, oldest first. NaN stands for none."""

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from ocad.errors import needing_extra
 from ocad.features.stage import Stage
 from ocad.packets.columns import FEATURES, MAX_STREAMS
 from ocad.packets.headers import Ends, address_text, parse, port_text
+from ocad.packets.streams import Streams
 from ocad.tables import Chunk, Role, Rows, Table
 from ocad.tables.captures import holds_frames
 from ocad.tables.names import match_names
@@ -27,12 +28,6 @@ _LONGEST_GAP = 1e7  # seconds: four months, where a date is decades
 _FORGETTING_GAP = 3_000  # seconds: only a longer silence leaves a weight that rounds to 1
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class Streams:
-    extractor: Any = None
-    """Made for the first frame, since it needs the extra `packets`."""
 
 
 @dataclass(frozen=True)
@@ -61,11 +56,10 @@ class PacketFeatures(Stage):
         if not holds_frames(records):
             yield records
             return
-        if state.extractor is None:
-            with needing_extra("packets", f"{records.source} is a packet capture, which"):
-                from ocad.packets.extractor import Extractor
-            state.extractor = Extractor(self.jitter == "relative", self.max_streams)
-        packets = state.extractor(list(zip(*records.batch.to_pydict().values(), strict=True)))
+        with needing_extra("packets", f"{records.source} is a packet capture, which"):
+            from ocad.packets.extractor import Extractor
+        extractor = Extractor(self.jitter == "relative", self.max_streams, state)
+        packets = extractor(list(zip(*records.batch.to_pydict().values(), strict=True)))
         columns = [*np.ascontiguousarray(packets.features.T), *_context(packets.times, packets.ends)]
         columns.append(pa.array(packets.warming_up.astype(np.int8)))
         yield replace(records, batch=pa.record_batch(columns, names=list(_ROLES)), declared=_ROLES)

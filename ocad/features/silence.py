@@ -1,7 +1,7 @@
 """Windows without records, for the entities that always had some in training."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,48 +24,74 @@ class Empty(NamedTuple):
     """How many on end have been empty."""
 
 
+@dataclass
+class Presence:
+    last: int
+    """The entity's last window with records."""
+    settled: int
+    done: int
+    """The first window in which it has not been looked for."""
+
+
+@dataclass
 class Silences:
     """Of one stream. An entity is missed only once it has been heard there, since the input may be about others."""
 
-    def __init__(self) -> None:
-        self._heard: dict[str, tuple[int, int]] = {}  # each one's last window with records, and how far it has settled
-        self._excused: set[tuple[int, str]] = set()
-        self._done = np.iinfo(np.int64).min  # the first window that has not been looked at
+    heard: dict[str, Presence] = field(default_factory=dict)
+    excused: set[tuple[int, str]] = field(default_factory=set)
+    """Windows and entities whose records give no row in their turn, but show that they are there."""
+    done: int = int(np.iinfo(np.int64).min)
+    """The first window that has not been looked at."""
 
     @property
-    def heard(self) -> pa.Array:
-        return pa.array(self._heard, pa.string())
+    def names(self) -> pa.Array:
+        return pa.array(list(self.heard), pa.string())
 
     def keep(self, names: pa.Array) -> None:
-        self._heard = {name: self._heard[name] for name in names.to_pylist()}
-
-    def excuse(self, signs: set[tuple[int, str]]) -> None:
-        """These records are left out of their windows, but show that their entities are there."""
-        self._excused |= signs
+        self.heard = {name: self.heard[name] for name in names.to_pylist()}
 
     def is_stray(self, window: int) -> bool:
         """Whether a last window lies so long after all others that its records' times are more likely wrong."""
-        return bool(self._heard) and window > self._done + LONGEST
+        return bool(self.heard) and window > self.done + LONGEST
 
-    def find(self, signs: set[tuple[int, str]], end: int) -> list[Empty]:
+    def are_done(self, owners: pa.Array, windows: np.ndarray) -> np.ndarray:
+        """Which of these windows have had their turn."""
+        are_done = windows < self.done
+        for row in np.flatnonzero(are_done).tolist():
+            if presence := self.heard.get(owners[row].as_py()):
+                are_done[row] = windows[row] < presence.done
+        return are_done
+
+    def find(self, signs: set[tuple[int, str]], end: int, own_ends: Mapping[str, int]) -> list[Empty]:
         """Given the windows and owners of the next rows, the empty windows before the one numbered `end`."""
         found: list[Empty] = []
-        excused = {each for each in self._excused if each[0] < end}
-        self._excused -= excused
+        excused = {(window, name) for window, name in self.excused if window < min(end, own_ends.get(name, end))}
+        self.excused -= excused
         for window, name in sorted(excused | signs):
-            last, settled = self._heard.get(name, (window - 1, 0))
-            if window > last:  # else it is a late record's
-                found += self._empty(name, window) if settled else []
-                self._heard[name] = window, settled + 1 if window == last + 1 or settled >= SETTLING else 1
-        for name in self._heard:
-            found += self._empty(name, end)
-        self._done = max(end, self._done)
+            presence = self.heard.setdefault(name, Presence(window - 1, 0, window))
+            if window > presence.last:  # else it is a late record's
+                found += self._empty(name, window)
+                goes_on = window == presence.last + 1 or presence.settled >= SETTLING
+                presence.last, presence.settled = window, presence.settled + 1 if goes_on else 1
+        for name, presence in self.heard.items():
+            own_end = min(end, own_ends.get(name, end))
+            found += self._empty(name, own_end)
+            presence.done = max(presence.done, own_end)
+        self.done = max(end, self.done)
         return found
 
     def _empty(self, name: str, end: int) -> list[Empty]:
-        last, settled = self._heard[name]
-        windows = range(max(last + 1, self._done), min(end, last + 1 + LONGEST)) if settled >= SETTLING else ()
-        return [Empty(name, window, window - last) for window in windows]
+        presence = self.heard[name]
+        if presence.settled < SETTLING:
+            return []
+        windows = range(max(presence.last + 1, presence.done), min(end, presence.last + 1 + LONGEST))
+        return [Empty(name, window, window - presence.last) for window in windows]
+
+    def rewind(self, first_open: int) -> None:
+        """After the log's clock has been wrong."""
+        self.done = first_open
+        for presence in self.heard.values():
+            presence.last, presence.done = min(presence.last, first_open - 1), first_open
 
 
 def blank_like(rows: Chunk, count: int, is_count: Callable[[str], bool]) -> Chunk:

@@ -48,7 +48,7 @@ class Tallies:
         numbers, firsts = np.unique(periods, return_index=True)
         for number, first, end in zip(numbers, firsts, [*firsts[1:], len(periods)], strict=False):
             if name not in self.periods or self.periods[name][0] < number:
-                self.periods[name] = number, Memory(blank)
+                self.periods[name] = int(number), Memory.empty(blank)
             yield slice(first, end), self.periods[name][1]
 
 

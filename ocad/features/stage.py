@@ -11,6 +11,8 @@ from ocad.threads import PAUSE, Pause, without_pauses
 
 ALLOWED = "allowed"
 """The fact that marks the records which windows are to leave out."""
+LATE, EARLY = "late", "early"
+"""The facts that mark the rows of live input whose windows had closed before, and those from the log's future."""
 PLACES = pa.list_(pa.struct({"source": pa.string(), "first": pa.int64(), "last": pa.int64()}))
 """The type of the fact `places`: the files that hold a row's records, each with the first and last of their lines."""
 
@@ -79,6 +81,8 @@ class Arrivals(NamedTuple):
     """They came after their window had closed."""
     waiting: int = 0
     """Their windows are still open."""
+    first_open: int | None = None
+    """The number of the first of those windows."""
 
 
 class Reader(Protocol):
@@ -108,7 +112,7 @@ class Stage:
     """The protocol of all stages, and itself the one for records that are rows already.
 
     A stage holds only settings, which the detector stores. All that it remembers of a stream is in the state that
-    `start` gives. That is a value of its own, which can be pickled between two calls and used in another process.
+    `start` gives. That is made of dataclasses, which a watch stores between two calls under their fields' names.
     """
 
     @property

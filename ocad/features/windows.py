@@ -2,9 +2,10 @@
 
 import logging
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,13 +15,13 @@ import pyarrow.compute as pc
 from ocad.errors import InputError, listing
 from ocad.features.backlog import Backlog
 from ocad.features.calendar import Timekeeper, to_local
-from ocad.features.closing import LONGEST_USUAL_WAIT, Closing
 from ocad.features.memory import owners_of
-from ocad.features.silence import SILENCE, Silences, blank_like
+from ocad.features.silence import LONGEST, SILENCE, Silences, blank_like
 from ocad.features.slow import Tallies
-from ocad.features.stage import ALLOWED, Arrivals
+from ocad.features.stage import ALLOWED, EARLY, LATE, Arrivals
 from ocad.features.summaries import RECORDS
 from ocad.features.summing import SHARDS, Summing
+from ocad.features.watermark import LONGEST_USUAL_WAIT, Closed, Watermark
 from ocad.tables import Chunk
 from ocad.tables.cells import are_gaps
 
@@ -31,9 +32,9 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class OpenWindows:
-    closing: Closing | None
+    watermark: Watermark | None
     timekeeper: Timekeeper | None
-    silences: Silences
+    silences: Silences = field(default_factory=Silences)
     tallies: Tallies = field(default_factory=Tallies)
     last_row: Chunk | None = None
     backlog: Backlog = field(default_factory=Backlog)
@@ -44,6 +45,7 @@ class OpenWindows:
     owned: int = 0
     unowned: int = 0
     """How many records named an entity, and how many did not."""
+    late_records: int = 0
 
     def faults(self) -> list[str]:
         lacking = {source: names for source, names in self.lacking.items() if names}
@@ -57,15 +59,15 @@ class Windows(Summing):
     """Its rows come in the order of time, and then of entity, with the facts `start`, `places`, `source` and `line`.
 
     No window closes before the input ends or pauses, so the order of the records does not matter. If those have a
-    fact `mark`, a window has their highest.
+    fact `mark`, a window has their highest. The fact `late` says whether a row's window had closed before.
     """
 
     def start(self, wait: int | None = None) -> OpenWindows:
-        closing = None
+        watermark = None
         if self.length:
             usual_wait = max(min(self.length, LONGEST_USUAL_WAIT), self.lateness)
-            closing = Closing(self.length, usual_wait if wait is None else wait)
-        return OpenWindows(closing, Timekeeper(self.clock) if self.clock else None, Silences())
+            watermark = Watermark(self.length, usual_wait if wait is None else wait)
+        return OpenWindows(watermark, Timekeeper(self.clock) if self.clock else None)
 
     def push(self, state: OpenWindows, records: Chunk) -> Iterator[Chunk]:
         (records,) = self.before_summing()([records])
@@ -88,11 +90,18 @@ class Windows(Summing):
         for fault in state.faults():
             log.warning("%s Until they come, they count as gaps.", fault)
         state.lacking.clear()
-        first_open = state.closing.moved_on() if state.closing else None
-        if first_open is not None:
-            yield from self._rows(state, state.backlog.take(below=first_open * SHARDS))
-            if state.last_row and len(silent := self._with_silences(state, state.last_row[:0], first_open)):
-                yield silent
+        closed = state.watermark.moved_on(self.are_expected) if state.watermark else None
+        if not closed:
+            return
+        if state.silences.done > closed.first_open + LONGEST:  # the whole log's clock has been set back
+            state.silences.rewind(closed.first_open)
+            state.tallies = Tallies()
+        own_ends = closed.of_late_entities
+        yield from self._rows(state, state.backlog.take(partial(_are_closed, closed)), own_ends)
+        if state.last_row and len(silent := self._completed(state, state.last_row[:0], closed.first_open, own_ends)):
+            yield silent
+        if closed.early:
+            yield from self._early_rows(state, closed)
 
     def flush(self, state: OpenWindows) -> Iterator[Chunk]:
         if faults := state.faults():
@@ -108,12 +117,12 @@ class Windows(Summing):
                 "of it.\nIf it spans another length of time, that alone makes them odd. Train with data.window then.",
                 state.owned / self.trained_records,
             )
-        yield from self._rows(state, state.backlog.take())
-        if self.entity and (missing := self.expected_but_not_in(state.silences.heard)):
+        yield from self._rows(state, state.backlog.take(), {})
+        if self.entity and (missing := self.expected_but_not_in(state.silences.names)):
             log.warning("The input has no record of %s, which had some in every training window.", listing(missing))
 
     def arrivals(self, state: OpenWindows) -> Arrivals:
-        return Arrivals(state.closing.late_records if state.closing else 0, len(state.backlog))
+        return Arrivals(state.late_records, len(state.backlog), state.watermark.first_open if state.watermark else None)
 
     def describing(self) -> Self:
         return replace(self, describes=True)
@@ -133,7 +142,7 @@ class Windows(Summing):
             if len(allowed) and (timekeeper := deepcopy(state.timekeeper)):  # the other records are still to come
                 owners = owners_of(allowed, self.entity)
                 windows = to_local(timekeeper(allowed, written, owners), self._zone) // self.length
-                state.silences.excuse(self._signs_of_life(owners, windows))
+                state.silences.excused |= self._signs_of_life(owners, windows)
         return replace(records, facts={}).take(np.flatnonzero(~is_allowed))
 
     def _signs_of_life(self, owners: pa.Array, windows: np.ndarray) -> set[tuple[int, str]]:
@@ -150,9 +159,9 @@ class Windows(Summing):
         owners = owners_of(chunk, self.entity)
         times = state.timekeeper(chunk, columns["time"], owners) if state.timekeeper else columns["time"]
         windows = np.zeros(len(chunk), np.int64)
-        if state.closing and self.length:
+        if state.watermark and self.length:
             local = to_local(times, self._zone)
-            state.closing.see(local, owners)
+            state.watermark.see(local, owners)
             windows = local // self.length
         places = {
             "key": windows * SHARDS + _by_value(owners, _shards),
@@ -163,7 +172,7 @@ class Windows(Summing):
         }
         return pa.table(columns | places | dict(chunk.facts))
 
-    def _rows(self, state: OpenWindows, tables: Iterable[pa.Table]) -> Iterator[Chunk]:
+    def _rows(self, state: OpenWindows, tables: Iterable[pa.Table], own_ends: Mapping[str, int]) -> Iterator[Chunk]:
         """The last window of one table may go on in the next, with other entities, so it is held back."""
         held: list[Chunk] = []
         for table in tables:
@@ -173,26 +182,53 @@ class Windows(Summing):
             has_moved_on = held and held[0].facts["window"][0].as_py() < windows[-1]
             if last > 0 or has_moved_on:
                 whole = Chunk.joined([*held, rows[:last]])
-                yield self._with_silences(state, whole, pc.max(whole.facts["window"]).as_py() + 1)
+                yield self._completed(state, whole, pc.max(whole.facts["window"]).as_py() + 1, own_ends)
                 held = []
             held.append(rows[last:])
             state.last_row = rows.take(np.array([0]))
         if held:  # the input may end before their window does, so nobody is missed in it
             window = held[0].facts["window"][0].as_py()
-            yield self._with_silences(state, Chunk.joined(held), None if state.silences.is_stray(window) else window)
+            end = None if state.silences.is_stray(window) else window
+            yield self._completed(state, Chunk.joined(held), end, own_ends)
 
-    def _with_silences(self, state: OpenWindows, rows: Chunk, end: int | None) -> Chunk:
-        """And in order. A window's empty rows come last, since they may be known only after the others are out."""
+    def _early_rows(self, state: OpenWindows, closed: Closed) -> Iterator[Chunk]:
+        """Their times are wrong, so they are kept out of the hour's and the day's counts."""
+        for table in state.backlog.take(lambda records: np.isin(_windows_of(records), closed.early)):
+            rows = self._completed(state, self._summed_up(table, list(state.sources), Tallies()), None, {})
+            signs = self._signs_of_life(owners_of(rows, self.entity), rows.facts["window"].to_numpy())
+            state.silences.excused |= {sign for sign in signs if sign[0] < closed.first_open + LONGEST}
+            yield rows.with_columns({}, {EARLY: pa.repeat(True, len(rows))})
+
+    def _completed(self, state: OpenWindows, rows: Chunk, end: int | None, own_ends: Mapping[str, int]) -> Chunk:
+        """In order, with the empty windows before `end`. These come last, as they may be known only after the rest."""
         owners, windows = owners_of(rows, self.entity), rows.facts["window"].to_numpy()
-        if end is not None and (empty := state.silences.find(self._signs_of_life(owners, windows), end)):
+        is_late = state.silences.are_done(owners, windows)
+        if is_late.any():
+            log.warning("Records came after their window had closed, and make a row with late=1 (wait= decides).")
+            state.late_records += int(rows.numbers(RECORDS)[is_late].sum())
+        if end is not None and (empty := state.silences.find(self._signs_of_life(owners, windows), end, own_ends)):
             names, numbers, streaks = zip(*empty, strict=True)
             columns, facts = self._keys_of(pa.array(names), np.array(numbers))
             columns[SILENCE] = np.array(streaks, float)
             rows = Chunk.joined([rows, blank_like(rows, len(empty), self.is_count).with_columns(columns, facts)])
+            is_late = np.r_[is_late, np.zeros(len(empty), bool)]
+        rows = rows.with_columns({}, {LATE: pa.array(is_late.astype(np.int8))})
         is_empty = pc.equal(rows.batch[RECORDS], 0)
         keys = pa.table({"window": rows.facts["window"], "empty": is_empty, "entity": owners_of(rows, self.entity)})
         rows = rows.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy())
         return replace(rows, lines=np.arange(len(rows)) + 1)
+
+
+def _windows_of(records: pa.Table) -> np.ndarray:
+    return np.asarray(records["key"].to_numpy() // SHARDS)
+
+
+def _are_closed(closed: Closed, records: pa.Table) -> np.ndarray:
+    if not closed.of_late_entities:
+        return _windows_of(records) < closed.first_open
+    positions = pc.index_in(records["entity"], pa.array(list(closed.of_late_entities))).fill_null(-1).to_numpy()
+    first_open = np.array([*closed.of_late_entities.values(), closed.first_open])
+    return np.asarray(_windows_of(records) < first_open[positions])
 
 
 def _by_value(cells: pa.Array, function: Callable[[pa.Array], Any]) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import logging
 import struct
-from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ from ocad.packets.capture import Frame
 from ocad.packets.columns import MAX_STREAMS, RATES
 from ocad.packets.headers import Ends, parse
 from ocad.packets.statistics import BACKWARD, FORWARD, LOOP, PAIR_FIELDS, STREAM_FIELDS
+from ocad.packets.streams import Slots, Streams
 
 WARM_UP_SECONDS = 1 / min(RATES)
 """One half-life of the slowest statistics."""
@@ -21,25 +21,6 @@ WARM_UP_SECONDS = 1 / min(RATES)
 _PORT, _LENGTHS = struct.Struct("i").pack, [bytes([length]) for length in range(21)]
 
 log = logging.getLogger(__name__)
-
-
-class Slots:
-    """Gives each key a row of a state array. When they run out, the key that has been silent longest loses its row."""
-
-    def __init__(self, capacity: int) -> None:
-        self.capacity, self.evicted = capacity, 0
-        self._slots: OrderedDict[bytes, int] = OrderedDict()
-
-    def find(self, key: bytes) -> int:
-        """The key's slot, or its complement if the key is new."""
-        slots = self._slots
-        if (slot := slots.get(key)) is not None:
-            slots.move_to_end(key)
-            return slot
-        if (slot := len(slots)) == self.capacity:
-            slot, self.evicted = slots.popitem(last=False)[1], self.evicted + 1
-        slots[key] = slot
-        return ~slot
 
 
 @dataclass(frozen=True)
@@ -52,21 +33,24 @@ class Packets:
 
 
 class Extractor:
-    """Keeps its statistics from call to call, and so from file to file."""
+    """Keeps its statistics in `streams`, from call to call and so from file to file."""
 
-    def __init__(self, relative_jitter: bool, max_streams: int = MAX_STREAMS) -> None:
-        self._relative, self._start, self._latest = relative_jitter, -np.inf, -np.inf
-        self._tables = [Slots(max_streams) for _ in range(4)]
-        stream, pair = (len(RATES), STREAM_FIELDS), (len(RATES), PAIR_FIELDS)
-        # The system backs these with memory only as their rows are used.
-        self._states = tuple(np.zeros((max_streams, *shape)) for shape in (stream, stream, pair, (2, *stream), pair))
+    def __init__(self, relative_jitter: bool, max_streams: int = MAX_STREAMS, streams: Streams | None = None) -> None:
+        self._relative, self._streams = relative_jitter, streams or Streams()
+        if not self._streams.slots:
+            self._streams.slots = [Slots(max_streams) for _ in range(4)]
+            stream, pair = (len(RATES), STREAM_FIELDS), (len(RATES), PAIR_FIELDS)
+            shapes = stream, stream, pair, (2, *stream), pair
+            # The system backs these with memory only as their rows are used.
+            self._streams.statistics = [np.zeros((max_streams, *shape)) for shape in shapes]
+        self._states = tuple(self._streams.statistics)
 
     @property
     def evicted(self) -> int:
-        return sum(table.evicted for table in self._tables)
+        return sum(table.evicted for table in self._streams.slots)
 
     def __call__(self, frames: Sequence[Frame]) -> Packets:
-        sender_slot, host_slot, channel_slot, socket_slot = (table.find for table in self._tables)
+        sender_slot, host_slot, channel_slot, socket_slot = (table.find for table in self._streams.slots)
         evicted, parsed, numbers = self.evicted, [], list[float]()
         for time, length, link, data in frames:
             parsed.append(ends := parse(link, data))
@@ -88,10 +72,10 @@ class Extractor:
 
     def _cold(self, times: np.ndarray) -> np.ndarray:
         """A silence of ten half-lives, as between the captures of two days, empties the statistics again."""
-        latest = np.maximum.accumulate(np.r_[self._latest, times])
+        latest = np.maximum.accumulate(np.r_[self._streams.latest, times])
         restarts = np.where(np.diff(latest) > 10 * WARM_UP_SECONDS, times, -np.inf)
-        starts = np.maximum.accumulate(np.r_[self._start, restarts])
-        self._latest, self._start = latest[-1], starts[-1]
+        starts = np.maximum.accumulate(np.r_[self._streams.start, restarts])
+        self._streams.latest, self._streams.start = latest[-1], starts[-1]
         return np.asarray(latest[1:] - starts[1:] < WARM_UP_SECONDS)
 
 

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from ocad.features.stage import Keys
+from ocad.features.stage import LATE, Keys
 from ocad.scoring.fingerprints import FINGERPRINT, spelt
 from ocad.scoring.reasons import REASON_COLUMNS
 from ocad.scoring.scored import Scored
@@ -26,14 +27,18 @@ def output(scored: Scored, reasons: int, is_located: bool) -> pa.RecordBatch:
     if is_located and scored.keys.count:
         columns["lines"] = pa.array(map(lines_text, scored.batch["places"].to_pylist()), pa.string())
     columns |= scored.explain(scored, reasons)
-    if URGENCY in scored:
-        columns[URGENCY] = scored.batch[URGENCY]
+    columns |= {name: scored.batch[name] for name in (URGENCY, LATE) if name in scored}
     return pa.record_batch(columns | {FINGERPRINT: spelt(scored["fingerprint"])})
+
+
+def with_lateness(windows: Scored) -> Scored:
+    facts = windows.input.facts if windows.input is not None else {}
+    return windows.with_columns({LATE: facts.get(LATE, np.zeros(len(windows), np.int8))})
 
 
 def output_name(name: str, keys: Keys, has_urgency: bool) -> str:
     """An input's column must not take the name of one of ours."""
-    of_kind = ("lines", "priority", "windows", "episodes") if keys.count else ("source", "line")
+    of_kind = ("lines", "priority", "windows", "episodes", LATE) if keys.count else ("source", "line")
     ours = (*_OF_SCORES, "alerts", FINGERPRINT, *of_kind, *([URGENCY] if has_urgency else []))
     stem, _, number = name.rpartition("_")
     return f"input_{name}" if name in ours or (stem in REASON_COLUMNS and number.isdigit()) else name

@@ -4,7 +4,6 @@ import glob
 import logging
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,35 +37,55 @@ class Partition(_ConcretePath):
 
 
 def find_files(patterns: str | Path | Iterable[str | Path]) -> list[Path]:
-    """Those of a glob or a folder come in natural order: `day2` before `day10`."""
-    files = []
+    """Each once, under the name that comes first."""
+    files: dict[object, Path] = {}
+    repeated = []
     for pattern in [patterns] if isinstance(patterns, str | Path) else patterns:
-        path = Path(os.path.expanduser(pattern))  # noqa: PTH111 - Path raises for an unknown user
-        if path.is_dir():
-            files += _in_folder(path)
-        elif path == STANDARD_INPUT or path.exists():
-            files.append(path)
-        elif matches := [Path(each) for each in glob.glob(str(path), recursive=True) if Path(each).is_file()]:  # noqa: PTH207
-            files += sorted(matches, key=natural_order)
-        else:
+        path = expanded(pattern)
+        if not (found := files_of(path)):
+            if path.is_dir():
+                raise InputError(f"The folder {path} holds no files.")
             raise InputError(f"There is no file {path}. Relative names start from {Path.cwd()}.")
+        for file in found:
+            if _identity(file) in files:
+                repeated.append(file)
+            files.setdefault(_identity(file), file)
     if not files:
         raise InputError("The list of files is empty.")
-    if twice := [path for path, count in Counter(map(os.path.abspath, files)).items() if count > 1]:
-        log.warning("Named more than once, and read each time: %s.", listing(twice, most=3))
-    return files
+    if repeated:
+        log.warning("Named more than once, and read once: %s.", listing(repeated, most=3))
+    return list(files.values())
+
+
+def expanded(name: str | Path) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111 - Path raises for an unknown user
+
+
+def files_of(path: Path) -> list[Path]:
+    """Those of a glob or a folder come in natural order: `day2` before `day10`."""
+    if path.is_dir():
+        return _in_folder(path)
+    if path == STANDARD_INPUT or path.exists():
+        return [path]
+    matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+    return sorted(filter(Path.is_file, matches), key=natural_order)
+
+
+def _identity(path: Path) -> object:
+    """The same for all links to a file. Some file systems have no inodes, and give 0."""
+    if path == STANDARD_INPUT:
+        return path
+    stat = path.stat()
+    return (stat.st_dev, stat.st_ino) if stat.st_ino else path.resolve()
 
 
 def _in_folder(folder: Path) -> list[Path]:
     """At any depth, but for hidden files, a tool's marks such as `_SUCCESS`, and pages about the data."""
-    found = [
+    return [
         Partition(path) if "=" in path.relative_to(folder).parent.name else path
         for path in sorted(folder.rglob("*"), key=natural_order)
         if path.is_file() and not any(map(_NO_DATA.fullmatch, path.relative_to(folder).parts))
     ]
-    if not found:
-        raise InputError(f"The folder {folder} holds no files.")
-    return found
 
 
 def natural_order(path: Path) -> str:

@@ -117,7 +117,7 @@ def table_writer(path: Path) -> Iterator[Callable[[pa.RecordBatch], None]]:
 
 def is_stream(path: Path) -> bool:
     """A pipe, a device or an open descriptor cannot be replaced, and its reader sees each batch as it is written."""
-    is_special = path.exists() and not path.is_file()
+    is_special = path.exists() and not (path.is_file() or path.is_dir())
     return path == STANDARD_OUTPUT or is_special or str(path).startswith(("/dev/fd/", "/dev/std"))
 
 

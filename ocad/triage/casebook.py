@@ -1,8 +1,8 @@
 """What must be kept of a stream to rank its entities and draw them: its alerts, and a little of all other rows."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -27,19 +27,21 @@ def measures_of(scored: Scored) -> pa.RecordBatch:
     return pa.record_batch(keys | {name: scored.facts[name] for name in names})
 
 
+@dataclass
 class Casebook:
-    """If the stream `is_endless`, its oldest rows are forgotten."""
-
-    def __init__(self, is_endless: bool = False) -> None:
-        self._is_endless = is_endless
-        self.forgotten = 0
-        self.allowed: set[str] = set()
-        """The entities that have silenced rows."""
-        self._alerts: list[Scored] = []
-        self._rows: list[pa.RecordBatch] = []
-        self._measures: list[pa.RecordBatch] = []  # of every so many of each entity's other rows
-        self._every, self._numbers = 1, 0
-        self._cases: Cases | None = None
+    is_endless: bool = False
+    """If so, the stream's oldest rows are forgotten."""
+    forgotten: int = 0
+    allowed: set[str] = field(default_factory=set)
+    """The entities that have silenced rows."""
+    alert_parts: list[Scored] = field(default_factory=list)
+    row_parts: list[pa.RecordBatch] = field(default_factory=list)
+    measure_parts: list[pa.RecordBatch] = field(default_factory=list)
+    every: int = 1
+    """Measures are kept of every so many of each entity's other rows."""
+    numbers: int = 0
+    """How many those are."""
+    _cases: Cases | None = field(default=None, init=False)
 
     def __call__(self, stream: Iterable[Scored]) -> Iterator[Scored]:
         for scored in stream:
@@ -48,21 +50,17 @@ class Casebook:
 
     @property
     def rows(self) -> int:
-        return sum(map(len, self._rows))
-
-    def __getstate__(self) -> dict[str, Any]:
-        """What explains the alerts belongs to the detector."""
-        return vars(self) | {"_alerts": self._with_explain(None), "_cases": None}
+        return sum(map(len, self.row_parts))
 
     def explained_by(self, explain: Callable[[Scored, int], dict[str, pa.Array]]) -> Self:
         """A copy, which another thread may read while this one grows."""
-        copy = type(self)()
-        vars(copy).update(vars(self), _alerts=self._with_explain(explain))
-        copy._rows, copy._measures, copy.allowed = list(self._rows), list(self._measures), set(self.allowed)
-        return copy
-
-    def _with_explain(self, explain: Any) -> list[Scored]:
-        return [replace(part, explain=explain) for part in self._alerts]
+        return replace(
+            self,
+            allowed=set(self.allowed),
+            alert_parts=[replace(part, explain=explain) for part in self.alert_parts],
+            row_parts=list(self.row_parts),
+            measure_parts=list(self.measure_parts),
+        )
 
     def add(self, scored: Scored) -> None:
         rows = scored.batch.select(["entity", "time", "row", "surprise", "anomaly"])
@@ -71,56 +69,59 @@ class Casebook:
             if len(self.allowed) < LATEST_ROWS:
                 self.allowed.update(rows["entity"].filter(scored["silenced"] == 1).unique().to_pylist())
             rows = rows.filter(scored["silenced"] == 0)
-        self._rows.append(rows)
-        if len(alerts := scored.alerts()) or not self._alerts:
-            self._alerts.append(alerts)
+        self.row_parts.append(rows)
+        if len(alerts := scored.alerts()) or not self.alert_parts:
+            self.alert_parts.append(alerts)
         if any(name.startswith(_BANDS.low) for name in scored.facts):
             self._add_measures(measures_of(scored).filter(scored["anomaly"] == 0))
-        if self._is_endless:
+        if self.is_endless:
             self._forget_oldest()
         self._cases = None
 
     def _add_measures(self, measures: pa.RecordBatch) -> None:
-        self._measures.append(self._thinned(measures))
-        self._numbers += len(self._measures[-1]) * measures.num_columns
-        while self._numbers > _MOST_NUMBERS:
-            self._every *= 2
-            self._keep_measures(self._thinned(pa.concat_batches(self._measures)))
+        self.measure_parts.append(self._thinned(measures))
+        self.numbers += len(self.measure_parts[-1]) * measures.num_columns
+        while self.numbers > _MOST_NUMBERS:
+            self.every *= 2
+            self._keep_measures(self._thinned(pa.concat_batches(self.measure_parts)))
 
     def _thinned(self, measures: pa.RecordBatch) -> pa.RecordBatch:
-        return measures.filter(measures["turn"].to_numpy() % self._every == 0)
+        return measures.filter(measures["turn"].to_numpy() % self.every == 0)
 
     def _keep_measures(self, measures: pa.RecordBatch) -> None:
-        self._measures, self._numbers = [measures], len(measures) * measures.num_columns
+        self.measure_parts, self.numbers = [measures], len(measures) * measures.num_columns
 
     def _forget_oldest(self) -> None:
         """A quarter more may gather before they go, so that they are not copied at every step."""
-        is_full = self.rows > 1.25 * LATEST_ROWS or sum(map(len, self._alerts)) > 1.25 * LATEST_ALERTS
-        if not is_full and len(self._rows) < _MOST_PARTS:
+        is_full = self.rows > 1.25 * LATEST_ROWS or sum(map(len, self.alert_parts)) > 1.25 * LATEST_ALERTS
+        if not is_full and len(self.row_parts) < _MOST_PARTS:
             return
-        rows, alerts = pa.concat_batches(self._rows), Scored.joined(self._alerts)
+        rows, alerts = pa.concat_batches(self.row_parts), Scored.joined(self.alert_parts)
         numbers = rows["row"].to_numpy()
         first = max(
             [-1, *numbers[-LATEST_ROWS - 1 : -LATEST_ROWS], *alerts["row"][-LATEST_ALERTS - 1 : -LATEST_ALERTS]]
         )
         self.forgotten += int((numbers <= first).sum())
-        self._rows, self._alerts = [rows.filter(numbers > first)], [alerts.take(np.flatnonzero(alerts["row"] > first))]
+        self.row_parts, self.alert_parts = (
+            [rows.filter(numbers > first)],
+            [alerts.take(np.flatnonzero(alerts["row"] > first))],
+        )
         if (measures := self.measures()) is not None:
             self._keep_measures(measures.filter(pc.greater(measures["row"], first)))
-            if self._numbers < _MOST_NUMBERS // 4:
-                self._every = max(self._every // 2, 1)
+            if self.numbers < _MOST_NUMBERS // 4:
+                self.every = max(self.every // 2, 1)
 
     def measures(self) -> pa.RecordBatch | None:
         """Of rows that are no alerts."""
-        return pa.concat_batches(self._measures) if self._measures else None
+        return pa.concat_batches(self.measure_parts) if self.measure_parts else None
 
     def cases(self) -> Cases:
         if self._cases is None:
-            self._cases = Cases.of(self._timeline(), Scored.joined(self._alerts))
+            self._cases = Cases.of(self._timeline(), Scored.joined(self.alert_parts))
         return self._cases
 
     def _timeline(self) -> Timeline:
-        rows = pa.concat_batches(self._rows)
+        rows = pa.concat_batches(self.row_parts)
         has_clock, entities = not rows["time"].null_count, rows["entity"].dictionary_encode()
         return Timeline(
             entities.indices.to_numpy(),

@@ -33,22 +33,31 @@ class Move:
         return f"{self.column} is {self.change} {self.condition}: in {shares[0]}, {shares[1]}"
 
 
+@dataclass
 class Sample:
     """Rows drawn evenly from a stream of any length: those with the lowest of seeded random numbers."""
 
-    def __init__(self, columns: int) -> None:
-        self.values = np.empty((columns, 0))
-        self._size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // columns)
-        self._draws, self._seen = np.empty(0), 0
+    values: np.ndarray
+    """(columns, rows)."""
+    draws: np.ndarray
+    seen: int = 0
+
+    @classmethod
+    def empty(cls, columns: int) -> "Sample":
+        return cls(np.empty((columns, 0)), np.empty(0))
+
+    @property
+    def _size(self) -> int:
+        return min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(self.values))
 
     def add(self, values: np.ndarray) -> None:
-        draws = np.random.Generator(np.random.PCG64(0).advance(self._seen)).random(values.shape[1:])
-        self._seen += len(draws)
-        new = np.flatnonzero(draws < (self._draws[-1] if len(self._draws) == self._size else 1))
+        draws = np.random.Generator(np.random.PCG64(0).advance(self.seen)).random(values.shape[1:])
+        self.seen += len(draws)
+        new = np.flatnonzero(draws < (self.draws[-1] if len(self.draws) == self._size else 1))
         if len(new):
-            draws = np.r_[self._draws, draws[new]]
+            draws = np.r_[self.draws, draws[new]]
             kept = np.argsort(draws)[: self._size]
-            self._draws, self.values = draws[kept], np.hstack([self.values, values[:, new]])[:, kept]
+            self.draws, self.values = draws[kept], np.hstack([self.values, values[:, new]])[:, kept]
 
 
 def moves(columns: Sequence[Column], now: np.ndarray, training: np.ndarray) -> list[Move]:

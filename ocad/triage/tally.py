@@ -45,7 +45,7 @@ class Overview:
 class Tally:
     def __init__(self, detector: Trained) -> None:
         self.calibration, self.columns = detector.calibration, detector.encoder.columns
-        self.counts, self._training = Counts(Sample(len(self.columns))), detector.references
+        self.counts, self._training = Counts(Sample.empty(len(self.columns))), detector.references
         self._of_windows = bool(detector.stage.keys.count)
         self._has_time = detector.time_column is not None
 

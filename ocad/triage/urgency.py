@@ -19,7 +19,7 @@ _PER_SURPRISE = 0.002  # so that an alert has some weight even if each of its va
 
 
 @dataclass
-class _Incident:
+class Incident:
     last: int
     next_notice: float = 0.0
     """The weight past which it is much worse, however slowly it gets there."""
@@ -27,11 +27,11 @@ class _Incident:
     """The step and weight of each recent alert that no later one outweighs, so the heaviest is first."""
 
 
+@dataclass
 class Notices:
     """Of one stream. It adds the column `urgency`."""
 
-    def __init__(self) -> None:
-        self._incidents: OrderedDict[str, _Incident] = OrderedDict()
+    incidents: OrderedDict[str, Incident] = field(default_factory=OrderedDict)
 
     def __call__(self, scored: Scored) -> Scored:
         urgencies, rows = np.zeros(len(scored)), np.flatnonzero(scored["anomaly"])
@@ -43,19 +43,20 @@ class Notices:
         return scored.with_columns({URGENCY: urgencies})
 
     def _urgency(self, entity: str, step: int, novelty: float, surprise: float) -> float:
-        incident = self._incidents.pop(entity, None) or _Incident(step - QUIET - 1)
+        """An alert far ahead of this one had a wrong time, and counts as little as one long before it."""
+        incident = self.incidents.pop(entity, None) or Incident(step - QUIET - 1)
         least = _PER_SURPRISE * max(surprise, 1)
-        weight, recent = least + novelty, [each for each in incident.worst if each[0] >= step - _LOOKING_BACK]
-        is_new, heaviest = step - incident.last > QUIET, recent[0][1] if recent else 0.0
+        weight, recent = least + novelty, [each for each in incident.worst if abs(step - each[0]) <= _LOOKING_BACK]
+        is_new, heaviest = abs(step - incident.last) > QUIET, recent[0][1] if recent else 0.0
         next_notice = min(_CREEP * weight, _LEAP * heaviest) if is_new else incident.next_notice
         has_crept = not is_new and weight > max(heaviest, next_notice)
         is_much_worse = weight > _LEAP * heaviest or has_crept
         if is_much_worse:
             next_notice = _CREEP * weight
         worst = [each for each in recent if each[1] > weight] + [(step, weight)]
-        self._incidents[entity] = _Incident(max(step, incident.last), next_notice, worst)
-        if len(self._incidents) > MOST_ENTITIES:
-            self._incidents.popitem(last=False)
+        self.incidents[entity] = Incident(step if is_new else max(step, incident.last), next_notice, worst)
+        if len(self.incidents) > MOST_ENTITIES:
+            self.incidents.popitem(last=False)
         if is_much_worse:
             return round(math.log2(1 + weight), 4)
         return round(math.log2(1 + least), 4) if is_new else 0.0

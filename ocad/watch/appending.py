@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from ocad import access
 from ocad.compat.outputs import lacking_columns
 from ocad.errors import InputError, quoted
 from ocad.tables.options import MAX_LINE_BYTES
@@ -46,8 +47,7 @@ class Appending:
         self._streamed = 0
 
     def create(self) -> None:
-        if not self._stream:
-            self._path.touch()
+        access.create(self._path)
 
     def prepare(self, batches: list[pa.RecordBatch]) -> Pending | None:
         if not batches:
@@ -84,6 +84,7 @@ class Appending:
         self.write(pending._replace(lines=rest if torn else pending.lines))
 
     def _placed(self, header: bytes, lines: bytes) -> Pending:
+        self.create()
         if self._stream:
             return Pending(header, lines, 0, self._streamed)
         with self._path.open("a+b") as file:

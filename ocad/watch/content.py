@@ -21,10 +21,14 @@ def head_of(start: bytes) -> bytes:
 class Content:
     def __init__(self, path: Path) -> None:
         self.path, self._file = path, path.open("rb")
-        self.inode = os.fstat(self._file.fileno()).st_ino
+        self.inode = self.stat.st_ino
         self._packing = packing_of(os.pread(self._file.fileno(), 16, 0))
         self._unpacked: Any = None
         self._position = 0
+
+    @property
+    def stat(self) -> os.stat_result:
+        return os.fstat(self._file.fileno())
 
     @property
     def is_packed(self) -> bool:
@@ -32,11 +36,11 @@ class Content:
 
     @property
     def quiet_seconds(self) -> float:
-        return time.time() - os.fstat(self._file.fileno()).st_mtime
+        return time.time() - self.stat.st_mtime
 
     @property
     def is_deleted(self) -> bool:
-        return not os.fstat(self._file.fileno()).st_nlink
+        return not self.stat.st_nlink
 
     def close(self) -> None:
         self._file.close()

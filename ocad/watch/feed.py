@@ -1,8 +1,7 @@
 """A watch's input: files that are followed, after any pipes among them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from ocad.tables import Chunk, ReadOptions
@@ -10,20 +9,24 @@ from ocad.tables.reader import read_live
 from ocad.tables.writer import is_stream
 from ocad.threads import PAUSE
 from ocad.watch.following import Following, Losses
+from ocad.watch.growing_text import Reading
+from ocad.watch.inputs import Inputs
+
+_EXAMPLE_ROWS = 100
 
 
 class Feed:
+    """`match` refuses records whose columns do not fit the detector."""
+
     def __init__(
-        self,
-        paths: Sequence[Path],
-        options: ReadOptions,
-        saved: dict[str, Any] | None,
-        on_header_only: Callable[[Chunk], object],
+        self, inputs: Inputs, options: ReadOptions, saved: dict[str, Any] | None, match: Callable[[Chunk], object]
     ) -> None:
+        paths, reading = [*inputs.earlier, inputs.log], Reading(options, match, inputs.is_followed)
         piped = max((at + 1 for at, path in enumerate(paths) if is_stream(path)), default=0)
-        self._piped = read_live(paths[:piped], options, on_header_only) if piped else None
-        self._files = Following(paths[piped:], options, saved) if paths[piped:] else None
-        self._on_header_only, self._skipped = on_header_only, options.skipped
+        self._piped = read_live(paths[:piped], options, match) if piped else None
+        self._files = Following(replace(inputs, earlier=paths[piped:-1]), reading, saved) if paths[piped:] else None
+        self._match, self._skipped = match, options.skipped
+        self._latest: list[Chunk] = []
         if saved and self._skipped:
             self._skipped.count, self._skipped.named = saved["skipped"][0], list(saved["skipped"][1])
 
@@ -42,6 +45,10 @@ class Feed:
     def unfinished(self) -> list[str]:
         return self._files.unfinished() if self._files else []
 
+    def examples(self) -> list[Chunk]:
+        """Some records that it has given, in this run or an earlier one."""
+        return self._latest or (self._files.first_records() if self._files else [])
+
     def saved(self) -> dict[str, Any]:
         skipped = (self._skipped.count, list(self._skipped.named)) if self._skipped else (0, [])
         return (self._files.saved() if self._files else {}) | {"skipped": skipped}
@@ -55,8 +62,10 @@ class Feed:
         chunks, is_all = self._next()
         for chunk in chunks:
             if not len(chunk) and chunk.unit == "line" and not chunk.sparse:
-                self._on_header_only(chunk)
-        return [replace(chunk, skipped=None) for chunk in chunks if len(chunk)], is_all
+                self._match(chunk)
+        records = [replace(chunk, skipped=None) for chunk in chunks if len(chunk)]
+        self._latest = [records[-1][-_EXAMPLE_ROWS:]] if records else self._latest
+        return records, is_all
 
     def _next(self) -> tuple[list[Chunk], bool]:
         if self._piped:

@@ -2,16 +2,22 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
+import math
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ocad.errors import InputError
-from ocad.tables import Chunk, ReadOptions
+from ocad.tables import Chunk
+from ocad.tables.damage import Skipped
 from ocad.tables.reader import with_partition
 from ocad.watch.content import Content
+from ocad.watch.growing_text import GrowingText, Reading
+from ocad.watch.inputs import Inputs
+from ocad.watch.launch import launched_at
 from ocad.watch.log_file import LogFile
 from ocad.watch.neighbours import Neighbours, opened
 
@@ -22,6 +28,10 @@ _MOST_REMEMBERED = 100_000
 _MOST_NAMED = 20
 
 log = logging.getLogger(__name__)
+
+
+class UnreadableError(InputError):
+    """Nothing has been read, so the next look may go on as if this one had not been."""
 
 
 @dataclass
@@ -41,21 +51,21 @@ def _digest(head: bytes) -> bytes:
 
 
 class Following:
-    """The last of `paths` is the live log, and any others are read before it. `saved` is where an earlier run stood."""
+    """`saved` is where an earlier run stood."""
 
-    def __init__(self, paths: Sequence[Path], options: ReadOptions, saved: dict[str, Any] | None) -> None:
-        *self._earlier, self._path = paths
-        self._options, self.losses = options, Losses()
+    def __init__(self, inputs: Inputs, reading: Reading, saved: dict[str, Any] | None) -> None:
+        self._inputs, self._earlier, self._path = inputs, inputs.earlier, inputs.log
+        self._reading, self.losses = reading, Losses()
         self._files: list[LogFile] = []  # in the order in which they were written
         self._live: LogFile | None = None
         self._complete: list[bytes] = []  # a digest of each file that needs no more reading
         self._judged: set[tuple[Path, int, int]] = set()  # the rotated files that are among those, to spare a look
         self._form: tuple[bytes, list[str]] = b"", []
+        self._has_begun = self._has_looked = self._has_missed_more = False
+        self._waiting: list[Path] = []
         if saved:
             self._restore(saved)
-        else:
-            self._pass_over_old_rotations()
-        self._waiting = list(filter(self._is_unread, self._earlier)) if saved else list(self._earlier)
+        self._unfound = list(self._files)
 
     def saved(self) -> dict[str, Any]:
         """Flat, so that only the entries which change need to be stored again."""
@@ -63,23 +73,15 @@ class Following:
         entries = {f"{at} {key}": value for at, file in enumerate(files) for key, value in file.saved().items()}
         live = files.index(self._live) if self._live in files else None
         own = {"files": len(files), "live": live, "complete": self._complete, "form": self._form}
-        return entries | own | {"losses": (self.losses.count, self.losses.named)}
+        return entries | own | {"losses": (self.losses.count, self.losses.named), "has_begun": self._has_begun}
 
     def _restore(self, saved: dict[str, Any]) -> None:
         self._complete, self._form, self.losses = saved["complete"], saved["form"], Losses(*saved["losses"])
         for at in range(saved["files"]):
             entries = {key.partition(" ")[2]: value for key, value in saved.items() if key.startswith(f"{at} ")}
-            self._files.append(LogFile.from_saved(entries, self._options))
+            self._files.append(LogFile.from_saved(entries, self._reading))
         self._live = None if saved["live"] is None else self._files[saved["live"]]
-        neighbours = Neighbours(self._path)
-        for file in self._files:
-            self._find_again(file, neighbours)
-
-    def _pass_over_old_rotations(self) -> None:
-        for content in filter(None, map(opened, Neighbours(self._path).rotated)):
-            with closing(content):
-                if not any(content.path.samefile(path) for path in self._earlier):
-                    self._complete.append(_digest(content.head()))
+        self._has_begun = saved["has_begun"]
 
     def close(self) -> None:
         for file in self._files:
@@ -87,10 +89,14 @@ class Following:
 
     def read(self) -> tuple[list[Chunk], bool]:
         """At most about a block of rows, and whether those are all that have been written."""
-        self._look()
+        try:
+            self._look()
+        except OSError as error:
+            raise UnreadableError(f"{error.filename or self._path} cannot be read: {error.strerror}.") from None
         chunks: list[Chunk] = []
+        is_behind = bool(self._waiting) or self._has_missed_more
         for before, file in zip([None, *self._files], list(self._files), strict=False):
-            if file is self._live and self._waiting:
+            if file is self._live and is_behind:
                 break
             if not file.place.head and not self._can_begin(file, before):
                 continue
@@ -100,8 +106,13 @@ class Following:
         chunks += self._complete_files()
         if self._waiting:
             self._open_next_earlier()
-            return chunks, False
-        return chunks, True
+        return chunks, not is_behind
+
+    def first_records(self) -> list[Chunk]:
+        """Those that showed the log's form, with all keys that it has had."""
+        sample, keys = self._form
+        options = replace(self._reading.options, skipped=Skipped())
+        return GrowingText(replace(self._reading, options=options), keys=keys).push(sample, str(self._path))
 
     def unfinished(self) -> list[str]:
         return [
@@ -124,7 +135,8 @@ class Following:
         file.text.sample, file.text.keys = self._form
         if not before or not (start := before.text.unfinished):
             return True
-        first, line_break, _ = (head := file.content.head()).partition(b"\n")
+        head = file.content.head() if file.seen is None else file.seen
+        first, line_break, _ = head.partition(b"\n")
         if not line_break:
             return len(head) > len(start) + 1024 or file is not self._live
         is_row, first = before.text.is_row, first + line_break
@@ -135,51 +147,91 @@ class Following:
 
     def _look(self) -> None:
         """The live file is opened before its neighbours are listed, so that no rotation can fall between the two."""
-        try:
-            live = opened(self._path)
-        except OSError as error:
-            raise InputError(f"{self._path} cannot be read: {error.strerror}.") from None
-        emptied = [
-            file for file in self._files if file.content and not file.content.is_packed and not file.is_in(file.content)
-        ]
-        neighbours = Neighbours(self._path)
-        for file in emptied:
-            self._find_again(file, neighbours)
-        known = next((file for file in self._open_files() if live and file.place.inode == live.inode), None)
-        for file in self._open_files():
-            if file is not known and file.content and file.content.path not in self._earlier:
-                file.place.name = str(neighbours.named(file.place.inode) or file.place.name)
-        if live and known:
-            live.close()
-            self._files.remove(known)
-        self._live = known or (LogFile.of(live, self._options) if live else None)
+        matches = self._inputs.matches()
+        self._path = self._inputs.live_among(matches)
+        with ExitStack() as if_unused:
+            if live := opened(self._path):
+                if_unused.enter_context(closing(live))
+            head = live.head() if live else b""
+            emptied = [file for file in self._open_files() if file.has_been_emptied]
+            neighbours = Neighbours(self._path)
+            rotated = self._inputs.without_own(neighbours.rotated)
+            others = [path for path in matches if path != self._path and path not in rotated] + rotated
+            for file in [*self._unfound, *emptied]:
+                self._find_again(file, neighbours, others)
+                self._unfound = [each for each in self._unfound if each is not file]
+            if not self._has_looked:
+                self._begin(rotated, matches, head)
+            for file in self._open_files():
+                if file.content and file.content.path not in self._earlier:
+                    file.place.name = str(neighbours.named(file.place.inode) or file.place.name)
+            if self._make_live(live, head):
+                if_unused.pop_all()
         self._forget_unread(neighbours)
-        self._files += self._missed(neighbours)
-        self._files += [self._live] if self._live else []
+        missed = [] if self._waiting else self._missed(others)
+        self._files[len(self._files) - bool(self._live) :] = [*missed, *([self._live] if self._live else [])]
+        if not live and not others and not self._files and self._inputs.is_followed:
+            log.warning("There is no file %s yet, so the watch waits for it.", self._inputs.log)
+
+    def _begin(self, rotated: list[Path], matches: list[Path], live_head: bytes) -> None:
+        """What was rotated before the first start is no part of the log, unless it is named."""
+        named = {path.resolve() for path in (*self._earlier, *matches)}
+        for path in () if self._has_begun else rotated:
+            if path.resolve() not in named and (content := _if_readable(path)):
+                with closing(content):
+                    head, launch = content.head(), launched_at.get()
+                    is_new = content.stat.st_mtime_ns > launch
+                    is_just_renamed = path == rotated[-1] and content.stat.st_ctime_ns > launch
+                if not (is_new or is_just_renamed or live_head.startswith(head)):
+                    self._complete.append(_digest(head))
+        self._waiting = list(filter(self._is_unread, self._earlier))
+        self._has_begun = self._has_looked = True
+
+    def _make_live(self, content: Content | None, head: bytes) -> bool:
+        """Whether it is a new file. The last match of a pattern may also be an old one, packed or moved."""
+        known = next((file for file in self._open_files() if content and file.place.inode == content.inode), None)
+        self._live = known
+        if known:
+            self._files.remove(known)
+        elif content and not (self._inputs.is_pattern and (not head or self._is_old(head, self._files))):
+            self._live = LogFile.of(content, self._reading)
+        if self._live:
+            self._live.seen, self._live.place.name = head, str(self._path)
+            self._files.append(self._live)
+        return self._live is not known
+
+    def _is_old(self, head: bytes, files: list[LogFile]) -> bool:
+        return _digest(head) in self._complete or any(_is_copy(head, file) for file in files)
 
     def _forget_unread(self, neighbours: Neighbours) -> None:
         """A file that was empty at the last look may have been filled after others. It takes its turn among them."""
-        inodes = {stat.st_ino for stat in neighbours.rotated.values()}
         for file in self._open_files():
-            if not file.place.head and file.place.may_grow and file.place.inode in inodes:
+            is_rotated = file is not self._live and neighbours.named(file.place.inode) in neighbours.rotated
+            if not file.place.head and file.place.may_grow and is_rotated:
                 file.move_to(None)
                 self._files.remove(file)
+            elif file is not self._live:
+                file.seen = None
 
     def _open_files(self) -> list[LogFile]:
         return [file for file in self._files if file.content]
 
-    def _find_again(self, file: LogFile, neighbours: Neighbours) -> None:
+    def _find_again(self, file: LogFile, neighbours: Neighbours, others: list[Path]) -> None:
         """Under any name beside the log, or else as a copy that has a rotated log's name or is among the inputs."""
         taken = {other.place.inode for other in self._open_files() if other is not file}
-        itself = neighbours.named(file.place.inode) or Path(file.place.name)
-        for content in filter(None, map(opened, [itself, *neighbours.rotated, *self._earlier, self._path])):
-            is_free = content.inode not in taken and (content.inode == file.place.inode or not self._is_done(content))
+        itself, shorter_copies = neighbours.named(file.place.inode) or Path(file.place.name), []
+        for content in filter(None, map(_if_readable, [itself, *others, *self._earlier, self._path])):
+            is_itself = content.inode == file.place.inode
+            is_free = content.inode not in taken and (is_itself or not self._is_done(content))
             if is_free and file.is_in(content):
                 file.move_to(content)
                 file.place.may_grow |= content.path == self._path
                 return
+            if is_free and not is_itself and (head := content.head()) and file.place.head.startswith(head):
+                shorter_copies.append(_digest(head))  # it was read on between the copying and the emptying
             content.close()
-        if file is self._live:
+        self._complete = [*self._complete, *shorter_copies]
+        if file is self._live and not shorter_copies:
             self.losses.add(
                 f"{file.place.name} was emptied or removed after line {max(file.text.line - 1, file.place.last_row):,}"
                 ", and there is no copy of it beside the log. Any later lines of that file are lost."
@@ -193,32 +245,36 @@ class Following:
         with closing(Content(path)) as content:
             return not self._is_done(content) and all(content.inode != file.place.inode for file in self._open_files())
 
-    def _missed(self, neighbours: Neighbours) -> list[LogFile]:
-        """The files that were the live one only between two looks."""
+    def _missed(self, others: list[Path]) -> list[LogFile]:
+        """The next few files that were the live one only before this watch, or between two of its looks."""
         missed: list[LogFile] = []
-        given = {path.name for path in self._earlier}
-        self._judged &= {(path, stat.st_ino, stat.st_size) for path, stat in neighbours.rotated.items()}
-        for path, stat in neighbours.rotated.items():
-            files = [*self._files, *missed, *([self._live] if self._live else [])]
-            is_open = any(file.content and file.place.inode == stat.st_ino for file in files)
-            is_waiting = self._waiting and path.name in given
-            if is_open or is_waiting or (path, stat.st_ino, stat.st_size) in self._judged:
-                continue
-            if not (content := opened(path)):
-                continue
-            head = content.head()
-            if _digest(head) in self._complete:
-                self._judged.add((path, stat.st_ino, stat.st_size))
-            elif head and not any(_is_copy(head, file) for file in files):
-                missed.append(LogFile.of(content, self._options))
-                continue
-            content.close()
+        found = {}
+        for path in others:
+            with suppress(FileNotFoundError):
+                stat = path.stat()
+                found[path, stat.st_ino, stat.st_size] = path
+        self._judged &= found.keys()
+        with ExitStack() as if_failing:
+            for key, path in found.items():
+                files = [*self._files, *missed]
+                is_open = any(file.content and file.place.inode == key[1] for file in files)
+                if len(missed) == _MOST_OPEN or is_open or key in self._judged or not (content := _if_readable(path)):
+                    continue
+                if_failing.enter_context(closing(content))
+                if (head := content.head()) and not self._is_old(head, files):
+                    missed.append(LogFile.of(content, self._reading))
+                    continue
+                if _digest(head) in self._complete:
+                    self._judged.add(key)
+                content.close()
+            if_failing.pop_all()
+        self._has_missed_more = len(missed) == _MOST_OPEN
         return missed
 
     def _open_next_earlier(self) -> None:
         path = self._waiting.pop(0)
         try:
-            file = LogFile.of(Content(path), self._options, may_grow=False)
+            file = LogFile.of(Content(path), self._reading, may_grow=False)
         except OSError as error:
             raise InputError(f"{path} cannot be read: {error.strerror}.") from None
         self._files.insert(len(self._files) - bool(self._live), file)
@@ -226,19 +282,32 @@ class Following:
     def _complete_files(self) -> Iterator[Chunk]:
         """A renamed file stays open, since its writer may go on in it. One that cannot grow is done with."""
         rotated = [file for file in self._files if file is not self._live]
-        for at, file in enumerate(rotated):
-            is_quiet = not file.content or file.content.quiet_seconds > QUIET_SECONDS
+        quiet = {file: file.content.quiet_seconds if file.content else math.inf for file in reversed(rotated)}
+        too_many = sorted(quiet, key=quiet.__getitem__)[_MOST_OPEN:]
+        for file in rotated:
+            is_quiet = quiet[file] > QUIET_SECONDS
             is_given = file.content is not None and file.content.path in self._earlier
             has_successor = any(later.place.head for later in self._files[self._files.index(file) + 1 :])
             is_gone = is_quiet and file.content is not None and file.content.is_deleted
             is_final = not file.place.may_grow and (has_successor or is_given or not file.text.unfinished)
-            if is_final or is_gone or len(rotated) - at > _MOST_OPEN:
+            if is_final or is_gone or file in too_many:
                 yield from self._of(file, file.end())
                 self._complete = [*self._complete, _digest(file.place.head)][-_MOST_REMEMBERED:]
                 file.move_to(None)
                 self._files.remove(file)
             elif is_quiet and file.content:
                 yield from self._of(file, file.end())
+
+
+def _if_readable(path: Path) -> Content | None:
+    """A rotation gives a file its owner and mode in several steps, which is worth waiting for. A lasting bar is not."""
+    try:
+        return opened(path)
+    except PermissionError as error:
+        if time.time() - path.stat().st_ctime < QUIET_SECONDS:
+            raise
+        log.warning("%s is left out, since it cannot be read: %s.", path, error.strerror)
+        return None
 
 
 def _is_copy(head: bytes, file: LogFile) -> bool:

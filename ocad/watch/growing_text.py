@@ -1,29 +1,45 @@
 """The rows of a text file that comes a piece at a time, with all that it takes to go on from any of them."""
 
+import logging
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 from ocad.errors import InputError
 from ocad.tables import Chunk, ReadOptions
+from ocad.tables.damage import Skipped
 from ocad.tables.dialect import Dialect
 from ocad.tables.finishing import finished
 from ocad.tables.forms import Form, ends_in_header, form_of, text_chunks
+from ocad.tables.json_lines import Json
 from ocad.tables.names import loosely
 from ocad.tables.options import MAX_LINE_BYTES
 from ocad.tables.text import LineCutter, count_lines
 from ocad.tables.whole_rows import end_of_whole_rows
 from ocad.threads import without_pauses
+from ocad.watch.quiet import without_notes
 
 _SAMPLE_LINES = 1000
 _HEADER_LINES = 20
 _QUOTE_SECONDS = 2.0  # for which a row with an open quote waits for its end, if damaged rows are skipped
+_ODD_FIRST_LINES = 3
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Reading:
+    options: ReadOptions
+    match: Callable[[Chunk], object]
+    """It refuses records whose columns do not fit the detector."""
+    is_followed: bool
 
 
 @dataclass
 class GrowingText:
-    options: ReadOptions
+    reading: Reading
     cutter: LineCutter | None = None
     sample: bytes = b""
     """The lines that showed the form: this file's first, or else those of the log that it replaced."""
@@ -37,9 +53,16 @@ class GrowingText:
     _held_since: tuple[int, float] = (0, 0.0)
 
     @classmethod
-    def from_saved(cls, saved: dict[str, Any], options: ReadOptions) -> Self:
-        others = {key: value for key, value in saved.items() if key != "cutter"}
-        return cls(options, LineCutter(**saved["cutter"]) if saved["cutter"] else None, **others)
+    def from_saved(cls, saved: dict[str, Any], reading: Reading) -> Self:
+        text = cls(reading, **{key: value for key, value in saved.items() if key != "cutter"})
+        if cutter := saved["cutter"]:
+            state = cutter["decoder_state"] and tuple(cutter["decoder_state"])
+            text.cutter = LineCutter(**cutter | {"decoder_state": state})
+        return text
+
+    @property
+    def options(self) -> ReadOptions:
+        return self.reading.options
 
     def saved(self) -> dict[str, Any]:
         return {
@@ -97,26 +120,76 @@ class GrowingText:
         cells = (set(map(loosely, line.split(self._form.separator))) for line in lines)
         return any(2 * len(names & each) > len(names) for each in cells)
 
-    def _settle_form(self, source: str) -> None:
+    def _settle_form(self, source: str, may_wait: bool) -> None:
         """A log that was emptied goes on without a header, unless its writer brings a new one."""
-        self.has_form = True
         self.is_inherited = bool(self.sample) and not self.names_columns(self.held)
         vars(self).pop("_form", None)
         if not self.is_inherited:
+            if (fault := self._skip_odd_start(source)) and may_wait and count_lines(self.held) < _HEADER_LINES:
+                log.warning("%s\nIts first lines may be odd ones, so the watch waits for more.", fault.splitlines()[0])
+                return
             self._form = form_of(self.held.decode(), source, self.options)
             lines = _SAMPLE_LINES + (self._form.skip if isinstance(self._form, Dialect) else 0)
             self.sample = b"".join(self.held.splitlines(keepends=True)[:lines])
+        self.has_form = True
+
+    def _skip_odd_start(self, source: str) -> str | None:
+        """The first lines show the form, so an odd one would spoil all others. It returns the fault, if one remains."""
+        lines = self.held.split(b"\n", _SAMPLE_LINES)[:-1]
+        if not self.options.skipped or not (fault := self._fault_of(lines, source, needs_names=False)):
+            return None
+        for odd in range(1, min(_ODD_FIRST_LINES + 1, len(lines))):
+            if not self._fault_of(lines[odd:], source, needs_names=True):
+                for number in range(self.line, self.line + odd):
+                    self.options.skipped.add(f"{source}, line {number} is not like the lines after it.")
+                self.held = self.held.split(b"\n", odd)[-1]
+                return None
+        return fault
+
+    def _fault_of(self, lines: list[bytes], source: str, needs_names: bool) -> str | None:
+        """Names are needed where the line left out may be a header, whose own do not fit."""
+        text, options = b"".join(line + b"\n" for line in lines), replace(self.options, skipped=Skipped())
+        try:
+            with without_notes():
+                form = form_of(text.decode(), source, options)
+                chunks = [
+                    finished(each, options) for each in without_pauses(text_chunks(form, [text], source, options))
+                ]
+                if not chunks or (needs_names and not chunks[0].has_header):
+                    return f"{source} starts with no record."
+                self.reading.match(chunks[0])
+        except InputError as error:
+            return str(error)
+        return None
 
     def _rows(self, source: str, may_wait: bool) -> list[Chunk]:
         if not self.held.strip() or (may_wait and not self.has_form and ends_in_header(self.held)):
             return []
         if not self.has_form:
-            self._settle_form(source)
+            self._settle_form(source, may_wait and self.reading.is_followed)
+        if not self.has_form:
+            return []
         line, end = self.line, self._end_of_rows() if may_wait else len(self.held)
         text, self.held = self.held[:end], self.held[end:]
-        chunks = without_pauses(text_chunks(self._form, [text], source, self.options, line))
-        rows = (finished(chunk, self.options) for chunk in chunks)
-        return [self._with_all_keys(chunk) if chunk.sparse else chunk for chunk in rows] if text else []
+        rows = self._parsed(text, source, line) if text else []
+        return [self._with_all_keys(chunk) if chunk.sparse else chunk for chunk in rows]
+
+    def _parsed(self, text: bytes, source: str, line: int) -> list[Chunk]:
+        """One line of JSON can have more keys than a table has room for. Halving finds it."""
+        skipped = self.options.skipped
+        before = (skipped.count, list(skipped.named)) if skipped else (0, [])
+        try:
+            chunks = without_pauses(text_chunks(self._form, [text], source, self.options, line))
+            return [finished(chunk, self.options) for chunk in chunks]
+        except InputError as error:
+            if not skipped or not isinstance(self._form, Json):
+                raise
+            skipped.count, skipped.named = before
+            if (half := count_lines(text) // 2) == 0:
+                skipped.add(str(error).splitlines()[0].replace(source, f"{source}, line {line}", 1))
+                return []
+        later = text.split(b"\n", half)[-1]
+        return self._parsed(text[: -len(later)], source, line) + self._parsed(later, source, line + half)
 
     def _end_of_rows(self) -> int:
         if not isinstance(self._form, Dialect) or self._form.tidy:

@@ -7,14 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from ocad.tables import Chunk, ReadOptions, read_chunks
+from ocad.access import note_read
+from ocad.tables import Chunk, read_chunks
 from ocad.tables.captures import frames_in, is_capture
 from ocad.tables.forms import is_read_whole
 from ocad.tables.reader import is_text
 from ocad.tables.text import BLOCK_BYTES
 from ocad.threads import PAUSE, Pause
 from ocad.watch.content import Content, head_of
-from ocad.watch.growing_text import GrowingText
+from ocad.watch.growing_text import GrowingText, Reading
 
 _MARK_BYTES = 256
 _MAGIC_BYTES = 4
@@ -42,17 +43,19 @@ class LogFile:
     def __init__(self, place: Bookmark, text: GrowingText, content: Content | None) -> None:
         self.place, self.text, self.content = place, text, content
         self.is_at_end = False
+        self.seen: bytes | None = None
+        """Its head at the last look. Reading starts with that, in case the file has been emptied since."""
         self._replay: Iterator[Chunk | Pause] | None = None
 
     @classmethod
-    def of(cls, content: Content, options: ReadOptions, may_grow: bool = True) -> Self:
+    def of(cls, content: Content, reading: Reading, may_grow: bool = True) -> Self:
         place = Bookmark(str(content.path), content.inode, may_grow=may_grow and not content.is_packed)
-        return cls(place, GrowingText(options), content)
+        return cls(place, GrowingText(reading), content)
 
     @classmethod
-    def from_saved(cls, saved: dict[str, Any], options: ReadOptions) -> Self:
+    def from_saved(cls, saved: dict[str, Any], reading: Reading) -> Self:
         """It has no content until it is found again."""
-        text = GrowingText.from_saved({key: saved[key] for key in GrowingText(options).saved()}, options)
+        text = GrowingText.from_saved({key: saved[key] for key in GrowingText(reading).saved()}, reading)
         return cls(Bookmark(**{key: saved[key] for key in asdict(Bookmark("", 0))}), text, None)
 
     def saved(self) -> dict[str, Any]:
@@ -66,6 +69,10 @@ class LogFile:
         has_head = content.read(place.origin, len(place.head)) == place.head
         return has_head and content.read(place.offset - len(place.mark), len(place.mark)) == place.mark
 
+    @property
+    def has_been_emptied(self) -> bool:
+        return self.content is not None and not self.content.is_packed and not self.is_in(self.content)
+
     def move_to(self, content: Content | None) -> None:
         """Only the file itself can still be written to, and no copy of it."""
         if self.content:
@@ -77,6 +84,8 @@ class LogFile:
 
     def read(self) -> list[Chunk]:
         """The rows of its next block. A chunk without rows has only the columns."""
+        if self.content and not self.content.is_deleted:
+            note_read(Path(self.place.name))
         if self.content and not self.place.head:
             self._begin(self.content)
         if self.place.is_text:
@@ -109,6 +118,8 @@ class LogFile:
             return b""
         overlap = b"" if self.content.is_packed else place.mark
         data = self.content.read(place.offset - len(overlap), len(overlap) + BLOCK_BYTES)
+        if not place.head and self.seen is not None and not (self.seen and data.startswith(self.seen)):
+            data = self.seen[:BLOCK_BYTES]
         if not data.startswith(overlap) or (not place.head and len(data) < _MAGIC_BYTES and place.may_grow):
             return b""
         piece = data[len(overlap) :]

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ocad.errors import Interrupted
+from ocad.watch.launch import admit_hangups
 
 
 class Signals:
@@ -20,6 +21,7 @@ class Signals:
         numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()
         before = {number: signal.signal(number, self._handle) for number in numbers}
         try:
+            admit_hangups()
             yield
         finally:
             for number, handler in before.items():

@@ -1,146 +1,137 @@
-"""`state=PATH`: an SQLite file, so that a kill or a full disk leaves it as it was before the step or after it.
+"""A watch's state on disk. A kill or a full disk leaves it as it was before a step or after it.
 
 It holds the place in the input, a snapshot of all that scoring remembers, and the steps since that snapshot. A step is
 saved with its output before that is written. So a restart can finish the writing, and never has to take any back.
+
+The file is a header and then frames. The header has the format's version, and the size and checksum of the frames that
+count. A further frame is on the disk before the header takes it in. A snapshot starts a new file.
 """
 
-import errno
-import io
-import pickle
-import sqlite3
+import os
+import struct
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+from ocad import access
+from ocad.atomic import remove_abandoned, replacing
+from ocad.compat import watch_states
 from ocad.errors import InputError
+from ocad.watch.frames import from_frames, to_frame
+from ocad.watch.plain import plain, restored
 from ocad.watch.step import Snapshot, Step
 
-FORMAT_VERSION = 1
-_APPLICATION = int.from_bytes(b"ocad")
-_TABLES = (
-    "CREATE TABLE entries (key TEXT PRIMARY KEY, value BLOB)",
-    "CREATE TABLE memory (number INTEGER PRIMARY KEY, value BLOB)",  # the snapshot, and then each step
-    f"PRAGMA application_id = {_APPLICATION}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
-)
+FORMAT_VERSION = 2
+_MAGIC = b"ocad watch state"
+_HEADER, _CHECKSUM = struct.Struct("<16sIQI"), struct.Struct("<I")  # the second is that of the first
+_START = _HEADER.size + _CHECKSUM.size
 _MOST_STEPS = 200
-_OUR_PARTS = ("ocad.features.", "ocad.packets.", "ocad.scoring.", "ocad.triage.", "ocad.watch.step")
-_OTHER_VALUES = {
-    "builtins": {"set", "slice"},
-    "collections": {"OrderedDict", "deque"},
-    "numpy": {"dtype", "ndarray"},
-    "numpy.core.multiarray": {"_reconstruct", "scalar"},
-    "numpy._core.multiarray": {"_reconstruct", "scalar"},
-    "numpy.core.numeric": {"_frombuffer"},
-    "numpy._core.numeric": {"_frombuffer"},
-    "ocad.tables.chunk": {"Chunk", "Role"},
-    "pyarrow.lib": {
-        *("_reconstruct_record_batch", "_reconstruct_table", "_restore_array", "chunked_array", "py_buffer"),
-        *("decimal128", "dictionary", "duration", "field", "large_list", "list_", "map_", "schema", "struct"),
-        *("time32", "time64", "timestamp", "type_for_alias"),
-    },
-}
-
-
-class _ValuesOnly(pickle.Unpickler):
-    """A state file can name arrays and the classes that hold ocad's state, but no code that would act."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        if name in _OTHER_VALUES.get(module, ()):
-            return super().find_class(module, name)
-        if module.startswith(_OUR_PARTS) and name.isidentifier():
-            found = super().find_class(module, name)
-            if isinstance(found, type) and found.__module__ == module:
-                return found
-        raise pickle.UnpicklingError(f"it names {module}.{name}")
 
 
 class StateFile:
-    """It is locked for as long as it is open."""
+    """`entries` are plain values by name. Whoever opens it must have claimed it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._snapshot_bytes = self._step_bytes = self._steps = 0
-        with self._explained():
-            self._base = sqlite3.connect(path, timeout=0, isolation_level=None)
-            self._base.execute("PRAGMA locking_mode = EXCLUSIVE")
-            self._check_kind()
-            self._base.execute("PRAGMA page_size = 65536")
-            self._base.execute("PRAGMA journal_mode = TRUNCATE")
-            self._base.execute("PRAGMA secure_delete = OFF")
-            with self._transaction():
-                for statement in () if self._number("application_id") else _TABLES:
-                    self._base.execute(statement)
-            self.entries = {key: self._loaded(value) for key, value in self._base.execute("SELECT * FROM entries")}
+        self.entries: dict[str, Any] = {}
+        self._size = self._checksum = self._snapshot_size = self._steps = 0
+        remove_abandoned(path)
+        self._frames = self._read() if path.exists() else []
+        for frame in self._frames:
+            kept = {name: value for name, value in self.entries.items() if name not in frame["removed"]}
+            self.entries = kept | frame["entries"]
 
-    def close(self) -> None:
-        self._base.close()
-
-    def memory(self) -> Iterator[Any]:
-        """The snapshot, and then the steps that have been taken since."""
-        with self._explained():
-            for (value,) in self._base.execute("SELECT value FROM memory ORDER BY number").fetchall():
-                yield self._loaded(value)
+    def recalled(self) -> tuple[Snapshot, list[Step]]:
+        """Only once, since they are large."""
+        (first, *others), self._frames = self._frames, []
+        steps = [restored(frame["step"], Step) for frame in others if frame["step"]]
+        return restored(first["snapshot"], Snapshot), steps
 
     def save(self, entries: Mapping[str, Any], memory: Snapshot, step: Step | None = None) -> None:
         """A snapshot of `memory` is taken only when the steps outweigh it, so that it costs no more than they do."""
-        changed = {key: value for key, value in entries.items() if self.entries.get(key, ...) != value}
-        self._step_bytes += sum(chunk.batch.nbytes for chunk in step.records) if step else 0
-        self._steps += 1
-        takes_snapshot = step is None or self._step_bytes > self._snapshot_bytes or self._steps > _MOST_STEPS
-        value = pickle.dumps(memory if takes_snapshot else step, protocol=5)
-        if takes_snapshot:
-            self._snapshot_bytes, self._step_bytes, self._steps = len(value), 0, 0
-        with self._explained(), self._transaction():
-            number = self._base.execute("INSERT INTO memory (value) VALUES (?)", [value]).lastrowid
-            if takes_snapshot:  # in this order, SQLite need not copy the old one's pages to its journal
-                self._base.execute("DELETE FROM memory WHERE number < ?", [number])
-            self._base.executemany(
-                "DELETE FROM entries WHERE key = ?", ([key] for key in self.entries.keys() - entries)
-            )
-            self._put(changed)
-        self.entries = dict(entries)
+        if step and self._steps < _MOST_STEPS and self._size < 2 * self._snapshot_size and self.path.exists():
+            self._add(entries, step)
+            self._steps += 1
+            return
+        frame = to_frame({"entries": dict(entries), "removed": [], "snapshot": plain(memory)})
+        with self._explained():
+            with replacing(self.path) as scratch, scratch.open("r+b") as file:
+                size, checksum = _write_frame(file, frame, 0, 0)
+                _write_header(file, size, checksum)
+            _sync_folder(self.path)
+        self.entries, self._steps = dict(entries), 0
+        self._size, self._checksum, self._snapshot_size = size, checksum, size
 
     def note(self, entries: Mapping[str, Any]) -> None:
-        with self._explained(), self._transaction():
-            self._put(entries)
-        self.entries |= entries
+        self._add(self.entries | dict(entries), None)
 
-    def _put(self, entries: Mapping[str, Any]) -> None:
-        rows = ((key, pickle.dumps(value, protocol=5)) for key, value in entries.items())
-        self._base.executemany("REPLACE INTO entries VALUES (?, ?)", rows)
+    def _add(self, entries: Mapping[str, Any], step: Step | None) -> None:
+        changed = {name: value for name, value in entries.items() if self.entries.get(name, ...) != value}
+        frame = to_frame({"entries": changed, "removed": list(self.entries.keys() - entries), "step": plain(step)})
+        access.narrow(self.path)
+        with self._explained(), self.path.open("r+b") as file:
+            size, checksum = _write_frame(file, frame, self._size, self._checksum)
+            os.fsync(file.fileno())
+            _write_header(file, size, checksum)
+            os.fsync(file.fileno())
+        self.entries, self._size, self._checksum = dict(entries), size, checksum
 
-    def _number(self, name: str) -> int:
-        return int(self._base.execute(f"PRAGMA {name}").fetchone()[0])
+    def _read(self) -> list[dict[str, Any]]:
+        with self.path.open("rb") as file:
+            header = file.read(_START)
+            if header.startswith(watch_states.MAGIC):
+                return watch_states.converted(self.path, self._damaged)
+            if not header:
+                raise self._damaged("it is empty")
+            if not header.startswith(_MAGIC):
+                raise InputError(f"state={self.path} is damaged, or is not ocad's. Name another file.")
+            if _CHECKSUM.pack(zlib.crc32(header[: _HEADER.size])) != header[_HEADER.size :]:
+                raise self._damaged("its header does not match its checksum")
+            _, version, size, checksum = _HEADER.unpack_from(header)
+            if version > FORMAT_VERSION:
+                raise InputError(f"state={self.path} was written by a newer ocad. Upgrade this one.")
+            content = file.read(size)
+        if len(content) < size:
+            raise self._damaged("it is cut off")
+        if zlib.crc32(content) != checksum:
+            raise self._damaged("it does not match its checksum")
+        return from_frames(memoryview(content))
 
-    def _check_kind(self) -> None:
-        if self._number("application_id") != _APPLICATION and self._number("schema_version"):
-            raise sqlite3.DatabaseError
-        if self._number("user_version") > FORMAT_VERSION:
-            raise InputError(f"state={self.path} was written by a newer ocad. Upgrade this one.")
-
-    def _loaded(self, value: bytes) -> Any:
-        try:
-            return _ValuesOnly(io.BytesIO(value)).load()
-        except (pickle.UnpicklingError, AttributeError, EOFError, ImportError, TypeError, ValueError) as error:
-            raise InputError(f"state={self.path} cannot be read: {error}.\nRemove it to start anew.") from None
-
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        self._base.execute("BEGIN EXCLUSIVE")
-        with self._base:
-            yield
+    def _damaged(self, fault: str) -> InputError:
+        return InputError(
+            f"state={self.path} is damaged: {fault}.\n"
+            "Put back a copy, or remove it. Without it, the live log is scored again from its start."
+        )
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """An error of writing names no file."""
         try:
             yield
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-                raise InputError(f"state={self.path} is in use by another ocad-score. Stop that one first.") from None
-            raise OSError(errno.ENOSPC, str(error), str(self.path)) from None
-        except sqlite3.DatabaseError:
-            raise InputError(
-                f"state={self.path} is damaged, or is not ocad's. Name a new file, or remove it to start anew."
-            ) from None
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
+
+
+def _write_frame(file: BinaryIO, frame: list[Any], size: int, checksum: int) -> tuple[int, int]:
+    """After the frames that have this size and checksum. It returns those of them all."""
+    file.seek(_START + size)
+    for piece in frame:
+        size, checksum = size + file.write(piece), zlib.crc32(piece, checksum)
+    file.flush()
+    return size, checksum
+
+
+def _write_header(file: BinaryIO, size: int, checksum: int) -> None:
+    header = _HEADER.pack(_MAGIC, FORMAT_VERSION, size, checksum)
+    os.pwrite(file.fileno(), header + _CHECKSUM.pack(zlib.crc32(header)), 0)
+
+
+def _sync_folder(path: Path) -> None:
+    """Or a power cut could bring the earlier file back, after the output has gone on."""
+    descriptor = os.open(path.resolve().parent, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ocad.features.stage import Stage
+from ocad.features.context import Histories
+from ocad.features.records import Order
+from ocad.features.windows import OpenWindows
+from ocad.packets.streams import Streams
 from ocad.scoring.stream import Progress
 from ocad.tables import Chunk
 from ocad.triage.casebook import Casebook
@@ -17,15 +20,16 @@ class Step:
     is_pause: bool
     """Whether windows may close after them."""
     now: int
-    """For how many microseconds the watch has run, over all its restarts."""
+    """The wall clock, in microseconds since 1970."""
 
 
 @dataclass(frozen=True)
 class Snapshot:
     detector: str
     """A digest of it."""
-    stage: Stage
-    of_stage: Any
+    stage: str
+    """As JSON, like a detector file's."""
+    of_stage: Histories[Any] | OpenWindows | Order | Streams | None
     progress: Progress
     notices: Notices
     counts: Counts

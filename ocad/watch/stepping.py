@@ -8,11 +8,13 @@ from functools import partial
 
 from ocad.detector.screening import Screening
 from ocad.errors import InputError
-from ocad.features.closing import clock_at
 from ocad.features.handover import handed_over
+from ocad.features.stored import stage_from_json, stage_to_json
+from ocad.features.watermark import clock_at
 from ocad.scoring.reasons import reasons
 from ocad.scoring.scored import Scored
 from ocad.tables import Chunk
+from ocad.tables.damage import Skipped
 from ocad.threads import PAUSE, Pause
 from ocad.triage.casebook import Casebook
 from ocad.watch.step import Snapshot, Step
@@ -24,6 +26,7 @@ class StepScorer:
         self.casebook = Casebook(is_endless=True) if keeps_cases else None
         self.now, self._of_stage = 0, screening.stage.start(wait)
         self._detector = _digest(screening)
+        self._stage = json.dumps(stage_to_json(screening.trained.stage))
 
     def __call__(self, step: Step, is_last: bool = False) -> list[Scored]:
         screening, stage, self.now = self.screening, self.screening.stage, step.now
@@ -39,6 +42,12 @@ class StepScorer:
                 self.casebook.add(each)
         return scored
 
+    def try_on(self, records: list[Chunk]) -> None:
+        """It raises if the detector could not read such records, and remembers nothing of them."""
+        trained = self.screening.trained
+        rows = trained.stage(replace(chunk, skipped=Skipped()) for chunk in records if len(chunk))
+        list(trained.encoder.pieces(rows, {}))
+
     def cases_so_far(self) -> Casebook | None:
         """A copy, which another thread may read."""
         if not self.casebook:
@@ -52,13 +61,13 @@ class StepScorer:
     def snapshot(self) -> Snapshot:
         screening = self.screening
         of_screening = screening.progress, screening.notices, screening.tally.counts, screening.silenced_records
-        stage = screening.trained.stage
-        return Snapshot(self._detector, stage, self._of_stage, *of_screening, self.casebook, self.now)
+        return Snapshot(self._detector, self._stage, self._of_stage, *of_screening, self.casebook, self.now)
 
     def go_on_from(self, snapshot: Snapshot) -> None:
         """Scores of two detectors cannot be compared, so another one starts anew with all that was learnt from them."""
         screening, stage = self.screening, self.screening.trained.stage
-        if snapshot.stage.keys != stage.keys:
+        earlier = stage if snapshot.stage == self._stage else stage_from_json(json.loads(snapshot.stage))
+        if earlier.keys != stage.keys:
             raise InputError(
                 "This detector has another entity, window or time than the one that the watch began with.\n"
                 "Start a new watch for it, with a state and an output of its own."
@@ -69,7 +78,7 @@ class StepScorer:
             counts = replace(counts, sample=screening.tally.counts.sample)
         elif self.casebook and snapshot.casebook:
             self.casebook = snapshot.casebook
-        self._of_stage = handed_over(snapshot.of_stage, snapshot.stage, stage, self._wait)
+        self._of_stage = handed_over(snapshot.of_stage, earlier, stage, self._wait)
         self.now, screening.tally.counts = snapshot.now, counts
         screening.go_on_from(progress, snapshot.notices, snapshot.silenced_records)
         screening.arrivals = stage.arrivals(self._of_stage)

@@ -1,8 +1,9 @@
 """The loop of a watch: read, score, save, write."""
 
 import logging
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +11,17 @@ from typing import Any
 
 import pyarrow as pa
 
+from ocad.access import note_read
 from ocad.errors import InputError, Interrupted
 from ocad.scoring.scored import Scored
+from ocad.tables.writer import is_stream
+from ocad.watch import launch
 from ocad.watch.appending import Appending, Pending
+from ocad.watch.claims import claiming
 from ocad.watch.feed import Feed
+from ocad.watch.following import UnreadableError
+from ocad.watch.inputs import Inputs
+from ocad.watch.quiet import without_notes
 from ocad.watch.refreshing import Refreshing, Writing
 from ocad.watch.signals import Signals
 from ocad.watch.state_file import StateFile
@@ -23,17 +31,16 @@ from ocad.watch.stepping import StepScorer
 POLL_SECONDS = 0.2
 _MOST_STEPS_BEHIND = 16  # after which windows close although there is more to read
 _WORK_FOR_A_SAVE = 40  # in a backlog, times as long as the last one took
+_MOST_ODD_AT_THE_START = 20  # lines. More, and no sound one, are the wrong log
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Duties:
-    inputs: Sequence[Path]
+    inputs: Inputs
     output: Path
     state: Path | None
-    follow: bool
-    """Without it, the watch ends when it has read all that is there."""
     load: Callable[[], StepScorer]
     """Reads the detector and the allow list."""
     as_output: Callable[[Scored], pa.RecordBatch]
@@ -49,14 +56,16 @@ class Watch:
         self._state: StateFile | None = None
         self._place: dict[str, Any] = {}
         self._unwritten: list[pa.RecordBatch] = []
-        self._has_unsaved_steps = False
+        self._has_unsaved_steps = self._has_been_away = False
         self.new_alerts = self._steps_behind = self._next_save = 0
 
     def run(self) -> None:
         with ExitStack() as stack:
             with self._signals.deferred():
-                if self._duties.state:
-                    self._state = stack.enter_context(closing(StateFile(self._duties.state)))
+                for path in (self._duties.state, self._duties.output):
+                    if path and not is_stream(path):
+                        stack.enter_context(claiming(path, self._duties.state))
+                self._state = StateFile(self._duties.state) if self._duties.state else None
                 self._begin(stack)
             try:
                 self._loop()
@@ -71,45 +80,67 @@ class Watch:
             self._recall(self._state)
         feed = Feed(self._duties.inputs, screening.options, saved or None, screening.trained.reader.match)
         self.feed = stack.enter_context(closing(feed))
+        inputs = [path for path in self._duties.inputs.present() if is_stream(path) or os.path.exists(path)]  # noqa: PTH110
+        for path in inputs:
+            note_read(path)
         if saved.get("pending"):
             self._output.finish(Pending(*saved["pending"]))
-        self._output.create()
+        if inputs:  # or else it is not known yet who may read it
+            self._output.create()
         self._place = self.feed.saved()
         self._save_and_write()
 
     def _recall(self, state: StateFile) -> None:
         """The output of the steps has been written, and their notes have been shown."""
-        snapshot, *steps = state.memory()
+        snapshot, steps = state.recalled()
         self.scorer.go_on_from(snapshot)
-        logging.disable(logging.WARNING)
-        try:
+        with without_notes():
             for step in steps:
                 self.scorer(step)
-        finally:
-            logging.disable(logging.NOTSET)
+        self._has_been_away = True
 
     def _loop(self) -> None:
-        started = time.monotonic_ns() // 1000 - self.scorer.now
+        """Our clock is the wall clock at the start. It never goes back, and takes no steps that the machine's does."""
+        is_followed = self._duties.inputs.is_followed
+        offset = max(launch.wall_clock(), self.scorer.now + 1) - time.monotonic_ns() // 1000
         while True:
-            records, is_all = self.feed.read()
-            self._steps_behind = 0 if is_all else self._steps_behind + 1
-            is_pause = self._steps_behind % _MOST_STEPS_BEHIND == 0 and (is_all or self.feed.reads_files)
+            try:
+                records, is_all = self.feed.read()
+                is_idle, is_pause = is_all and self.feed.reads_files, self._may_close(is_all)
+            except UnreadableError as error:
+                if not is_followed:
+                    raise
+                log.warning("%s The watch waits until it can.", error)
+                records, is_all, is_idle, is_pause = [], True, True, False
+                self._has_been_away = True
             with self._signals.deferred():
-                self._take(Step(records, is_pause, time.monotonic_ns() // 1000 - started), is_all)
+                self._take(Step(records, is_pause, offset + time.monotonic_ns() // 1000), is_all)
                 if self._signals.wants_reload():
                     self._reload()
-                if self.feed.has_ended or (is_all and not self._duties.follow):
+                if self.feed.has_ended or (is_all and not is_followed):
                     return
-                if self._duties.follow:
+                if is_followed:
                     self._refreshing.if_due()
-            if is_all and self.feed.reads_files:
+            if is_idle:
                 time.sleep(POLL_SECONDS)
+
+    def _may_close(self, is_all: bool) -> bool:
+        """Whether windows may. After an absence the log's clock has run on, but its records are still to be read."""
+        if is_all:
+            self._steps_behind, self._has_been_away = 0, False
+            return True
+        self._steps_behind += 1
+        return self._steps_behind % _MOST_STEPS_BEHIND == 0 and self.feed.reads_files and not self._has_been_away
 
     def _take(self, step: Step, is_all: bool) -> None:
         """In a backlog, few steps are saved and their output waits for that. Reading them again would cost less."""
+        screening, before = self.scorer.screening, self.scorer.screening.arrivals
         scored, place = self.scorer(step, is_last=self.feed.has_ended), self.feed.saved()
+        if screening.options.skipped and screening.options.skipped.count >= _MOST_ODD_AT_THE_START:
+            screening.require_sound_rows()
         self.new_alerts += sum(int(each["anomaly"].sum()) for each in scored)
-        if not (scored or step.records or self._has_unsaved_steps) and place == self._place:
+        has_changed = place != self._place or screening.arrivals != before
+        if not (scored or step.records or has_changed or self._has_unsaved_steps):
             return
         self._unwritten += map(self._duties.as_output, scored)
         self._place, self._refreshing.is_stale = place, True
@@ -133,6 +164,8 @@ class Watch:
     def _reload(self) -> None:
         try:
             successor = self._duties.load()
+            with without_notes():
+                successor.try_on(self.feed.examples())
             successor.go_on_from(self.scorer.snapshot())
         except InputError as error:
             log.warning("At %s, SIGHUP changed nothing. %s", time.strftime("%X"), error)

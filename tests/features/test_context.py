@@ -178,7 +178,7 @@ def test_no_later_row_has_a_say(series_file):
 
 def test_past_its_limit_a_memory_forgets_the_longest_silent(monkeypatch, caplog):
     monkeypatch.setattr(memory, "MOST_KEYS", 8)
-    remembered = Memory(np.zeros((), int))
+    remembered = Memory.empty(np.zeros((), int))
     for key in [*range(1, 9), 1, 9]:
         remembered.put(np.array([key], np.uint64), np.array([key]))
     assert remembered.get(np.arange(1, 10, dtype=np.uint64)).tolist() == [1, 0, 0, 0, 5, 6, 7, 8, 9]

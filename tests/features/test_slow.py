@@ -6,7 +6,7 @@ import pytest
 
 from ocad import Detector
 from ocad.data import UserTable
-from ocad.features import backlog, closing
+from ocad.features import backlog, watermark
 from ocad.features.silence import LONGEST
 from ocad.features.times import SECOND
 from ocad.tables.memory import from_memory, in_chunks
@@ -120,7 +120,7 @@ def test_a_host_that_was_sometimes_silent_in_training_is_not_missed():
 
 def test_a_live_log_that_stops_gives_alerts_while_nothing_comes(office, monkeypatch):
     clock = [0]
-    monkeypatch.setattr(closing, "_now", lambda: clock[0])
+    monkeypatch.setattr(watermark, "our_time", lambda: clock[0])
 
     def records():
         yield from (from_memory(day(1, hosts=1)[:200]), PAUSE)
@@ -135,7 +135,7 @@ def test_a_live_stream_a_file_and_a_restart_give_the_same_windows(office, monkey
     records = pd.concat([day(1)[-1500:], day(2)[:1500], calls(np.arange(DAY - 9000, DAY + 9000, 61))])
     records = records[(records.host != "10.0.0.3") | (records.ts // 3000 % 3 > 0)].sort_values("ts")
     whole, chunks = as_table(office.stage([from_memory(records)])), list(in_chunks(from_memory(records), 97))
-    monkeypatch.setattr(closing, "_now", lambda: 0)
+    monkeypatch.setattr(watermark, "our_time", lambda: 0)
     live = without_pauses(office.stage.live(each for chunk in chunks for each in (chunk, PAUSE)))
     assert repr(as_table(live).to_pylist()) == repr(whole.to_pylist())
     monkeypatch.setattr(backlog, "HELD_BYTES", 20_000)

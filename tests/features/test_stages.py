@@ -1,5 +1,3 @@
-import pickle
-
 import pyarrow as pa
 import pytest
 
@@ -9,9 +7,14 @@ from ocad.features.packets import PacketFeatures
 from ocad.features.stage import Stage
 from ocad.tables import ReadOptions, read_chunks
 from ocad.tables.memory import from_memory, in_chunks
+from ocad.watch.frames import from_frames, to_frame
+from ocad.watch.plain import plain, restored
+from ocad.watch.step import Snapshot
 from tests.making import connections
 from tests.packets.making import frame, pcap
 from tests.running import read_json
+
+STATE = Snapshot.__annotations__["of_stage"]
 
 
 def as_table(chunks):
@@ -23,7 +26,7 @@ def with_restarts(stage, chunks):
     state = stage.start()
     for chunk in chunks:
         yield from stage.push(state, chunk)
-        state = pickle.loads(pickle.dumps(state))
+        state = restored(*from_frames(memoryview(b"".join(to_frame(plain(state))))), STATE)
     yield from stage.flush(state)
 
 

@@ -8,7 +8,6 @@ import pytest
 from ocad import Detector, InputError
 from ocad.data import UserTable
 from ocad.features import backlog
-from ocad.features.closing import Closing, clock_at
 from ocad.features.times import Clock
 from ocad.tables import ReadOptions, find_files, read_chunks
 from ocad.tables.memory import from_memory
@@ -202,21 +201,6 @@ def test_a_reason_names_the_rare_port_that_most_records_have(windows_file):
     (found,) = Detector.load(windows_file).explain(records, k=5).to_dict("records")
     reasons = {found[f"reason_{rank}"]: found[f"value_{rank}"] for rank in range(1, 6)}
     assert (found["records"], reasons["records with a rare dst_port"]) == (12, "12 (mostly 4444)")
-
-
-def test_a_record_from_the_future_does_not_keep_closing_windows():
-    closing, second = Closing(300_000_000, 120_000_000), 1_000_000
-
-    def see(*seconds):
-        closing.see(np.array(seconds) * second, pa.array(["a"] * len(seconds)))
-
-    with clock_at(0):
-        see(*range(10))
-        see(10**9, 11)
-        assert closing.moved_on() == -1
-        see(10**9)
-        see(500)
-        assert closing.moved_on() == 1
 
 
 def test_a_time_without_a_zone_is_in_utc_whatever_the_one_before_it_has():

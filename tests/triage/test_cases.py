@@ -42,7 +42,7 @@ def test_silenced_windows_count_for_nothing():
 
 
 def test_drift_is_judged_on_rows_from_the_whole_stream():
-    sample = Sample(columns=1)
+    sample = Sample.empty(columns=1)
     for part in range(10):
         sample.add(np.full((1, 5000), part))
     assert np.bincount(sample.values[0].astype(int)) / 4096 == pytest.approx([0.1] * 10, abs=0.02)

@@ -3,7 +3,11 @@
 import gzip
 import json
 import os
+import shutil
 from pathlib import Path
+
+import pandas as pd
+import pytest
 
 from tests.making import flows
 
@@ -17,6 +21,17 @@ def numbered_lines(rows, form="csv"):
         return b"", table.to_json(orient="records", lines=True, force_ascii=False).encode().splitlines(keepends=True)
     header, *lines = table.to_csv(index=False).encode().splitlines(keepends=True)
     return header, lines
+
+
+def as_lines(records):
+    header, *lines = records.to_csv(index=False).encode().splitlines(keepends=True)
+    return header, lines
+
+
+def replay(lines, at_once=40):
+    for start in range(0, len(lines), at_once):
+        add(*lines[start : start + at_once])
+        yield
 
 
 def add(*pieces, to=LIVE):
@@ -46,6 +61,12 @@ def copy_and_truncate():
     os.truncate(LIVE, 0)
 
 
+def require(program):
+    """Without it a test skips, but never in CI."""
+    if not shutil.which(program):
+        (pytest.fail if os.environ.get("OCAD_REQUIRE_DATA") else pytest.skip)(f"{program} is not installed")
+
+
 def has_lines(path, count):
     return lambda: Path(path).exists() and Path(path).read_text().count("\n") >= count
 
@@ -53,6 +74,13 @@ def has_lines(path, count):
 def written(*paths):
     """Every line must be valid."""
     return [json.loads(line) for path in paths or ["out.jsonl"] for line in Path(path).read_text().splitlines()]
+
+
+def whole(ocad, header, lines, *keys):
+    """What scoring them as one file gives."""
+    Path("whole.txt").write_bytes(b"".join([header, *lines]))
+    ocad("score", *keys, "input=whole.txt", "output=whole.jsonl").succeeded()
+    return pd.DataFrame(written("whole.jsonl"))
 
 
 def numbers(*paths):

@@ -1,11 +1,16 @@
+import gzip
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from ocad.watch.log_file import LogFile
+from ocad.watch.stepping import StepScorer
 from tests.making import flows
 from tests.running import read_json
-from tests.watch.logs import LIVE, add, copy_and_truncate, numbered_lines, numbers, rename, written
+from tests.watch.logs import LIVE, add, copy_and_truncate, numbered_lines, numbers, rename, require, written
 
 HEADER, LINES = numbered_lines(40)
 
@@ -149,3 +154,137 @@ def test_sigterm_ends_it_with_its_summary_and_no_error(follow, keys):
     assert outcome.code == 143
     assert "Scored 40 rows" in outcome.err
     assert "Error" not in outcome.err
+
+
+def test_a_restart_without_a_key_for_the_state_repeats_nothing(follow, keys, detector):
+    add(HEADER, *LINES[:10])
+    follow(nothing(), *keys)
+    add(*LINES[10:])
+    follow(nothing(), *keys)
+    assert_each_once(detector)
+
+
+def test_state_none_keeps_none(follow, keys):
+    add(HEADER, *LINES)
+    for _ in range(2):
+        follow(nothing(), *keys, "state=none")
+    assert (numbers(), list(Path().glob("*state")), Path("none").exists()) == ([*range(40)] * 2, [], False)
+
+
+@pytest.mark.parametrize("log", ["logs/access.*.log", "logs/*", "logs"])
+@pytest.mark.parametrize("days", [["2026-12-30", "2026-12-31", "2027-01-01", "2027-01-02"], ["30", "31", "1", "2"]])
+def test_new_dated_files_are_followed_while_it_runs_and_while_it_is_stopped(follow, keys, log, days):
+    def start(day):
+        add(HEADER, *LINES[10 * day : 10 * day + 5], to=f"logs/access.{days[day]}.log")
+
+    def finish(day):
+        add(*LINES[10 * day + 5 : 10 * day + 10], to=f"logs/access.{days[day]}.log")
+
+    def events():
+        for action, day in ((finish, 0), (start, 1), (finish, 1), (start, 2)):
+            action(day)
+            yield
+
+    Path("logs").mkdir()
+    start(0)
+    follow(events(), *keys, log=log, output="logs/out.jsonl")
+    finish(2)
+    start(3)
+    finish(3)
+    follow(nothing(), *keys, log=log, output="logs/out.jsonl")
+    assert numbers("logs/out.jsonl") == list(range(40))
+    assert read_json("summary.json")["lost_files"] == 0
+
+
+def test_a_glob_of_many_files_is_read_in_order_and_then_its_packed_copies_are_not(follow, keys):
+    def events():
+        for path in list(Path().glob("day*.log")):
+            Path(f"{path}.gz").write_bytes(gzip.compress(path.read_bytes()))
+            path.unlink()
+        yield
+
+    for day, line in enumerate(LINES):
+        add(HEADER, line, to=f"day{day}.log")
+    follow(events(), *keys, log="day*")
+    follow(nothing(), *keys, log="day*")
+    assert numbers() == list(range(40))
+
+
+@pytest.mark.parametrize("rotate", [lambda: rename(HEADER), copy_and_truncate])
+def test_a_glob_of_a_log_and_its_rotations_is_read_oldest_first_and_the_log_is_followed(follow, keys, rotate):
+    def events():
+        add(*LINES[25:30])
+        yield
+        rotate()
+        add(*LINES[30:])
+        yield
+
+    add(HEADER)
+    for start in (0, 10):
+        add(*LINES[start : start + 10])
+        rename(HEADER)
+    add(*LINES[20:25])
+    follow(events(), *keys, log="live.log*")
+    assert numbers() == list(range(40))
+
+
+@pytest.mark.parametrize(
+    ("log", "setting"),
+    [("live.log", "addextension .old"), ("live", "addextension .log"), ("live.json", "addextension .log\ncompress")],
+)
+def test_what_logrotate_does_while_it_is_stopped_loses_nothing(follow, keys, log, setting):
+    require("logrotate")
+    Path("rotate.conf").write_text(f"{Path(log).resolve()} {{\nrotate 5\ncreate\n{setting}\n}}\n")
+    add(HEADER, *LINES[:5], to=log)
+    follow(nothing(), *keys, log=log)
+    for start in (5, 15, 25):
+        add(*LINES[start : start + 10], to=log)
+        subprocess.run(["logrotate", "--force", "--state=rotate.status", "rotate.conf"], check=True)
+    add(*LINES[35:], to=log)
+    follow(nothing(), *keys, log=log)
+    assert numbers() == list(range(40))
+
+
+@pytest.mark.parametrize("rotate", [lambda: rename(HEADER), copy_and_truncate])
+@pytest.mark.parametrize("moment", [(StepScorer, "__init__"), (LogFile, "read")], ids=["loading", "after a look"])
+def test_a_rotation_while_it_starts_loses_nothing(follow, keys, monkeypatch, rotate, moment):
+    def after_rotation(*arguments):
+        monkeypatch.setattr(*moment, usual)
+        rotate()
+        add(*LINES[20:])
+        return usual(*arguments)
+
+    add(HEADER, *LINES[:10])
+    rename(HEADER)
+    add(*LINES[10:20])
+    usual = getattr(*moment)
+    monkeypatch.setattr(*moment, after_rotation)
+    follow(nothing(), *keys)
+    assert numbers() == list(range(10, 40))
+
+
+@pytest.mark.parametrize("is_copied_before_the_start", [True, False])
+def test_lines_that_it_read_between_the_copying_and_the_emptying_count_once(follow, keys, is_copied_before_the_start):
+    def events():
+        if not is_copied_before_the_start:
+            shutil.copy(LIVE, "live.log.1")
+        add(*LINES[10:12])
+        yield
+        os.truncate(LIVE, 0)
+        add(*LINES[12:])
+        yield
+        yield
+
+    add(HEADER, *LINES[:10])
+    if is_copied_before_the_start:
+        shutil.copy(LIVE, "live.log.1")
+    follow(events(), *keys)
+    assert (numbers(), read_json("summary.json")["lost_files"]) == (list(range(40)), 0)
+
+
+@pytest.mark.parametrize("more", [[], ["state=state"]])
+def test_a_file_that_is_named_twice_is_read_once(ocad, keys, more):
+    add(HEADER, *LINES)
+    Path("link.log").symlink_to(LIVE)
+    ocad("score", *keys, "input=[live.log,link.log,live*,./live.log]", "output=out.jsonl", *more).succeeded()
+    assert numbers() == list(range(40))

@@ -1,12 +1,8 @@
-import errno
-import pickle
 import re
 import resource
 import shlex
 import shutil
 import signal
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -14,24 +10,12 @@ import pandas as pd
 import pytest
 
 from ocad import Detector
-from ocad.watch.state_file import StateFile
 from tests.making import connections, flows, scan, train_on_windows
 from tests.running import read_json, read_scores, wait_for
-from tests.watch.logs import add, numbered_lines, numbers, rename, written
+from tests.watch.logs import add, as_lines, numbered_lines, numbers, rename, replay, written
 
 START = 1_699_999_200
 HEADER, LINES = numbered_lines(300)
-
-
-def as_lines(records):
-    header, *lines = records.to_csv(index=False).encode().splitlines(keepends=True)
-    return header, lines
-
-
-def replay(lines, at_once=40):
-    for start in range(0, len(lines), at_once):
-        add(*lines[start : start + at_once])
-        yield
 
 
 def once(ocad, detector_file, *keys):
@@ -109,7 +93,7 @@ def test_a_full_disk_leaves_only_whole_lines(ocad, detector_file, has_state, fol
     """A limit on the size of files stands in for the disk. The output reaches it before the state does."""
     add(b'{"earlier": "' + b"x" * 2_000_000 + b'"}\n', to="out.jsonl")
     add(HEADER, *LINES)
-    keys = [f"detector={detector_file}", "keep=[n]", *["state=state"] * has_state]
+    keys = [f"detector={detector_file}", "keep=[n]", "state=state" if has_state else "state=none"]
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2_010_000, before[1]))
     try:
@@ -123,58 +107,11 @@ def test_a_full_disk_leaves_only_whole_lines(ocad, detector_file, has_state, fol
     assert [int(row["n"]) for row in written()[1:]] == [*range(0 if has_state else first), *range(300)]
 
 
-def test_a_state_that_cannot_be_saved_loses_nothing(ocad, detector_file, monkeypatch):
-    def full(*arguments):
-        raise OSError(errno.ENOSPC, "No space left on device", "state")
-
-    add(HEADER, *LINES[:100])
-    once(ocad, detector_file, "state=state").succeeded()
-    add(*LINES[100:])
-    with monkeypatch.context() as patch:
-        patch.setattr(StateFile, "_put", lambda self, entries: entries and full())
-        assert once(ocad, detector_file, "state=state").code == 1
-    once(ocad, detector_file, "state=state").succeeded()
-    assert numbers() == list(range(300))
-
-
 def test_a_torn_line_of_an_earlier_run_is_not_joined_to_the_next(follow, detector_file):
     add(b'{"row": 0, "n": "-1"}\n{"row": 1, "sco', to="out.jsonl")
     add(HEADER, *LINES[:3])
     assert "torn line" in follow(iter(()), f"detector={detector_file}", "keep=[n]").err
     assert numbers() == [-1, 0, 1, 2]
-
-
-def test_a_state_in_use_or_of_another_kind_is_refused_and_kept(ocad, detector_file):
-    add(HEADER, *LINES)
-    with closing(StateFile(Path("state"))):
-        once(ocad, detector_file, "state=state").refused("in use")
-    Path("notes.txt").write_text("my notes " * 100)
-    once(ocad, detector_file, "state=notes.txt").refused("not ocad's")
-    assert Path("notes.txt").read_text() == "my notes " * 100
-
-
-def test_a_state_cannot_name_code(ocad, detector_file):
-    class Touching:
-        def __reduce__(self):
-            return Path.touch, (Path("touched"),)
-
-    add(HEADER, *LINES)
-    once(ocad, detector_file, "state=state").succeeded()
-    with closing(sqlite3.connect("state")) as base, base:
-        base.execute("UPDATE memory SET value = ?", [pickle.dumps(Touching())])
-    once(ocad, detector_file, "state=state").refused("cannot be read")
-    assert not Path("touched").exists()
-
-
-def test_one_clock_that_runs_ahead_closes_nobodys_windows(follow, windows_file):
-    records = connections(1, seed=3, hosts=4)
-    header, lines = as_lines(records.assign(ts=records.ts + 900 * (records.host == "10.0.0.2")))
-    add(header)
-    follow(replay(lines, 8), f"detector={windows_file}", "summary=summary.json")
-    found = pd.DataFrame(written())
-    assert len(found) >= 36
-    assert not found.duplicated(["host", "window_start"]).any()
-    assert read_json("summary.json")["late_records"] == 0
 
 
 def test_training_shows_how_late_records_come_and_later_ones_are_counted(follow):
