@@ -17,10 +17,11 @@ from ocad.features.summing import WINDOW_START
 from ocad.features.times import Clock
 from ocad.scoring.fingerprints import FINGERPRINT, Fingerprints, spelt
 from ocad.scoring.output import copies_in, files_in
-from ocad.tables import Chunk, ReadOptions, find_files, read_chunks
+from ocad.tables import Chunk, ReadOptions, read_chunks
 from ocad.tables.damage import Skipped
 from ocad.tables.files import natural_order
 from ocad.tables.names import find_columns, match_names
+from ocad.triage.page import rounds
 
 _NAME_THE_INPUT = "Name the files that were scored, in the same order, with data.feedback_from."
 _EPISODE = ("episode_start", "episode_end")
@@ -31,14 +32,19 @@ class Found(NamedTuple):
     alerts: np.ndarray
     """The position of each row's alert."""
     keys: np.ndarray
-    """Each row's number, its line or its window's start."""
+    """Each row's line, or its window's start."""
 
 
 class ScoredAgain:
-    """A row is found by its key, and must have its alert's fingerprint."""
+    """A row is found by its key, and must have its alert's fingerprint.
 
-    def __init__(self, stage: Stage, encoder: Encoder, options: ReadOptions, files: Sequence[Path] | None) -> None:
-        self._stage, self._keys, self._encoder, self._files = stage, stage.keys, encoder, files
+    It is looked for in `files`, or else in those that the output names, starting from `folder`.
+    """
+
+    def __init__(
+        self, stage: Stage, encoder: Encoder, options: ReadOptions, files: Sequence[Path] | None, folder: Path = Path()
+    ) -> None:
+        self._stage, self._keys, self._encoder, self._files, self._folder = stage, stage.keys, encoder, files, folder
         self._options = replace(options, skipped=Skipped())  # scoring left out any damaged row, or it stopped
         self._fingerprints = Fingerprints(stage, encoder)
 
@@ -46,13 +52,21 @@ class ScoredAgain:
         return list(spelt(self._fingerprints(rows, self._encoder.read(rows))).to_pylist())
 
     def rows_of(self, alerts: Chunk) -> Iterator[Found]:
-        """An entity or an episode stands for all windows from the episode's start to its end."""
+        """An entity or an episode stands for all windows from the episode's start to its end.
+
+        If some are missing, the error comes after all that were found.
+        """
         if kept := self._kept_features(alerts):
-            numbers = alerts.numbers("row") if "row" in alerts.names else np.zeros(len(alerts))
+            key = "line" if rounds.ROUND in alerts.names else "row"
+            numbers = alerts.numbers(key) if key in alerts.names else np.zeros(len(alerts))
             yield Found(kept, np.arange(len(alerts)), numbers)
             return
-        paths = self._files or self._named_files(alerts)
-        found = list(self._own_rows(alerts, paths))
+        paths, gone = (self._files, []) if self._files else self._named_files(alerts)
+        found = list(self._own_rows(alerts, paths)) if paths else []
+        has_episodes = found and self._keys.length and any(name in alerts.names for name in _EPISODE)
+        yield from self._episodes(alerts, found, paths) if has_episodes else found
+        if gone:
+            raise InputError(f"data.feedback: there is no file {gone[0]} here.\n{_NAME_THE_INPUT}")
         missing = np.setdiff1d(np.arange(len(alerts)), [position for each in found for position in each.alerts])
         if len(missing):
             allowed = (
@@ -62,8 +76,6 @@ class ScoredAgain:
                 f"data.feedback: the alert in {alerts.place(missing[0])} is not in {listing(paths, most=1)} as it was "
                 f"scored.\n{_NAME_THE_INPUT}{allowed}"
             )
-        has_episodes = self._keys.length and any(name in alerts.names for name in _EPISODE)
-        yield from self._episodes(alerts, found, paths) if has_episodes else found
 
     def _kept_features(self, alerts: Chunk) -> Chunk | None:
         """The rows themselves, if the output has all their features, and escapes or rounding have not changed those."""
@@ -77,10 +89,11 @@ class ScoredAgain:
 
     def _marks(self, alerts: Chunk) -> list[str] | None:
         """Their fingerprints, if they have ones that can be compared with ours."""
-        marks = _cells(alerts, FINGERPRINT if FINGERPRINT in alerts.names else None)
+        marks = cells_of(alerts, FINGERPRINT)
         return marks if all(mark.startswith(self._fingerprints.prefix) for mark in marks) else None
 
-    def _named_files(self, alerts: Chunk) -> list[Path]:
+    def _named_files(self, alerts: Chunk) -> tuple[list[Path], list[Path]]:
+        """Those that are there, and those that are gone."""
         if "lines" in alerts.names and self._keys.count:
             names = {name for cell in alerts.text("lines").drop_null().to_pylist() for name in files_in(cell)}
         elif "source" in alerts.names and "line" in alerts.names:
@@ -89,9 +102,8 @@ class ScoredAgain:
             names = set()
         if not names:
             raise InputError(f"data.feedback: {alerts.source} does not say where its rows are.\n{_NAME_THE_INPUT}")
-        if gone := sorted(name for name in names if not Path(name).is_file()):
-            raise InputError(f"data.feedback: there is no file {gone[0]} here.\n{_NAME_THE_INPUT}")
-        return sorted(find_files(names), key=natural_order)
+        paths = sorted({self._folder / name for name in names}, key=natural_order)
+        return [path for path in paths if path.is_file()], [path for path in paths if not path.is_file()]
 
     def _read(self, paths: Sequence[Path]) -> Iterator[Chunk]:
         return (chunk for chunk, _ in self._encoder.values(self._stage(read_chunks(paths, self._options))))
@@ -107,17 +119,32 @@ class ScoredAgain:
             is_here = np.ones(len(alerts), bool)
             if self._keys.count:
                 keys = chunk.facts["start"].to_numpy()
-            elif self._files:
+            elif self._goes_by_number(alerts):
                 keys = first + np.arange(len(chunk))
             else:
-                keys = chunk.lines
-                is_here = np.array([Path(name) == Path(chunk.source) for name in _cells(alerts, "source")])
+                keys, is_here = chunk.lines, self._may_be_in(Path(chunk.source), alerts)
             first += len(chunk)
             positions, near = np.flatnonzero(is_here & np.isin(wanted, keys)), np.flatnonzero(np.isin(keys, wanted))
             if len(positions):
                 matches = self._matches(alerts.take(positions), wanted[positions], chunk.take(near), keys[near])
                 rows = near[matches[matches >= 0]]
-                yield Found(chunk.take(rows), positions[matches >= 0], keys[rows])
+                yield Found(
+                    chunk.take(rows), positions[matches >= 0], (keys if self._keys.count else chunk.lines)[rows]
+                )
+
+    def _goes_by_number(self, alerts: Chunk) -> bool:
+        """A page's rows were numbered anew in each scoring, so they go by their lines."""
+        return bool(self._files) and rounds.ROUND not in alerts.names
+
+    def _may_be_in(self, path: Path, alerts: Chunk) -> np.ndarray:
+        may_be = np.ones(len(alerts), bool)
+        if not self._files:
+            may_be &= [self._folder / name == path for name in cells_of(alerts, "source")]
+        if rounds.CHECKSUM in alerts.names and not self._marks(alerts):
+            checksums = cells_of(alerts, rounds.CHECKSUM)
+            fitting = {each for each in set(checksums) if rounds.has_checksum(path, each)}
+            may_be &= [each in fitting for each in checksums]
+        return may_be
 
     def _matches(self, alerts: Chunk, wanted: np.ndarray, rows: Chunk, keys: np.ndarray) -> np.ndarray:
         """For each alert, the position of the row with its key and its values, or -1."""
@@ -131,7 +158,7 @@ class ScoredAgain:
             return Clock(_needed(alerts, WINDOW_START)).read(alerts)
         if self._keys.count:
             return np.zeros(len(alerts), int)
-        return alerts.numbers(_needed(alerts, "row" if self._files else "line"))
+        return alerts.numbers(_needed(alerts, "row" if self._goes_by_number(alerts) else "line"))
 
     def _episodes(self, alerts: Chunk, worst: Sequence[Found], paths: Sequence[Path]) -> Iterator[Found]:
         firsts, ends = (Clock(_needed(alerts, name)).read(alerts) for name in _EPISODE)
@@ -139,9 +166,10 @@ class ScoredAgain:
         owners: dict[int, str] = {}
         for each in worst:
             owners.update(zip(each.alerts.tolist(), owners_of(each.rows, entity).to_pylist(), strict=True))
+        is_found = np.isin(np.arange(len(alerts)), list(owners))
         for chunk in self._read(paths):
             starts, names = chunk.facts["start"].to_numpy(), np.array(owners_of(chunk, entity).to_pylist(), object)
-            for position in np.flatnonzero((firsts <= starts[-1]) & (ends > starts[0])):
+            for position in np.flatnonzero(is_found & (firsts <= starts[-1]) & (ends > starts[0])):
                 rows = np.flatnonzero((firsts[position] <= starts) & (starts < ends[position]))
                 rows = rows[names[rows] == owners[int(position)]]
                 yield Found(chunk.take(rows), np.full(len(rows), position), starts[rows])
@@ -151,5 +179,5 @@ def _needed(alerts: Chunk, column: str) -> str:
     return find_columns("data.feedback", [column], alerts.names, alerts.source)[0]
 
 
-def _cells(rows: Chunk, column: str | None) -> list[str]:
-    return list(rows.text(column).fill_null("").to_pylist()) if column else [""] * len(rows)
+def cells_of(rows: Chunk, column: str) -> list[str]:
+    return list(rows.text(column).fill_null("").to_pylist()) if column in rows.names else [""] * len(rows)

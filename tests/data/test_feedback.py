@@ -212,3 +212,16 @@ def test_a_kept_cell_that_the_output_escaped_is_learnt_as_it_was(ocad, today, ti
     ocad("score", f"detector={timed_file}", *keys).succeeded()
     mark(["true"])
     assert known_rows(train="normal.csv").service.tolist() == ["pwd;-P"]
+
+
+def test_of_two_saved_files_the_later_mark_counts_and_each_row_once(today):
+    alerts = mark(["true"] * 3).assign(mark_round=1, mark_time="2025-01-01T10:00:00.000Z")
+    alerts.to_csv("old.csv", index=False)
+    changed = alerts[:1].assign(verdict="false", mark_time="2025-01-02T10:00:00.000Z")
+    pd.concat([alerts[1:], changed]).to_csv("new.csv", index=False)
+    verdicts = UserTable(train="normal.csv", feedback=["new.csv", "old.csv"]).prepared_set.verdicts
+    assert verdicts[False].whole().numbers("bytes").tolist() == [today.bytes[int(alerts.row[0])]]
+    assert len(verdicts[True]) == 2
+    timed(flows(50, 5), 3).to_csv("today.csv", index=False)
+    with pytest.raises(InputError, match="as it was scored"):
+        UserTable(train="normal.csv", feedback="new.csv").prepared_set  # noqa: B018
