@@ -3,16 +3,19 @@
 import os
 import re
 import shlex
+from contextlib import chdir
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from benchmarks.browser import DRIVER, chromium, open_page
-from tests.making import connections, flows, readings, scan
+from ocad.data import UserTable
+from tests.making import connections, flows, readings, scan, train_detector
 from tests.running import read_json, read_scores, wait_for
 
 START = 1_699_999_200  # 2023-11-14 22:00
+DAY = 86_400
 HOSTILE = "</script><img src=x onerror=document.title=1>'\"=a&b #c"
 _OVERFLOWING = """
 document.querySelectorAll("details").forEach((each) => (each.open = true));
@@ -49,15 +52,27 @@ class Tab:
         return self.texts(".title")
 
     def click(self, selector):
-        self.browser.find_element("css selector", selector).click()
+        found = self.browser.find_element("css selector", selector)
+        self.browser.execute_script("arguments[0].scrollIntoView({ block: 'center' })", found)  # clear of the footer
+        found.click()
+
+    def find(self, title):
+        """A row's title goes on with its cells."""
+        assert f"{self.choose(search=title)[0]},".startswith(f"{title},")
 
     def mark(self, title, verdict):
-        assert self.choose(search=title)[0] == title
+        self.find(title)
         self.click(f".entry button[value={verdict}]")
 
     def save(self, name):
+        Path(name).unlink(missing_ok=True)
         self.click(f"#save-{Path(name).stem}")
         wait_for(lambda: Path(name).exists() and Path(name).stat().st_size, seconds=30)
+        return pd.read_csv(name, dtype={"verdict": str}) if name.endswith(".csv") else Path(name).read_text().split()
+
+    def pressed(self, title):
+        self.find(title)
+        return self.texts(".entry:first-child button[aria-pressed=true]")
 
     def overflowing(self, width, media="screen"):
         size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
@@ -208,3 +223,212 @@ def test_a_page_without_alerts(tab, ocad, detector_file):
     assert tab.texts("h2")[0] == "Nothing is flagged"
     assert tab.choose(search="10.0.0") == list(flows(1).host)
     assert tab.overflowing(390) == []
+
+
+# Marks
+
+
+def backup(host, start, seconds=600):
+    return scan(host, start, seconds, seconds).assign(dst_port=873, state="SF", bytes=90_000)
+
+
+def write_log(name, *odd, start=START):
+    pd.concat([connections(2, seed=3, start=start, hosts=6), *odd]).sort_values("ts").to_csv(name, index=False)
+
+
+@pytest.fixture
+def show(tab, ocad, windows_file):
+    """Write the page again, and open it."""
+
+    def show(name, *keys, detector=windows_file):
+        usual = [f"detector={detector}", f"input={name}", "output=out.csv", "report=page.html", "fpr=0.005"]
+        ocad("score", *usual, *keys).succeeded()
+        tab.open()
+
+    return show
+
+
+def taught(column, normal, **keys):
+    """By verdict, this column of the rows that training takes from the saved file."""
+    normal.to_csv("normal.csv", index=False)
+    verdicts = UserTable(train="normal.csv", feedback="feedback.csv", **keys).prepared_set.verdicts
+    return {verdict: sorted(rows.whole().numbers(column)) for verdict, rows in verdicts.items()}
+
+
+def taught_windows(**keys):
+    return taught("records", connections(), entity="host", window="5m", **keys)
+
+
+def test_a_verdict_stays_with_its_day_and_training_takes_both_days(tab, show, ocad):
+    write_log("monday.csv", backup("10.0.0.8", START + 600), backup("10.0.0.5", START + 3000))
+    show("monday.csv")
+    tab.mark("10.0.0.8", "false")
+    tab.mark("10.0.0.5", "allowed")
+    write_log("tuesday.csv", scan("10.0.0.8", START + DAY + 600, 400), scan("pc", START + DAY), start=START + DAY)
+    tab.save("allow.txt")
+    show("./tuesday.csv", "allow=allow.txt")
+    assert tab.pressed("10.0.0.8") == []
+    assert set(tab.save("feedback.csv").episode_start) == {"2023-11-14T22:10:00Z"}
+    tab.mark("10.0.0.8", "true")
+    tab.mark("pc", "allowed")
+    assert tab.save("allow.txt") == ["host=10.0.0.5", "host=pc"]
+    assert list(tab.save("feedback.csv").verdict) == ["false", "true"]
+    connections().to_csv("normal.csv", index=False)
+    keys = ["data=table", "model=graded", "data.train=normal.csv", "data.entity=host", "data.window=5m", "logger=none"]
+    trained = ocad("train", *keys, "fpr=0.005", "data.feedback=feedback.csv", "output_dir=run").succeeded()
+    assert "gives 2 true alert(s) and 2 false" in trained.err
+
+    show("tuesday.csv", detector="run")
+    assert tab.pressed("10.0.0.8") == ["True"]
+    assert tab.pressed("pc") == ["Allowed"]
+    tab.click("#earlier summary")
+    assert tab.texts("#earlier bdi") == ["10.0.0.8", "10.0.0.5"]
+    tab.click("#earlier li:last-child button")
+    assert tab.save("allow.txt") == ["host=pc"]
+
+
+def test_alerts_that_come_after_a_verdict_do_not_inherit_it(tab, show):
+    first = backup("10.0.0.8", START + 600)
+    write_log("live.csv", first)
+    show("live.csv")
+    tab.mark("10.0.0.8", "false")
+    write_log("live.csv", first, scan("10.0.0.8", START + 6000, 400))
+    show("live.csv")
+    assert (tab.pressed("10.0.0.8"), tab.texts(".marks .minor")) == ([], ["Alerts: 2 false, 2 not judged"])
+    tab.mark("10.0.0.8", "true")
+    tab.save("feedback.csv")
+    assert taught_windows() == {False: [300, 300], True: [200, 200]}
+
+    write_log("live.csv", first, scan("10.0.0.8", START + 6000, 600, 900))
+    show("live.csv")
+    assert tab.texts(".marks .minor")[0] == "Alerts: 2 true, 2 false, 1 not judged"
+    assert tab.save("feedback.csv").episode_end.max() == "2023-11-14T23:50:00Z"
+    tab.mark("10.0.0.8", "true")
+    assert list(tab.save("feedback.csv").episode_end) == ["2023-11-14T22:20:00Z", "2023-11-14T23:55:00Z"]
+    tab.mark("10.0.0.8", "false")
+    assert list(tab.save("feedback.csv").verdict) == ["false", "false"]
+
+
+def test_a_piece_of_an_episode_keeps_its_verdict_when_another_piece_gets_a_new_one(tab, show):
+    records = backup("10.0.0.8", START + 600, 1800)
+    write_log("day.csv", records[:1500])
+    show("day.csv")
+    tab.mark("10.0.0.8", "false")
+    write_log("day.csv", records[:300], records[1200:])
+    show("day.csv")
+    tab.mark("10.0.0.8", "true")
+    assert tab.save("feedback.csv").set_index("verdict").episode_start.to_dict() == {
+        "false": "2023-11-14T22:10:00Z",
+        "true": "2023-11-14T22:30:00Z",
+    }
+
+
+def test_another_log_with_the_same_names_and_times_has_no_verdict(tab, show, detector_file):
+    write_log("day.csv", backup("10.0.0.8", START + 600))
+    show("day.csv")
+    tab.mark("10.0.0.8", "false")
+    write_log("day.csv", scan("10.0.0.8", START + 600))
+    show("day.csv")
+    assert tab.pressed("10.0.0.8") == []
+    odd_flows(1).to_csv("day.csv", index=False)
+    show("day.csv", detector=detector_file)
+    tab.mark(line(2), "true")
+    assert list(tab.save("feedback.csv").verdict) == ["true"]
+    Path("other.html").write_bytes(Path("page.html").read_bytes())
+    tab.open("other.html")
+    assert tab.pressed(line(2)) == []
+
+
+def odd_flows(seed):
+    return flows(4, seed).assign(host="10.0.0.1", duration=50, bytes=[seed * 10_000 + row for row in range(4)])
+
+
+def line(number):
+    return f"Line {number}"
+
+
+def test_two_tabs_keep_each_others_marks(tab, show, detector_file):
+    odd_flows(1).to_csv("day.csv", index=False)
+    show("day.csv", detector=detector_file)
+    first = tab.browser.current_window_handle
+    tab.browser.switch_to.new_window("tab")
+    try:
+        tab.open()
+        tab.mark(line(2), "true")
+        tab.mark(line(3), "true")
+        tab.mark(line(5), "allowed")
+    finally:
+        tab.browser.close()
+        tab.browser.switch_to.window(first)
+    tab.mark(line(4), "false")
+    tab.mark(line(3), "false")
+    assert tab.pressed(line(2)) == ["True", "Allowed"]
+    tab.open()
+    assert tab.save("allow.txt") == ["host=10.0.0.1"]
+    assert tab.save("feedback.csv")[["line", "verdict"]].values.tolist() == [[2, "true"], [4, "false"], [3, "false"]]
+
+
+def test_rounds_with_other_columns_names_folders_and_features_make_one_file(tab, show, ocad, detector_file, caplog):
+    train_detector(flows(600).drop(columns="secure"), "graded").save("other.safetensors")
+    odd_flows(1).to_csv("day.csv", index=False)
+    show("day.csv", "keep=[service]", detector=detector_file)
+    tab.mark(line(2), "false")
+    tab.mark(line(3), "false")
+    Path("day.csv").rename("monday.csv")
+    show(Path("monday.csv").resolve(), detector="other.safetensors")
+    assert tab.pressed(line(2)) == ["False"]
+    tab.mark(line(3), "true")
+
+    Path("logs").mkdir()
+    with chdir("logs"):
+        odd_flows(2).to_csv("day.csv", index=False)
+        keys = ["input=day.csv", "keep=[packets]", "output=out.csv", "report=../page.html"]
+        ocad("score", f"detector={detector_file}", *keys).succeeded()
+    tab.open()
+    assert tab.pressed(line(2)) == tab.pressed(line(3)) == []
+    tab.mark(line(2), "true")
+    assert len(tab.save("feedback.csv")) == 3
+    everything = {False: [10_000], True: [10_001, 20_000]}
+    assert taught("bytes", flows(300)) == taught("bytes", flows(300), drop=["duration"]) == everything
+    assert "left out" not in caplog.text
+
+    Path("monday.csv").rename("archive.csv")
+    odd_flows(3).assign(service=odd_flows(1).service).to_csv("monday.csv", index=False)
+    assert taught("bytes", flows(300)) == taught("bytes", flows(300), drop=["duration"]) == {True: [20_000]}
+    assert "2 verdict(s) are left out" in caplog.text
+    assert taught("bytes", flows(300), feedback_from=["logs/day.csv", "archive.csv"]) == everything
+
+
+def test_the_page_says_if_the_browser_refuses_to_store_and_still_saves(tab, show, detector_file):
+    odd_flows(1).to_csv("day.csv", index=False)
+    show("day.csv", detector=detector_file)
+    tab.mark(line(2), "true")
+    warning = tab.browser.find_element("id", "unstored")
+    assert not warning.is_displayed()
+    tab.browser.execute_script("Storage.prototype.setItem = () => { throw new DOMException('', 'QuotaExceededError') }")
+    tab.mark(line(3), "false")
+    assert warning.is_displayed()
+    assert list(tab.save("feedback.csv").verdict) == ["true", "false"]
+
+
+def test_an_older_pages_marks_stay_and_count_if_they_say_what_was_judged(tab, show, detector_file):
+    key = "`ocad ${location.pathname} ${document.title}`"
+    store = f"localStorage.setItem({key}, JSON.stringify(arguments[0]))"
+    write_log("day.csv", scan("10.0.0.8", START + 600))
+    show("day.csv")
+    by_name = [["10.0.0.8", "false"], ["10.0.0.77", "allowed"]]
+    tab.browser.execute_script(store, by_name)
+    tab.open()
+    assert tab.pressed("10.0.0.8") == []
+    assert any(text.startswith("10.0.0.8: False") for text in tab.texts("#earlier li"))
+    assert tab.save("allow.txt") == ["host=10.0.0.77"]
+    assert tab.browser.execute_script(f"return JSON.parse(localStorage.getItem({key}))") == by_name
+
+    odd_flows(1).to_csv("rows.csv", index=False)
+    show("rows.csv", detector=detector_file)
+    tab.browser.execute_script(store, [[Path("out.csv").read_text().splitlines()[1], "false"]])
+    show("rows.csv", "keep=[service]", detector=detector_file)
+    assert tab.pressed(line(2)) == ["False"]
+    tab.mark(line(2), "false")
+    tab.open()
+    assert tab.pressed(line(2)) == []

@@ -14,6 +14,7 @@ from ocad.tables import Role
 from ocad.triage.page.entries import Entries
 from ocad.triage.page.marks import feedback, rules
 from ocad.triage.page.source import entity_text
+from ocad.triage.rules import rule_for
 
 _MOST_ENTRIES = 250_000
 _MOST_MARKED = 20_000
@@ -48,8 +49,8 @@ def _index(entries: Entries, allowed: Collection[str], marked: int, named: int) 
     spans = (outline.spans[:parts] // SECOND - origin) * outline.has_time
     reasons: dict[str, int] = {}
     blamed = [[reasons.setdefault(printable(each.name), len(reasons)) for each in found] for found in entries.findings]
-    header, lines = feedback(outline, marked)
-    worst = outline.alerts.take(outline.worst[outline.first_parts[: len(lines)]])
+    markable, who = feedback(entries, marked), _who(entries)
+    worst = outline.alerts.take(outline.worst[outline.first_parts[: len(markable["lines"])]])
     return {
         "titles": list(map(printable, entries.titles[:named])),
         "partCounts": np.diff(outline.first_parts)[:named].tolist(),
@@ -59,9 +60,9 @@ def _index(entries: Entries, allowed: Collection[str], marked: int, named: int) 
         "alerts": outline.sizes[:parts].tolist(),
         "reasons": list(reasons),
         "blamed": blamed,
-        "feedbackHeader": header,
-        "feedback": lines,
-        "rules": rules(worst, _who(entries)),
+        "feedback": markable,
+        "rules": rules(worst, who),
+        "ruleStart": rule_for({who[0]: "0"}).removesuffix("0") if len(who) == 1 else None,
         "quiet": {
             "names": list(map(entity_text, timeline.names.take(quiet[:named]).to_pylist())),
             "records": np.bincount(timeline.entities, timeline.records).astype(int)[quiet[:named]].tolist(),

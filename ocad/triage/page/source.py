@@ -21,6 +21,10 @@ class Source:
     keys: Sequence[str]
     """The other arguments with which they are read."""
 
+    @property
+    def is_watched(self) -> bool:
+        return "rotated=true" in self.keys
+
     def command(self, selection: Sequence[str]) -> str:
         names = ["FILE" if name == "-" else name for name in self.patterns]
         files = names[0] if len(names) == 1 else f"[{','.join(names)}]"

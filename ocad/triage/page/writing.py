@@ -28,6 +28,7 @@ _REASONS = 3
 _MOST_QUIET_LISTED = 10_000
 _MOST_BYTES, _LEAST_FOR_THE_INDEX = 4_900_000, 1_000_000
 _INDEX = "<!-- index -->"
+_SCRIPTS = ("marks.js", "marking.js", "page.js")
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("ocad.triage.page"),
@@ -55,7 +56,7 @@ def write_page(
     outline = Outline.of(casebook.cases(), has_entities=bool(by))
     shown, timeline = min(outline.size, top or MOST_SHOWN, MOST_SHOWN), outline.cases.timeline
     entries = Entries(trained, outline, casebook.measures(), source, by, shown, reasons or _REASONS)
-    quiet, script = quiet_entities(entries), _part("page.js")
+    quiet, script = quiet_entities(entries), "\n".join(map(_part, _SCRIPTS))
     has_one_timeline = outline.kind == "episode" and len(timeline.times)
     page = _TEMPLATES.get_template("page.html").render(
         inputs=listing(source.patterns, most=2),

@@ -1,8 +1,6 @@
-// Search, filters and marks. Text from the log reaches the page only through textContent.
-"use strict";
+// The list, with its search and filters. Text from the log reaches the page only through textContent.
 
 const STEP = 25;
-const VERDICTS = { true: "True", false: "False", allowed: "Allowed" };
 const byId = (id) => document.getElementById(id);
 const valueOf = (id) => byId(id)?.value ?? "";
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
@@ -36,7 +34,8 @@ function entriesOf(index) {
     }
     const shown = [...(entry.node?.querySelectorAll(".sentence, .reasons, h4") ?? [])].map((each) => each.textContent);
     entry.words = [title, ...shown, ...entry.parts.flatMap((each) => each.reasons)].join("\n").toLowerCase();
-    return Object.assign(entry, { feedback: index.feedback[at], rule: index.rules[at] });
+    const lines = index.feedback.lines[at]?.map(([cells, owner, alerts]) => ({ cells, owner, alerts }));
+    return Object.assign(entry, { lines, rule: index.rules[at] });
   });
 }
 
@@ -54,83 +53,6 @@ function briefCard(entry) {
     return `${counted(part.alerts, "alert")}${when}${why}.`;
   });
   return card(entry.at + 1, entry.title, ...lines);
-}
-
-// Marks
-
-class Marks {
-  constructor(entries, feedbackHeader) {
-    this.entries = entries.filter((entry) => entry.feedback);
-    this.feedbackHeader = feedbackHeader;
-    this.key = `ocad ${location.pathname} ${document.title}`;
-    try {
-      this.verdicts = new Map(JSON.parse(localStorage.getItem(this.key)));
-    } catch {
-      this.verdicts = new Map(); // a browser may keep no storage for files
-    }
-    byId("save-feedback").onclick = () => save("feedback.csv", this.feedback());
-    byId("save-allow").onclick = () => save("allow.txt", this.rules());
-    this.show();
-  }
-
-  // An entity's mark outlasts a refresh of the page. Any other is about these very rows.
-  nameOf(entry) {
-    return document.body.dataset.plural === "entities" ? entry.title : entry.feedback[0];
-  }
-
-  marked(...verdicts) {
-    return this.entries.filter((entry) => verdicts.includes(this.verdicts.get(this.nameOf(entry))));
-  }
-
-  feedback() {
-    const withVerdict = (entry) => entry.feedback.map((line) => `${line},${this.verdicts.get(this.nameOf(entry))}`);
-    return [`${this.feedbackHeader},verdict`, ...this.marked("true", "false").flatMap(withVerdict)];
-  }
-
-  rules() {
-    return this.marked("allowed").map((entry) => entry.rule);
-  }
-
-  buttons(entry) {
-    const group = element("span", "marks", "");
-    const name = this.nameOf(entry);
-    const press = () => {
-      for (const button of group.children) button.ariaPressed = String(this.verdicts.get(name) === button.value);
-    };
-    for (const [value, label] of Object.entries(VERDICTS)) {
-      const onclick = () => {
-        this.toggle(name, value);
-        press();
-      };
-      if (value !== "allowed" || entry.rule) group.append(Object.assign(element("button", "", label), { value, onclick }));
-    }
-    press();
-    return group;
-  }
-
-  toggle(name, verdict) {
-    if (this.verdicts.get(name) === verdict) this.verdicts.delete(name);
-    else this.verdicts.set(name, verdict);
-    this.show();
-    try {
-      localStorage.setItem(this.key, JSON.stringify([...this.verdicts]));
-    } catch {
-      // then the marks last until the page is closed
-    }
-  }
-
-  show() {
-    const counts = Object.keys(VERDICTS).map((verdict) => this.verdicts.size && this.marked(verdict).length);
-    byId("marked").textContent = `Marked ${counts[0]} true, ${counts[1]} false and ${counts[2]} allowed.`;
-    byId("saving").hidden = !counts.some(Boolean);
-    byId("save-feedback").disabled = !counts[0] && !counts[1];
-    byId("save-allow").disabled = !counts[2];
-  }
-}
-
-function save(name, lines) {
-  const href = URL.createObjectURL(new Blob([lines.join("\n") + "\n"], { type: "text/plain" }));
-  Object.assign(document.createElement("a"), { href, download: name }).click();
 }
 
 // Filters
@@ -157,8 +79,8 @@ function matches(entry, { text, reason, from, to }) {
 }
 
 class List {
-  constructor(index, entries, marks) {
-    Object.assign(this, { index, entries, marks, sorted: {} });
+  constructor(index, entries, marking) {
+    Object.assign(this, { index, entries, marking, sorted: {} });
     const seen = (name, at) => [name, `Seen, with ${counted(index.quiet.records[at], "record")} and no alert.`];
     const others = [...index.quiet.names.map(seen), ...index.allowed.map((name) => [name, "Seen, and on the allow list."])];
     this.others = others.map(([title, sentence]) => ({ title, sentence, words: title.toLowerCase() }));
@@ -201,7 +123,7 @@ class List {
 
   node(each) {
     each.node ??= each.parts ? briefCard(each) : card("", each.title, each.sentence);
-    if (each.feedback && !each.node.querySelector(".marks")) each.node.firstElementChild.append(this.marks.buttons(each));
+    if (each.lines && !each.node.querySelector(".marks")) each.node.firstElementChild.append(this.marking.buttons(each));
     return each.node;
   }
 }
@@ -209,7 +131,7 @@ class List {
 async function start() {
   const index = await unpacked(byId("index").textContent);
   const entries = entriesOf(index);
-  const list = new List(index, entries, new Marks(entries, index.feedbackHeader));
+  const list = new List(index, entries, new Marking(index, entries));
   byId("reason").append(...[...index.reasons].sort(collator.compare).map((name) => new Option(name, name)));
   byId("filters").oninput = () => list.filter();
   byId("filters").onchange = (event) => event.target.matches("select") && list.filter();
