@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ocad.features.lateness import Lateness
 from ocad.features.watermark import Closed, Watermark, clock_at, our_time
 
 _KEPT_RECORDS, _VOTERS, _LATEST_RECORDS, _LEAP = 4096, 9, 9, 4
@@ -30,6 +31,7 @@ class FormerWatermark(Watermark):
         for now in np.unique(made.came).tolist():
             with clock_at(now):
                 Watermark.see(made, made.leads[made.came == now] + now, made.owners.filter(made.came == now))
+        made.lateness = Lateness()  # it is not known which windows were open when those came
         return made
 
     def see(self, times: np.ndarray, owners: pa.Array) -> None:
@@ -42,6 +44,7 @@ class FormerWatermark(Watermark):
     def moved_on(self, are_expected: Callable[[pa.Array], np.ndarray]) -> Closed | None:
         if our_time() > self.until or not len(self.leads):
             return super().moved_on(are_expected)
+        self.lateness = Lateness()
         before, self.first_open = self.first_open, (our_time() + self._former_lead() - self.wait) // self.length
         return None if self.first_open == before else Closed(self.first_open, {}, [])
 

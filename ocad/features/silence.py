@@ -50,9 +50,10 @@ class Silences:
     def keep(self, names: pa.Array) -> None:
         self.heard = {name: self.heard[name] for name in names.to_pylist()}
 
-    def is_stray(self, window: int) -> bool:
-        """Whether a last window lies so long after all others that its records' times are more likely wrong."""
-        return bool(self.heard) and window > self.done + LONGEST
+    def is_stray(self, window: int, entities: int) -> bool:
+        """Whether the input's last window is more likely a wrong time than the end of a silence of the whole log."""
+        is_alone_after_a_gap = entities == 1 < len(self.heard) and window > self.done + 1
+        return is_alone_after_a_gap or (bool(self.heard) and window > self.done + LONGEST)
 
     def are_done(self, owners: pa.Array, windows: np.ndarray) -> np.ndarray:
         """Which of these windows have had their turn."""

@@ -96,8 +96,8 @@ class Windows(Summing):
         if state.silences.done > closed.first_open + LONGEST:  # the whole log's clock has been set back
             state.silences.rewind(closed.first_open)
             state.tallies = Tallies()
+        yield from self._rows(state, state.backlog.take(partial(_are_closed, closed)), closed)
         own_ends = closed.of_late_entities
-        yield from self._rows(state, state.backlog.take(partial(_are_closed, closed)), own_ends)
         if state.last_row and len(silent := self._completed(state, state.last_row[:0], closed.first_open, own_ends)):
             yield silent
         if closed.early:
@@ -117,7 +117,7 @@ class Windows(Summing):
                 "of it.\nIf it spans another length of time, that alone makes them odd. Train with data.window then.",
                 state.owned / self.trained_records,
             )
-        yield from self._rows(state, state.backlog.take(), {})
+        yield from self._rows(state, state.backlog.take(), None)
         if self.entity and (missing := self.expected_but_not_in(state.silences.names)):
             log.warning("The input has no record of %s, which had some in every training window.", listing(missing))
 
@@ -172,9 +172,13 @@ class Windows(Summing):
         }
         return pa.table(columns | places | dict(chunk.facts))
 
-    def _rows(self, state: OpenWindows, tables: Iterable[pa.Table], own_ends: Mapping[str, int]) -> Iterator[Chunk]:
-        """The last window of one table may go on in the next, with other entities, so it is held back."""
+    def _rows(self, state: OpenWindows, tables: Iterable[pa.Table], closed: Closed | None) -> Iterator[Chunk]:
+        """The last window of one table may go on in the next, with other entities, so it is held back.
+
+        The input may end within a window, so nobody is missed in one until a later one has shown that it did not.
+        """
         held: list[Chunk] = []
+        own_ends = closed.of_late_entities if closed else {}
         for table in tables:
             rows = self._summed_up(table, list(state.sources), state.tallies)
             windows = rows.facts["window"].to_numpy()
@@ -182,14 +186,14 @@ class Windows(Summing):
             has_moved_on = held and held[0].facts["window"][0].as_py() < windows[-1]
             if last > 0 or has_moved_on:
                 whole = Chunk.joined([*held, rows[:last]])
-                yield self._completed(state, whole, pc.max(whole.facts["window"]).as_py() + 1, own_ends)
+                yield self._completed(state, whole, pc.max(whole.facts["window"]).as_py(), own_ends)
                 held = []
             held.append(rows[last:])
             state.last_row = rows.take(np.array([0]))
-        if held:  # the input may end before their window does, so nobody is missed in it
-            window = held[0].facts["window"][0].as_py()
-            end = None if state.silences.is_stray(window) else window
-            yield self._completed(state, Chunk.joined(held), end, own_ends)
+        if held:
+            rows, window = Chunk.joined(held), held[0].facts["window"][0].as_py()
+            is_stray = not closed and state.silences.is_stray(window, len(rows))
+            yield self._completed(state, rows, None if is_stray else window, own_ends)
 
     def _early_rows(self, state: OpenWindows, closed: Closed) -> Iterator[Chunk]:
         """Their times are wrong, so they are kept out of the hour's and the day's counts."""

@@ -107,6 +107,15 @@ def test_a_host_that_always_has_records_is_missed_and_one_that_never_came_is_nam
     assert "no record of 10.0.0.4" in caplog.text
 
 
+@pytest.mark.parametrize("ahead", [7200, 3650 * DAY])
+@pytest.mark.parametrize("host", ["10.0.0.2", "10.0.9.9"])
+def test_a_last_record_from_the_future_makes_nobody_silent(office, host, ahead):
+    records = day(1, hosts=3)
+    records = records[: np.searchsorted(records.ts, MIDNIGHT + DAY + 7200) + 1]
+    found = features_of(office, pd.concat([records, scan(host, records.ts.max() + ahead, count=1)]))
+    assert (len(found), found.records.min()) == (24 * 3 + 2, 1)
+
+
 def test_a_host_that_is_gone_gives_a_bounded_number_of_rows(office):
     found = features_of(office, pd.concat([day(1, hosts=1)[:200], day(400, hosts=1)[:200]]))
     assert np.count_nonzero(found.records == 0) == LONGEST

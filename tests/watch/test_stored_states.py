@@ -59,6 +59,15 @@ def test_a_stored_watch_that_was_killed_loses_and_repeats_nothing(ocad, version,
     pd.testing.assert_frame_equal(found[columns], whole[columns][: len(found)], check_dtype=False, rtol=1e-3, atol=1e-2)
 
 
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_stored_watch_misses_a_host_from_its_next_window_on(ocad, clock, version):
+    unpack(version, "habits-killed")
+    Path("live.log").write_text("".join(LOGS["habits"].read_text().splitlines(keepends=True)[:62]))
+    for clock.seconds_ahead in (0, 900):
+        ocad("score", *keys("habits"), "state=state", "output=out.csv").succeeded()
+    assert list(read_scores("out.csv").records[-3:] == 0) == [False, True, True]
+
+
 def test_a_stored_watch_whose_clock_one_record_had_moved_counts_each_record_once_and_recovers(ocad, clock):
     """Its last step was a line ten years ahead, which closed the open window and gave a day of silence."""
     unpack(1, "habits-ahead")
