@@ -40,7 +40,7 @@ def _catching_up(folder: Path, kind: str, has_state: bool, share: float) -> floa
     state.unlink(missing_ok=True)
     keys = [f"detector={folder / kind}", f"input={folder / kind}.log", f"output={output}", "follow=true"]
     size = share * (folder / f"{kind}.csv").stat().st_size
-    arguments = [command("score"), *keys, *([f"state={state}"] if has_state else [])]
+    arguments = [command("score"), *keys, f"state={state if has_state else 'none'}"]
     with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
         times = []
         for least in (1, size):
