@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import BeforeValidator
 
 from ocad.cli.console import Exit, command
-from ocad.cli.verdicts import has_verdicts
 from ocad.errors import InputError, suggestion
 from ocad.extensions import import_from, import_models
 from ocad.settings import checked
 from ocad.tables.options import read_options
 from ocad.tables.writer import is_stream
+from ocad.triage.verdicts import refuse_if_judged
 from ocad.watch.claims import refuse_if_claimed
 
 if TYPE_CHECKING:
@@ -95,9 +95,9 @@ def refuse_overwriting(
     inputs: Sequence[Path],
     writes_detector: bool = False,
     added_to: Sequence[Path] = (),
-    copied: Sequence[str] = (),
+    copies_verdicts: bool = False,
 ) -> None:
-    """A watch claims the outputs that are `added_to` itself. `copied` are the input's columns that they get."""
+    """A watch claims the outputs that are `added_to` itself. `copies_verdicts` is about the input's own."""
     for position, output in enumerate(outputs):
         if str(output) == "-":
             continue
@@ -110,9 +110,8 @@ def refuse_overwriting(
             raise InputError(f"{output} is a detector, and would be lost. Choose another name.")
         if output in added_to or is_stream(output):
             continue
+        refuse_if_judged(output, copies_verdicts)
         refuse_if_claimed(output)
-        if has_verdicts(output, copied):
-            raise InputError(f"{output} has verdicts, which would be lost. Choose another name, or move it first.")
 
 
 def _is_same(output: Path, other: Path) -> bool:

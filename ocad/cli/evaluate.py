@@ -52,6 +52,7 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
     from ocad.runs.plan import build
     from ocad.runs.results import all_metrics, save_results, warn_of_oddities
     from ocad.runs.settings import Settings
+    from ocad.triage.verdicts import refuse_if_judged
 
     hydra = HydraConfig.get()
     if not hydra.runtime.choices.get("data"):
@@ -70,6 +71,7 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
     if folder.status():
         raise InputError(f"{folder.path} holds a training run, whose results would be lost. Choose another output_dir.")
     folder.check_is_ours(_MARK)
+    refuse_if_judged(folder.path / "scores.csv")
     data = build(settings, "data", DataModule, seed=origin.seed)
     data.borrow((detector.encoder, detector.stage))
     as_trained = same_data and not any(key.startswith("data.") for key in given)

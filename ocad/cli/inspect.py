@@ -4,11 +4,12 @@ from json import dumps
 from pathlib import Path
 from typing import Any
 
+from ocad.access import narrow
 from ocad.cli.arguments import keyword_command, load_detector
 from ocad.cli.console import Exit, print_table, say
 from ocad.errors import InputError, listing
 from ocad.features.digests import is_digest
-from ocad.tables.writer import check_writable
+from ocad.tables.writer import STANDARD_OUTPUT, check_writable
 
 
 def run(*, detector: Path, json: bool = False, share: Path | None = None, config_dir: str | None = None) -> Exit:
@@ -36,6 +37,7 @@ def run(*, detector: Path, json: bool = False, share: Path | None = None, config
         loaded, detector = for_sharing(loaded), share
         loaded.save(share)
     found = contents(loaded, detector)
+    narrow(STANDARD_OUTPUT)
     if json:
         say(dumps(found, indent=2))
     else:

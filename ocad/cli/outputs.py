@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 from ocad.atomic import write_json
 from ocad.cli.arguments import refuse_overwriting
 from ocad.cli.console import say
-from ocad.cli.verdicts import has_verdicts
 from ocad.errors import InputError
+from ocad.tables.names import loosely
 from ocad.tables.writer import STANDARD_OUTPUT, check_writable, is_stream, table_writer
 from ocad.triage.page.source import Source
+from ocad.triage.verdicts import VERDICT, has_verdicts
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -55,10 +56,14 @@ class Outputs:
     def files(self) -> list[Path]:
         return list(filter(None, [self.table, self.episodes, self.report, self.summary, self.state]))
 
+    @property
+    def _copies_verdicts(self) -> bool:
+        return VERDICT in map(loosely, [*self.by, *self.keep])
+
     def check(self, inputs: Sequence[Path], settings: Sequence[Path]) -> None:
         others = {"episodes": self.episodes, "report": self.report, "summary": self.summary, "state": self.state}
         added_to = [self.table, *filter(None, [self.state])] if self.is_added_to else []
-        refuse_overwriting(self.files, [*inputs, *settings], added_to=added_to, copied=[*self.by, *self.keep])
+        refuse_overwriting(self.files, [*inputs, *settings], added_to=added_to, copies_verdicts=self._copies_verdicts)
         check_writable(self.table)
         for key, path in others.items():
             if path == STANDARD_OUTPUT:
@@ -121,7 +126,7 @@ class Outputs:
         def write() -> None:
             if self.summary:
                 write_json(self.summary, summary)
-            if casebook and self.episodes and has_verdicts(self.episodes, [*self.by, *self.keep]):
+            if casebook and self.episodes and has_verdicts(self.episodes, self._copies_verdicts):
                 log.warning("%s has verdicts now, so it is not written again until it is moved.", self.episodes)
             elif casebook and self.episodes:
                 with table_writer(self.episodes) as write_table:

@@ -63,7 +63,7 @@ def run(
     paths, loaded = find_files(input), load_detector(detector, config_dir)
     if rotated:
         paths = [*paths[:-1], *(path for path in Neighbours(paths[-1]).rotated if path not in paths), paths[-1]]
-    refuse_overwriting([output], paths)
+    refuse_overwriting([output], paths, copies_verdicts=True)
     columns = by or loaded.stage.keys.entity
     if entity is not None and not columns:
         raise InputError("entity needs by=[COLUMN], since this detector was trained without data.entity.")

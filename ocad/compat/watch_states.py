@@ -95,7 +95,7 @@ def converted(path: Path, damaged: Callable[[str], InputError]) -> list[dict[str
             return []
         snapshot, *steps = memory
         shift = saved_at - memory[-1].attributes["now"]
-        entries["has_begun"] = True
+        entries |= {"has_begun": True, "set_aside": []}
         first = {"entries": entries, "removed": [], "snapshot": _snapshot(snapshot, shift, saved_at)}
         later = [_plain(step) | {"now": step.attributes["now"] + shift} for step in steps]
     except sqlite3.DatabaseError as error:

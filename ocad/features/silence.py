@@ -30,7 +30,7 @@ class Presence:
     """The entity's last window with records."""
     settled: int
     done: int
-    """The first window in which it has not been looked for."""
+    """The first window for which it can have had no row yet."""
 
 
 @dataclass
@@ -77,7 +77,7 @@ class Silences:
         for name, presence in self.heard.items():
             own_end = min(end, own_ends.get(name, end))
             found += self._empty(name, own_end)
-            presence.done = max(presence.done, own_end)
+            presence.done = max(presence.done, own_end if presence.settled >= SETTLING else presence.last + 1)
         self.done = max(end, self.done)
         return found
 

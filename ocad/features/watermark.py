@@ -18,10 +18,11 @@ import pyarrow as pa
 
 from ocad.features.lateness import Lateness
 from ocad.features.silence import LONGEST
-from ocad.features.times import SECOND
+from ocad.features.times import DAY, SECOND
 
 LONGEST_USUAL_WAIT = 120 * SECOND
 _VOTERS = _LATEST_RECORDS = 9
+_FAR_FUTURE = 365 * DAY
 _NOW: ContextVar[int | None] = ContextVar("now", default=None)
 
 
@@ -37,7 +38,7 @@ def clock_at(now: int) -> Iterator[None]:
 
 def our_time() -> int:
     now = _NOW.get()
-    return time.monotonic_ns() // 1000 if now is None else now
+    return time.time_ns() // 1000 if now is None else now
 
 
 class Closed(NamedTuple):
@@ -55,8 +56,9 @@ class Voter:
     leads: list[int]
     """Of the entity's latest records."""
     heard_at: int
-    trail: int
-    """The lead that the records after its last one have reached from there, without a leap."""
+    later_records: int = 0
+    spans_ahead: set[int] = field(default_factory=set)
+    """How many records the others have had since, and by how many spans those were ahead of it."""
 
 
 @dataclass
@@ -64,7 +66,12 @@ class Watermark:
     length: int
     wait: int
     lead: int | None = None
+    is_settled: bool = False
+    """Whether enough records have agreed on a lead for it to win a tie."""
+    heard_at: int = 0
     first_open: int | None = None
+    shown: int | None = None
+    """The first open window at the last pause, had the clock not run on after the last record."""
     voters: dict[str, Voter] = field(default_factory=dict)
     """The latest last."""
     early: dict[int, int] = field(default_factory=dict)
@@ -72,15 +79,19 @@ class Watermark:
     lateness: Lateness = field(default_factory=Lateness)
 
     @property
+    def _span(self) -> int:
+        return self.length + self.wait
+
+    @property
     def _leap(self) -> int:
         """A longer step of a clock needs the others' consent."""
-        return 2 * (self.length + self.wait)
+        return 2 * self._span
 
     def see(self, times: np.ndarray, owners: pa.Array) -> None:
-        now = our_time()
+        now = self.heard_at = our_time()
         leads = times - now
         self._hear(leads, owners, now)
-        self.lead = self._vote(int(np.median(leads)) if self.lead is None else self.lead)
+        self.lead = self._vote()
         is_early = leads > self.lead + self._leap
         self.early |= dict.fromkeys(np.unique(times[is_early] // self.length).tolist(), now)
         self.lateness.see(times, owners)
@@ -91,11 +102,13 @@ class Watermark:
             return None
         now = our_time()
         before, self.first_open = self.first_open, (now + self.lead - self.wait) // self.length
-        self.lateness.learn(are_expected, self.length, self.wait, before, horizon=now + self.lead + self._leap)
+        closed = before if len(self.voters) == 1 else self.shown  # a stall of the whole log is no one entity's delay
+        self.lateness.learn(are_expected, self.length, self.wait, closed, horizon=now + self.lead + self._leap)
+        self.shown = (self.heard_at + self.lead - self.wait) // self.length
         if self.first_open == before:
             return None
         present = (now + self.lead) // self.length
-        due = [window for window, came in self.early.items() if came + self.length + self.wait <= now]
+        due = [window for window, came in self.early.items() if came + self._span <= now]
         early = [window for window in due if window > present]
         for window in due:
             del self.early[window]
@@ -110,33 +123,44 @@ class Watermark:
             name = coded.dictionary[code].as_py()
             earlier = self.voters.pop(name).leads if name in self.voters else []
             own = [*earlier, *leads[codes == code][-_LATEST_RECORDS:].tolist()][-_LATEST_RECORDS:]
-            self.voters[name], since[name] = Voter(own, now, self._newest(own)), lasts[code] + 1
+            self.voters[name], since[name] = Voter(own, now), lasts[code] + 1
         latest = list(self.voters.items())[-_VOTERS:]
         for name, voter in latest:
-            voter.trail = int(self._steps_from(voter.trail, leads[since[name] :])[-1])
+            spans = (leads[since[name] :] - max(self._ballots(voter))) // self._span
+            voter.later_records += len(spans)
+            voter.spans_ahead.update(np.unique(spans[spans > 0]).tolist())
         self.voters = {name: voter for name, voter in latest if not self._is_out_of_date(voter, now)}
 
     def _is_out_of_date(self, voter: Voter, now: int) -> bool:
-        """A backlog passes faster than our clock. One that fell silent in it must not hold the others back for good."""
-        is_gone = now - voter.heard_at > LONGEST * self.length
-        return is_gone or voter.trail > self._newest(voter.leads) + self._leap
+        """A backlog passes faster than our clock. One that fell silent in it must not hold the others back for good.
 
-    def _vote(self, before: int) -> int:
-        """Of two in the middle, the one nearer to the lead so far. It takes three to outvote a wrong last record."""
-        lead_of = self._newest if len(self.voters) >= 3 else self._borne_out
-        leads = [lead_of(voter.leads) for voter in self.voters.values()]
-        return min(statistics.median_low(leads), statistics.median_high(leads), key=lambda lead: abs(lead - before))
+        Their records must fill half the way to where they are. A wrong clock that keeps pace with ours fills none.
+        """
+        spans = sorted(voter.spans_ahead)
+        is_passed = any(2 * count >= span for count, span in enumerate(spans, 1) if count > 2)
+        is_gone = now - voter.heard_at > LONGEST * self.length or len(spans) > LONGEST
+        return is_passed or (is_gone and voter.later_records >= _LATEST_RECORDS)
 
-    def _newest(self, leads: list[int]) -> int:
-        """The last record may be a straggler."""
-        return max(leads[-1], self._borne_out(leads))
+    def _vote(self) -> int:
+        """The median of the ballots. No leap into our own far future counts, however many make it."""
+        ballots = [ballot for voter in self.voters.values() for ballot in self._ballots(voter)]
+        credible = [ballot for ballot in ballots if ballot < max(self.lead or 0, 0) + _FAR_FUTURE]
+        if not credible and self.lead is not None:
+            return self.lead
+        low, high = statistics.median_low(credible or ballots), statistics.median_high(credible or ballots)
+        if high - low <= self._leap:
+            self.is_settled |= sum(len(voter.leads) for voter in self.voters.values()) >= _LATEST_RECORDS
+            return low
+        if self.is_settled and (before := self.lead) is not None:
+            return min(low, high, key=lambda lead: abs(lead - before))
+        return low if high - low <= LONGEST * self.length else min(low, high, key=abs)
 
-    def _borne_out(self, leads: list[int]) -> int:
-        """The highest lead that two of an entity's records reach, without a leap from most of them."""
-        return int(self._steps_from(statistics.median_low(leads), np.array(leads))[-2])
-
-    def _steps_from(self, start: int, leads: np.ndarray) -> np.ndarray:
-        """`start`, and then the leads from there on, in ascending order up to the first leap."""
-        steps = np.r_[start, np.sort(leads[leads >= start])]
-        leaps = np.flatnonzero(np.diff(steps) > self._leap)
-        return steps[: leaps[0] + 1] if len(leaps) else steps
+    def _ballots(self, voter: Voter) -> list[int]:
+        """One for the highest lead that two of its records reach without a leap from most, and one for its newest."""
+        if len(voter.leads) == 1:
+            return voter.leads
+        middle = statistics.median_low(voter.leads)
+        steps = [middle, *sorted(lead for lead in voter.leads if lead >= middle)]
+        leaps = (at for at in range(1, len(steps)) if steps[at] - steps[at - 1] > self._leap)
+        borne_out = steps[next(leaps, len(steps)) - 2]
+        return [borne_out, max(borne_out, voter.leads[-1])]

@@ -32,6 +32,7 @@ from ocad.runs.wandb_run import WandbSettings, WandbTracker
 from ocad.settings import PATH_KEYS
 from ocad.tables import find_files
 from ocad.training.checkpoints import read_checkpoint
+from ocad.triage.verdicts import refuse_if_judged
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +87,7 @@ class Job:
                 warn_of_edits([(folder, self.settings)])
             if folder.has_finished(config):
                 return Outcome("skipped", folder.metrics())
+            refuse_if_judged(folder.path / "scores.csv")
             if is_former_graded(folder.config()) and folder.checkpoint.exists():
                 if folder.is_finished:
                     raise InputError(f"{folder.path} holds an earlier form of graded, which cannot be trained further.")

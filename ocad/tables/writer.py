@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -117,7 +118,7 @@ def table_writer(path: Path) -> Iterator[Callable[[pa.RecordBatch], None]]:
 
 def is_stream(path: Path) -> bool:
     """A pipe, a device or an open descriptor cannot be replaced, and its reader sees each batch as it is written."""
-    is_special = path.exists() and not (path.is_file() or path.is_dir())
+    is_special = os.path.exists(path) and not (path.is_file() or path.is_dir())  # noqa: PTH110 - Path raises if barred
     return path == STANDARD_OUTPUT or is_special or str(path).startswith(("/dev/fd/", "/dev/std"))
 
 

@@ -6,13 +6,13 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ocad.errors import InputError
 from ocad.tables import Chunk
-from ocad.tables.damage import Skipped
+from ocad.tables.files import natural_order
 from ocad.tables.reader import with_partition
 from ocad.watch.content import Content
 from ocad.watch.growing_text import GrowingText, Reading
@@ -23,6 +23,7 @@ from ocad.watch.neighbours import Neighbours, opened
 
 QUIET_SECONDS = 60
 """After this long without a write, a rotated file counts as complete."""
+_QUOTE_POLL_SECONDS = 0.5
 _MOST_OPEN = 16
 _MOST_REMEMBERED = 100_000
 _MOST_NAMED = 20
@@ -46,6 +47,16 @@ class Losses:
         self.count, self.named = self.count + 1, [*self.named, loss][-_MOST_NAMED:]
 
 
+class SetAside(NamedTuple):
+    """A file that was closed only because too many were open. It is taken up again if it grows."""
+
+    inode: int
+    digest: bytes
+    head_size: int
+    offset: int
+    line: int
+
+
 def _digest(head: bytes) -> bytes:
     return hashlib.blake2b(head, digest_size=16).digest()
 
@@ -59,6 +70,7 @@ class Following:
         self._files: list[LogFile] = []  # in the order in which they were written
         self._live: LogFile | None = None
         self._complete: list[bytes] = []  # a digest of each file that needs no more reading
+        self._set_aside: list[SetAside] = []
         self._judged: set[tuple[Path, int, int]] = set()  # the rotated files that are among those, to spare a look
         self._form: tuple[bytes, list[str]] = b"", []
         self._has_begun = self._has_looked = self._has_missed_more = False
@@ -73,6 +85,7 @@ class Following:
         entries = {f"{at} {key}": value for at, file in enumerate(files) for key, value in file.saved().items()}
         live = files.index(self._live) if self._live in files else None
         own = {"files": len(files), "live": live, "complete": self._complete, "form": self._form}
+        own["set_aside"] = self._set_aside
         return entries | own | {"losses": (self.losses.count, self.losses.named), "has_begun": self._has_begun}
 
     def _restore(self, saved: dict[str, Any]) -> None:
@@ -81,7 +94,7 @@ class Following:
             entries = {key.partition(" ")[2]: value for key, value in saved.items() if key.startswith(f"{at} ")}
             self._files.append(LogFile.from_saved(entries, self._reading))
         self._live = None if saved["live"] is None else self._files[saved["live"]]
-        self._has_begun = saved["has_begun"]
+        self._has_begun, self._set_aside = saved["has_begun"], [SetAside(*each) for each in saved["set_aside"]]
 
     def close(self) -> None:
         for file in self._files:
@@ -106,13 +119,15 @@ class Following:
         chunks += self._complete_files()
         if self._waiting:
             self._open_next_earlier()
+        if not self._inputs.is_followed and any(file.text.awaits_quote for file in self._open_files()):
+            time.sleep(_QUOTE_POLL_SECONDS)  # the next run would wait anew, and so hold up all later rows for good
+            return chunks, False
         return chunks, not is_behind
 
     def first_records(self) -> list[Chunk]:
         """Those that showed the log's form, with all keys that it has had."""
         sample, keys = self._form
-        options = replace(self._reading.options, skipped=Skipped())
-        return GrowingText(replace(self._reading, options=options), keys=keys).push(sample, str(self._path))
+        return GrowingText(self._reading.on_trial(), keys=keys).push(sample, str(self._path))
 
     def unfinished(self) -> list[str]:
         return [
@@ -156,22 +171,23 @@ class Following:
             emptied = [file for file in self._open_files() if file.has_been_emptied]
             neighbours = Neighbours(self._path)
             rotated = self._inputs.without_own(neighbours.rotated)
-            others = [path for path in matches if path != self._path and path not in rotated] + rotated
+            packed = self._inputs.packed_matches()
+            others = [*sorted({*matches, *packed} - {self._path, *rotated}, key=natural_order), *rotated]
             for file in [*self._unfound, *emptied]:
-                self._find_again(file, neighbours, others)
-                self._unfound = [each for each in self._unfound if each is not file]
+                if self._find_again(file, neighbours, others, may_come_back=not live):
+                    self._unfound = [each for each in self._unfound if each is not file]
             if not self._has_looked:
-                self._begin(rotated, matches, head)
+                self._begin([*packed, *rotated], matches, head)
             for file in self._open_files():
                 if file.content and file.content.path not in self._earlier:
                     file.place.name = str(neighbours.named(file.place.inode) or file.place.name)
             if self._make_live(live, head):
                 if_unused.pop_all()
         self._forget_unread(neighbours)
-        missed = [] if self._waiting else self._missed(others)
-        self._files[len(self._files) - bool(self._live) :] = [*missed, *([self._live] if self._live else [])]
-        if not live and not others and not self._files and self._inputs.is_followed:
-            log.warning("There is no file %s yet, so the watch waits for it.", self._inputs.log)
+        if not self._waiting:
+            self._take_up_missed(others)
+        if not live and not others and not self._open_files() and self._inputs.is_followed:
+            log.warning("There is no file %s, so the watch waits for it.", self._inputs.log)
 
     def _begin(self, rotated: list[Path], matches: list[Path], live_head: bytes) -> None:
         """What was rotated before the first start is no part of the log, unless it is named."""
@@ -190,18 +206,34 @@ class Following:
     def _make_live(self, content: Content | None, head: bytes) -> bool:
         """Whether it is a new file. The last match of a pattern may also be an old one, packed or moved."""
         known = next((file for file in self._open_files() if content and file.place.inode == content.inode), None)
+        if self._live in self._unfound:
+            return False
         self._live = known
         if known:
             self._files.remove(known)
-        elif content and not (self._inputs.is_pattern and (not head or self._is_old(head, self._files))):
-            self._live = LogFile.of(content, self._reading)
+        elif content:
+            self._live = self._taken_up(content, head, self._files)
+            if not self._live and not self._inputs.is_pattern:
+                self._live = LogFile.of(content, self._reading)
         if self._live:
             self._live.seen, self._live.place.name = head, str(self._path)
             self._files.append(self._live)
         return self._live is not known
 
-    def _is_old(self, head: bytes, files: list[LogFile]) -> bool:
-        return _digest(head) in self._complete or any(_is_copy(head, file) for file in files)
+    def _taken_up(self, content: Content, head: bytes, files: list[LogFile]) -> LogFile | None:
+        """Unless there is nothing new in it."""
+        file = LogFile.of(content, self._reading)
+        for aside in self._set_aside:
+            if aside.inode == content.inode and _digest(head[: aside.head_size]) == aside.digest:
+                if content.stat.st_size <= aside.offset:
+                    return None
+                file.text.sample, file.text.keys = self._form
+                file.go_on_at(aside.offset, aside.line)
+                self._set_aside = [each for each in self._set_aside if each is not aside]
+                self._complete = [digest for digest in self._complete if digest != aside.digest]
+                return file
+        is_old = _digest(head) in self._complete or any(_is_copy(head, other) for other in files)
+        return None if is_old or not head else file
 
     def _forget_unread(self, neighbours: Neighbours) -> None:
         """A file that was empty at the last look may have been filled after others. It takes its turn among them."""
@@ -216,8 +248,11 @@ class Following:
     def _open_files(self) -> list[LogFile]:
         return [file for file in self._files if file.content]
 
-    def _find_again(self, file: LogFile, neighbours: Neighbours, others: list[Path]) -> None:
-        """Under any name beside the log, or else as a copy that has a rotated log's name or is among the inputs."""
+    def _find_again(self, file: LogFile, neighbours: Neighbours, others: list[Path], may_come_back: bool) -> bool:
+        """Under any name beside the log, or else as a copy that has a rotated log's name or is among the inputs.
+
+        It returns whether the matter is settled. While there is no log at all, its disk may be yet to come.
+        """
         taken = {other.place.inode for other in self._open_files() if other is not file}
         itself, shorter_copies = neighbours.named(file.place.inode) or Path(file.place.name), []
         for content in filter(None, map(_if_readable, [itself, *others, *self._earlier, self._path])):
@@ -226,10 +261,12 @@ class Following:
             if is_free and file.is_in(content):
                 file.move_to(content)
                 file.place.may_grow |= content.path == self._path
-                return
+                return True
             if is_free and not is_itself and (head := content.head()) and file.place.head.startswith(head):
                 shorter_copies.append(_digest(head))  # it was read on between the copying and the emptying
             content.close()
+        if may_come_back and not file.content:
+            return False
         self._complete = [*self._complete, *shorter_copies]
         if file is self._live and not shorter_copies:
             self.losses.add(
@@ -237,6 +274,7 @@ class Following:
                 ", and there is no copy of it beside the log. Any later lines of that file are lost."
             )
         file.move_to(None)
+        return True
 
     def _is_done(self, content: Content) -> bool:
         return _digest(content.head()) in self._complete
@@ -245,31 +283,28 @@ class Following:
         with closing(Content(path)) as content:
             return not self._is_done(content) and all(content.inode != file.place.inode for file in self._open_files())
 
-    def _missed(self, others: list[Path]) -> list[LogFile]:
+    def _take_up_missed(self, others: list[Path]) -> None:
         """The next few files that were the live one only before this watch, or between two of its looks."""
-        missed: list[LogFile] = []
         found = {}
         for path in others:
             with suppress(FileNotFoundError):
                 stat = path.stat()
                 found[path, stat.st_ino, stat.st_size] = path
         self._judged &= found.keys()
-        with ExitStack() as if_failing:
-            for key, path in found.items():
-                files = [*self._files, *missed]
-                is_open = any(file.content and file.place.inode == key[1] for file in files)
-                if len(missed) == _MOST_OPEN or is_open or key in self._judged or not (content := _if_readable(path)):
-                    continue
-                if_failing.enter_context(closing(content))
-                if (head := content.head()) and not self._is_old(head, files):
-                    missed.append(LogFile.of(content, self._reading))
-                    continue
-                if _digest(head) in self._complete:
-                    self._judged.add(key)
-                content.close()
-            if_failing.pop_all()
-        self._has_missed_more = len(missed) == _MOST_OPEN
-        return missed
+        self._has_missed_more, taken = False, 0
+        for key, path in found.items():
+            is_open = any(file.place.inode == key[1] for file in self._open_files())
+            if is_open or key in self._judged or not (content := _if_readable(path)):
+                continue
+            if file := self._taken_up(content, head := content.head(), self._files):
+                self._files.insert(len(self._files) - bool(self._live), file)
+                if (taken := taken + 1) == _MOST_OPEN:
+                    self._has_missed_more = True
+                    return
+                continue
+            if _digest(head) in self._complete:
+                self._judged.add(key)
+            content.close()
 
     def _open_next_earlier(self) -> None:
         path = self._waiting.pop(0)
@@ -281,7 +316,7 @@ class Following:
 
     def _complete_files(self) -> Iterator[Chunk]:
         """A renamed file stays open, since its writer may go on in it. One that cannot grow is done with."""
-        rotated = [file for file in self._files if file is not self._live]
+        rotated = [file for file in self._files if file is not self._live and file not in self._unfound]
         quiet = {file: file.content.quiet_seconds if file.content else math.inf for file in reversed(rotated)}
         too_many = sorted(quiet, key=quiet.__getitem__)[_MOST_OPEN:]
         for file in rotated:
@@ -290,9 +325,14 @@ class Following:
             has_successor = any(later.place.head for later in self._files[self._files.index(file) + 1 :])
             is_gone = is_quiet and file.content is not None and file.content.is_deleted
             is_final = not file.place.may_grow and (has_successor or is_given or not file.text.unfinished)
-            if is_final or is_gone or file in too_many:
+            is_too_many = file in too_many and (is_quiet or not (file.text.unfinished or file.text.held))
+            if is_final or is_gone or is_too_many:
                 yield from self._of(file, file.end())
-                self._complete = [*self._complete, _digest(file.place.head)][-_MOST_REMEMBERED:]
+                place, digest = file.place, _digest(file.place.head)
+                self._complete = [*self._complete, digest][-_MOST_REMEMBERED:]
+                if place.may_grow and place.is_text and place.head and not is_gone:
+                    aside = SetAside(place.inode, digest, len(place.head), place.offset, file.text.line)
+                    self._set_aside = [*self._set_aside, aside][-_MOST_REMEMBERED:]
                 file.move_to(None)
                 self._files.remove(file)
             elif is_quiet and file.content:

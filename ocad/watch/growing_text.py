@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from ocad.errors import InputError
+from ocad.quiet import without_notes
 from ocad.tables import Chunk, ReadOptions
 from ocad.tables.damage import Skipped
 from ocad.tables.dialect import Dialect
@@ -19,7 +20,6 @@ from ocad.tables.options import MAX_LINE_BYTES
 from ocad.tables.text import LineCutter, count_lines
 from ocad.tables.whole_rows import end_of_whole_rows
 from ocad.threads import without_pauses
-from ocad.watch.quiet import without_notes
 
 _SAMPLE_LINES = 1000
 _HEADER_LINES = 20
@@ -35,6 +35,10 @@ class Reading:
     match: Callable[[Chunk], object]
     """It refuses records whose columns do not fit the detector."""
     is_followed: bool
+
+    def on_trial(self) -> Self:
+        """Damaged rows are skipped, and not counted with the others."""
+        return replace(self, options=replace(self.options, skipped=Skipped()))
 
 
 @dataclass
@@ -82,6 +86,21 @@ class GrowingText:
     @property
     def unfinished(self) -> bytes:
         return self.cutter.rest if self.cutter else b""
+
+    @property
+    def awaits_quote(self) -> bool:
+        """Whether rows are held up by an open quote, which counts as damage if it is not closed soon."""
+        return bool(self.options.skipped and self._held_since[0] and self.held)
+
+    def go_on_at(self, line: int, start: bytes, source: str) -> None:
+        """The lines before that have been read earlier. `start` only shows their form again."""
+        reading, self.reading = self.reading, self.reading.on_trial()
+        with without_notes():
+            self.push(start, source)
+        assert self.cutter
+        state = self.cutter.decoder_state and (b"", self.cutter.decoder_state[1])
+        self.cutter = replace(self.cutter, decoder_state=state, line=line, rest=b"", is_skipping=False)
+        self.reading, self.held = reading, b""
 
     def push(self, piece: bytes, source: str) -> list[Chunk]:
         self.cutter = self.cutter or LineCutter.for_text(piece, self.options)
@@ -148,7 +167,7 @@ class GrowingText:
 
     def _fault_of(self, lines: list[bytes], source: str, needs_names: bool) -> str | None:
         """Names are needed where the line left out may be a header, whose own do not fit."""
-        text, options = b"".join(line + b"\n" for line in lines), replace(self.options, skipped=Skipped())
+        text, options = b"".join(line + b"\n" for line in lines), self.reading.on_trial().options
         try:
             with without_notes():
                 form = form_of(text.decode(), source, options)

@@ -1,14 +1,16 @@
 """What a watch is to read: some files, and then a log."""
 
 import glob
+import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from ocad.errors import InputError
-from ocad.tables.files import expanded, files_of, find_files
-from ocad.watch.neighbours import is_rotated_name
+from ocad.tables.files import expanded, files_of, find_files, natural_order
+from ocad.watch.neighbours import PACKED_ENDINGS, is_rotated_name
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,6 @@ class Inputs:
     earlier: Sequence[Path]
     log: Path
     """A file, or a glob or a folder in which its writer starts new files."""
-    is_pattern: bool
     own: frozenset[Path]
     """What the watch writes, which no pattern and no rotated name can mean."""
     is_followed: bool
@@ -29,15 +30,24 @@ class Inputs:
             raise InputError("The list of files is empty.")
         if not (is_followed or has_begun):
             find_files(names[-1])
-        log = expanded(names[-1])
-        is_pattern = log.is_dir() or (glob.has_magic(str(log)) and not log.exists())
-        of_log = {path.resolve() for path in files_of(log)}
+        inputs = cls([], expanded(names[-1]), frozenset(path.resolve() for path in own), is_followed)
+        of_log = {path.resolve() for path in inputs.present()}
         earlier = [path for path in find_files(names[:-1]) if path.resolve() not in of_log] if names[:-1] else []
-        return cls(earlier, log, is_pattern, frozenset(path.resolve() for path in own), is_followed)
+        return replace(inputs, earlier=earlier)
+
+    @property
+    def is_pattern(self) -> bool:
+        """Unlike `Path`'s, these tests take a folder that cannot be entered as empty."""
+        return os.path.isdir(self.log) or (glob.has_magic(str(self.log)) and not os.path.exists(self.log))  # noqa: PTH110, PTH112
 
     def matches(self) -> list[Path]:
         """The files that the pattern stands for now, in the order of their names."""
         return self.without_own(files_of(self.log)) if self.is_pattern else []
+
+    def packed_matches(self) -> list[Path]:
+        """Those that a glob stood for before they were packed."""
+        found = glob.glob(f"{self.log}.*", recursive=True) if self.is_pattern else []  # noqa: PTH207
+        return sorted((Path(name) for name in found if name.endswith(PACKED_ENDINGS)), key=natural_order)
 
     def without_own(self, paths: Iterable[Path]) -> list[Path]:
         names = {path.name for path in self.own}
@@ -54,4 +64,6 @@ class Inputs:
         return live
 
     def present(self) -> list[Path]:
-        return [*self.earlier, *(self.matches() if self.is_pattern else [self.log])]
+        with suppress(PermissionError):
+            return [*self.earlier, *(self.matches() if self.is_pattern else [self.log])]
+        return list(self.earlier)

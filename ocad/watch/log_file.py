@@ -96,6 +96,16 @@ class LogFile:
             chunks = self._replayed()
         return self._counted(chunks)
 
+    def go_on_at(self, offset: int, line: int) -> None:
+        """In a file that was read up to there, and closed."""
+        assert self.content
+        place = self.place
+        place.origin, place.offset, place.last_row = self.content.origin(), offset, line - 1
+        marked = max(offset - _MARK_BYTES, place.origin)
+        place.mark = self.content.read(marked, offset - marked)
+        place.head = self.content.head()[: offset - place.origin]
+        self.text.go_on_at(line, self.content.read(place.origin, min(offset - place.origin, BLOCK_BYTES)), place.name)
+
     def end(self) -> list[Chunk]:
         """Its last line, if that has no line break."""
         return self._counted(self.text.end(self.place.name))

@@ -8,7 +8,8 @@ from pathlib import Path
 from ocad.tables.files import natural_order
 from ocad.watch.content import Content
 
-_PACKED = r"(?:\.(?:gz|bz2|xz|zst))?"
+PACKED_ENDINGS = (".gz", ".bz2", ".xz", ".zst")
+_PACKED = f"(?:{'|'.join(map(re.escape, PACKED_ENDINGS))})?"
 _STAMP = r"\d[\d:_.T-]*"
 _INNER_STAMP = rf"(?:\.{_STAMP}|[_-](?=[\d:_.T-]{{7}}){_STAMP})"
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from ocad.access import note_read
 from ocad.errors import InputError, Interrupted
+from ocad.quiet import without_notes
 from ocad.scoring.scored import Scored
 from ocad.tables.writer import is_stream
 from ocad.watch import launch
@@ -21,7 +22,6 @@ from ocad.watch.claims import claiming
 from ocad.watch.feed import Feed
 from ocad.watch.following import UnreadableError
 from ocad.watch.inputs import Inputs
-from ocad.watch.quiet import without_notes
 from ocad.watch.refreshing import Refreshing, Writing
 from ocad.watch.signals import Signals
 from ocad.watch.state_file import StateFile

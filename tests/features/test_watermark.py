@@ -5,7 +5,7 @@ import pytest
 from ocad.features.times import DAY, SECOND
 from ocad.features.watermark import Watermark, clock_at
 
-TEN_YEARS = 3650 * 86_400
+MONTH, TEN_YEARS = 30 * 86_400, 3650 * 86_400
 
 
 class Log:
@@ -52,23 +52,45 @@ def test_a_wrong_host_that_ends_the_first_read_with_a_flood_is_outvoted():
     assert log.first_open() == 10
 
 
-def test_hosts_that_fell_silent_in_a_backlog_do_not_hold_the_last_one_back():
+@pytest.mark.parametrize("gap", [0, 6000])
+def test_hosts_that_fell_silent_in_a_backlog_do_not_hold_the_last_one_back(gap):
     log = Log().add("abc", range(3100, 3200))
-    for start in range(3200, 30_200, 600):
+    for start in range(3200 + gap, 30_200, 600):
         log.add("a", range(start, start + 600, 20))
     assert log.first_open() == 100
 
 
 def test_the_clock_follows_most_hosts_over_a_gap_and_back():
     log = Log().add("abcde", range(3100, 3200))
-    assert log.add("abc", range(TEN_YEARS + 100, TEN_YEARS + 200)).first_open() == TEN_YEARS // 300
+    assert log.add("abc", range(MONTH + 100, MONTH + 200)).first_open() == MONTH // 300
     assert log.add("abc", range(3400, 3500)).first_open() == 11
 
 
-def test_a_host_that_has_been_the_only_one_for_a_day_is_believed():
+def test_not_even_the_only_host_takes_the_clock_into_the_far_future():
+    assert Log().add("a", range(3100, 3200)).add("a", range(TEN_YEARS, TEN_YEARS + 100)).first_open() == 10
+
+
+def test_a_host_that_has_been_the_only_one_for_a_day_is_believed_and_one_record_after_a_quiet_day_is_not():
     log = Log().add("abc", range(3100, 3200))
     log.now = DAY + SECOND
-    assert log.add("z", range(TEN_YEARS + 100, TEN_YEARS + 200)).first_open() == TEN_YEARS // 300
+    assert log.add("z", [MONTH + 99]).first_open() == 10 + 288
+    assert log.add("z", range(MONTH + 100, MONTH + 200)).first_open() == MONTH // 300
+
+
+@pytest.mark.parametrize("error", [7200, MONTH, TEN_YEARS, -TEN_YEARS])
+@pytest.mark.parametrize("wrong_records", [1, 100])
+def test_the_first_to_be_heard_has_no_say_against_a_second_host(error, wrong_records):
+    log = Log().add("z", [3100 + error])
+    for second in range(3100, 3200):
+        log.add("a", [second])
+        if second < 3099 + wrong_records:
+            log.add("z", [second + error])
+    assert log.first_open() == 10
+
+
+def test_two_wrong_records_do_not_outvote_two_hosts():
+    log = Log().add("ab", range(3100, 3200)).add("z", [MONTH]).add("ab", range(3100, 3200))
+    assert log.add("a", [MONTH]).first_open() == 10
 
 
 def test_the_clock_runs_on_while_the_log_is_quiet():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.making import connections, scan
+from tests.making import QUICK, connections, flows, scan
 from tests.running import read_scores
 from tests.watch.logs import LIVE, add, as_lines, numbered_lines, numbers
 
@@ -65,10 +65,30 @@ def test_a_file_with_verdicts_is_not_replaced(ocad, detector_file, name):
     assert Path(name).read_bytes() == judged
 
 
-def test_an_inputs_own_column_of_verdicts_does_not_lock_the_output(ocad, detector_file):
-    add(HEADER.replace(b"n,", b"verdict,", 1), *LINES)
+@pytest.mark.parametrize("command", [["score", "keep=[verdict]"], ["records"]])
+def test_an_inputs_own_column_of_verdicts_locks_the_output_only_once_it_is_judged(ocad, detector_file, command):
+    flows(40).assign(verdict="FORWARDED").to_csv(LIVE, index=False)
+    keys = [*command, f"detector={detector_file}", "input=live.log", "output=out.csv"]
     for _ in range(2):
-        ocad("score", f"detector={detector_file}", "input=live.log", "output=out.csv", "keep=[verdict]").succeeded()
+        ocad(*keys).succeeded()
+    Path("out.csv").write_text(Path("out.csv").read_text().replace("FORWARDED", "False", 1))
+    ocad(*keys).refused("has verdicts")
+
+
+def test_a_verdict_that_damages_its_row_counts(ocad, detector_file):
+    add(HEADER, *LINES)
+    Path("out.csv").write_text("row,score,verdict\n" + "1,0.5,\n" * 30 + "2,0.5,false, it is the backup\n")
+    ocad("score", f"detector={detector_file}", "input=live.log", "output=out.csv").refused("has verdicts")
+
+
+def test_verdicts_in_a_folder_of_results_are_not_replaced(ocad, no_pictures):
+    train = ["train", *QUICK, "output_dir=run"]
+    evaluate = ["evaluate", "detector=run", "output_dir=again"]
+    for command, folder in ((train, "run"), (evaluate, "again")):
+        ocad(*command).succeeded()
+        read_scores(f"{folder}/scores.csv").assign(verdict="true").to_csv(f"{folder}/scores.csv", index=False)
+    ocad(*train, "trainer.max_epochs=4").refused("has verdicts")
+    ocad(*evaluate).refused("has verdicts")
 
 
 def test_a_watch_leaves_its_episodes_alone_once_they_have_verdicts(follow, windows_file, monkeypatch):

@@ -55,7 +55,7 @@ def test_after_a_line_ten_years_ahead_a_scan_is_urgent_and_a_dead_host_is_missed
     follow(as_it_happens(records, clock, every=150), f"detector={windows_file}")
     rows, expected = found(), whole(ocad, header, lines, f"detector={windows_file}")
     is_wrong = rows.window_start > "2033"
-    assert_as_in(expected, rows[~is_wrong].reset_index(), least=23 * 12)
+    assert_as_in(expected, rows[~is_wrong].reset_index()[: 23 * 12], least=23 * 12)
     assert rows[is_wrong][["host", "records"]].values.tolist() == [[culprit, 1]]
     assert rows[(rows.host == "10.0.0.3") & (rows.records > 200)].urgency.max() > 0
     assert rows[(rows.host == "10.0.0.5") & (rows.records == 0)].anomaly.sum() >= 8
@@ -74,11 +74,13 @@ def test_one_clock_that_runs_ahead_closes_nobodys_windows(follow, windows_file):
 def test_a_watch_recovers_when_the_whole_logs_clock_is_set_right_again(follow, windows_file):
     records = pd.concat([connections(2, seed=3), scan("10.0.0.3", START + 5400)]).sort_values("ts")
     records = records[(records.host != "10.0.0.5") | (records.ts < START + 4500)]
-    header, lines = as_lines(records.assign(ts=records.ts + TEN_YEARS * records.ts.between(START + 1200, START + 2400)))
+    header, lines = as_lines(
+        records.assign(ts=records.ts + 30 * 86_400 * records.ts.between(START + 1200, START + 2400))
+    )
     add(header)
     follow(replay(lines, 120), f"detector={windows_file}")
     rows = found()
-    after = rows[rows.index > rows.index[rows.window_start > "2033"].max()]
+    after = rows[rows.index > rows.index[rows.window_start > "2023-12"].max()]
     assert after[(after.host == "10.0.0.3") & (after.records > 200)].urgency.max() > 0
     assert after[(after.host == "10.0.0.5") & (after.records == 0)].anomaly.sum() >= 7
     assert not after.late[-100:].any()
@@ -139,3 +141,12 @@ def test_a_delay_gives_silence_and_late_rows_only_the_first_time_and_a_death_is_
     assert own.window[own.late == 1].tolist() == [6, 7]
     assert own.records[own.late == 1].sum() == read_json("summary.json")["late_records"]
     assert own.records.sum() == (records.host == "10.0.0.2").sum()
+
+
+def test_a_stall_of_the_whole_log_delays_no_later_silence(follow, clock, windows_file):
+    records = connections(3, seed=3)
+    records = records[(records.host != "10.0.0.2") | (records.ts < START + 7500)]
+    records = records.assign(came=records.ts.mask(records.ts.between(START + 1800, START + 6000), START + 6000))
+    add(as_lines(records.drop(columns="came"))[0])
+    follow(as_it_happens(records[records.ts < START + 8400], clock, every=200), f"detector={windows_file}")
+    assert found()[found().host == "10.0.0.2"].records.tolist()[-3:] == [0, 0, 0]

@@ -44,6 +44,13 @@ def test_an_odd_line_is_counted(follow, keys, lines, at_once):
     assert (numbers(), read_json("summary.json")["bad_rows"]) == (list(range(40)), 1)
 
 
+def test_an_open_quote_does_not_hold_up_runs_from_cron(ocad, keys, monkeypatch):
+    monkeypatch.setattr("ocad.watch.growing_text._QUOTE_SECONDS", 0.1)
+    add(HEADER, *LINES[:20], b'7,"web\n', *LINES[20:])
+    ocad("score", *keys, "input=live.log", "output=out.jsonl", "state=state").succeeded()
+    assert (numbers(), read_json("summary.json")["bad_rows"]) == (list(range(40)), 1)
+
+
 def test_an_odd_line_stops_it_if_that_is_asked_for(follow, keys):
     add(HEADER, *LINES[:20], b"restarting\n")
     follow(iter(()), *keys, "bad_rows=stop").refused("line 22")

@@ -2,6 +2,7 @@ import gzip
 import os
 import shutil
 import subprocess
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -288,3 +289,47 @@ def test_a_file_that_is_named_twice_is_read_once(ocad, keys, more):
     Path("link.log").symlink_to(LIVE)
     ocad("score", *keys, "input=[live.log,link.log,live*,./live.log]", "output=out.jsonl", *more).succeeded()
     assert numbers() == list(range(40))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_more_files_than_it_keeps_open_may_all_grow(follow, keys, detector, monkeypatch, encoding):
+    def write(start):
+        for number in range(start, start + 10):
+            with Path(f"host{number % 10}.log").open("a", encoding=encoding) as file:
+                file.write((LINES[number] if start else HEADER + LINES[number]).decode())
+        yield
+
+    monkeypatch.setattr("ocad.watch.following._MOST_OPEN", 3)
+    follow(chain(write(0), write(10)), *keys, log="host*.log")
+    follow(chain(write(20), write(30)), *keys, log="host*.log")
+    assert_each_once(detector)
+    assert all(row["line"] == 2 + int(row["n"]) // 10 for row in written())
+
+
+def test_dated_files_that_were_packed_while_it_was_stopped_are_read(follow, keys):
+    Path("day0.log.gz").write_bytes(gzip.compress(HEADER + LINES[39]))
+    add(HEADER, *LINES[:5], to="day1.log")
+    follow(nothing(), *keys, log="day*.log")
+    Path("day1.log").unlink()
+    for day in (1, 2):
+        Path(f"day{day}.log.gz").write_bytes(gzip.compress(b"".join([HEADER, *LINES[10 * day - 10 : 10 * day]])))
+    add(HEADER, *LINES[20:30], to="day3.log")
+    follow(nothing(), *keys, log="day*.log")
+    assert (numbers(), read_json("summary.json")["lost_files"]) == (list(range(30)), 0)
+
+
+@pytest.mark.parametrize("log", ["logs/live.log", "logs/*.log"])
+def test_a_log_whose_disk_comes_after_the_restart_goes_on_where_it_was(follow, keys, log):
+    def events():
+        yield
+        Path("away").rename("logs")
+        add(*LINES[20:], to="logs/live.log")
+        yield
+
+    Path("logs").mkdir()
+    add(HEADER, *LINES[:20], to="logs/live.log")
+    follow(nothing(), *keys, log=log)
+    Path("logs").rename("away")
+    follow(nothing(), *keys, log=log)
+    follow(events(), *keys, log=log)
+    assert (numbers(), read_json("summary.json")["lost_files"]) == (list(range(40)), 0)

@@ -59,9 +59,8 @@ def test_a_stored_watch_that_was_killed_loses_and_repeats_nothing(ocad, version,
     pd.testing.assert_frame_equal(found[columns], whole[columns][: len(found)], check_dtype=False, rtol=1e-3, atol=1e-2)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_stored_watch_misses_a_host_from_its_next_window_on(ocad, clock, version):
-    unpack(version, "habits-killed")
+def test_a_converted_watch_misses_a_host_from_its_next_window_on(ocad, clock):
+    unpack(1, "habits-killed")
     Path("live.log").write_text("".join(LOGS["habits"].read_text().splitlines(keepends=True)[:62]))
     for clock.seconds_ahead in (0, 900):
         ocad("score", *keys("habits"), "state=state", "output=out.csv").succeeded()

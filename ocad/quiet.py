@@ -7,8 +7,9 @@ from contextlib import contextmanager
 
 @contextmanager
 def without_notes() -> Iterator[None]:
+    before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
         yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)
