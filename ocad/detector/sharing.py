@@ -25,7 +25,8 @@ _ADDRESSES = (
     r"(?:[0-9a-f]{2}[:-]){5}[0-9a-f]{2}",
     r"[^@\s]+@[^@\s]+\.[a-z]+",
 )
-_OF_ENTITIES = {"host", "hostname", "user", "username", "peer"}
+_OF_ENTITIES = {"host", "hostname", "computer", "machine", "server", "workstation", "user", "username", "peer"}
+_SHORT_NAME = re.compile(r"(?:.*\\)?([^.@$]*)")  # of web1.corp.example, ann@corp.example, CORP\ann and WEB1$
 
 log = logging.getLogger(__name__)
 
@@ -60,13 +61,29 @@ def _is_word(category: str) -> bool:
     return False
 
 
+def _holds_names(column: str) -> bool:
+    last = [word for word in words(column) if word != "name"][-1:]
+    return not _OF_ENTITIES.isdisjoint(last) or role_by_name(column) is Role.ADDRESS
+
+
+def _stored_names(detector: Detector) -> set[str]:
+    """Those of the entities, and of the columns that say who, each in its short form too."""
+    categories = {column.name: column.categories for column in detector.encoder.columns}
+    if isinstance(windows := detector.stage.without_context(), Windows):
+        categories |= {summary.column: summary.usual for summary in windows.summaries}
+    names = {category_name(part) for name in known_entities(detector.stage) for part in name.split("\0")}
+    names.update(*(each for column, each in categories.items() if _holds_names(column)))
+    short = {found[1] for name in filter(_is_word, names) if (found := _SHORT_NAME.match(name))}
+    return set(filter(_is_word, names | short))
+
+
 class _Names:
     """An entity is in other columns too, as another's peer. So are those that never had enough rows to be known."""
 
     def __init__(self, detector: Detector) -> None:
-        self.salt, self._has_entities = new_salt(), bool(detector.stage.keys.entity)
-        parts = {category_name(part) for name in known_entities(detector.stage) for part in name.split("\0")}
-        forms = [*map(re.escape, sorted(filter(_is_word, parts), key=len, reverse=True)), *_ADDRESSES]
+        self.salt = new_salt()
+        self._may_be_any_word = bool(detector.stage.keys.entity) and not known_entities(detector.stage)
+        forms = [*map(re.escape, sorted(_stored_names(detector), key=len, reverse=True)), *_ADDRESSES]
         self._name = re.compile(rf"(?<![^\W_])(?:{'|'.join(forms)})(?![^\W_])", re.I)
 
     def is_named_in(self, text: str) -> bool:
@@ -87,8 +104,7 @@ class _Names:
     def _digests(self, column: str, categories: Collection[str]) -> dict[str, str]:
         """For all words of a column of names, and in any other for those that have a name in them."""
         texts = list(filter(_is_word, categories))
-        is_of_entities = self._has_entities and not _OF_ENTITIES.isdisjoint(words(column)[-1:])
-        is_of_names = is_of_entities or role_by_name(column) is Role.ADDRESS or any(map(self._name.fullmatch, texts))
+        is_of_names = self._may_be_any_word or _holds_names(column) or any(map(self._name.fullmatch, texts))
         return {text: digest(text, self.salt) for text in texts if is_of_names or self.is_named_in(text)}
 
 

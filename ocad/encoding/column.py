@@ -112,7 +112,7 @@ class Column:
         for text in (mask(category), meant, mask(meant)) if self.has_secrets else (meant,):
             if (stored := self._digests.as_stored(text)) in self._by_meaning:
                 return self._by_meaning[stored]
-        return self._codes.get(port_range(meant), UNSEEN) if self.kind == "port" else UNSEEN
+        return self._codes.get(self._digests.as_stored(port_range(meant)), UNSEEN) if self.kind == "port" else UNSEEN
 
     def text(self, value: float) -> str:
         """What a number from `Encoder.read` stands for."""

@@ -88,6 +88,20 @@ def test_a_series_hides_its_entities_and_the_categories_that_name_them(ocad):
     ocad("export", "detector=copy.safetensors", "output=model.onnx").refused("fed_by", "digests")
 
 
+@pytest.mark.parametrize(
+    "keys", [{"drop": ["ts"]}, {"entity": "host", "window": "5m"}, {"entity": ["host", "job"], "drop": ["ts"]}]
+)
+def test_hosts_are_hidden_by_their_short_names_too_and_without_being_entities(ocad, keys):
+    rows = connections(hosts=3).drop(columns="peer")
+    short = rows.host.map(lambda address: PEERS[int(address[-1]) - 1])
+    rows = rows.assign(host=short + ".corp.example", login=short.str.upper() + "$", folder=short + "-home")
+    rows["job"] = np.arange(len(rows)) % 100
+    own, copy, content = share(ocad, rows, **keys)
+    assert named(PEERS, Path("own.safetensors").read_bytes())
+    assert not named(PEERS, content.lower())
+    assert_alike(own, copy, rows.assign(bytes=rows.bytes * 100))
+
+
 def test_addresses_that_are_categories_are_hidden(ocad):
     rows, later = (each.replace("10.0.0.", "192.168.100.10", regex=True) for each in (flows(400), flows(200, seed=1)))
     own, copy, content = share(ocad, rows.assign(agent="Chrome/120.0.0.0"), categorical=["host"])
