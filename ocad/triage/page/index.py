@@ -12,7 +12,7 @@ from ocad.errors import printable
 from ocad.features.times import SECOND
 from ocad.tables import Role
 from ocad.triage.page.entries import Entries
-from ocad.triage.page.marks import feedback, rules
+from ocad.triage.page.marks import feedback, labels, rules
 from ocad.triage.page.source import entity_text
 from ocad.triage.rules import rule_for
 
@@ -62,6 +62,7 @@ def _index(entries: Entries, allowed: Collection[str], marked: int, named: int) 
         "blamed": blamed,
         "feedback": markable,
         "rules": rules(worst, who),
+        "labels": labels(entries, worst),
         "ruleStart": rule_for({who[0]: "0"}).removesuffix("0") if len(who) == 1 else None,
         "quiet": {
             "names": list(map(entity_text, timeline.names.take(quiet[:named]).to_pylist())),

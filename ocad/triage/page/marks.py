@@ -1,7 +1,12 @@
-"""What can be marked on a page: lines for `data.feedback`, each with the alerts that it is about, and rules."""
+"""What can be marked on a page: lines for `data.feedback`, each with the alerts that it is about, and rules.
+
+The browser keeps these for later pages, so their secrets are masked even where this page shows them.
+"""
 
 import hashlib
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +15,9 @@ import pyarrow as pa
 
 from ocad.errors import printable
 from ocad.features.times import SECOND
+from ocad.masking import masked, masked_cells
 from ocad.scoring.fingerprints import Fingerprints
-from ocad.scoring.output import output
+from ocad.scoring.output import URGENCY, output, output_name
 from ocad.scoring.scored import Scored
 from ocad.tables import Role
 from ocad.tables.names import loosely
@@ -19,14 +25,14 @@ from ocad.tables.writer import TextForm
 from ocad.triage.page import rounds
 from ocad.triage.page.entries import Entries
 from ocad.triage.page.outline import Outline
+from ocad.triage.page.source import entity_text
 from ocad.triage.rules import rule_for
 
 _MOST_OF_AN_ENTRY = 500
 _MOST_LINES, _MOST_ALERTS = 20_000, 200_000
 _MOST_FIELDS = 50
-_PRINT = 0xFFFFFF  # enough of a fingerprint to tell two alerts in one place apart
 _UNNEEDED = ("priority", "windows", "alerts", "episodes", "episode_alerts", "urgency", "silenced")
-_RESERVED = {loosely(name) for name in ("verdict", rounds.ROUND, rounds.TIME, rounds.FOLDER, rounds.CHECKSUM)}
+_RESERVED = {loosely(name) for name in ("verdict", *rounds.COLUMNS)}
 
 
 def feedback(entries: Entries, count: int) -> dict[str, Any]:
@@ -34,22 +40,31 @@ def feedback(entries: Entries, count: int) -> dict[str, Any]:
     outline, trained, source = entries.outline, entries.trained, entries.source
     chosen = _chosen(outline, count)
     rows = np.concatenate([np.empty(0, int), *chosen])
-    table = (outline.cases.episodes if outline.alerts.keys.count else outline.alerts).take(rows)
+    table = _masked((outline.cases.episodes if outline.alerts.keys.count else outline.alerts).take(rows))
+    alerts, checksums = _alerts(outline, rows), _checksums(table, source.is_watched)
     batch = output(table, 0, is_located=True)
     batch = batch.drop_columns([name for name in _UNNEEDED if name in table and name not in table.cells])
     batch = batch.drop_columns([name for name in batch.column_names if loosely(name) in _RESERVED])
     batch = batch.add_column(len(batch.columns) - 1, rounds.FOLDER, pa.repeat(printable(str(Path.cwd())), len(batch)))
     if not table.keys.count and trained.time_column not in table.cells:
-        batch = batch.add_column(len(batch.columns) - 1, rounds.CHECKSUM, _checksums(table, source.is_watched))
+        batch = batch.add_column(len(batch.columns) - 1, rounds.CHECKSUM, pa.array(checksums, pa.string()))
+    if table.keys.length:
+        inputs = json.dumps(list(source.patterns))
+        needed = [None if all(records for _, records, _ in windows) else inputs for windows in alerts]
+        batch = batch.add_column(len(batch.columns) - 1, rounds.INPUTS, pa.array(needed, pa.string()))
     form = TextForm(",")
     columns = [batch.select([name]) for name in batch.column_names]
     cells = zip(*(form.rows(column).to_pylist() for column in columns), strict=True)
-    lines = zip(cells, _owners(entries, table), _alerts(outline, rows), strict=True)
+    lines = zip(cells, _owners(table), alerts, checksums, strict=True)
+    headers = {column.column_names[0]: form.header(column).decode().rstrip("\n") for column in columns}
     return {
-        "fields": list(trained.reader.layout[:_MOST_FIELDS]),
+        "fields": list(map(masked, trained.reader.layout[:_MOST_FIELDS])),
         "features": Fingerprints(trained.stage, trained.encoder).prefix,
         "inputs": _hash(Path.cwd(), *source.inputs) if all(path.is_file() for path in source.inputs) else "",
-        "columns": [form.header(column).decode().rstrip("\n") for column in columns],
+        "columns": list(headers.values()),
+        "identifiers": _copies(entries, headers, Role.IDENTIFIER, Role.ADDRESS),
+        "times": _copies(entries, headers, Role.TIME),
+        "hasEpisodes": bool(table.keys.length),
         "lines": [[next(lines) for _ in each] for each in chosen],
     }
 
@@ -72,26 +87,38 @@ def _chosen(outline: Outline, count: int) -> list[np.ndarray]:
     return chosen
 
 
-def _checksums(rows: Scored, is_watched: bool) -> pa.Array:
-    """A watch's file may have been rotated since the row was read."""
+def _masked(rows: Scored) -> Scored:
+    texts = {name: masked_cells(cells, name) for name, cells in rows.cells.items() if name != rows.keys.count}
+    return replace(rows, cells={**rows.cells, **texts})
+
+
+def _checksums(rows: Scored, is_watched: bool) -> list[str]:
+    """Windows need none. A watch's file may have been rotated since the row was read."""
+    if rows.keys.count:
+        return [""] * len(rows)
     names = rows.batch["source"].to_pylist()
     sums = {name: rounds.UNKNOWN if is_watched else rounds.checksum(Path(name)) for name in set(names)}
-    return pa.array([sums[name] for name in names], pa.string())
+    return [sums[name] for name in names]
 
 
-def _owners(entries: Entries, table: Scored) -> list[str]:
-    """Who each line is about, in terms that neither a new model, `keep` nor a file's name changes."""
-    keys, roles = table.keys, entries.trained.encoder.roles
-    telling = (Role.IDENTIFIER, Role.ADDRESS, Role.TIME)
-    names = keys.entity if keys.count else sorted(name for name in table.cells if roles.get(name) in telling)
-    cells = [table.cells[name].to_pylist() for name in names]
+def _owners(table: Scored) -> list[str]:
+    """Whose windows each line is about. A row has no owner, since the next detector may have other identifiers."""
+    keys = table.keys
+    cells = [table.cells[name].to_pylist() for name in keys.entity if keys.count]
     return [_hash(keys.count, keys.length, *(column[row] for column in cells)) for row in range(len(table))]
+
+
+def _copies(entries: Entries, headers: Mapping[str, str], *roles: Role) -> list[str]:
+    """The headers of the single rows' columns that have these roles."""
+    alerts, known = entries.outline.alerts, entries.trained.encoder.roles
+    names = [output_name(name, alerts.keys, URGENCY in alerts) for name in alerts.cells if known.get(name) in roles]
+    return [] if alerts.keys.count else [headers[name] for name in names if name in headers]
 
 
 def _alerts(outline: Outline, rows: np.ndarray) -> list[list[list[int]]]:
     """Each line's alerts: a window's start or a row's line, its number of records, and a part of its fingerprint."""
     alerts, keys = outline.alerts, outline.alerts.keys
-    prints = (alerts["fingerprint"] & np.uint64(_PRINT)).astype(int)
+    prints = (alerts["fingerprint"] & np.uint64(rounds.PRINT)).astype(int)
     if not keys.count:
         return [[[line, 1, each]] for line, each in np.stack([alerts["line"], prints], axis=1)[rows].tolist()]
     starts = outline.times // SECOND if keys.length else np.zeros(len(alerts), int)
@@ -107,5 +134,22 @@ def _hash(*parts: object) -> str:
 
 def rules(worst: Scored, columns: Sequence[str]) -> list[str]:
     """For each row, the rule that covers its entity."""
-    cells = (worst.cells[name].cast("string").fill_null("").to_pylist() for name in columns)
-    return [rule_for(dict(zip(columns, values, strict=True))) for values in zip(*cells, strict=True)]
+    return [rule_for(dict(zip(columns, values, strict=True))) for values in _cells(_masked(worst), columns)]
+
+
+def labels(entries: Entries, worst: Scored) -> dict[int, str]:
+    """By entry, what its marks are called in place of a title that may show a secret."""
+    if entries.outline.kind == "episode":
+        return {}
+    is_row = entries.outline.kind == "row"
+    columns = list(worst.cells) if is_row else entries.by
+    both = zip(_cells(worst, columns), _cells(_masked(worst), columns), worst["line"], strict=False)
+    return {
+        entry: f"Line {line}" if is_row else printable(entity_text("\0".join(hidden)))
+        for entry, (shown, hidden, line) in enumerate(both)
+        if shown != hidden
+    }
+
+
+def _cells(rows: Scored, columns: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    return zip(*(rows.cells[name].cast("string").fill_null("").to_pylist() for name in columns), strict=True)

@@ -9,6 +9,12 @@ TIME = "mark_time"
 FOLDER = "scored_in"
 CHECKSUM = "source_checksum"
 """Of the file of a row without a time. Once the features are others, nothing else shows that it is the same row."""
+INPUTS = "scored_inputs"
+"""In JSON, for an episode with empty windows. Those are in no file, and only the whole input shows them."""
+WINDOWS = "judged_windows"
+"""`start:records:print` for each flagged window of an episode: in seconds, a count, and its fingerprint's `PRINT`."""
+PRINT = 0xFFFFFF  # enough of a fingerprint to tell two alerts in one place apart
+COLUMNS = (ROUND, TIME, FOLDER, CHECKSUM, INPUTS, WINDOWS)
 UNKNOWN = "unknown"
 _MOST_BYTES = 1 << 22
 

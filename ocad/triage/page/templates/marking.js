@@ -30,14 +30,14 @@ class Marking {
   press(entry, value, isUndone) {
     const { marks } = this;
     // Rows share their host's rule, and a verdict on one is no change of mind about another.
-    const isOwnRule = marks.all.some((mark) => mark.rule && mark.rule === entry.rule && mark.title === entry.title);
-    if (value === "allowed" || isOwnRule) marks.allow(entry.title, entry.rule, value === "allowed" && !isUndone);
+    const isOwnRule = marks.all.some((mark) => mark.rule && mark.rule === entry.rule && mark.title === entry.label);
+    if (value === "allowed" || isOwnRule) marks.allow(entry.label, entry.rule, value === "allowed" && !isUndone);
     if (value === "allowed" && isUndone) return;
     // While some of its alerts are new, a press is about those, and the earlier verdicts stand.
     const open = entry.lines.filter((line) => !marks.verdicts(line).every(Boolean));
     if (value === "allowed" && open.length) return;
     const verdict = value === "allowed" || isUndone ? null : value;
-    marks.judge(entry.title, verdict && open.length ? open : entry.lines, verdict, this.entries);
+    marks.judge(entry.label, verdict && open.length ? open : entry.lines, verdict, this.entries);
   }
 
   buttons(entry) {

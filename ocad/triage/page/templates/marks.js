@@ -50,15 +50,16 @@ function parsed(text) {
   }
 }
 
-const LOCATING = ["row", "source", "lines", "scored_in", "source_checksum"];
+const LOCATING = ["row", "source", "lines", "scored_in", "source_checksum", "scored_inputs"];
 const cellOf = (round, line, name) => line.cells[round.columns.indexOf(name)];
 const placeOf = (line, [when, records]) => `${line.owner} ${when} ${records}`;
 
 // A mark is one press of a button. Allowed holds a rule. True and False hold the lines of feedback.csv that were
 // judged, each with its alerts, and the columns and features of their round.
 class Marks {
-  constructor({ fields, features, inputs, columns }) {
-    Object.assign(this, { fields, inputs, round: { features, columns }, shelf: new Shelf() });
+  constructor({ fields, features, inputs, columns, identifiers, times, hasEpisodes }) {
+    const round = { features, columns, hasEpisodes };
+    Object.assign(this, { fields, inputs, identifiers, times, round, shelf: new Shelf() });
     this.load();
   }
 
@@ -83,12 +84,15 @@ class Marks {
     return 2 * shared.length > Math.min(fields.length, this.fields.length);
   }
 
-  // What was marked of this very alert of the page, the latest last. Fingerprints compare only under the same features.
+  // What was marked of this very alert of the page, the latest last. Only what both rounds have can be compared:
+  // the columns that they share, and fingerprints under the same features.
   about(line, alert) {
     return (this.places.get(placeOf(line, alert)) ?? []).filter((old) => {
+      const isShared = (name) => old.mark.columns.includes(name);
+      const differs = (name) => cellOf(old.mark, old.line, name) !== cellOf(this.round, line, name);
+      if ([...this.identifiers, ...this.times].filter(isShared).some(differs)) return false;
       if (old.mark.features === this.round.features) return old.alert[2] === alert[2];
-      const checksum = cellOf(this.round, line, "source_checksum");
-      return checksum !== "unknown" && cellOf(old.mark, old.line, "source_checksum") === checksum;
+      return this.times.some(isShared) || (line.checksum !== "unknown" && old.line.checksum === line.checksum);
     });
   }
 
@@ -133,7 +137,7 @@ class Marks {
       for (const line of entry.lines.filter((each) => !pressed.has(each))) {
         const latest = line.alerts.map((alert) => this.about(line, alert).at(-1));
         const isWhole = latest.every((old) => old && old.mark.verdict === latest[0].mark.verdict);
-        if (isWhole && latest.some((old) => dropped.has(old.line))) this.add(entry.title, latest[0].mark.verdict, [line]);
+        if (isWhole && latest.some((old) => dropped.has(old.line))) this.add(entry.label, latest[0].mark.verdict, [line]);
       }
     }
     for (const mark of new Set(outdated.map(([, old]) => old.mark))) {
@@ -156,7 +160,7 @@ class Marks {
         const isAllHere = shared.size === old.alerts.length || !cellOf(mark, old, "lines").includes("; ");
         if (old.inputs === this.inputs || !isAllHere) continue;
         const located = (name, at) => (LOCATING.includes(name) ? cellOf(this.round, line, name) : null) ?? old.cells[at];
-        Object.assign(old, { cells: mark.columns.map(located), inputs: this.inputs });
+        Object.assign(old, { cells: mark.columns.map(located), checksum: line.checksum, inputs: this.inputs });
         moved.add(mark);
       }
     }
@@ -170,9 +174,11 @@ class Marks {
     const text = (mark, line) => {
       const round = JSON.stringify([mark.features, mark.columns, line.inputs]);
       if (!rounds.has(round)) rounds.set(round, rounds.size + 1);
-      return [...columns.map((name) => cellOf(mark, line, name)), rounds.get(round), mark.time, mark.verdict].join(",");
+      const cells = columns.map((name) => cellOf(mark, line, name));
+      const windows = mark.hasEpisodes ? line.alerts.map((alert) => alert.join(":")).join(" ") : "";
+      return [...cells, windows, rounds.get(round), mark.time, mark.verdict].join(",");
     };
-    const header = [...columns, "mark_round", "mark_time", "verdict"].join(",");
+    const header = [...columns, "judged_windows", "mark_round", "mark_time", "verdict"].join(",");
     return [header, ...judged.flatMap((mark) => mark.lines.map((line) => text(mark, line)))];
   }
 }
@@ -208,9 +214,9 @@ function takeOver(marks, index, entries) {
       if (taken.has(key)) continue;
       const found = byLine(name);
       const rule = verdict === "allowed" && (found ? found.entry.rule : ruleOf(name, isOwn));
-      if (rule) marks.allow(found?.entry.title ?? name, rule, true);
+      if (rule) marks.allow((found?.entry ?? titles.get(name))?.label ?? name, rule, true);
       else if (found && verdict !== "allowed") {
-        if (!marks.verdicts(found.line).some(Boolean)) marks.add(found.entry.title, verdict, [found.line]);
+        if (!marks.verdicts(found.line).some(Boolean)) marks.add(found.entry.label, verdict, [found.line]);
       } else {
         if (isOwn || seen.has(name)) untied.push({ name, verdict, key });
         continue;

@@ -34,8 +34,8 @@ function entriesOf(index) {
     }
     const shown = [...(entry.node?.querySelectorAll(".sentence, .reasons, h4") ?? [])].map((each) => each.textContent);
     entry.words = [title, ...shown, ...entry.parts.flatMap((each) => each.reasons)].join("\n").toLowerCase();
-    const lines = index.feedback.lines[at]?.map(([cells, owner, alerts]) => ({ cells, owner, alerts }));
-    return Object.assign(entry, { lines, rule: index.rules[at] });
+    const lines = index.feedback.lines[at]?.map(([cells, owner, alerts, checksum]) => ({ cells, owner, alerts, checksum }));
+    return Object.assign(entry, { lines, rule: index.rules[at], label: index.labels[at] ?? title });
   });
 }
 
