@@ -1,5 +1,6 @@
 """`ocad-score`'s output with an analyst's verdicts."""
 
+import json
 import logging
 import re
 from collections import defaultdict
@@ -15,9 +16,11 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.data.prepared import TrainingSet
-from ocad.data.scored_again import Found, ScoredAgain, cells_of
+from ocad.data.scored_again import Found, Missing, ScoredAgain, Search, cells_of, silences
 from ocad.encoding import Encoder
 from ocad.errors import InputError, quoted
+from ocad.features.stage import Keys
+from ocad.scoring.output import files_in
 from ocad.tables import Chunk, ReadOptions, Role, Rows, Table, read_chunks
 from ocad.tables.names import match_names
 from ocad.tables.roles import SAMPLE_ROWS
@@ -52,21 +55,22 @@ def read_feedback(
     finder = partial(ScoredAgain, stage, encoder, encoder.like_training(options, stage.reader(encoder).layout))
     parts: list[pa.RecordBatch] = []
     by_row: dict[tuple[float, str], list[_Judged]] = defaultdict(list)  # by its key and fingerprint
-    fingerprints, left_out = finder(None).fingerprints, []
-    for alerts in _rounds(paths, stage.keys.entity):
+    fingerprints, left_out = finder(None).fingerprints, defaultdict(list)
+    for alerts, is_strict in _rounds(paths, stage.keys):
         verdicts, times = _verdicts(alerts), cells_of(alerts, rounds.TIME)
-        found, error = _search(alerts, scored, finder)
+        found, missing = _search(alerts, scored, finder)
+        for why in missing.values():
+            if is_strict and why.is_changed:
+                raise InputError(f"data.feedback: {why}")
+            left_out[why.advice].append(why)
         for rows, positions, keys in found:
             for row, (at, key, fingerprint) in enumerate(zip(positions, keys, fingerprints(rows), strict=True)):
                 by_row[key, fingerprint].append(_Judged(times[at], verdicts[at], alerts.place(at), len(parts), row))
             parts.append(_like(table, rows, encoder))
-        if error:
-            left_out.append((len(alerts) - len({at for each in found for at in each.alerts}), error))
-    if left_out and not by_row:
-        raise left_out[0][1]
-    if left_out:
-        count, first = sum(count for count, _ in left_out), str(left_out[0][1]).removeprefix("data.feedback: ")
-        log.warning("%s verdict(s) are left out, since their rows were not found: %s", f"{count:,}", first)
+    for whys in left_out.values():
+        if not by_row:
+            raise InputError(f"data.feedback: {whys[0]}")
+        log.warning("%s verdict(s) are left out, since their rows were not found: %s", f"{len(whys):,}", whys[0])
     if not by_row:
         raise InputError(f"data.feedback: {paths[0]} has no verdict. Write true or false beside some alerts.")
     firsts, meant = np.cumsum([0, *map(len, parts)]), defaultdict(list)
@@ -76,42 +80,47 @@ def read_feedback(
     return {verdict: replace(table, batches=[rows], sizes=[len(rows)]).rows() for verdict, rows in batches.items()}
 
 
-def _rounds(paths: Sequence[Path], entity: Sequence[str]) -> Iterator[Chunk]:
-    """The rows that have a verdict. Each round of a page's file comes alone, and has only its own columns."""
+def _rounds(paths: Sequence[Path], keys: Keys) -> Iterator[tuple[Chunk, bool]]:
+    """The rows that have a verdict, and whether the run is refused if their files have changed.
+
+    Each round of a page's file comes alone, and has only its own columns. Such a file gathers verdicts for longer than
+    logs are kept. Silences come alone too, since they are looked for in more files, and may be in none.
+    """
     for output in read_chunks(paths, ReadOptions()):
         judged = output.take(np.flatnonzero([verdict is not None for verdict in _verdicts(output)]))
-        numbers = np.array(cells_of(judged, rounds.ROUND))
-        for number in dict.fromkeys(numbers):
-            alerts = judged.take(np.flatnonzero(numbers == number))
+        numbers, are_silent = np.array(cells_of(judged, rounds.ROUND)), silences(judged, keys)
+        for number, is_silent in dict.fromkeys(zip(numbers, are_silent, strict=True)):
+            alerts = judged.take(np.flatnonzero((numbers == number) & (are_silent == is_silent)))
             if rounds.ROUND in alerts.names:
-                filled = [name for name in alerts.names if name in entity or any(cells_of(alerts, name))]
+                filled = [name for name in alerts.names if name in keys.entity or any(cells_of(alerts, name))]
                 alerts = alerts.renamed({name: name for name in filled})
-            yield alerts
+            elif is_silent:
+                names = sorted({name for cell in cells_of(output, "lines") for name in files_in(cell)})
+                alerts = alerts.with_columns({rounds.INPUTS: pa.repeat(json.dumps(names), len(alerts))}, {})
+            yield alerts, rounds.ROUND not in alerts.names and not is_silent
 
 
-def _search(
-    alerts: Chunk, scored: Sequence[Path] | None, finder: Callable[..., ScoredAgain]
-) -> tuple[list[Found], InputError | None]:
-    """A page's file gathers verdicts for longer than logs are kept, so in it a missing row is not the end."""
-    if rounds.ROUND not in alerts.names:
-        return list(finder(scored).rows_of(alerts)), None
-    folder = Path(cells_of(alerts, rounds.FOLDER)[0])
+def _search(alerts: Chunk, scored: Sequence[Path] | None, finder: Callable[..., ScoredAgain]) -> Search:
+    """Each place is searched for what the ones before it lacked."""
+    is_page, scored_in = rounds.ROUND in alerts.names, Path(cells_of(alerts, rounds.FOLDER)[0])
     finders = [finder(scored)] if scored else []
-    finders.append(finder(None))
-    if folder.resolve() != Path.cwd():
-        finders.append(finder(None, folder))
+    if is_page or not scored:
+        folders = [Path()] if scored_in.resolve() == Path.cwd() else [Path(), scored_in]
+        finders += [finder(None, folder, is_rotated) for is_rotated in (False, True) for folder in folders]
     found: list[Found] = []
-    errors, missing = [], np.arange(len(alerts))
+    whys: dict[int, list[Missing]] = {at: [] for at in range(len(alerts))}
     for each in finders:
+        positions = np.array(list(whys))
         try:
-            for rows, positions, keys in each.rows_of(alerts.take(missing)):
-                found.append(Found(rows, missing[positions], keys))
+            search = each.rows_of(alerts.take(positions))
         except InputError as error:
-            errors.append(error)
-        missing = np.setdiff1d(missing, [position for each in found for position in each.alerts])
-        if not len(missing):
-            return found, None
-    return found, errors[0] if errors else None
+            why = Missing(str(error).removeprefix("data.feedback: "), advice="")
+            search = Search([], dict.fromkeys(range(len(positions)), why))
+        found += [Found(rows, positions[own], keys) for rows, own, keys in search.found]
+        whys = {positions[at]: [*whys[positions[at]], why] for at, why in search.missing.items()}
+        if not whys:
+            break
+    return Search(found, {at: min(each, key=attrgetter("is_changed")) for at, each in whys.items()})
 
 
 def _standing(verdicts: Sequence[_Judged]) -> Sequence[_Judged]:

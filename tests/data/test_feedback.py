@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -183,6 +185,54 @@ def test_a_column_that_a_verdict_needs_is_named(scanned, column):
     mark(["true"], is_signed=False, change=lambda alerts: alerts.drop(columns=column))
     with pytest.raises(InputError, match=f"has no column {column}"):
         known_rows(**scanned)
+
+
+@pytest.mark.parametrize("rotation", [100, 780], ids=["in its first window", "in a later one"])
+def test_a_watchs_episode_is_found_across_a_rotation_and_never_cut_off(ocad, windows_file, rotation):
+    start, keys = 1_700_000_400, {"train": "normal.csv", "entity": "host", "window": "5m"}
+    connections().to_csv("normal.csv", index=False)
+    odd = [scan("pc", start, 900, 900), scan("pc", start + 900, 3000, 300)]
+    records = pd.concat([connections(1, seed=1), *odd]).sort_values("ts")
+    watch = [f"detector={windows_file}", "input=live.csv", "output=out.jsonl", "state=state", "episodes=alerts.csv"]
+    records[records.ts < start + rotation].to_csv("live.csv", index=False)
+    ocad("score", *watch).succeeded()
+    Path("live.csv").rename("live.csv.1")
+    records[records.ts >= start + rotation].to_csv("live.csv", index=False)
+    ocad("score", *watch).succeeded()
+    alerts = pd.read_csv("alerts.csv", dtype=str)
+    alerts[alerts.host == "pc"].assign(verdict="true").to_csv("seen.csv", index=False)
+    assert known_rows(**keys).records.tolist() == [300, 300, 300, 3000]
+    with pytest.raises(InputError, match="a part of the episode"):
+        known_rows(**keys, feedback_from="live.csv")
+
+
+def test_a_row_is_found_in_its_logs_rotated_file(today):
+    alerts = mark(["true"] * 3)
+    Path("today.csv").rename("today.csv.1")
+    timed(flows(50, 5), 3).to_csv("today.csv", index=False)
+    assert set(known_rows(train="normal.csv").bytes) == set(today.bytes[alerts.row.astype(int)])
+
+
+def test_a_silence_costs_no_other_verdict_and_gets_only_advice_that_helps(ocad, windows_file, caplog):
+    start, keys = 1_699_999_200, {"train": "normal.csv", "entity": "host", "window": "5m"}
+    connections().to_csv("normal.csv", index=False)
+    pd.concat([connections(1, 1), scan("pc", start + 600)]).to_csv("a.csv", index=False)
+    later = connections(1, 2, start + 3600)
+    later = later[(later.host != "10.0.0.4") | ~later.ts.between(start + 4800, start + 6600)]
+    later.to_csv("b.csv", index=False)
+    ocad("score", f"detector={windows_file}", "input=[a.csv,b.csv]", "by=[host]", "output=alerts.csv").succeeded()
+    alerts = pd.read_csv("alerts.csv", dtype=str)
+    alerts[alerts.host.isin(["pc", "10.0.0.4"])].assign(verdict="true").to_csv("seen.csv", index=False)
+    assert known_rows(**keys).records.tolist() == [300, 300]
+    assert "1 verdict(s) are left out" in caplog.text
+    assert "data.feedback_from" in caplog.text
+    assert known_rows(**keys, feedback_from=["a.csv", "b.csv"]).records.tolist().count(0) == 6
+
+    caplog.clear()
+    later[later.ts < start + 4800].to_csv("b.csv", index=False)  # as if a watch had seen the whole log stop
+    assert known_rows(**keys, feedback_from=["a.csv", "b.csv"]).records.tolist() == [300, 300]
+    assert "goes on past the end" in caplog.text
+    assert "feedback_from" not in caplog.text
 
 
 def test_false_alerts_fit_and_stop_early_but_set_no_threshold(today):

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.browser import DRIVER, chromium, open_page
+from ocad import InputError
 from ocad.data import UserTable
 from tests.making import connections, flows, readings, scan, train_detector
 from tests.running import read_json, read_scores, wait_for
@@ -397,6 +398,79 @@ def test_rounds_with_other_columns_names_folders_and_features_make_one_file(tab,
     assert taught("bytes", flows(300)) == taught("bytes", flows(300), drop=["duration"]) == {True: [20_000]}
     assert "2 verdict(s) are left out" in caplog.text
     assert taught("bytes", flows(300), feedback_from=["logs/day.csv", "archive.csv"]) == everything
+
+
+def stored(tab):
+    return tab.browser.execute_script("return JSON.stringify(localStorage)")
+
+
+def test_a_rows_mark_outlasts_its_secrets_being_shown_or_dropped(tab, show):
+    def logins(rows, first=0):
+        return rows.assign(password=[f"hunter{first + row}x" for row in range(len(rows))])
+
+    train_detector(logins(flows(300))).save("with.safetensors")
+    train_detector(flows(300)).save("without.safetensors")
+    logins(odd_flows(1)).to_csv("day.csv", index=False)
+    show("day.csv", detector="with.safetensors")
+    tab.mark(line(2), "false")
+    show("day.csv", "keep=[password]", detector="with.safetensors")
+    assert tab.pressed(line(2)) == ["False"]
+    tab.mark(line(3), "true")
+    tab.mark(line(4), "allowed")
+    assert "hunter" not in stored(tab)
+    show("day.csv", detector="without.safetensors")
+    assert (tab.pressed(line(2)), tab.pressed(line(3))) == (["False"], ["True"])
+    tab.save("feedback.csv")
+    assert taught("bytes", logins(flows(300))) == {False: [10_000], True: [10_001]}
+    logins(odd_flows(1), first=9).to_csv("day.csv", index=False)
+    show("day.csv", detector="with.safetensors")
+    assert tab.pressed(line(2)) == []
+
+
+def test_the_marks_of_a_secret_entity_are_the_same_whether_it_is_shown_or_masked(tab, show):
+    secret = "app?token=hunter2hunter2"
+    write_log("day.csv", scan(secret, START + 600))
+    show("day.csv", "keep=[host]")
+    tab.mark(secret, "true")
+    tab.save("feedback.csv")
+    assert taught_windows() == {True: [300, 300]}
+    show("day.csv")
+    hidden = next(title for title in tab.texts(".title") if title.startswith("app?token=masked-"))
+    assert tab.pressed(hidden) == ["True"]
+    assert "hunter" not in stored(tab)
+    tab.mark(hidden, "allowed")
+    show("day.csv", "keep=[host]")
+    assert tab.pressed(secret) == ["Allowed"]
+
+
+def test_an_episode_across_a_rotation_is_learnt_whole_or_not_at_all(tab, show):
+    odd = [backup("pc", START + 3000, 900), scan("pc", START + 3900, 3000, 300)]
+    write_log("live.csv", *odd)
+    show("live.csv")
+    tab.mark("pc", "false")
+    tab.save("feedback.csv")
+    records = pd.read_csv("live.csv")
+    is_old = records.ts < START + 3100
+    records[is_old].to_csv("live.csv.1", index=False)
+    records[~is_old].to_csv("live.csv", index=False)
+    assert taught_windows() == {False: [300, 300, 300, 3000]}
+    Path("live.csv.1").unlink()
+    with pytest.raises(InputError, match="a part of the episode"):
+        taught_windows()
+
+
+def test_a_silence_is_learnt_from_the_whole_input_of_its_round(tab, show):
+    write_log("day1.csv", scan("10.0.0.8", START + 600))
+    later = connections(1, seed=4, start=START + 7200, hosts=6)
+    later[(later.host != "10.0.0.4") | ~later.ts.between(START + 8100, START + 9900)].to_csv("day2.csv", index=False)
+    show("day*.csv")
+    tab.mark("10.0.0.4", "false")
+    tab.save("feedback.csv")
+    assert taught_windows()[False].count(0) == 6
+    tab.mark("10.0.0.8", "true")
+    tab.save("feedback.csv")
+    verdicts = taught_windows()
+    assert (verdicts[False].count(0), verdicts[True]) == (6, [300, 300])
 
 
 def test_the_page_says_if_the_browser_refuses_to_store_and_still_saves(tab, show, detector_file):
