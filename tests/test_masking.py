@@ -19,7 +19,9 @@ from ocad.export.graph import to_onnx
 from ocad.features.stored import stage_from_json, stage_to_json
 from ocad.features.summaries import ColumnSummary
 from ocad.masking import mask, masked, masked_cells
+from ocad.tables import Role, Table
 from ocad.tables.cells import GAPS
+from ocad.tables.roles import find_roles
 from tests.making import QUICK, connections, flows, readings, requests, scan, train_detector
 from tests.running import read_scores
 
@@ -40,7 +42,8 @@ def both_ways(text, column="message"):
     "name",
     """sessionToken responseElements.credentials.sessionToken cs(Cookie) http_cookie cookies.theme Authorization
     headers.authorization.0 api_key X-API-Key APIKey pwd PGPASSWORD password2 password_hash user[pass] client_secret
-    SecretString secretAccessKey private_key JSESSIONID db_pass otp csrfmiddlewaretoken""".split(),
+    SecretString secretAccessKey private_key JSESSIONID db_pass otp csrfmiddlewaretoken
+    password.current credentials.key tokens.access body.credentials.aws.key cookies.session_id""".split(),
 )
 def test_a_column_is_secret_by_its_name_in_any_spelling(name):
     assert re.fullmatch(r"masked-[0-9a-f]{12}", both_ways(SECRET, name))
@@ -51,14 +54,15 @@ def test_a_column_is_secret_by_its_name_in_any_spelling(name):
     "name",
     """total_tokens failed_password_count key requestParameters.key customer_key token_type secretId accessKeyId
     credentials.expiration bypass first_pass shipping monkey has_password cost_per_token prompt_token signature author
-    AuthenticationMethod session_id""".split(),
+    AuthenticationMethod session_id cookies_sold credentials.accessKeyId credentials.user token.expires_at
+    total_tokens.cached""".split(),
 )
 def test_a_name_that_only_speaks_of_secrets_is_none(name):
     assert both_ways(SECRET, name) == SECRET
 
 
-def test_gaps_and_flags_in_a_secret_column_stay():
-    for cell in (*GAPS, "NULL", "true", "0"):
+def test_gaps_flags_and_outcomes_in_a_secret_column_stay():
+    for cell in (*GAPS, "NULL", "true", "0", "OK", "FAIL", "declined"):
         assert both_ways(cell, "password") == cell
 
 
@@ -98,6 +102,18 @@ def test_gaps_and_flags_in_a_secret_column_stay():
         "curl -u ann:@ http://a.example",
         "mysql -u root -p@ shop",
         "ALTER USER ann PASSWORD '@'",
+        "backup,--password,@,--host,db",
+        "curl,-u,ann:@",
+        "mysql,-u,root,-p@",
+        "INFO:root:password: @",
+        "password= @ ok",
+        "passwd: @ ok",
+        "password:\t@",
+        "login sessionid=@ ok",
+        "set credentials.key=@ ok",
+        "<wsse:Password>@</wsse:Password> ok",
+        '<Password Type="text">@</Password>',
+        '<db password="@">shop</db>',
     ],
 )
 def test_a_secret_inside_text_is_masked_and_all_else_stays(form):
@@ -116,6 +132,12 @@ def test_a_secret_inside_text_is_masked_and_all_else_stays(form):
         ("password={} ok", "a&b;c,d"),
         ("Cookie: {} refused", "theme=dark; sid=77"),
         ('{{"token": "{}', "cut off"),
+        ("Authorization: {} refused", "Splunk 12ab-34cd"),
+        ('curl -H "Authorization: {}" "a.example"', "Api-Key YWJjZA=="),
+        ("Authorization: {} refused", "AWS4-HMAC-SHA256 Credential=AKIA/2020, SignedHeaders=host, Signature=0a1b"),
+        ("Authorization: Digest {} refused", 'realm="our shop", response="0a1b"'),
+        ("Cookie: {} refused", 'a="77"; sid=78'),
+        ("https://bob:{}@a.example/to/ann@b.example", "a/b"),
     ],
 )
 def test_a_secret_is_masked_to_its_end(form, secret):
@@ -138,6 +160,13 @@ def test_a_secret_is_masked_to_its_end(form, secret):
         "psql --no-password shop",
         "docker run -u 1000:1000 app",
         "http://a.example:8080?from=ann@b.example",
+        "http://a.example:8080/ann@b.example",
+        "passwd: password updated successfully",
+        "login password= user=ann",
+        "GET /login?password= HTTP/1.1",
+        "token.go:45: no route to token.example.com:443",
+        "authorization: denied for ann",
+        "give --password, or a file",
     ],
 )
 def test_harmless_text_and_injections_stay_readable(text):
@@ -160,6 +189,9 @@ def test_harmless_text_and_injections_stay_readable(text):
         "%25",
         "-u ",
         "mysql ",
+        "-u,",
+        "<token ",
+        'cookie:a="',
         " ",
     ],
 )
@@ -316,6 +348,37 @@ def test_secrets_in_digits_are_categories_and_not_a_range(tmp_path):
     assert "token" in detector.encoder.units
     told = detector.explain(rows[:1].assign(pin=555_123))
     assert (told.anomaly[0], told.reason_1[0], told.value_1[0]) == (1, "pin", mask("555123"))
+
+
+DRAWS = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "role"),
+    [
+        (DRAWS.normal(3000, 400, 3000), Role.NUMBER),
+        (DRAWS.normal(101_300, 300, 100), Role.NUMBER),
+        (DRAWS.normal(500, 150, 20_000).clip(100, 999), Role.NUMBER),
+        (DRAWS.lognormal(7, 1.5, 500), Role.NUMBER),
+        (DRAWS.exponential(8000, 3000).clip(max=2048), Role.NUMBER),
+        (DRAWS.integers(100, 1000, 3000), Role.IDENTIFIER),
+        (DRAWS.integers(0, 10**6, 100), Role.IDENTIFIER),
+        (DRAWS.integers(0, 10 ** DRAWS.choice([4, 6], 3000)), Role.IDENTIFIER),
+        (DRAWS.choice(DRAWS.integers(0, 10**4, 30), 3000), Role.CATEGORY),
+    ],
+)
+def test_under_a_secrets_name_only_evenly_drawn_numbers_are_secrets(numbers, role):
+    rows = Table.of(pd.DataFrame({"pin": numbers.astype(int)})).rows()
+    assert find_roles(rows, ["pin"]) == {"pin": role}
+
+
+def test_a_measurement_under_a_secrets_name_is_watched_and_shown_and_a_cvv_is_masked():
+    draws = np.random.default_rng(0)
+    rows = flows(400).assign(Pin=draws.normal(101_300, 300, 400).astype(int), cvv=draws.integers(100, 1000, 400))
+    detector, odd = train_detector(rows), rows[:1].assign(Pin=60_000, cvv=737)
+    told = detector.explain(odd)
+    assert (told.reason_1[0], told.value_1[0], told.cvv[0]) == ("Pin", "60000", mask("737"))
+    assert list(detector.rank(odd, by=["Pin"]).Pin) == ["60000"]
 
 
 def test_what_was_stored_with_raw_secrets_is_read_without_them():

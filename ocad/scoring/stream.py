@@ -51,7 +51,7 @@ class Scoring:
     ) -> None:
         self._trained, self._keys = trained, trained.stage.keys
         self._by, self._asked = by or self._keys.entity, list(dict.fromkeys([*by, *keep]))
-        self._kept = set(map(loosely, keep))
+        self._plain = set(map(loosely, [*keep, *trained.reader.units]))
         self._time = trained.time_column if is_timed or self._keys.is_timed else None
         self._novelty = Novelty(trained) if trained.time_column else None
         self._adaptation = Adaptation(self._novelty, progress.adapted) if self._novelty and adapt else None
@@ -134,7 +134,7 @@ class Scoring:
             self._progress.shown = list(dict.fromkeys([*self._asked, *others]))
         found, gaps = match_names(self._progress.shown, chunk.names), pa.nulls(len(chunk), pa.string())
         cells = {name: chunk.text(found[name]) if name in found else gaps for name in self._progress.shown}
-        cells |= {name: masked_cells(cells[name], found[name]) for name in found if loosely(name) not in self._kept}
+        cells |= {name: masked_cells(cells[name], found[name]) for name in found if loosely(name) not in self._plain}
         if self._keys.count in cells and self._keys.count in chunk.names:
             cells[self._keys.count] = chunk.batch[self._keys.count].cast(pa.int64())
         return cells

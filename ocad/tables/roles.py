@@ -16,7 +16,7 @@ from ocad.tables.table import Rows, Table
 SAMPLE_ROWS = 20_000
 _MANY_CATEGORIES = 1_000
 _MANY_TEXTS = 50
-_LEAST_PIN = 1_000
+_LEAST_PIN = 100
 
 _IPV4 = r"\d{1,3}(?:\.\d{1,3}){3}"
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d)?(?:[.,]\d+)?(?:\s?[ap]m)?"
@@ -72,16 +72,32 @@ def _role(sample: Chunk, name: str, table: Table) -> Role:
     if not len(bad) and np.isnan(numbers).all():
         return Role.EMPTY
     named = role_by_name(name)
-    if (table.is_numeric(name) or not len(bad)) and not _are_secrets(numbers, name):
-        return _role_of_numbers(numbers[np.isfinite(numbers)], name, named, len(table))
+    if table.is_numeric(name) or not len(bad):
+        numbers = numbers[np.isfinite(numbers)]
+        if not (is_secret(name) and _look_drawn(numbers)):
+            return _role_of_numbers(numbers, name, named, len(table))
+        # As a number, a PIN would stand in the detector's ranges and rows.
+        named = Role.IDENTIFIER if len(np.unique(numbers)) > _MANY_TEXTS else None
     codes, values = sample.categories(name)
     return _role_of_text(values, np.bincount(codes), named)
 
 
-def _are_secrets(numbers: np.ndarray, name: str) -> bool:
-    """A PIN is text in digits. As a number, it would stand in the detector's ranges and rows."""
-    known = numbers[np.isfinite(numbers)]
-    return bool(is_secret(name) and len(known) and (known % 1 == 0).all() and np.median(known) >= _LEAST_PIN)
+def _look_drawn(numbers: np.ndarray) -> bool:
+    """A PIN is drawn evenly from all numbers of its length. A measurement crowds round a level, or at the low end."""
+    values, counts = np.unique(numbers[numbers > 0], return_counts=True)  # 0 and -1 are "not set"
+    if not len(values) or (values % 1).any() or np.median(values) < _LEAST_PIN:
+        return False
+    places = (values / 10 ** np.floor(np.log10(values)) - 1) / 9
+    # A measurement may take every value in its range, or have one value in most rows. Each fools one of the two.
+    return _are_even(places, counts) and _are_even(places, np.ones(len(values)))
+
+
+def _are_even(places: np.ndarray, weights: np.ndarray) -> bool:
+    """Kuiper's test on [0, 1], at about 1% and with some slack. A value that recurs was drawn only once."""
+    order = np.argsort(places)
+    shares = weights[order] / weights.sum()
+    excess = shares.cumsum() - places[order]
+    return bool(excess.max() - (excess - shares).min() < 0.05 + 2 * np.linalg.norm(shares))
 
 
 def is_of_the_caller(name: str) -> bool:
