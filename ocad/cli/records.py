@@ -20,10 +20,10 @@ from ocad.features.times import Clock
 from ocad.masking import has_mask
 from ocad.tables import Chunk, find_files, read_chunks
 from ocad.tables.names import find_columns, match_names, unique_names
+from ocad.tables.neighbours import Neighbours
 from ocad.tables.options import read_options
 from ocad.tables.writer import STANDARD_OUTPUT, table_writer
 from ocad.triage.page.source import entity_text
-from ocad.watch.neighbours import Neighbours
 
 if TYPE_CHECKING:
     from ocad.detector import Detector

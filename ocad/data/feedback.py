@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -25,12 +24,7 @@ from ocad.tables import Chunk, ReadOptions, Role, Rows, Table, read_chunks
 from ocad.tables.names import match_names
 from ocad.tables.roles import SAMPLE_ROWS
 from ocad.triage.page import rounds
-
-_VERDICTS = {
-    True: r"1|t|true(?: (?:alert|alarm|positive))?|tp|y|yes|anomaly|attack|malicious|bad",
-    False: r"0|f|false(?: (?:alert|alarm|positive))?|fp|n|no|normal|benign|ok",
-    None: r"|-|\?|unknown|unsure",
-}
+from ocad.triage.verdicts import VERDICT, meanings
 
 log = logging.getLogger(__name__)
 
@@ -150,15 +144,14 @@ def _like(table: Table, rows: Chunk, encoder: Encoder) -> pa.RecordBatch:
 
 
 def _verdicts(alerts: Chunk) -> np.ndarray:
-    found = match_names(["verdict"], alerts.names)
+    found = match_names([VERDICT], alerts.names)
     if not found and alerts.sparse:
         return np.full(len(alerts), None)
     if not found:
         raise InputError(f"data.feedback: {alerts.source} has no column verdict. Add one, with true or false.")
     verdicts = []
-    for row, cell in enumerate(alerts.text(found["verdict"]).fill_null("").to_pylist()):
-        text = re.sub(r"[\s_]+", " ", cell.strip().lower()).removesuffix(".0")
-        meant = [verdict for verdict, form in _VERDICTS.items() if re.fullmatch(form, text)]
+    for row, cell in enumerate(alerts.text(found[VERDICT]).fill_null("").to_pylist()):
+        meant = meanings(cell)
         if not meant:
             raise InputError(
                 f"{alerts.place(row)}: the verdict {quoted(cell)} is not known.\n"

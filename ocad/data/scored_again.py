@@ -26,8 +26,8 @@ from ocad.tables import Chunk, ReadOptions, read_chunks
 from ocad.tables.damage import Skipped
 from ocad.tables.files import expanded, files_of, natural_order
 from ocad.tables.names import find_columns, match_names
+from ocad.tables.neighbours import Neighbours, is_rotated_name
 from ocad.triage.page import rounds
-from ocad.watch.neighbours import Neighbours, is_rotated_name
 
 _NAME_THE_INPUT = "Name the files that were scored, in the same order, with data.feedback_from."
 _ALLOWED = "If an allow rule took records out of its window, remove its verdict."

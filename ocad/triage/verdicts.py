@@ -13,7 +13,17 @@ from ocad.tables.names import loosely
 from ocad.tables.options import ReadOptions
 
 VERDICT = "verdict"
-_JUDGING = re.compile(r"(?i)\s*(?:true|false|[tf]p|yes|no|[01]\b)")
+_MEANINGS = {
+    True: r"1|t|true(?: (?:alert|alarm|positive))?|tp|y|yes|anomaly|attack|malicious|bad",
+    False: r"0|f|false(?: (?:alert|alarm|positive))?|fp|n|no|normal|benign|ok",
+    None: r"|-|\?|unknown|unsure",
+}
+
+
+def meanings(cell: str) -> list[bool | None]:
+    """Whether it says that an alert is true, or None if it is undecided. It is empty for a word that is not known."""
+    text = re.sub(r"[\s_]+", " ", cell.strip().lower()).removesuffix(".0")
+    return [verdict for verdict, form in _MEANINGS.items() if re.fullmatch(form, text)]
 
 
 def refuse_if_judged(path: Path, is_copied: bool = False) -> None:
@@ -34,7 +44,7 @@ def has_verdicts(path: Path, is_copied: bool = False) -> bool:
         for chunk in chunks:
             columns = [name for name in chunk.names if loosely(name) == VERDICT]
             cells = (cell for name in columns for cell in chunk.categories(name)[1] if not is_gap(cell))
-            if any(not is_copied or _JUDGING.match(cell) for cell in cells):
+            if any(not is_copied or meanings(cell) in ([True], [False]) for cell in cells):
                 return True
             has_column |= bool(columns)
             if not has_column and not chunk.sparse:

@@ -12,9 +12,9 @@ import pyarrow as pa
 from ocad import access
 from ocad.compat.outputs import lacking_columns
 from ocad.errors import InputError, quoted
+from ocad.tables.neighbours import Neighbours
 from ocad.tables.options import MAX_LINE_BYTES
 from ocad.tables.writer import STANDARD_OUTPUT, is_read_when_closed, is_stream, text_form
-from ocad.watch.neighbours import Neighbours
 
 _OUR_JSON = b'{"row": '
 

@@ -78,3 +78,11 @@ class Content:
         except InputError:
             self._unpacked = None
             return b""
+
+
+def opened(path: Path) -> Content | None:
+    """A rotation may have taken it away since it was seen."""
+    try:
+        return Content(path) if path.is_file() else None
+    except FileNotFoundError:
+        return None

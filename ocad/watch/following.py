@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 from ocad.errors import InputError
 from ocad.tables import Chunk
 from ocad.tables.files import natural_order
+from ocad.tables.neighbours import Neighbours
 from ocad.tables.reader import with_partition
-from ocad.watch.content import Content
+from ocad.watch.content import Content, opened
 from ocad.watch.growing_text import GrowingText, Reading
 from ocad.watch.inputs import Inputs
 from ocad.watch.launch import launched_at
 from ocad.watch.log_file import LogFile
-from ocad.watch.neighbours import Neighbours, opened
 
 QUIET_SECONDS = 60
 """After this long without a write, a rotated file counts as complete."""

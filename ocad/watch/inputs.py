@@ -10,7 +10,7 @@ from typing import Self
 
 from ocad.errors import InputError
 from ocad.tables.files import expanded, files_of, find_files, natural_order
-from ocad.watch.neighbours import PACKED_ENDINGS, is_rotated_name
+from ocad.tables.neighbours import PACKED_ENDINGS, is_rotated_name
 
 
 @dataclass(frozen=True)

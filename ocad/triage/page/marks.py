@@ -21,7 +21,7 @@ from ocad.scoring.output import URGENCY, output, output_name
 from ocad.scoring.scored import Scored
 from ocad.tables import Role
 from ocad.tables.names import loosely
-from ocad.tables.writer import TextForm
+from ocad.tables.writer import TextForm, is_stream
 from ocad.triage.page import rounds
 from ocad.triage.page.entries import Entries
 from ocad.triage.page.outline import Outline
@@ -60,7 +60,7 @@ def feedback(entries: Entries, count: int) -> dict[str, Any]:
     return {
         "fields": list(map(masked, trained.reader.layout[:_MOST_FIELDS])),
         "features": Fingerprints(trained.stage, trained.encoder).prefix,
-        "inputs": _hash(Path.cwd(), *source.inputs) if all(path.is_file() for path in source.inputs) else "",
+        "inputs": "" if any(map(is_stream, source.inputs)) else _hash(Path.cwd(), *source.inputs),
         "columns": list(headers.values()),
         "identifiers": _copies(entries, headers, Role.IDENTIFIER, Role.ADDRESS),
         "times": _copies(entries, headers, Role.TIME),

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from ocad.tables.files import natural_order
-from ocad.watch.content import Content
 
 PACKED_ENDINGS = (".gz", ".bz2", ".xz", ".zst")
 _PACKED = f"(?:{'|'.join(map(re.escape, PACKED_ENDINGS))})?"
@@ -42,11 +41,3 @@ class Neighbours:
 
     def named(self, inode: int) -> Path | None:
         return self._by_inode.get(inode)
-
-
-def opened(path: Path) -> Content | None:
-    """A rotation may have taken it away since it was seen."""
-    try:
-        return Content(path) if path.is_file() else None
-    except FileNotFoundError:
-        return None
