@@ -84,9 +84,15 @@ class Following:
         files = [file for file in self._files if file.place.head]
         entries = {f"{at} {key}": value for at, file in enumerate(files) for key, value in file.saved().items()}
         live = files.index(self._live) if self._live in files else None
-        own = {"files": len(files), "live": live, "complete": self._complete, "form": self._form}
-        own["set_aside"] = self._set_aside
-        return entries | own | {"losses": (self.losses.count, self.losses.named), "has_begun": self._has_begun}
+        return entries | {
+            "files": len(files),
+            "live": live,
+            "complete": self._complete,
+            "set_aside": self._set_aside,
+            "form": self._form,
+            "losses": (self.losses.count, self.losses.named),
+            "has_begun": self._has_begun,
+        }
 
     def _restore(self, saved: dict[str, Any]) -> None:
         self._complete, self._form, self.losses = saved["complete"], saved["form"], Losses(*saved["losses"])
