@@ -14,8 +14,8 @@ from ocad.tables import find_files
 from ocad.tables.options import read_options
 from ocad.tables.writer import STANDARD_OUTPUT, is_stream
 from ocad.triage.page.source import Source
-from ocad.watch.inputs import Inputs
 from ocad.watch.launch import admit_hangups
+from ocad.watch.watched import Watched
 
 if TYPE_CHECKING:
     from ocad.detector.screening import Screening
@@ -88,7 +88,7 @@ def run(
     state = _state(state, follow, output, input)
     outputs = Outputs(output, episodes, report, summary, by or (), keep or (), top, explain, alerts_only, state, follow)
     if outputs.is_added_to:
-        inputs = Inputs.of(input, outputs.files, follow, has_begun=bool(state and state.exists()))
+        inputs = Watched.of(input, outputs.files, follow, has_begun=bool(state and state.exists()))
         paths, reading = inputs.present(), {"bad_rows": "skip"} | reading
     else:
         admit_hangups()

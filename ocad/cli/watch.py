@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from ocad.cli.outputs import Outputs, conclude
 from ocad.errors import Interrupted
 from ocad.triage.page.source import Source
-from ocad.watch.inputs import Inputs
 from ocad.watch.signals import Signals
+from ocad.watch.watched import Watched
 
 if TYPE_CHECKING:
     from ocad.detector.screening import Screening
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def watch(
-    inputs: Inputs,
+    inputs: Watched,
     outputs: Outputs,
     source: Source,
     load: Callable[[], "Screening"],

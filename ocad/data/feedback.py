@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.data.prepared import TrainingSet
-from ocad.data.scored_again import Found, Missing, ScoredAgain, Search, cells_of, silences
+from ocad.data.scored_again import Findings, Found, Missing, ScoredAgain, cells_of, silences
 from ocad.encoding import Encoder
 from ocad.errors import InputError, quoted
 from ocad.features.stage import Keys
@@ -94,7 +94,7 @@ def _rounds(paths: Sequence[Path], keys: Keys) -> Iterator[tuple[Chunk, bool]]:
             yield alerts, rounds.ROUND not in alerts.names and not is_silent
 
 
-def _search(alerts: Chunk, scored: Sequence[Path] | None, finder: Callable[..., ScoredAgain]) -> Search:
+def _search(alerts: Chunk, scored: Sequence[Path] | None, finder: Callable[..., ScoredAgain]) -> Findings:
     """Each place is searched for what the ones before it lacked."""
     is_page, scored_in = rounds.ROUND in alerts.names, Path(cells_of(alerts, rounds.FOLDER)[0])
     finders = [finder(scored)] if scored else []
@@ -109,12 +109,12 @@ def _search(alerts: Chunk, scored: Sequence[Path] | None, finder: Callable[..., 
             search = each.rows_of(alerts.take(positions))
         except InputError as error:
             why = Missing(str(error).removeprefix("data.feedback: "), advice="")
-            search = Search([], dict.fromkeys(range(len(positions)), why))
+            search = Findings([], dict.fromkeys(range(len(positions)), why))
         found += [Found(rows, positions[own], keys) for rows, own, keys in search.found]
         whys = {positions[at]: [*whys[positions[at]], why] for at, why in search.missing.items()}
         if not whys:
             break
-    return Search(found, {at: min(each, key=attrgetter("is_changed")) for at, each in whys.items()})
+    return Findings(found, {at: min(each, key=attrgetter("is_changed")) for at, each in whys.items()})
 
 
 def _standing(verdicts: Sequence[_Judged]) -> Sequence[_Judged]:

@@ -54,7 +54,7 @@ class Missing(NamedTuple):
         return f"{self.reason}\n{self.advice}".strip()
 
 
-class Search(NamedTuple):
+class Findings(NamedTuple):
     found: list[Found]
     missing: dict[int, Missing]
     """By the alert's position."""
@@ -83,24 +83,24 @@ class ScoredAgain:
     def fingerprints(self, rows: Chunk) -> list[str]:
         return list(spelt(self._fingerprints(rows, self._encoder.read(rows))).to_pylist())
 
-    def rows_of(self, alerts: Chunk) -> Search:
+    def rows_of(self, alerts: Chunk) -> Findings:
         """An entity or an episode stands for all windows from the episode's start to its end, and gives all or none."""
         if kept := self._kept_features(alerts):
             key = "line" if rounds.ROUND in alerts.names else "row"
             numbers = alerts.numbers(key) if key in alerts.names else np.zeros(len(alerts))
-            return Search([Found(kept, np.arange(len(alerts)), numbers)], {})
+            return Findings([Found(kept, np.arange(len(alerts)), numbers)], {})
         named = self._files or self._named_files(alerts)
         paths = self._with_rotated(named, alerts) if self._is_rotated else list(filter(self._is_there, named))
         if not paths:
             nowhere = _gone(named[0]) if named else Missing(f"{alerts.source} does not say where its rows are.")
-            return Search([], dict.fromkeys(range(len(alerts)), nowhere))
+            return Findings([], dict.fromkeys(range(len(alerts)), nowhere))
         found, last = self._own_rows(alerts, paths)
         begun = _positions(found)
         if found and self._keys.length and any(name in alerts.names for name in _EPISODE):
             found = list(self._episodes(alerts, found, paths))
         missing = sorted(set(range(len(alerts))) - _positions(found))
         if not missing:
-            return Search(found, {})
+            return Findings(found, {})
         gone, files = [path for path in named if not self._is_there(path)], listing(paths, most=1)
         are_silent, outlast = silences(alerts, self._keys), self._outlast(alerts, last)
 
@@ -115,7 +115,7 @@ class ScoredAgain:
             reason = f"{what} in {alerts.place(at)} is not in {files} as it was scored."
             return Missing(reason, advice, is_changed=at not in begun)
 
-        return Search(found, {at: why(at) for at in missing})
+        return Findings(found, {at: why(at) for at in missing})
 
     def _is_there(self, path: Path) -> bool:
         return bool(self._files) or path.is_file()

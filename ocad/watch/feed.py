@@ -10,7 +10,7 @@ from ocad.tables.writer import is_stream
 from ocad.threads import PAUSE
 from ocad.watch.following import Following, Losses
 from ocad.watch.growing_text import Reading
-from ocad.watch.inputs import Inputs
+from ocad.watch.watched import Watched
 
 _EXAMPLE_ROWS = 100
 
@@ -19,7 +19,7 @@ class Feed:
     """`match` refuses records whose columns do not fit the detector."""
 
     def __init__(
-        self, inputs: Inputs, options: ReadOptions, saved: dict[str, Any] | None, match: Callable[[Chunk], object]
+        self, inputs: Watched, options: ReadOptions, saved: dict[str, Any] | None, match: Callable[[Chunk], object]
     ) -> None:
         paths, reading = [*inputs.earlier, inputs.log], Reading(options, match, inputs.is_followed)
         piped = max((at + 1 for at, path in enumerate(paths) if is_stream(path)), default=0)

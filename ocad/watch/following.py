@@ -17,9 +17,9 @@ from ocad.tables.neighbours import Neighbours
 from ocad.tables.reader import with_partition
 from ocad.watch.content import Content, opened
 from ocad.watch.growing_text import GrowingText, Reading
-from ocad.watch.inputs import Inputs
 from ocad.watch.launch import launched_at
 from ocad.watch.log_file import LogFile
+from ocad.watch.watched import Watched
 
 QUIET_SECONDS = 60
 """After this long without a write, a rotated file counts as complete."""
@@ -64,7 +64,7 @@ def _digest(head: bytes) -> bytes:
 class Following:
     """`saved` is where an earlier run stood."""
 
-    def __init__(self, inputs: Inputs, reading: Reading, saved: dict[str, Any] | None) -> None:
+    def __init__(self, inputs: Watched, reading: Reading, saved: dict[str, Any] | None) -> None:
         self._inputs, self._earlier, self._path = inputs, inputs.earlier, inputs.log
         self._reading, self.losses = reading, Losses()
         self._files: list[LogFile] = []  # in the order in which they were written

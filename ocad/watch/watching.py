@@ -21,12 +21,12 @@ from ocad.watch.appending import Appending, Pending
 from ocad.watch.claims import claiming
 from ocad.watch.feed import Feed
 from ocad.watch.following import UnreadableError
-from ocad.watch.inputs import Inputs
 from ocad.watch.refreshing import Refreshing, Writing
 from ocad.watch.signals import Signals
 from ocad.watch.state_file import StateFile
 from ocad.watch.step import Step
 from ocad.watch.stepping import StepScorer
+from ocad.watch.watched import Watched
 
 POLL_SECONDS = 0.2
 _MOST_STEPS_BEHIND = 16  # after which windows close although there is more to read
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Duties:
-    inputs: Inputs
+    inputs: Watched
     output: Path
     state: Path | None
     load: Callable[[], StepScorer]

@@ -5,8 +5,11 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pandas as pd
+
+from tests.making import connections, scan
 from tests.running import ROOT, script, wait_for
-from tests.watch.logs import add, has_lines, numbered_lines, require, written
+from tests.watch.logs import add, as_lines, has_lines, numbered_lines, require, whole, written
 
 UNIT = (ROOT / "docs/example/ocad-watch.service").read_text().replace("/opt/ocad/.venv/bin/ocad-score", script("score"))
 
@@ -53,3 +56,33 @@ def test_its_command_goes_on_after_a_real_kill(tmp_path, monkeypatch, detector_f
     add(*lines[100:], to="access.log")
     assert f"SuccessExitStatus={run_until(200, signal.SIGTERM)}" in UNIT
     assert [int(row["n"]) for row in written("alerts.jsonl")] == list(range(200))
+
+
+def test_the_readmes_command_survives_a_kill_a_rotation_and_a_line_ten_years_ahead(ocad, windows_file):
+    def write(part):
+        add(*part, to=log)
+
+    (line,) = re.findall(r"(?m)^ocad-score .*follow=true.*", (ROOT / "README.md").read_text())
+    command, log = [script("score"), *shlex.split(line)[1:]], Path(re.search(r"input=(\S+)", line)[1])
+    start = 1_699_999_200
+    records = pd.concat([connections(2, seed=3), scan("10.0.0.3", start + 600), scan("10.0.0.4", start + 6000)])
+    header, lines = as_lines(records[(records.host != "10.0.0.5") | (records.ts < start + 4500)].sort_values("ts"))
+    lines[2000:2000] = as_lines(scan("10.0.9.9", start + 3650 * 86_400, count=1))[1]
+    expected = whole(ocad, header, lines, f"detector={windows_file}", "alerts_only=true")
+    expected = expected[expected.window_start < "2023-11-14T23:55"]  # the last window is still open
+    shutil.copy(windows_file, "office")
+    log.parent.mkdir(parents=True)
+    write([header, *lines[:2001]])
+    for count, stop in ((2, signal.SIGKILL), (len(expected), signal.SIGTERM)):
+        with subprocess.Popen(command) as process:
+            try:
+                wait_for(has_lines("alerts.jsonl", count))
+            finally:
+                process.send_signal(stop)
+        if stop == signal.SIGKILL:
+            write(lines[2001:2500])
+            log.rename(f"{log}.1")
+            write([header, *lines[2500:]])
+    columns = ["row", "host", "window_start", "records", "score", "urgency"]
+    pd.testing.assert_frame_equal(pd.DataFrame(written("alerts.jsonl"))[columns], expected[columns], rtol=1e-4)
+    assert {"10.0.0.3", "10.0.0.4", "10.0.0.5"} <= set(expected.host[expected.urgency > 0])

@@ -14,7 +14,7 @@ from ocad.tables.neighbours import PACKED_ENDINGS, is_rotated_name
 
 
 @dataclass(frozen=True)
-class Inputs:
+class Watched:
     earlier: Sequence[Path]
     log: Path
     """A file, or a glob or a folder in which its writer starts new files."""
