@@ -74,8 +74,8 @@ class Watermark:
     """The first open window at the last pause, had the clock not run on after the last record."""
     voters: dict[str, Voter] = field(default_factory=dict)
     """The latest last."""
-    early: dict[int, int] = field(default_factory=dict)
-    """For each window far ahead of the log's clock, when its last record came."""
+    early: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """For each window far ahead of the log's clock, when its last record came, by our clock and by the log's."""
     lateness: Lateness = field(default_factory=Lateness)
 
     @property
@@ -93,7 +93,7 @@ class Watermark:
         self._hear(leads, owners, now)
         self.lead = self._vote()
         is_early = leads > self.lead + self._leap
-        self.early |= dict.fromkeys(np.unique(times[is_early] // self.length).tolist(), now)
+        self.early |= dict.fromkeys(np.unique(times[is_early] // self.length).tolist(), (now, now + self.lead))
         self.lateness.see(times, owners)
 
     def moved_on(self, are_expected: Callable[[pa.Array], np.ndarray]) -> Closed | None:
@@ -107,12 +107,17 @@ class Watermark:
         self.shown = (self.heard_at + self.lead - self.wait) // self.length
         if self.first_open == before:
             return None
-        present = (now + self.lead) // self.length
-        due = [window for window, came in self.early.items() if came + self._span <= now]
-        early = [window for window in due if window > present]
-        for window in due:
-            del self.early[window]
-        return Closed(self.first_open, self.lateness.first_open(self.first_open), early)
+        return Closed(self.first_open, self.lateness.first_open(self.first_open), self._due(now, now + self.lead))
+
+    def _due(self, now: int, present: int) -> list[int]:
+        """The early windows that have waited. While a backlog may yet get to one, only our clock counts for that."""
+        due = []
+        for window, (came, present_then) in list(self.early.items()):
+            ahead = window - present // self.length
+            if (present - present_then if ahead > LONGEST else now - came) >= self._span:
+                del self.early[window]
+                due += [window] if ahead > 0 else []
+        return due
 
     def _hear(self, leads: np.ndarray, owners: pa.Array, now: int) -> None:
         coded = owners.dictionary_encode()

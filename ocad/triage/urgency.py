@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ocad.features.stage import EARLY
 from ocad.scoring.adaptation import MOST_ENTITIES
 from ocad.scoring.output import URGENCY
 from ocad.scoring.scored import Scored
@@ -38,7 +39,10 @@ class Notices:
         length, has_times = scored.keys.length, not scored.batch["time"].null_count
         steps = scored["time"] // length if length and has_times else scored["turn"]
         figures = (each[rows].tolist() for each in (steps, scored["novelty"], scored["surprise"]))
-        alerts = zip(scored.batch["entity"].take(rows).to_pylist(), *figures, strict=True)
+        entities = scored.batch["entity"].take(rows).to_pylist()
+        if scored.input is not None and EARLY in scored.input.facts:  # these must not end an incident of the present
+            entities = [f"{entity}\0{EARLY}" for entity in entities]
+        alerts = zip(entities, *figures, strict=True)
         urgencies[rows] = [self._urgency(*alert) for alert in alerts]
         return scored.with_columns({URGENCY: urgencies})
 

@@ -244,12 +244,12 @@ class Following:
     def _forget_unread(self, neighbours: Neighbours) -> None:
         """A file that was empty at the last look may have been filled after others. It takes its turn among them."""
         for file in self._open_files():
-            is_rotated = file is not self._live and neighbours.named(file.place.inode) in neighbours.rotated
-            if not file.place.head and file.place.may_grow and is_rotated:
+            if file is self._live:
+                continue
+            file.seen = None
+            if not file.place.head and file.place.may_grow and _is_among(neighbours, file):
                 file.move_to(None)
                 self._files.remove(file)
-            elif file is not self._live:
-                file.seen = None
 
     def _open_files(self) -> list[LogFile]:
         return [file for file in self._files if file.content]
@@ -354,6 +354,19 @@ def _if_readable(path: Path) -> Content | None:
             raise
         log.warning("%s is left out, since it cannot be read: %s.", path, error.strerror)
         return None
+
+
+def _is_among(neighbours: Neighbours, file: LogFile) -> bool:
+    """The rotated ones, itself or packed."""
+    if neighbours.named(file.place.inode) in neighbours.rotated:
+        return True
+    if not (file.content and file.content.is_deleted and (head := file.content.head())):
+        return False
+    for content in filter(None, map(_if_readable, neighbours.rotated)):
+        with closing(content):
+            if content.head() == head:
+                return True
+    return False
 
 
 def _is_copy(head: bytes, file: LogFile) -> bool:

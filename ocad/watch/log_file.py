@@ -90,7 +90,7 @@ class LogFile:
             self._begin(self.content)
         if self.place.is_text:
             piece = self._next_piece()
-            self.is_at_end = len(piece) < BLOCK_BYTES
+            self.is_at_end = len(piece) < BLOCK_BYTES and not self.has_been_emptied
             chunks = self.text.push(piece, self.place.name) if piece or self.text.held else []
         else:
             chunks = self._replayed()

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -59,6 +60,11 @@ def copy_and_truncate():
     _make_room()
     Path("live.log.1").write_bytes(LIVE.read_bytes())
     os.truncate(LIVE, 0)
+
+
+def let_the_files_clock_tick():
+    """It is coarse. Without this, what is done just after a start could be dated before it."""
+    time.sleep(0.02)
 
 
 def require(program):

@@ -14,7 +14,18 @@ from ocad.watch.log_file import LogFile
 from ocad.watch.state_file import StateFile
 from ocad.watch.stepping import StepScorer
 from tests.making import connections, readings, scan
-from tests.watch.logs import LIVE, add, as_lines, copy_and_truncate, numbered_lines, rename, whole, written
+from tests.running import read_json
+from tests.watch.logs import (
+    LIVE,
+    add,
+    as_lines,
+    copy_and_truncate,
+    let_the_files_clock_tick,
+    numbered_lines,
+    rename,
+    whole,
+    written,
+)
 
 SEEDS = range(int(os.environ.get("OCAD_CHAOS", "3")))
 STATE, TEN_YEARS = Path("out.jsonl.state"), 3650 * 86_400
@@ -64,6 +75,7 @@ class Chaos:
         def run(*arguments):
             if self.is_starting and self.random.random() < 0.5:
                 self.is_starting = False
+                let_the_files_clock_tick()
                 self.write(rotating=1)
                 self.write(rotating=0)
             return method(*arguments)
@@ -159,8 +171,13 @@ def test_windows_stay_open(ocad, follow, monkeypatch, windows_file, seed):
     records = pd.concat([connections(2, seed=3), scan("10.0.0.3", 1_700_002_000)]).sort_values("ts")
     header, lines = as_lines(with_wrong_clocks(records, seed))
     keys = [f"detector={windows_file}"]
-    Chaos(seed, header, lines, monkeypatch).throw_at(follow, *keys)
+    Chaos(seed, header, lines, monkeypatch).throw_at(follow, *keys, "summary=summary.json")
     expected = whole(ocad, header, lines, *keys)
-    closed = expected[expected.window_start <= written()[-1]["window_start"]]
+    found = pd.DataFrame(written())
+    present = found[found.window_start < "2024"].reset_index()
+    closed = expected[expected.window_start <= present.window_start.max()]
     assert closed.window_start.nunique() >= 22
-    assert_alike(closed, "row", "host", "window_start", "records", "score", "anomaly", "urgency")
+    columns = ["host", "window_start", "records", "score", "anomaly", "urgency"]
+    pd.testing.assert_frame_equal(present[columns], closed[columns], rtol=1e-4)
+    assert list(found.row) == list(range(len(found)))
+    assert found.records.sum() + read_json("summary.json")["waiting_records"] == len(lines)

@@ -11,7 +11,17 @@ from ocad.watch.log_file import LogFile
 from ocad.watch.stepping import StepScorer
 from tests.making import flows
 from tests.running import read_json
-from tests.watch.logs import LIVE, add, copy_and_truncate, numbered_lines, numbers, rename, require, written
+from tests.watch.logs import (
+    LIVE,
+    add,
+    copy_and_truncate,
+    let_the_files_clock_tick,
+    numbered_lines,
+    numbers,
+    rename,
+    require,
+    written,
+)
 
 HEADER, LINES = numbered_lines(40)
 
@@ -251,6 +261,7 @@ def test_what_logrotate_does_while_it_is_stopped_loses_nothing(follow, keys, log
 def test_a_rotation_while_it_starts_loses_nothing(follow, keys, monkeypatch, rotate, moment):
     def after_rotation(*arguments):
         monkeypatch.setattr(*moment, usual)
+        let_the_files_clock_tick()
         rotate()
         add(*LINES[20:])
         return usual(*arguments)
@@ -333,3 +344,17 @@ def test_a_log_whose_disk_comes_after_the_restart_goes_on_where_it_was(follow, k
     follow(nothing(), *keys, log=log)
     follow(events(), *keys, log=log)
     assert (numbers(), read_json("summary.json")["lost_files"]) == (list(range(40)), 0)
+
+
+def test_an_empty_log_that_is_filled_and_packed_between_two_looks_keeps_its_turn(follow, keys):
+    def events():
+        rename()
+        yield
+        for start, rotate in ((10, copy_and_truncate), (20, rename), (30, rename)):
+            add(*LINES[start : start + 10])
+            rotate()
+        yield
+
+    add(HEADER, *LINES[:10])
+    follow(events(), *keys)
+    assert numbers() == list(range(40))

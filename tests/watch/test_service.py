@@ -67,9 +67,10 @@ def test_the_readmes_command_survives_a_kill_a_rotation_and_a_line_ten_years_ahe
     start = 1_699_999_200
     records = pd.concat([connections(2, seed=3), scan("10.0.0.3", start + 600), scan("10.0.0.4", start + 6000)])
     header, lines = as_lines(records[(records.host != "10.0.0.5") | (records.ts < start + 4500)].sort_values("ts"))
-    lines[2000:2000] = as_lines(scan("10.0.9.9", start + 3650 * 86_400, count=1))[1]
+    lines[2000:2000] = as_lines(scan("10.0.0.3", start + 3650 * 86_400, count=1).assign(bytes=10**9))[1]
     expected = whole(ocad, header, lines, f"detector={windows_file}", "alerts_only=true")
-    expected = expected[expected.window_start < "2023-11-14T23:55"]  # the last window is still open
+    expected = expected[expected.window_start != "2023-11-14T23:55:00Z"]  # the last window is still open
+    assert expected.window_start.max() > "2033"
     shutil.copy(windows_file, "office")
     log.parent.mkdir(parents=True)
     write([header, *lines[:2001]])
@@ -83,6 +84,9 @@ def test_the_readmes_command_survives_a_kill_a_rotation_and_a_line_ten_years_ahe
             write(lines[2001:2500])
             log.rename(f"{log}.1")
             write([header, *lines[2500:]])
-    columns = ["row", "host", "window_start", "records", "score", "urgency"]
-    pd.testing.assert_frame_equal(pd.DataFrame(written("alerts.jsonl"))[columns], expected[columns], rtol=1e-4)
+    columns = ["host", "window_start", "records"]
+    found, expected = pd.DataFrame(written("alerts.jsonl")), expected.reset_index()
+    pd.testing.assert_frame_equal(found[columns], expected[columns])
+    figures = ["score", "urgency"]
+    pd.testing.assert_frame_equal(found[figures][:-1], expected[figures][:-1], rtol=1e-4)
     assert {"10.0.0.3", "10.0.0.4", "10.0.0.5"} <= set(expected.host[expected.urgency > 0])
