@@ -39,11 +39,11 @@ def _watched(folder: Path, rows: pd.DataFrame, repeats: int, more: list[str]) ->
                 if not (process.stdout and process.stdout.readline()):
                     raise RuntimeError("ocad-score has ended")
 
-        delays, megabytes = [], []
+        delays, of_bursts, megabytes = [], [], []
         try:
             add_and_await(lines[:1], 2)
             for _ in range(_BURSTS * repeats):
-                add_and_await(lines, len(lines))
+                of_bursts.append(seconds(lambda: add_and_await(lines, len(lines))))
                 time.sleep(generator.random() / 3)
                 delays.append(seconds(lambda: add_and_await(lines[:1], 1)))
                 megabytes.append(psutil.Process(process.pid).memory_info().rss / 1e6)
@@ -51,7 +51,7 @@ def _watched(folder: Path, rows: pd.DataFrame, repeats: int, more: list[str]) ->
             process.terminate()
     third = len(megabytes) // 3
     yield Figure("median seconds from a row to its score", statistics.median(delays))
-    yield Figure("the longest", max(delays), at_most=2)
+    yield Figure("the longest, alone or in a burst", max(*delays, *of_bursts), at_most=2)
     yield Figure(
         "memory in the last third over the first", max(megabytes[-third:]) / max(megabytes[:third]), at_most=1.1
     )
