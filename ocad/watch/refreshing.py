@@ -1,11 +1,14 @@
 """The files that sum a watch up are written again and again, in a thread of their own, so that no alert waits."""
 
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 
 REFRESH_SECONDS = 2.0
 _RESTING = 10  # times as long as the last refresh took
+_TURN_SECONDS = 0.00002
 
 Writing = Callable[[], None]
 
@@ -36,5 +39,17 @@ class Refreshing:
 
     def _timed(self, write: Writing) -> None:
         start = time.monotonic()
-        write()
+        with _short_turns():
+            write()
         self._due = time.monotonic() + max(REFRESH_SECONDS, _RESTING * (time.monotonic() - start))
+
+
+@contextmanager
+def _short_turns() -> Iterator[None]:
+    """A step of scoring gives the GIL up in hundreds of calls, and each time waits a turn for it: 5 ms by default."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(_TURN_SECONDS)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
