@@ -133,7 +133,10 @@ class Watch:
         return self._steps_behind % _MOST_STEPS_BEHIND == 0 and self.feed.reads_files and not self._has_been_away
 
     def _take(self, step: Step, is_all: bool) -> None:
-        """In a backlog, few steps are saved and their output waits for that. Reading them again would cost less."""
+        """In a backlog, few steps are saved and their output waits for that. Reading them again would cost less.
+
+        Only a step that gave rows is, since the records that wait for their windows are fewest then.
+        """
         screening, before = self.scorer.screening, self.scorer.screening.arrivals
         scored, place = self.scorer(step, is_last=self.feed.has_ended), self.feed.saved()
         if screening.options.skipped and screening.options.skipped.count >= _MOST_ODD_AT_THE_START:
@@ -144,7 +147,7 @@ class Watch:
             return
         self._unwritten += map(self._duties.as_output, scored)
         self._place, self._refreshing.is_stale = place, True
-        if is_all or (self._unwritten and time.monotonic_ns() >= self._next_save):
+        if is_all or (scored and time.monotonic_ns() >= self._next_save):
             self._save_and_write(None if self._has_unsaved_steps else step)
         else:
             self._has_unsaved_steps = True

@@ -1,4 +1,5 @@
 import errno
+import itertools
 import os
 import random
 import struct
@@ -9,7 +10,8 @@ import pytest
 
 from ocad import InputError
 from ocad.watch.state_file import StateFile
-from tests.watch.logs import add, numbered_lines, numbers, replay
+from tests.making import connections
+from tests.watch.logs import add, as_lines, numbered_lines, numbers, replay
 
 HEADER, LINES = numbered_lines(300)
 STATE = Path("out.jsonl.state")
@@ -96,3 +98,21 @@ def test_a_state_that_cannot_be_saved_loses_nothing(once, monkeypatch, failing):
     assert (outcome.code, "out.jsonl" in outcome.err) == (1, True)
     once().succeeded()
     assert numbers() == list(range(300))
+
+
+def test_a_backlog_is_saved_when_windows_have_just_closed(ocad, clock, monkeypatch, windows_file):
+    """Each look at the clock takes a tick, so a save falls due between two closings."""
+
+    def save(state, entries, memory, step=None):
+        waiting.append(len(memory.of_stage.inner.backlog))
+        really_save(state, entries, memory, step)
+
+    waiting, really_save, clock.monotonic_ns = [], StateFile.save, itertools.count().__next__
+    monkeypatch.setattr(StateFile, "save", save)
+    monkeypatch.setattr("ocad.watch.log_file.BLOCK_BYTES", 4000)
+    header, lines = as_lines(connections(6, seed=3))
+    add(header, *lines)
+    ocad("score", f"detector={windows_file}", "input=live.log", "output=out.jsonl", "state=state").succeeded()
+    in_a_window = len(lines) / (6 * 12)
+    assert len(waiting) > 3  # the start, the end of the input and the stop save too
+    assert max(waiting) < 2.5 * in_a_window
