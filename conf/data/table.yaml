@@ -9,6 +9,7 @@ window: null
 time: null
 time_format: null
 time_zone: null
+year: null
 label: null
 normal: null
 group: null

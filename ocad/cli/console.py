@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
@@ -16,6 +17,7 @@ from ocad.errors import InputError, Interrupted, printable, stop_on_signals
 from ocad.garbage import collect_seldom
 
 _NOT_OUR_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG)
+_MOST_ALIKE = 3
 
 
 class Exit(IntEnum):
@@ -52,6 +54,34 @@ def hiding_remarks() -> Iterator[None]:
         yield
     finally:
         logger.handlers = shown
+
+
+class _HeldRemarks(logging.Handler):
+    """Keeps warnings by their form, so that the same one about a hundred files takes one line."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.by_form: dict[str, dict[str, None]] = defaultdict(dict)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.WARNING:
+            self.by_form[str(record.msg)][record.getMessage()] = None
+
+
+@contextmanager
+def remarks_last() -> Iterator[None]:
+    """So that they stand at the end of the screen, where they are read."""
+    logger, held = logging.getLogger("ocad"), _HeldRemarks()
+    shown, logger.handlers = logger.handlers, [held]
+    try:
+        yield
+    finally:
+        logger.handlers = shown
+        for messages in map(list, held.by_form.values()):
+            if len(messages) > _MOST_ALIKE:
+                messages = [f"{messages[0]} There are {len(messages) - 1:,} more like it."]
+            for message in messages:
+                say(f"Note: {message}", sys.stderr)
 
 
 def command(main: Callable[[], Exit]) -> Callable[[], None]:

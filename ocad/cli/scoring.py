@@ -74,7 +74,7 @@ def run(
       fail_on_alert=true   exit with 3 if any row is flagged
       device=cuda          score on a GPU, such as cuda or cuda:1 (default: cpu)
       --config-dir DIR     the folder with your own model, if the detector has one
-      separator= decimal= header= encoding= sheet= quotes= records=    for a file that reads in two ways
+      separator= decimal= header= encoding= sheet= quotes= records= year=    for a file that reads in two ways
       pattern= gap_words=[WORD,...]    as in training, whose own the detector remembers
 
     Examples:

@@ -11,7 +11,16 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from ocad.cli.application import run_application
-from ocad.cli.console import Exit, command, complain, exiting_on_mistakes, hiding_remarks, say, show_metrics
+from ocad.cli.console import (
+    Exit,
+    command,
+    complain,
+    exiting_on_mistakes,
+    hiding_remarks,
+    remarks_last,
+    say,
+    show_metrics,
+)
 from ocad.errors import InputError, Interrupted
 from ocad.evaluation.summary import Summary
 from ocad.runs.config import explaining
@@ -81,7 +90,8 @@ def train(config: DictConfig) -> float:
     if job.sweep:
         _train_in_sweep(job)
     elif is_first_process():
-        _train_alone(job)
+        with remarks_last():
+            _train_alone(job)
     else:
         job.help_train()
     return returned_objective(job.folder)

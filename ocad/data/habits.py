@@ -108,7 +108,7 @@ def _history(context: Context, normal: Chunk) -> Observations:
     # Days that are far apart, as in logs from different years, cover no more than their number.
     days = min(np.ptp(local) / DAY, len(np.unique(local // DAY)))
     slots = [count for count, least in _LEAST_DAYS.items() if days >= least]
-    if context.inner.clock and (context.inner.clock.lacks_year or context.inner.clock.lacks_date):
+    if context.inner.clock and context.inner.clock.lacks_date:
         slots = slots[:1]  # the day of the week is unknown
     observed = Observed(*map(np.concatenate, zip(*seen, strict=True)))
     widths = np.zeros(observed.values.shape)

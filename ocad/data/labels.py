@@ -8,8 +8,9 @@ from ocad.data.labelled import NORMAL, Labelled
 from ocad.errors import InputError, listing, printable, quoted
 from ocad.masking import masked
 from ocad.tables import Rows
-from ocad.tables.cells import category_name, is_gap, looks_numeric
+from ocad.tables.cells import category_name, is_gap
 from ocad.tables.names import words
+from ocad.tables.numbers import looks_numeric
 from ocad.tables.roles import SAMPLE_ROWS
 
 ANOMALY = "anomaly"

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ocad.encoding import Encoder
 from ocad.features.stage import Reader, Stage
 from ocad.tables import Chunk, ReadOptions, Table, load_table
-from ocad.tables.finishing import finished_in_memory
+from ocad.tables.finishing import read_memory
 from ocad.tables.memory import in_chunks
 from ocad.tables.names import match_names
+from ocad.tables.typed import Asked
 
 
 def load_like_training(
@@ -34,13 +36,13 @@ def load_like_training(
 
 
 def take_like_training(
-    rows: Chunk, options: ReadOptions, encoder: Encoder, stage: Stage, labels: Sequence[str]
+    rows: Any, source: str, options: ReadOptions, encoder: Encoder, stage: Stage, labels: Sequence[str]
 ) -> Table:
     """The same for rows in memory."""
     reader = stage.reader(encoder)
-    rows = finished_in_memory(rows, encoder.like_training(options, reader.layout))
-    chunks = (_renamed(reader, labels, chunk) for chunk in in_chunks(rows))
-    return Table.of_chunks(chunks, rows.source, _text_columns(reader, labels), reader.units)
+    whole = read_memory(rows, source, encoder.like_training(options, reader.layout))
+    chunks = (_renamed(reader, labels, chunk) for chunk in in_chunks(whole))
+    return Table.of_chunks(chunks, source, Asked(_text_columns(reader, labels), list(reader.units), reader.units))
 
 
 def _text_columns(reader: Reader, labels: Sequence[str]) -> list[str]:

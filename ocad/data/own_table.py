@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ocad.data.counters import counters_among
 from ocad.data.labelled import Labelled
 from ocad.data.labels import idle_labels, possible_labels, read_groups, refuse_hidden_labels
 from ocad.data.prepared import TrainingSet
 from ocad.data.splits import Split, hold_out
 from ocad.data.staging import staged, with_context, without_suspects
-from ocad.data.timing import TimeKeys, in_order_of_time, rising_remarks, with_sound_times
+from ocad.data.timing import TimeKeys, in_order_of_time, with_sound_times
 from ocad.errors import InputError, listing
 from ocad.features.context import clock_of
 from ocad.features.packets import PacketFeatures
@@ -22,7 +23,8 @@ from ocad.tables import Role, Rows, Table
 from ocad.tables.codes import recur
 from ocad.tables.damage import Skipped
 from ocad.tables.names import find_columns, match_names
-from ocad.tables.roles import SAMPLE_ROWS, find_roles
+from ocad.tables.options import Shape
+from ocad.tables.roles import SAMPLE_ROWS, find_roles, names_a_process
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ def training_set(
     refuse_hidden_labels(records, [name for name in table.names if name not in {*settled, *carried}])
     remarks = [f"Left out column {name}, which {reason}." for name, reason in idle.items()]
     if keys.is_timed or keys.makes_windows:
-        roles = _roles(records.rows[~records.is_anomaly], settled)
+        roles = _roles(records.rows[~records.is_anomaly], settled, keys.is_timed)
         stage, records = _stage_with_time(records, roles, keys, holdout, stage, skipped)
         rows, on_suspects = without_suspects(staged(records, stage), stage)
         remarks += on_suspects
@@ -116,7 +118,7 @@ def training_set(
     else:
         is_held = _held(records, holdout, split)
         normal = records.rows[~is_held & ~records.is_anomaly]
-        roles = _roles(normal, settled)
+        roles = _roles(normal, settled, is_timed=False)
         stage = stage or _stage_without_time(normal, roles)
         rows = staged(records, stage)
     inner = stage.without_context()
@@ -126,16 +128,28 @@ def training_set(
         name for name, role in roles.items() if role is Role.IDENTIFIER and name not in (*used, *stage.keys.entity)
     ]
     remarks += _identifier_remarks(records.rows[~records.is_anomaly], left_out)
-    if not stage.keys.is_timed and not stage.keys.count:
-        remarks += rising_remarks(records.rows[~records.is_anomaly], roles)
-    roles = _roles_after(stage, roles, rows.rows.table)
+    if counters := [name for name, role in roles.items() if role is Role.COUNTER]:
+        remarks.append(
+            f"Left out {listing(counters, most=4)}, whose values keep moving on, as a clock's or a total's do. With "
+            "data.time their steps are judged, and data.numeric keeps their level."
+        )
+    record_roles, roles = roles, _roles_after(stage, roles, rows.rows.table)
     if not any(role.is_feature for role in roles.values()):
         raise InputError(
             f"{table.source} has no column to learn from: {listing(f'{n} is {r}' for n, r in roles.items())}."
             "\nName some in data.numeric or data.categorical, or set data.separator if the columns ran together."
             "\nIf it is a log and no table, describe its lines with data.pattern."
         )
-    return TrainingSet(rows[~is_held], roles, stage, split, rows[is_held] if holdout else None, remarks)
+    held_out = rows[is_held] if holdout else None
+    return TrainingSet(rows[~is_held], roles, stage, split, held_out, remarks, _shape(table), record_roles)
+
+
+def _shape(table: Table) -> Shape:
+    sample, gaps = table.rows().spread(SAMPLE_ROWS), np.zeros(len(table.names))
+    for chunk in sample.chunks():
+        gaps += [column.is_null(nan_is_null=True).true_count for column in chunk.batch.columns]
+    optional = {name: 1 - count / len(sample) for name, count in zip(table.names, gaps.tolist(), strict=True) if count}
+    return Shape(optional, dict(table.vectors))
 
 
 def _held(rows: Labelled, holdout: Holdout | None, split: Split) -> np.ndarray:
@@ -178,22 +192,31 @@ def _roles_after(stage: Stage, roles: Mapping[str, Role], rows: Table) -> dict[s
     return {**roles, **keys, **stage.roles}
 
 
-def _roles(normal: Rows, settled: Mapping[str, Role]) -> dict[str, Role]:
+def _roles(normal: Rows, settled: Mapping[str, Role], is_timed: bool) -> dict[str, Role]:
+    """Where rows have a time, a counter is a number whose steps are judged."""
     names = normal.table.names
-    found = find_roles(normal, [name for name in names if name not in settled]) | dict(settled)
+    found = find_roles(normal, [name for name in names if name not in settled])
+    guessed = [name for name, role in found.items() if role is Role.NUMBER and name not in normal.table.declared]
+    found |= settled
+    if not is_timed:
+        found |= dict.fromkeys(counters_among(normal, guessed, found), Role.COUNTER)
     return {name: found[name] for name in names}
 
 
 def _identifier_remarks(normal: Rows, names: Sequence[str]) -> list[str]:
     sample = normal.spread(SAMPLE_ROWS)
-    values = {name: np.unique(sample.categories(name).astype(str), return_inverse=True)[1] for name in names}
-    varying = [name for name, each in values.items() if 0 < each.max() < min(len(each) / 10, 1000) and recur(each)]
+    varying = [name for name in names if not names_a_process(name) and _recurs(sample.categories(name))]
     if not varying:
         return []
     return [
-        f"{listing(varying)}: left out as naming who or what, though the values recur as a category's do. To learn "
-        f"from them, pass data.categorical=[{','.join(map(repr, varying))}]."
+        f"{listing(varying, most=3)}: left out as naming who or what, though the values recur as a category's do. To "
+        f"learn from them, pass data.categorical=[{','.join(map(repr, varying[:3]))}]."
     ]
+
+
+def _recurs(categories: np.ndarray) -> bool:
+    distinct, values = np.unique(categories[categories != ""].astype(str), return_inverse=True)
+    return 1 < len(distinct) <= min(len(values) / 10, 1000) and recur(values)
 
 
 def _label_remarks(records: Labelled, columns: Columns, guessed_features: Sequence[str]) -> list[str]:

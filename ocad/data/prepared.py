@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,7 @@ from ocad.encoding import Encoded, Encoder
 from ocad.features.stage import Stage
 from ocad.tables import Role, Rows
 from ocad.tables.cache import cache_folder
+from ocad.tables.options import Shape
 
 IN_MEMORY_BYTES = 1 << 30
 _DEVELOPMENT_ROWS = 10_000  # of each class, since they are scored in every epoch
@@ -33,6 +34,9 @@ class TrainingSet:
     held_out: Labelled | None = None
     """The test rows, if they were in the same table."""
     remarks: Sequence[str] = ()
+    shape: Shape = field(default_factory=Shape)
+    record_roles: Mapping[str, Role] = field(default_factory=dict)
+    """Of a user's own columns, before the stage has made features of them."""
 
 
 @dataclass(frozen=True)

@@ -31,10 +31,11 @@ from ocad.settings import FractionOrZero, PathName, SettingError, checked
 from ocad.tables import ReadOptions, Rows, Table, find_files, load_table, read_chunks
 from ocad.tables.damage import Skipped
 from ocad.tables.files import Partition
-from ocad.tables.finishing import finished_in_memory
+from ocad.tables.finishing import read_memory
 from ocad.tables.memory import from_memory, has_names, in_chunks
 from ocad.tables.names import match_names, numbered
-from ocad.tables.options import BadRows, DecimalMark, Pattern, Remembered, Separator, TextEncoding, Words
+from ocad.tables.options import BadRows, DecimalMark, Pattern, Remembered, Separator, TextEncoding, Words, Year
+from ocad.tables.typed import Asked
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +77,7 @@ class UserTable(DataModule):
         records: The key of the list to read, if a JSON object wraps several.
         gap_words: Words that stand for a missing value.
         bad_rows: `skip` counts damaged rows and goes on. By default the first stops the run.
+        year: That of the first record, if the times have none. By default the file's own date tells.
         jitter: By default `relative` for a capture. Rows extracted earlier show which they have.
     """
 
@@ -112,6 +114,7 @@ class UserTable(DataModule):
         records: str | None = None,
         gap_words: Words | None = None,
         bad_rows: BadRows | None = None,
+        year: Year | None = None,
         jitter: Jitter | None = None,
         **shared: Any,
     ) -> None:
@@ -139,7 +142,9 @@ class UserTable(DataModule):
         self.columns = Columns(label, normal, group, drop, categorical, numeric)
         self._remembered, self._skips = Remembered(pattern, records, tuple(gap_words or ())), bad_rows == "skip"
         asked = (*self.text_columns, *numeric, *([time] if time else []))
-        self._options = ReadOptions(separator, decimal, header, encoding, sheet, quotes, named=asked, section="data.")
+        self._options = ReadOptions(
+            separator, decimal, header, encoding, sheet, quotes, named=asked, section="data.", year=year
+        )
 
     @property
     def options(self) -> ReadOptions:
@@ -152,8 +157,8 @@ class UserTable(DataModule):
     def table_of(self, rows: Any, source: str) -> Table:
         """Of rows in memory."""
         options = self.options
-        whole = replace(finished_in_memory(from_memory(rows, source), options), skipped=options.skipped)
-        table = Table.of_chunks(in_chunks(whole), source, self.text_columns)
+        whole = replace(read_memory(rows, source, options), skipped=options.skipped)
+        table = Table.of_chunks(in_chunks(whole), source, Asked(self.text_columns, options=options))
         return replace(table, skipped=len(whole) - len(table))
 
     def load(self) -> Table:
@@ -208,6 +213,8 @@ class UserTable(DataModule):
             return "ordered" if (stage.keys if stage else self.time_keys).is_timed else "random"
         files = self._files("train")
         several = len(files) > 1 and not isinstance(files[0], Partition)  # partitions need not follow time
+        if table.is_sparse and not self.options.shape.is_former:  # services cut their JSON into files at will
+            several = False
         return "ordered" if several or table.unit == "packet" else "random"
 
     def read_train(self) -> Labelled:
@@ -246,8 +253,9 @@ class UserTable(DataModule):
     def _load_later(self, key: str, encoder: Encoder, stage: Stage) -> Table:
         if paths := self._files(key):
             return load_like_training(paths, self.options, encoder, stage, self.columns.labels)
-        rows = from_memory(self._sources[key], f"the {key} table")
-        return take_like_training(rows, self.options, encoder, stage, self.columns.labels)
+        return take_like_training(
+            self._sources[key], f"the {key} table", self.options, encoder, stage, self.columns.labels
+        )
 
     def read_verdicts(self, read: TrainingSet) -> dict[bool, Rows]:
         if not self.feedback_files:
@@ -258,7 +266,7 @@ class UserTable(DataModule):
     def fit_encoder(self, read: TrainingSet, parts: Parts) -> Encoder:
         encoder = tamed(super().fit_encoder(read, parts), parts.fit, read.train.rows[~read.train.is_anomaly])
         columns = (replace(column, is_logarithmic=read.stage.is_count(column.name)) for column in encoder.columns)
-        return replace(encoder, columns=tuple(columns), remembered=self._remembered)
+        return replace(encoder, columns=tuple(columns), remembered=replace(self._remembered, shape=read.shape))
 
     def remarks(self) -> list[str]:
         prepared, train, test, label = self.prepared_set, self.train, self.test, self.columns.label

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ocad.data.habits import only_rises
 from ocad.data.labelled import Labelled
 from ocad.data.windowing import fit_windows
 from ocad.errors import InputError, listing
@@ -15,10 +14,10 @@ from ocad.features.memory import owners_of
 from ocad.features.records import Records
 from ocad.features.summaries import is_flag
 from ocad.features.texts import Text
-from ocad.features.time_texts import LEAP_YEAR
-from ocad.features.times import Clock, is_date, is_time_of_day
+from ocad.features.times import Clock, is_date, is_time_of_day, time_text
 from ocad.features.windows import Windows
-from ocad.tables import Role, Rows
+from ocad.quiet import without_notes
+from ocad.tables import Chunk, Role, Rows
 from ocad.tables.damage import Skipped
 from ocad.tables.names import find_columns
 from ocad.tables.roles import SAMPLE_ROWS
@@ -69,20 +68,28 @@ class TimeKeys:
             raise InputError(f"data.window needs a time, and {sample.source} shows none. Name it with data.time.")
         others = [name for name in times if name != column]
         date = others[0] if others and is_time_of_day(sample, column) and is_date(sample, others[0]) else None
-        if self.time_format:
-            clock = Clock(column, self.time_format, date, self.time_zone)
-        else:
-            clock = Clock.of(sample, column, date, self.time_zone)
+        clock = Clock.of(sample, column, date, self.time_zone, self.time_format)
         if not self.time and len(times) > len(clock.columns):
             log.warning("Of the time columns %s, windows follow %s (data.time decides).", listing(times), column)
         if clock.lacks_date:
             log.warning("Column %s has no date, so a new day starts when it goes back by over 12 hours.", column)
-        elif clock.lacks_year:
-            log.warning("Column %s has no year, so its first time is taken to be in %d.", column, LEAP_YEAR)
-        if self.time_zone and (clock.lacks_date or clock.lacks_year):
-            log.warning("Without a year, data.time_zone cannot tell when the clocks change. Times stay as written.")
+        elif clock.lacks_year and not sample.dating.year:
+            first = _real_times(sample, clock)[:1]
+            log.warning(
+                "Column %s has no year. By the file's date it starts at %s (data.year decides).",
+                *(column, listing(time_text(first).to_pylist())),
+            )
+        if self.time_zone and clock.lacks_date:
+            log.warning("Without a date, data.time_zone cannot tell when the clocks change. Times stay as written.")
             return replace(clock, zone=None)
         return clock
+
+
+def _real_times(records: Chunk, clock: Clock) -> np.ndarray:
+    """Of those that can be read."""
+    with without_notes():
+        sound, written = replace(records, skipped=Skipped()).read_sound(clock.read)
+        return Timekeeper(clock)(sound, written, owners_of(sound, ())) if len(sound) else written
 
 
 def with_sound_times(records: Labelled, clock: Clock | None, skipped: Skipped | None) -> Labelled:
@@ -97,7 +104,9 @@ def with_sound_times(records: Labelled, clock: Clock | None, skipped: Skipped | 
         return records
     kept = records[is_sound]
     batches = [chunk.batch for chunk in kept.rows.chunks()]
-    return Labelled(replace(records.rows.table, batches=batches, sizes=list(map(len, batches))).rows(), kept.groups)
+    starts = np.searchsorted(kept.rows.index, records.rows.table.file_starts).tolist()
+    table = replace(records.rows.table, batches=batches, sizes=list(map(len, batches)), file_starts=starts)
+    return Labelled(table.rows(), kept.groups)
 
 
 def in_order_of_time(records: Labelled, stage: Records) -> Labelled:
@@ -110,14 +119,3 @@ def in_order_of_time(records: Labelled, stage: Records) -> Labelled:
     order = np.argsort(times, kind="stable")
     table = replace(records.rows.table, batches=[whole.batch.take(order)], sizes=[len(order)])
     return Labelled(table.rows(), None if records.groups is None else records.groups[order])
-
-
-def rising_remarks(normal: Rows, roles: Mapping[str, Role]) -> list[str]:
-    """For a table that is not read as a series."""
-    sample = normal[:SAMPLE_ROWS].whole()
-    return [
-        f"Column {name} only rises, as a running total does, so later rows will all look odd. Name the time column "
-        f"with data.time to judge its steps, or pass data.drop=['{name}']."
-        for name, role in roles.items()
-        if role is Role.NUMBER and only_rises(np.diff(sample.numbers(name)))
-    ]

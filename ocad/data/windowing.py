@@ -42,19 +42,23 @@ def fit_windows(
     if not clock or not length:
         return replace(windows, trained_records=len(normal))
     records, first = _timed(normal, windows, clock), windows.owned(normal[:SAMPLE_ROWS].whole())
-    if _is_steady(records[: len(first)], length):
-        readings = tuple(_as_reading(summary, first, records[: len(first)]) for summary in windows.summaries)
-        windows = replace(windows, summaries=readings, is_steady=True)
+    is_steady = _is_steady(records[: len(first)], length)
+    readings = tuple(_as_reading(summary, first, records[: len(first)], is_steady) for summary in windows.summaries)
+    windows = replace(windows, summaries=readings, is_steady=is_steady)
     slow = _slow_counts(windows, roles, sample, _periods(records, length, clock))
     return replace(windows, slow=slow, expected=_always_there(records, length), lateness=_lateness(records))
 
 
 def _timed(normal: Rows, windows: Windows, clock: Clock) -> pd.DataFrame:
-    """The owner and time of each record that is in a window."""
-    timekeeper, parts = Timekeeper(clock), [pd.DataFrame({"owner": [], "time": np.empty(0, np.int64)})]
+    """The owner, time and file of each record that is in a window."""
+    timekeeper, parts = Timekeeper(clock), [pd.DataFrame({"owner": [], "time": np.empty(0, np.int64), "file": []})]
     for chunk in filter(len, map(windows.owned, normal.chunks())):
         owners = owners_of(chunk, windows.entity)
-        parts.append(pd.DataFrame({"owner": owners.to_pandas(), "time": timekeeper(chunk, clock.read(chunk), owners)}))
+        times, files = (
+            timekeeper(chunk, clock.read(chunk), owners),
+            np.searchsorted(normal.table.file_starts, chunk.lines),
+        )
+        parts.append(pd.DataFrame({"owner": owners.to_pandas(), "time": times, "file": files}))
     return pd.concat(parts, ignore_index=True)
 
 
@@ -64,13 +68,15 @@ def _is_steady(records: pd.DataFrame, length: int) -> bool:
     return bool(0 < usual <= length and np.mean(np.abs(gaps - usual) <= usual / 10) >= _STEADY_SHARE)
 
 
-def _as_reading(summary: ColumnSummary, first: Chunk, records: pd.DataFrame) -> ColumnSummary:
+def _as_reading(summary: ColumnSummary, first: Chunk, records: pd.DataFrame, is_steady: bool) -> ColumnSummary:
     """A number can be widely spread without being an amount: if it rises, or if each entity has its own level."""
     if summary.kind != "amount":
         return summary
     by_entity = records.assign(value=first.numbers(summary.column)).sort_values("time").groupby("owner").value
-    is_amount = by_entity.agg(lambda values: adds_up(values.dropna().to_numpy()) and not only_rises(np.diff(values)))
-    return summary if is_amount.all() else replace(summary, kind="level", is_usually_positive=False)
+    is_amount = not only_rises(by_entity.diff().to_numpy())
+    if is_amount and is_steady:
+        is_amount = by_entity.agg(lambda own: adds_up(own.dropna().to_numpy()) and not only_rises(np.diff(own))).all()
+    return summary if is_amount else replace(summary, kind="level", is_usually_positive=False)
 
 
 def _lateness(records: pd.DataFrame) -> int:
@@ -83,12 +89,20 @@ def _lateness(records: pd.DataFrame) -> int:
 
 def _always_there(records: pd.DataFrame, length: int) -> tuple[str, ...]:
     """The entities that have records in every window, from when they have settled to the end of the log."""
-    present = records.assign(time=records.time // length).drop_duplicates().sort_values("time")
+    present = records.assign(time=_without_gaps(records.time // length, records.file))
+    present = present[["owner", "time"]].drop_duplicates().sort_values("time")
     has_settled = present.groupby("owner").time.diff(SETTLING - 1) == SETTLING - 1
     windows = present[has_settled.groupby(present.owner).cummax()].groupby("owner").time
     counts = windows.size()
     is_always = (counts >= _FEWEST_WINDOWS) & (counts >= _ALWAYS * (present.time.max() + 1 - windows.min()))
     return tuple(counts.index[is_always])
+
+
+def _without_gaps(windows: pd.Series, files: pd.Series) -> pd.Series:
+    """The windows' numbers, had each file begun in the window in which those before it end."""
+    spans = windows.groupby(files).agg(["min", "max"]).sort_values("min")
+    gaps = (spans["min"] - spans["max"].cummax().shift()).fillna(0)
+    return windows - files.map(gaps.where(gaps > 1, 0).cumsum()).astype(np.int64)
 
 
 def _periods(records: pd.DataFrame, length: int, clock: Clock) -> tuple[int, ...]:

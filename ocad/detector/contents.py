@@ -26,7 +26,7 @@ def contents(detector: Detector, path: Path) -> dict[str, Any]:
         "model": origin.model or network.kind,
         "network": {"kind": network.kind, "settings": network.settings, "guard": detector.scorer.guard},
         "input": starts_from(detector),
-        "reading": asdict(detector.encoder.remembered),
+        "reading": detector.encoder.remembered.keys,
         "windows": _windows(detector),
         "context": _context(detector),
         "columns": [

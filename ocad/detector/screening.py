@@ -12,8 +12,8 @@ from ocad.scoring.scored import Scored
 from ocad.scoring.stream import Progress, Scoring
 from ocad.scoring.trained import Trained
 from ocad.tables import Chunk, ReadOptions, Role
-from ocad.tables.finishing import finished_in_memory
-from ocad.tables.memory import from_memory, in_chunks
+from ocad.tables.finishing import read_memory
+from ocad.tables.memory import in_chunks
 from ocad.tables.names import loosely
 from ocad.tables.reader import read_live
 from ocad.threads import Pause, without_pauses
@@ -24,7 +24,7 @@ from ocad.triage.urgency import Notices
 
 def in_memory(trained: Trained, rows: Any) -> tuple[Stage, Iterator[Chunk]]:
     """A program's rows, and the stage that they still need. They may be records, or its rows of features already."""
-    chunk, stage = finished_in_memory(from_memory(rows), trained.like_training(ReadOptions())), trained.stage
+    chunk, stage = read_memory(rows, "the input", trained.like_training(ReadOptions())), trained.stage
     are_records = trained.encoder.names[-1] not in chunk.names if chunk.has_header else not stage.keys.count
     if stage.makes_features and are_records:
         return stage, in_chunks(chunk)

@@ -9,7 +9,8 @@ import numpy as np
 
 from ocad.features.digests import Digests, is_digest
 from ocad.masking import has_mask, mask, masked
-from ocad.tables.cells import category_name, is_gap, looks_numeric, meaning, number_text
+from ocad.tables.cells import category_name, is_gap, meaning, number_text
+from ocad.tables.numbers import looks_numeric
 from ocad.tables.units import BOOLEAN
 
 UNSEEN = -1

@@ -14,10 +14,11 @@ from ocad.encoding.scaling import Scaling
 from ocad.errors import InputError, quoted
 from ocad.features.summaries import masked_share
 from ocad.tables import Chunk, Role, Rows
-from ocad.tables.cells import category_name, is_gap, looks_numeric
+from ocad.tables.cells import category_name, is_gap
 from ocad.tables.memory import in_chunks
 from ocad.tables.names import match_columns, match_names
-from ocad.tables.options import DecimalMark, ReadOptions, Remembered
+from ocad.tables.numbers import looks_numeric
+from ocad.tables.options import DecimalMark, ReadOptions, Remembered, Shape
 from ocad.threads import PAUSE, Pause, without_pauses
 
 _ENCODED_CELLS = 1 << 22
@@ -130,7 +131,7 @@ class Encoder:
     def match(self, chunk: Chunk) -> dict[str, str]:
         """`{name in training: name in this file}`, checked on the file's first rows."""
         found = match_columns(chunk, self.names, self.layout)
-        worded = [column for column in self.columns if column.has_only_words]
+        worded = [column for column in self.columns if column.has_only_words and not chunk.is_occasional(column.name)]
         present = [column for column in worded if found[column.name] in chunk.names]
         coded = [column for column in present if _all_numbers(chunk, found[column.name])]
         if coded and (len(chunk) >= 10 or len(coded) == len(worded) > 1):
@@ -204,15 +205,16 @@ class Encoder:
     def to_json(self) -> dict[str, Any]:
         columns = [asdict(column) for column in self.columns]
         roles = list(self.roles.items())
-        others = {"decimal": self.decimal, "marks_gaps": self.marks_gaps, "remembered": asdict(self.remembered)}
-        return {"columns": columns, "roles": roles} | others
+        others = {"decimal": self.decimal, "marks_gaps": self.marks_gaps, "remembered": self.remembered.keys}
+        shape = {} if self.remembered.shape.is_former else {"shape": asdict(self.remembered.shape)}
+        return {"columns": columns, "roles": roles} | others | shape
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
         columns = tuple(Column.from_json({**each, "name": masked_share(each["name"])}) for each in content["columns"])
         roles = {masked_share(name): Role(role) for name, role in content["roles"]}
-        keys = content.get("remembered", {})
-        remembered = Remembered(keys.get("pattern"), keys.get("records"), tuple(keys.get("gap_words", ())))
+        keys, shape = content.get("remembered", {}), Shape(**content.get("shape", {"is_former": True}))
+        remembered = Remembered(keys.get("pattern"), keys.get("records"), tuple(keys.get("gap_words", ())), shape)
         return cls(columns, roles, content.get("decimal"), content.get("marks_gaps", False), remembered)
 
 

@@ -1,6 +1,8 @@
 """Times whose meaning depends on the ones before them: at New Year, at midnight, and when the clocks change."""
 
 import logging
+import time
+from calendar import isleap
 from dataclasses import dataclass, field
 from typing import Annotated
 from zoneinfo import ZoneInfo
@@ -9,12 +11,15 @@ import numpy as np
 import pyarrow as pa
 from pydantic import AfterValidator
 
-from ocad.features.times import DAY, HOUR, Clock
+from ocad.features.time_texts import LEAP_YEAR
+from ocad.features.times import DAY, HOUR, SECOND, Clock
 from ocad.tables import Chunk
+from ocad.tables.dating import Dating
 
 _LATENESS = HOUR // 6  # a record that is less behind the one before it is late, and shows no change of the clock
 _MOST_LEAPS = 100  # in one chunk. More show that the records are in no order
 _NIGHT = 4 * HOUR  # clocks go back to a time before this
+_LEAP_DAY = int(np.datetime64(f"{LEAP_YEAR}-02-29", "us").astype(np.int64))
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +54,13 @@ def from_local(shown: np.ndarray, zone: str | None, is_second_pass: bool = False
     return np.asarray(pd.DatetimeIndex(shown.astype("M8[us]")).tz_localize(zone, is_first_pass, "shift_forward").asi8)
 
 
+def _years_later(written: np.ndarray, years: np.ndarray) -> np.ndarray:
+    """A time that has named its own year stays."""
+    months = written.astype("M8[us]").astype("M8[M]")
+    later = months + 12 * np.where(months.astype("M8[Y]") == np.datetime64(str(LEAP_YEAR)), years, 0)
+    return np.asarray(written + (later.astype("M8[us]") - months.astype("M8[us]")).astype(np.int64))
+
+
 @dataclass
 class Timekeeper:
     """Of one stream. It takes the times that `Clock.read` finds written, and gives the real ones."""
@@ -57,7 +69,7 @@ class Timekeeper:
     last: int | None = None
     """As it was written."""
     turns: int = 0
-    """The years or days that have begun since the first record."""
+    """The years that have begun since `LEAP_YEAR`, or the days since the first record."""
     before_leap: tuple[int, int] | None = None
     """The time as it was written, and its year."""
     last_real: int = 0
@@ -66,17 +78,31 @@ class Timekeeper:
 
     def __call__(self, records: Chunk, written: np.ndarray, owners: pa.Array) -> np.ndarray:
         steps = np.diff(written, prepend=written[0] if self.last is None else self.last)
+        if self.clock.lacks_year and self.last is None:
+            self.turns = self._first_year(written, steps, records.dating) - LEAP_YEAR
         self.last = int(written[-1])
         if self.clock.lacks_year:
-            months = written.astype("M8[us]").astype("M8[M]")
-            later = months + 12 * self._years(written, steps)
-            return np.asarray(written + (later.astype("M8[us]") - months.astype("M8[us]")).astype(np.int64))
+            written = _years_later(written, self._years(written, steps))
         if self.clock.lacks_date:
             return written + DAY * self._turned(steps, DAY)
         if self.clock.zone:
             return self._in_zone(written, steps, self.clock.is_local(records), owners)
         self._note_change(records, written, steps)
         return written
+
+    def _first_year(self, written: np.ndarray, steps: np.ndarray, dating: Dating) -> int:
+        """The latest in which these records, but for a stray few, can have been in the file when it was written."""
+        if dating.year or not self.clock.knows_files:
+            return dating.year or LEAP_YEAR
+        written_by = round((dating.written_by or time.time()) * SECOND) + 2 * DAY  # whatever the zone
+        turns = Timekeeper(self.clock)._years(written, steps)
+        leap_days = (written - _LEAP_DAY) // DAY == 0
+        latest = int(np.datetime64(written_by, "us").astype("M8[Y]").astype(int)) + 1970
+        for year in range(latest, latest - 12, -1):
+            end = np.quantile(_years_later(written, turns + year - LEAP_YEAR), 0.99, method="lower")
+            if end <= written_by and all(map(isleap, set((year + turns[leap_days]).tolist()))):
+                return year
+        return latest
 
     def _turned(self, steps: np.ndarray, period: int) -> np.ndarray:
         """A long step back starts the next period. A step of nearly a whole one is a late record from the last."""

@@ -10,15 +10,17 @@ import pyarrow as pa
 
 from ocad.errors import InputError
 from ocad.features.calendar import Timekeeper
-from ocad.features.memory import Memory, Past, owners_of
+from ocad.features.memory import Memory, Past, Sequences, hashes, owners_of
 from ocad.features.packets import PacketHeaders
+from ocad.features.silence import BETWEEN_FILES
 from ocad.features.stage import Keys, Reader, Stage, told
 from ocad.features.texts import Text
-from ocad.features.times import SECOND, Clock
+from ocad.features.times import SECOND, Clock, time_text
 from ocad.tables import Chunk, Role
 from ocad.tables.names import match_columns
 
 _FEWEST_TO_JUDGE_ORDER = 10
+_LONG_GAP = 8  # usual steps. A shorter one raises no alert anyway
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,10 @@ class Order:
     forward: int = 0
     back: int = 0
     """How many records were later than their entity's last, and how many earlier."""
+    source: str = ""
+    latest: int | None = None
+    between_files: int = 0
+    """The time so far that no file has covered. It does not count as waiting for a record."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +108,10 @@ class Records(Stage):
         if state.timekeeper:
             owners = owners_of(rows, self.entity)
             times = state.timekeeper(rows, written, owners)
-            steps = times - Past(state.memories, owners).before("time", times[:, None], 1).ravel()
+            if state.timekeeper.clock.knows_files:
+                _pass_gap_between_files(state, rows.source, times, owners)
+            covered = times - state.between_files
+            steps = covered - Past(state.memories, owners).before("time", covered[:, None], 1).ravel()
             _count_steps(state, steps, rows.source)
             facts |= {"start": pa.array(times), "gap": pa.array(steps / SECOND)}
         yield rows.with_columns(columns, facts)
@@ -122,6 +131,17 @@ class Records(Stage):
         for name, unit in self.units.items():
             records.numbers(name, unit=unit)
         return self.clock.read(records)
+
+
+def _pass_gap_between_files(state: Order, source: str, times: np.ndarray, owners: pa.Array) -> None:
+    if source != state.source and state.latest is not None:
+        steps = np.diff(times[Sequences(hashes(owners)).order])
+        usual = round(np.median(steps[steps > 0])) if (steps > 0).any() else 0
+        if usual and (gap := int(times.min()) - state.latest - usual) > _LONG_GAP * usual:
+            if not state.between_files:
+                log.warning(BETWEEN_FILES, time_text(np.array([state.latest]))[0])
+            state.between_files += gap
+    state.source, state.latest = source, max(int(times.max()), state.latest or 0)
 
 
 def _count_steps(state: Order, steps: np.ndarray, source: str) -> None:

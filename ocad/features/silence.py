@@ -1,6 +1,6 @@
 """Windows without records, for the entities that always had some in training."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ LONGEST = 288
 SETTLING = 3
 """The windows on end in which an entity must have records before it is missed. A log that is written as connections
 end starts with a few stragglers from hours before."""
+_MOST_GAPS = 1000
+BETWEEN_FILES = "The files have a gap between them, from %s on. No such gap counts as an outage."
 
 
 class Empty(NamedTuple):
@@ -34,6 +36,42 @@ class Presence:
 
 
 @dataclass
+class Breaks:
+    """The gaps between files. Nothing is known of those windows, so nobody is missed in them.
+
+    A gap takes in the windows at its ends, which the files may cover in part, and lasts until the log has settled.
+    """
+
+    files: dict[str, tuple[int, int]] = field(default_factory=dict)
+    gaps: list[tuple[int, int]] = field(default_factory=list)
+    """Both have the first and the last window of each."""
+    last: int | None = None
+    settled: int = SETTLING
+
+    def see_file(self, source: str, windows: np.ndarray) -> None:
+        ends = (int(windows.min()), int(windows.max()), *self.files.get(source, ()))
+        self.files[source] = min(ends), max(ends)
+
+    def see_rows(self, windows: np.ndarray) -> None:
+        for window in np.unique(windows).tolist():
+            last = window - 1 if self.last is None else self.last
+            if window > last + 1 and self.files and not any(a <= last < window <= b for a, b in self.files.values()):
+                self.gaps, self.settled = [*self.gaps[-_MOST_GAPS:], (last, window)], 1
+            elif window > last and self.settled < SETTLING:
+                self.gaps[-1] = self.gaps[-1][0], window
+                self.settled = self.settled + 1 if window == last + 1 else 1
+            self.last = max(last, window)
+
+    def covered(self, start: int, end: int) -> Iterator[range]:
+        """The stretches of these windows that are in no gap."""
+        for first, last in self.gaps:
+            if start <= last:
+                yield range(start, min(first, end))
+                start = last + 1
+        yield range(start, end)
+
+
+@dataclass
 class Silences:
     """Of one stream. An entity is missed only once it has been heard there, since the input may be about others."""
 
@@ -42,6 +80,7 @@ class Silences:
     """Windows and entities whose records give no row in their turn, but show that they are there."""
     done: int = int(np.iinfo(np.int64).min)
     """The first window that has not been looked at."""
+    breaks: Breaks = field(default_factory=Breaks)
 
     @property
     def names(self) -> pa.Array:
@@ -83,14 +122,20 @@ class Silences:
 
     def _empty(self, name: str, end: int) -> list[Empty]:
         presence = self.heard[name]
-        if presence.settled < SETTLING:
+        if presence.settled < SETTLING or end <= presence.last + 1:
             return []
-        windows = range(max(presence.last + 1, presence.done), min(end, presence.last + 1 + LONGEST))
-        return [Empty(name, window, window - presence.last) for window in windows]
+        found: list[Empty] = []
+        streak = 0
+        for stretch in self.breaks.covered(presence.last + 1, end):
+            windows = stretch[: LONGEST - streak]
+            open_ones = range(max(windows.start, presence.done), windows.stop)
+            found += [Empty(name, window, streak + window - windows.start + 1) for window in open_ones]
+            streak += len(windows)
+        return found
 
     def rewind(self, first_open: int) -> None:
         """After the log's clock has been wrong."""
-        self.done = first_open
+        self.done, self.breaks = first_open, Breaks()
         for presence in self.heard.values():
             presence.last, presence.done = min(presence.last, first_open - 1), first_open
 

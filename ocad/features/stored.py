@@ -1,7 +1,8 @@
 """A stage as detector files and checkpoints hold it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, fields
+from functools import partial
 from typing import Any
 
 from ocad.features.context import Context
@@ -12,15 +13,17 @@ from ocad.features.secret_entities import without_secret_entities
 from ocad.features.stage import Stage
 from ocad.features.windows import Windows
 
+_OF_CLOCKS = ("is_utc", "knows_files")
 _OPTIONAL = (
+    *_OF_CLOCKS,
     *("zone", "has_dates", "text", "is_usually_positive"),
     *("slow", "expected", "trained_records", "lateness", "describes", "fingerprint_prefix"),
 )
 
 
-def _without_unused(settings: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_unused(optional: Collection[str], settings: list[tuple[str, Any]]) -> dict[str, Any]:
     """A row's fingerprint takes in its stage, so a stage that uses no newer setting must be written as it was."""
-    return {key: value for key, value in settings if value or key not in _OPTIONAL}
+    return {key: value for key, value in settings if value or key not in optional}
 
 
 def stage_to_json(stage: Stage) -> dict[str, Any]:
@@ -30,10 +33,10 @@ def stage_to_json(stage: Stage) -> dict[str, Any]:
         return stage_to_json(stage.inner) | {"context": measures | habits}
     if isinstance(stage, Windows):
         entity = stage.entity if len(stage.entity) > 1 else next(iter(stage.entity), None)
-        windows = asdict(stage, dict_factory=_without_unused) | {"entity": entity}
+        windows = asdict(stage, dict_factory=partial(_without_unused, _OPTIONAL)) | {"entity": entity}
         return {"packets": asdict(PacketFeatures()), "windows": windows}
     if isinstance(stage, Records):
-        return {"records": asdict(stage)}
+        return {"records": asdict(stage, dict_factory=partial(_without_unused, _OF_CLOCKS))}
     return {"packets": asdict(stage), "windows": None}
 
 

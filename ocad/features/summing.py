@@ -21,7 +21,7 @@ from ocad.features.stage import Keys, Reader, Stage
 from ocad.features.summaries import MEAN_GAP, RECORDS, REGULARITY, ColumnSummary, lack_usual_amounts, rhythm, summed_up
 from ocad.features.times import HOUR, Clock, time_text
 from ocad.tables import Chunk, Role
-from ocad.tables.names import match_columns, match_names
+from ocad.tables.names import match_columns, match_keys
 
 WINDOW_START = "window_start"
 SHARDS = 64  # of a window's entities, so that not even one window's records need to be in memory together
@@ -115,7 +115,7 @@ class Summing(Stage):
     def match(self, chunk: Chunk) -> dict[str, str]:
         """In JSON, a key that has not come yet is a gap."""
         if chunk.sparse:
-            return {name: name for name in self.names} | match_names(self.layout, chunk.names)
+            return {name: name for name in self.names} | match_keys(chunk, self.layout)
         return match_columns(chunk, self.names, self.layout)
 
     def plain_numbers(self, header: Chunk) -> list[str]:

@@ -15,12 +15,13 @@ import pyarrow.compute as pc
 from ocad.errors import InputError, listing, quoted
 
 LEAP_YEAR = 2000
-"""The year of a date that names none."""
+"""The year in which a date that names none is read, so that any day fits. A `Timekeeper` finds the real one."""
 _CLOCK = r"\d:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AaPp][Mm])?"
 _TRIMMINGS = (
     (r"^\s*\[?\s*|\s*\]?\s*$", ""),
     (r" (?:@|at) |[\s\x{a0}\x{202f}]{2,}|[\x{a0}\x{202f}]", " "),
     (r"(?:GMT|UTC)([+-]\d\d)", r"\1"),
+    (r"(:\d\d(?:\.\d+)? [+-]\d\d)$", r"\1:00"),
     (r"([+-]\d\d:?\d\d) (?:[A-Z]{3,5}|\(.*\))$", r"\1"),  # the zone's name after its offset
 )
 _ZONE_NAME = rf"{_CLOCK} ?(?P<name>[A-Z]{{3,5}})\b"
@@ -34,6 +35,18 @@ _FORMATS = (
     *("%m/%d-%H:%M:%S", "%m/%d/%y-%H:%M:%S", "%m/%d/%Y-%H:%M:%S"),  # Snort and Suricata
     *_CLOCKS,
 )
+_NOT_IN_TZ_DATABASE = {  # what people in other zones mean by these names
+    "AST": "+0300",  # Arabia
+    "BST": "+0600",  # Bangladesh
+    "CST": "+0930",  # Australia
+    "EST": "+1000",
+    "WST": "+0800",
+    "IST": "+0330",  # Iran
+    "MST": "+0800",  # Malaysia
+    "NST": "+0545",  # Nepal
+    "PST": "+0500",  # Pakistan
+    "SST": "+0800",  # Singapore
+}
 _SPELT = "mixed"  # pandas' name for leaving each cell to dateutil
 
 
@@ -43,6 +56,14 @@ def lacks_year(format: str | None) -> bool:
 
 def name_a_zone(cells: pa.Array) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(cells, _WITH_ZONE).fill_null(False), bool)
+
+
+def as_meant_in(cells: pa.Array, zone: str) -> pa.Array:
+    """With an offset for each name that the zone's people use otherwise than the tz database does."""
+    for name, offset in _NOT_IN_TZ_DATABASE.items():
+        if offset in _abbreviations(zone).values() and name not in _abbreviations(zone):
+            cells = pc.replace_substring_regex(cells, rf"({_CLOCK} ?){name}\b", rf"\1{offset}")
+    return cells
 
 
 def format_of_texts(cells: pa.Array, place: str, zone: str | None) -> str | None:
@@ -74,7 +95,7 @@ def _guesses(examples: pa.Array) -> set[str]:
         found = {
             guess_datetime_format(cell, dayfirst=order) for cell in examples.to_pylist() for order in (False, True)
         }
-    return {each for each in found if each and not re.match(r"%Y.?%d", each)}
+    return {each for each in found if each and not re.search(r"%Y.?%d", each)}
 
 
 def times_of_texts(cells: pa.Array, format: str | None, zone: str | None) -> pa.Array:
@@ -129,15 +150,19 @@ def _plain(texts: pa.Array, zone: str | None) -> tuple[pa.Array, pa.Array]:
 def _offset(name: str, zone: str | None) -> str | None:
     if name in ("UTC", "GMT"):
         return "+0000"
-    if zone and name in (own := _abbreviations(zone)):
+    own = _abbreviations(zone) if zone else {}
+    if name in own:
         return own[name]
     meanings = _meanings().get(name, {})
+    if zone and not meanings and len(own) == 1 and not next(iter(own)).isalpha():
+        return next(iter(own.values()))  # the database calls Dubai's time +04, and has no GST
     if len(meanings) > 1:
         offsets = listing(f"UTC{offset} in {zones[0]}" for offset, zones in meanings.items())
         raise InputError(f"The zone {name} means {offsets}.\nSay which, by training with data.time_zone.")
     return next(iter(meanings), None)
 
 
+@cache
 def _abbreviations(zone: str) -> dict[str, str]:
     """Of its winter and its summer, with their offsets."""
     seasons = (datetime(2025, month, 15, tzinfo=ZoneInfo(zone)) for month in (1, 7))

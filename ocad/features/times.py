@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 from pydantic import AfterValidator
 
 from ocad.features.time_numbers import UNITS, are_plausible, format_of_numbers, times_of_numbers
-from ocad.features.time_texts import format_of_texts, lacks_year, name_a_zone, times_of_texts
+from ocad.features.time_texts import as_meant_in, format_of_texts, lacks_year, name_a_zone, times_of_texts
 from ocad.tables import Chunk, Role
 from ocad.tables.cells import parse_numbers
+from ocad.tables.names import words
 from ocad.tables.producers import times_among
 
 SECOND = 1_000_000
@@ -68,6 +69,10 @@ class Clock:
     """Whose day it is, and the zone of the times that name none."""
     has_dates: bool = False
     """Whether training's times were those of a calendar, so that a small number is no time."""
+    is_utc: bool = False
+    """Whether the times that name no zone are in UTC, as training's format or the column's name said."""
+    knows_files: bool = False
+    """Whether a file's date gives the year, its format the zone, and a gap between files is no outage. Since 0.5."""
 
     @property
     def columns(self) -> list[str]:
@@ -84,6 +89,8 @@ class Clock:
     def is_local(self, chunk: Chunk) -> np.ndarray:
         """Which times are a clock's reading, with nothing to say how far that is from UTC."""
         column = chunk.batch[self.column]
+        if self.is_utc or (self.knows_files and chunk.dating.is_utc):
+            return np.zeros(len(chunk), bool)
         if pa.types.is_timestamp(column.type):
             return np.full(len(chunk), column.type.tz is None)
         if self._has_numbers(chunk):
@@ -94,22 +101,29 @@ class Clock:
         return self.format in (None, *UNITS) and _are_numbers(chunk.batch[self.column], chunk)
 
     def _cells(self, chunk: Chunk) -> pa.Array:
-        return (
-            pc.binary_join_element_wise(*map(chunk.text, self.columns), " ") if self.date else chunk.text(self.column)
-        )
+        cells = chunk.text(self.column)
+        if self.date:
+            cells = pc.binary_join_element_wise(chunk.text(self.date), cells, " ")
+        return as_meant_in(cells, self.zone) if self.zone and self.knows_files else cells
 
     @classmethod
-    def of(cls, sample: Chunk, column: str, date: str | None = None, zone: str | None = None) -> Self:
-        """With the format that these rows show."""
-        cells, place = cls(column, None, date)._cells(sample).drop_null(), f"{sample.source}, column {column}"
+    def of(
+        cls, sample: Chunk, column: str, date: str | None = None, zone: str | None = None, format: str | None = None
+    ) -> Self:
+        """Without a `format`, with the one that these rows show."""
+        is_utc = sample.dating.is_utc or not {"utc", "gmt"}.isdisjoint(words(column))
+        clock = cls(column, format, date, zone, is_utc=is_utc, knows_files=True)
+        if format:
+            return clock
+        cells, place = clock._cells(sample).drop_null(), f"{sample.source}, column {column}"
         numbers, bad = parse_numbers(cells, sample.decimal)
         if 2 * len(bad) < len(cells):
             numbers = numbers[np.isfinite(numbers)]
             format = None if _counts_seconds(sample, column) else format_of_numbers(numbers, column, place)
-            clock = cls(column, format, None, zone)
+            clock = replace(clock, format=format, date=None)
         else:
             cells = cells.unique()
-            clock = cls(column, format_of_texts(cells[:: -(-len(cells) // _TRIED_CELLS) or 1], place, zone), date, zone)
+            clock = replace(clock, format=format_of_texts(cells[:: -(-len(cells) // _TRIED_CELLS) or 1], place, zone))
         times = clock._times(sample[:_TRIED_CELLS]).drop_null().to_numpy()
         return replace(clock, has_dates=bool(len(times) and are_plausible(times).mean() > 0.5))
 

@@ -14,13 +14,14 @@ import pyarrow.compute as pc
 
 from ocad.errors import InputError, listing
 from ocad.features.backlog import Backlog
-from ocad.features.calendar import Timekeeper, to_local
+from ocad.features.calendar import Timekeeper, from_local, to_local
 from ocad.features.memory import owners_of
-from ocad.features.silence import LONGEST, SILENCE, Silences, blank_like
+from ocad.features.silence import BETWEEN_FILES, LONGEST, SILENCE, Breaks, Silences, blank_like
 from ocad.features.slow import Tallies
 from ocad.features.stage import ALLOWED, EARLY, LATE, Arrivals
 from ocad.features.summaries import RECORDS
 from ocad.features.summing import SHARDS, Summing
+from ocad.features.times import time_text
 from ocad.features.watermark import LONGEST_USUAL_WAIT, Closed, Watermark
 from ocad.tables import Chunk
 from ocad.tables.cells import are_gaps
@@ -41,7 +42,7 @@ class OpenWindows:
     sources: dict[str, int] = field(default_factory=dict)
     """A number for each file."""
     lacking: dict[str, list[str]] = field(default_factory=dict)
-    """By file, the keys that all training records had and that have not come yet."""
+    """Under the latest file's name, the keys that all training records had and that have not come yet."""
     owned: int = 0
     unowned: int = 0
     """How many records named an entity, and how many did not."""
@@ -75,7 +76,7 @@ class Windows(Summing):
             records = self._without_allowed(state, records)
         found = self.match(records)
         always = [summary.column for summary in self.summaries if not summary.has_gaps]
-        state.lacking[records.source] = [name for name in always if found[name] not in records.names]
+        state.lacking = {records.source: [name for name in always if found[name] not in records.names]}
         owned = self.owned(records.renamed({name: found[name] for name in self.names}))
         if len(owned) < len(records):
             log.warning("%s has records without %s, which are in no window.", records.source, listing(self.entity))
@@ -163,6 +164,8 @@ class Windows(Summing):
             local = to_local(times, self._zone)
             state.watermark.see(local, owners)
             windows = local // self.length
+            if self.expected and self.clock and self.clock.knows_files:
+                state.silences.breaks.see_file(chunk.source, windows)
         places = {
             "key": windows * SHARDS + _by_value(owners, _shards),
             "time": times,
@@ -203,6 +206,13 @@ class Windows(Summing):
             state.silences.excused |= {sign for sign in signs if sign[0] < closed.first_open + LONGEST}
             yield rows.with_columns({}, {EARLY: pa.repeat(True, len(rows))})
 
+    def _note_breaks(self, breaks: Breaks, windows: np.ndarray) -> None:
+        had_gaps = bool(breaks.gaps)
+        breaks.see_rows(windows)
+        if breaks.gaps and not had_gaps:
+            (start,) = time_text(from_local(np.array([breaks.gaps[0][0] + 1]) * self.length, self._zone)).to_pylist()
+            log.warning(BETWEEN_FILES, start)
+
     def _completed(self, state: OpenWindows, rows: Chunk, end: int | None, own_ends: Mapping[str, int]) -> Chunk:
         """In order, with the empty windows before `end`. These come last, as they may be known only after the rest."""
         owners, windows = owners_of(rows, self.entity), rows.facts["window"].to_numpy()
@@ -210,6 +220,8 @@ class Windows(Summing):
         if is_late.any():
             log.warning("Records came after their window had closed, and make a row with late=1 (wait= decides).")
             state.late_records += int(rows.numbers(RECORDS)[is_late].sum())
+        if end is not None:
+            self._note_breaks(state.silences.breaks, windows)
         if end is not None and (empty := state.silences.find(self._signs_of_life(owners, windows), end, own_ends)):
             names, numbers, streaks = zip(*empty, strict=True)
             columns, facts = self._keys_of(pa.array(names), np.array(numbers))

@@ -1,9 +1,7 @@
 """What a run says about its data, and the results that it writes."""
 
 import logging
-from collections import defaultdict
 from pathlib import Path
-from textwrap import fill
 from typing import Any
 
 from ocad.atomic import write_json
@@ -13,7 +11,7 @@ from ocad.evaluation.measures import chosen_measures
 from ocad.evaluation.metrics import Metrics
 from ocad.evaluation.plots import draw_results
 from ocad.evaluation.results import Results
-from ocad.tables import Role
+from ocad.runs.columns import describe_columns
 from ocad.triage.tally import exceeds
 
 log = logging.getLogger(__name__)
@@ -26,24 +24,10 @@ def describe_data(data: DataModule) -> list[str]:
     lines = [
         f"Normal rows ({split} split): {len(parts.fit):,} to fit{seen}, {len(parts.validation):,} for early "
         f"stopping, {len(parts.calibration):,} to calibrate. Test rows: {len(data.test):,}.",
-        f"{len(encoder.columns)} columns make {encoder.width} features.",
     ]
-    return lines + (_describe_columns(data) if data.infers_roles else [])
-
-
-def _describe_columns(data: DataModule) -> list[str]:
-    kinds: dict[str, list[str]] = defaultdict(list)
-    for column in data.encoder.columns:
-        kinds[column.kind].append(column.name + ("" if column.is_scalar else f" ({len(column.categories)})"))
-        if column.has_gaps or column.has_infinities:
-            kinds["gaps or infinities are normal in"].append(column.name)
-    for name, role in data.encoder.roles.items():
-        if role is Role.MEASURE or (role is Role.TEXT and data.stage.makes_features):
-            kinds[f"{role}, which features are made from"].append(name)
-        elif not role.is_feature:
-            kinds[f"{role}, left out" + " and shown in alerts" * role.is_carried].append(name)
-    lines = (f"{kind}: {', '.join(names)}" for kind, names in kinds.items())
-    return [fill(line, 116, initial_indent="  ", subsequent_indent="    ", break_long_words=False) for line in lines]
+    if not data.infers_roles:
+        return [*lines, f"{len(encoder.columns)} columns make {encoder.width} features."]
+    return [*lines, *describe_columns(data.training_set, data.stage, encoder)]
 
 
 def all_metrics(results: Results, detector: Detector, data: DataModule, measure: Any) -> Metrics:
@@ -80,5 +64,5 @@ def warn_of_oddities(results: Results, metrics: Metrics) -> None:
             "If they are normal, train on rows that include their like."
         )
         if not metrics["anomalies"]:  # or they would be among the rows that moved
-            for move in results.tally.moves()[:3]:
+            for move in results.tally.moves()[:1]:
                 log.warning("Drift: %s.", move)

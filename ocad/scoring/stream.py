@@ -1,5 +1,6 @@
 """Score a stream of rows."""
 
+import logging
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -10,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.encoding.encoder import Matches
-from ocad.errors import InputError
-from ocad.features.memory import Memory, Past, joined_names
+from ocad.errors import InputError, listing
+from ocad.features.calendar import Timekeeper
+from ocad.features.memory import Memory, Past, joined_names, owners_of
 from ocad.features.stage import DESCRIBED, PLACES, TOLD
 from ocad.features.times import Clock
 from ocad.masking import masked_cells
@@ -23,6 +25,8 @@ from ocad.scoring.trained import Trained
 from ocad.tables import Chunk
 from ocad.tables.names import find_columns, loosely, match_names
 from ocad.threads import Pause, in_threads, without_pauses
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -127,7 +131,7 @@ class Scoring:
     def _cells(self, chunk: Chunk) -> dict[str, pa.Array]:
         """The first file decides which columns are shown. One that a later file lacks is all gaps."""
         if self._progress.shown is None:
-            asked = find_columns("keep or by", self._asked, chunk.names, chunk.source)
+            asked = self._asked_columns(chunk)
             roles = {**chunk.declared, **self._trained.encoder.roles}
             carried = [name for name, role in roles.items() if role.is_carried]
             others = [name for name in (*carried, self._keys.count) if name in chunk.names and name not in asked]
@@ -139,12 +143,22 @@ class Scoring:
             cells[self._keys.count] = chunk.batch[self._keys.count].cast(pa.int64())
         return cells
 
+    def _asked_columns(self, chunk: Chunk) -> list[str]:
+        """A key of JSON may be still to come."""
+        if not chunk.sparse:
+            return find_columns("keep or by", self._asked, chunk.names, chunk.source)
+        found = match_names(self._asked, chunk.names)
+        if absent := [name for name in self._asked if name not in found]:
+            log.warning("keep or by: %s does not start with a key %s. Is it spelt so?", chunk.source, listing(absent))
+        return list(found.values())
+
     def _times(self, chunk: Chunk) -> pa.Array:
         """Single rows were never promised to have times that can be read."""
         if self._keys.is_timed and "start" in chunk.facts:
             return chunk.facts["start"]
         if self._time and self._time in chunk.names and len(chunk):
             with suppress(InputError):
-                self._progress.clock = self._progress.clock or Clock.of(chunk, self._time)
-                return pa.array(self._progress.clock.read(chunk))
+                clock = self._progress.clock = self._progress.clock or Clock.of(chunk, self._time)
+                times = clock.read(chunk)
+                return pa.array(Timekeeper(clock)(chunk, times, owners_of(chunk, ())) if clock.lacks_year else times)
         return pa.nulls(len(chunk), pa.int64())

@@ -4,6 +4,7 @@ import logging
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
+from tokenize import TokenError
 from typing import BinaryIO
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow as pa
 from ocad.errors import InputError, listing
 from ocad.tables.chunk import Chunk
 from ocad.tables.memory import as_array, flat, from_memory, in_chunks
-from ocad.tables.names import check_width, unique_names
+from ocad.tables.names import check_width, numbered, unique_names
 from ocad.tables.options import CHUNK_CELLS
 
 log = logging.getLogger(__name__)
@@ -35,12 +36,23 @@ def parquet_chunks(file: BinaryIO, source: str) -> Iterator[Chunk]:
 
 
 def numpy_chunks(file: BinaryIO, source: str) -> Iterator[Chunk]:
+    """Of one array, or of an archive of several."""
     file.seek(0)
     try:
-        arrays = dict(np.load(file, allow_pickle=False))
-    except ValueError:
+        loaded = np.load(file, allow_pickle=False)
+        arrays = _named(loaded) if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, EOFError, MemoryError, SyntaxError, TokenError):
         raise InputError(f"{source} holds Python objects or is damaged. Save numbers, or use Parquet.") from None
+    if others := [name for name, array in arrays.items() if array.dtype.kind in "cV"]:
+        raise InputError(f"{source}: {listing(others)} holds neither real numbers nor text. Save a matrix of numbers.")
     return in_chunks(_of_arrays(arrays, source))
+
+
+def _named(array: np.ndarray) -> dict[str, np.ndarray]:
+    """A structured array has a column for each field."""
+    if array.dtype.names:
+        return {name: array[name] for name in array.dtype.names}
+    return {numbered(1)[0]: array}
 
 
 def matlab_chunks(file: BinaryIO, source: str) -> Iterator[Chunk]:
@@ -63,9 +75,10 @@ def matlab_chunks(file: BinaryIO, source: str) -> Iterator[Chunk]:
 
 def _of_arrays(arrays: dict[str, np.ndarray], source: str) -> Chunk:
     """The one matrix, and beside it each vector of the same length under its own name."""
+    arrays = {name: array.astype(array.dtype.newbyteorder("="), copy=False) for name, array in arrays.items()}
     arrays = {name: array[:, 0] if array.shape[1:] == (1,) else array for name, array in arrays.items()}
     matrices = [name for name, array in arrays.items() if array.ndim > 1]
-    if not arrays:
+    if not any(array.ndim for array in arrays.values()):
         raise InputError(f"{source} holds no array of numbers. Save the rows as a matrix, X.")
     if len(matrices) > 1:
         raise InputError(f"{source} holds the matrices {listing(matrices)}. Save one of them to a file, as X.")

@@ -1,5 +1,6 @@
 """Some rows of a table, with what it takes to name a cell in a message."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,12 +13,15 @@ import pyarrow as pa
 
 from ocad.errors import InputError, quoted
 from ocad.masking import masked_cells
-from ocad.tables.cells import DecimalMark, as_text, category_name, looks_numeric, parse_numbers
+from ocad.tables.cells import as_text, category_name, parse_numbers
 from ocad.tables.damage import BadCellsError, Skipped, refuse_or_skip
-from ocad.tables.units import bare
+from ocad.tables.dating import Dating
+from ocad.tables.numbers import DecimalMark, bare, looks_numeric
 
 T = TypeVar("T")
 _ON_A_WORD = "Correct the cell or leave it empty. If the word stands for a missing value, name it with gap_words."
+
+log = logging.getLogger(__name__)
 
 
 class Role(StrEnum):
@@ -29,6 +33,8 @@ class Role(StrEnum):
     MEASURE = "measure"
     """A number that is judged through features made from it."""
     IDENTIFIER = "identifier"
+    COUNTER = "counter"
+    """A number that keeps moving on, so that its level says only how late a row is."""
     ADDRESS = "address"
     TIME = "time"
     TEXT = "free text"
@@ -45,7 +51,7 @@ class Role(StrEnum):
     @property
     def is_carried(self) -> bool:
         """Whether alerts show the column, to say who and when."""
-        return self in (Role.IDENTIFIER, Role.ADDRESS, Role.TIME, Role.TEXT, Role.CONTEXT)
+        return self in (Role.IDENTIFIER, Role.COUNTER, Role.ADDRESS, Role.TIME, Role.TEXT, Role.CONTEXT)
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,9 @@ class Chunk:
     """Where rows with a bad cell are counted, if they are to be left out and not refused."""
     facts: Mapping[str, pa.Array] = field(default_factory=dict)
     """What a stage knows of each row beside its columns, such as when a window starts."""
+    optional: Mapping[str, float] = field(default_factory=dict)
+    """If it is `sparse`: the keys that some training records lacked, each with the share that had it."""
+    dating: Dating = field(default_factory=Dating)
     _categories: dict[str, tuple[np.ndarray, list[str]]] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -108,6 +117,10 @@ class Chunk:
         """These columns become text, with their secrets masked."""
         return self.with_columns({name: masked_cells(self.text(name), name) for name in names}, {})
 
+    def is_occasional(self, name: str) -> bool:
+        """Most training records lacked this key. Another kind of record may well use it for something else."""
+        return self.optional.get(name, 1) < 0.5
+
     def require_filled(self, data_set: str) -> None:
         for column in self.batch.columns:
             if column.null_count:
@@ -119,8 +132,10 @@ class Chunk:
 
     def numbers(self, name: str, advice: str = _ON_A_WORD, unit: str = "") -> np.ndarray:
         """Float64, with NaN for a gap."""
-        numbers, bad = parse_numbers(self.batch[name], self.decimal, unit, hexadecimal=True)
-        if len(bad):
+        numbers, bad = parse_numbers(self.batch[name], self.decimal, unit, is_free=True, hexadecimal=True)
+        if len(bad) and self.is_occasional(name):
+            log.warning("Key %s, which most records lack, has values that are no numbers. They count as gaps.", name)
+        elif len(bad):
             cell = self.text(name)[int(bad[0])].as_py()
             if bare(cell.strip()) != cell.strip():
                 advice = f"The column's numbers have {f'the unit {unit}' if unit else 'no unit'}. Write them all alike."

@@ -14,6 +14,7 @@ from pyarrow import csv
 from ocad.tables.cells import unescaped
 from ocad.tables.chunk import Chunk
 from ocad.tables.damage import Skipped, refuse_or_skip
+from ocad.tables.dating import Dating
 from ocad.tables.dialect import Dialect
 from ocad.tables.options import ReadOptions
 from ocad.tables.text import parsing_threads
@@ -29,6 +30,7 @@ def delimited_chunks(
     """Cells stay text, but in `numeric` columns. A file without rows gives one chunk that has only its columns."""
     columns = pa.record_batch({name: pa.array([], pa.string()) for name in dialect.names})
     header = Chunk(columns, source, np.empty(0, int), "line", dialect.has_header, dialect.decimal, dialect.declared)
+    header = replace(header, dating=Dating(is_utc=dialect.is_utc))
     numeric = list(options.numeric(header)) if options.numeric and dialect.decimal != "comma" else []
 
     def parse(block: Block) -> Chunk:

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field, replace
 from itertools import islice, zip_longest
 
 from ocad.errors import InputError, quoted
-from ocad.tables.cells import decimal_evidence, is_amount, is_gap, looks_numeric
+from ocad.tables.cells import is_gap
 from ocad.tables.chunk import Role
 from ocad.tables.names import check_width, numbered, unique_names
+from ocad.tables.numbers import decimal_evidence, is_amount, looks_numeric
 from ocad.tables.options import MAX_LINE_BYTES, DecimalMark, ReadOptions
 from ocad.tables.producers import producers_of
 from ocad.tables.streams import EmptyFileError
@@ -43,6 +44,9 @@ class Dialect:
     header_line: bytes = b""
     annotations: tuple[bytes, ...] = ()
     """How the lines above the header start. They come again wherever it does."""
+    changes_fields: bool = False
+    """Whether a later header may name other columns."""
+    is_utc: bool = False
 
     def advice(self, is_last: bool) -> str:
         """On a line that makes no row."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 from ocad.errors import InputError
 from ocad.tables.arff import arff_dialect
@@ -14,16 +15,26 @@ from ocad.tables.options import ReadOptions
 from ocad.tables.patterns import LinePattern, pattern_chunks
 from ocad.tables.producers import PRODUCERS
 from ocad.tables.ruled import ruled_dialect
-from ocad.tables.w3c import w3c_dialect
+from ocad.tables.syslog_repeats import LastMessages, with_repeats
+from ocad.tables.w3c import in_one_layout, w3c_dialect
 from ocad.tables.zeek import zeek_dialect
-from ocad.threads import Pause
+from ocad.threads import PAUSE, Pause
 
 Form = Dialect | Json | LinePattern
+
+
+@dataclass
+class Earlier:
+    """What a file's earlier lines say about those to come."""
+
+    fields: list[str] = field(default_factory=list)
+    messages: LastMessages = field(default_factory=dict)
 
 
 def form_of(head: str, source: str, options: ReadOptions) -> Form:
     if pattern := line_pattern(head, source, options):
         return pattern
+    head = head.replace("\r", "\n")
     if starts_as_json(head):
         return json_form(head, source, options)
     if re.match(r"\s*<(?:!doctype|html|\?xml)", head, re.I):
@@ -38,14 +49,33 @@ def form_of(head: str, source: str, options: ReadOptions) -> Form:
 
 
 def text_chunks(
-    form: Form, blocks: Iterable[bytes], source: str, options: ReadOptions, first_line: int = 1
+    form: Form,
+    blocks: Iterable[bytes],
+    source: str,
+    options: ReadOptions,
+    first_line: int = 1,
+    earlier: Earlier | None = None,
 ) -> Iterator[Chunk | Pause]:
-    """`blocks` are whole lines from `first_line` on, and an empty one is a pause."""
-    if isinstance(form, Dialect):
-        return delimited_chunks(blocks, form, source, options, first_line)
+    """`blocks` are whole lines from `first_line` on, and an empty one is a pause. Only in a log does a CR end none."""
+    earlier = earlier or Earlier()
     if isinstance(form, LinePattern):
-        return pattern_chunks(blocks, form, source, options, first_line)
-    return json_chunks(blocks, form, source, options, first_line)
+        chunks = pattern_chunks(blocks, form, source, options, first_line)
+        is_syslog = "message" in form.declared
+        return _with_repeats(chunks, earlier) if is_syslog and not options.shape.is_former else chunks
+    blocks = (block.replace(b"\r", b"\n") if b"\r" in block else block for block in blocks)
+    if isinstance(form, Json):
+        return json_chunks(blocks, form, source, options, first_line)
+    if form.changes_fields:
+        blocks = in_one_layout(blocks, form, source, earlier.fields)
+    return delimited_chunks(blocks, form, source, options, first_line)
+
+
+def _with_repeats(chunks: Iterable[Chunk | Pause], earlier: Earlier) -> Iterator[Chunk | Pause]:
+    for chunk in chunks:
+        if chunk is PAUSE:
+            yield chunk
+        else:
+            yield from with_repeats(chunk, earlier.messages)
 
 
 def is_read_whole(start: bytes) -> bool:

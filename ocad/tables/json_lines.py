@@ -4,9 +4,9 @@ import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ import pyarrow as pa
 from ocad.errors import InputError, quoted
 from ocad.tables.chunk import Chunk
 from ocad.tables.damage import refuse_or_skip
-from ocad.tables.json_records import DECODER, KeyPath, Record, decoded, flattened, keys_to_records, records_under
+from ocad.tables.json_records import KeyPath, keys_to_records, records_under
 from ocad.tables.names import unique_names
-from ocad.tables.options import MAX_COLUMNS, MAX_DOCUMENT_BYTES, ReadOptions
+from ocad.tables.nested import DECODER, Flattening, Record, decoded
+from ocad.tables.options import CHUNK_CELLS, MAX_COLUMNS, MAX_DOCUMENT_BYTES, ReadOptions
 from ocad.threads import PAUSE, Pause
 
 _DOCUMENT_ROWS = 10_000
@@ -58,36 +59,47 @@ def json_form(head: str, source: str, options: ReadOptions) -> Json:
 def json_chunks(
     blocks: Iterable[bytes], form: Json, source: str, options: ReadOptions, first_line: int
 ) -> Iterator[Chunk | Pause]:
-    """A chunk has the keys that have appeared up to its end. An empty block is a pause."""
+    """A chunk has the keys of its own records. An empty block is a pause."""
     if form.is_document:
         parts: Iterable[Part | None] = _document(blocks, source, options)
     else:
         parts = _lines(blocks, form.wrapped, source, options, first_line)
-    keys: dict[str, None] = {}
+    unit = "line" if form == Json(False) else "row"
     for part in parts:
         if part is None:
             yield PAUSE
             continue
-        numbered = list(part)
-        batch = batch_of([record for _, record in numbered], keys, source)
-        if batch.num_rows:
-            places, unit = np.array([place for place, _ in numbered]), "line" if form == Json(False) else "row"
-            yield Chunk(batch, source, places, unit, sparse=True)
+        for places, records in _with_few_gaps(part):
+            if (batch := batch_of(records, source)).num_rows:
+                yield Chunk(batch, source, np.array(places), unit, sparse=True)
 
 
-def batch_of(records: Sequence[Record], keys: dict[str, None], source: str) -> pa.RecordBatch:
-    """`keys` are those of earlier records, and gain the new ones."""
+def _with_few_gaps(part: Part) -> Iterator[tuple[list[int], list[Record]]]:
+    """Records with ever new keys come a few at a time, or their gaps would grow with the square of their number."""
+    places: list[int] = []
+    records: list[Record] = []
+    keys: set[str] = set()
     cells = 0
-    for rows, record in enumerate(records, 1):
-        keys.update(dict.fromkeys(record))
+    for place, record in part:
+        keys.update(record)
         cells += len(record)
-        if len(keys) > MAX_COLUMNS or len(keys) * rows > max(_MOST_GAPS, 100 * cells):
-            raise _too_many_keys(keys, source)
+        if records and (len(keys) > MAX_COLUMNS or len(keys) * len(records) > CHUNK_CELLS + 4 * cells):
+            yield places, records
+            places, records, keys, cells = [], [], set(record), len(record)
+        places.append(place)
+        records.append(record)
+    yield places, records
+
+
+def batch_of(records: Sequence[Record], source: str) -> pa.RecordBatch:
+    keys = dict.fromkeys(chain.from_iterable(records))
+    if len(keys) > MAX_COLUMNS or len(keys) * len(records) > max(_MOST_GAPS, 100 * sum(map(len, records))):
+        raise too_many_keys(keys, source)
     columns = [pa.array([record.get(key) for record in records], pa.string()) for key in keys]
     return pa.record_batch(columns, names=unique_names(keys))
 
 
-def _too_many_keys(keys: Iterable[str], source: str) -> InputError:
+def too_many_keys(keys: Iterable[str], source: str) -> InputError:
     ((field, number),) = Counter(key.partition(".")[0] if "." in key else "" for key in keys).most_common(1)
     holder = f"the field {quoted(field)}" if field else "the top level"
     return InputError(
@@ -99,7 +111,7 @@ def _too_many_keys(keys: Iterable[str], source: str) -> InputError:
 def _lines(
     blocks: Iterable[bytes], wrapped: KeyPath, source: str, options: ReadOptions, first: int
 ) -> Iterator[Part | None]:
-    rows, whole = count(first), set(options.named)
+    rows, flattened = count(first), Flattening(options)
 
     def records(lines: list[str], first: int) -> Part:
         for number, line in enumerate(lines, first):
@@ -107,9 +119,9 @@ def _lines(
                 log.warning("%s: skipped comment lines.", source)
             elif line.strip() and wrapped:
                 items = _unwrapped(wrapped, decoded(line), f"{source}, line {number}", options)
-                yield from _numbered(items, rows, source, whole, options)
+                yield from _numbered(items, rows, source, flattened, options)
             elif line.strip():
-                record = _record(decoded(line), f"{source}, line {number}", whole, options)
+                record = _record(decoded(line), f"{source}, line {number}", flattened, options)
                 if record is not None:
                     yield number, record
 
@@ -131,7 +143,7 @@ def _document(blocks: Iterable[bytes], source: str, options: ReadOptions) -> Ite
         items = [item for value in values for item in _unwrapped(wrapped, value, source, options)]
     else:
         items = [item for value in values for item in (value if isinstance(value, list) else [value])]
-    records = _numbered(items, count(1), source, set(options.named), options)
+    records = _numbered(items, count(1), source, Flattening(options), options)
     for _ in range(0, len(items), _DOCUMENT_ROWS):
         yield islice(records, _DOCUMENT_ROWS)
 
@@ -161,17 +173,17 @@ def _unwrapped(keys: KeyPath, value: Any, place: str, options: ReadOptions) -> l
     return items or []
 
 
-def _numbered(items: list[Any], rows: Iterator[int], source: str, whole: Collection[str], options: ReadOptions) -> Part:
+def _numbered(items: list[Any], rows: Iterator[int], source: str, flattened: Flattening, options: ReadOptions) -> Part:
     for item, number in zip(items, rows, strict=False):
-        if (record := _record(item, f"{source}, row {number}", whole, options)) is not None:
+        if (record := _record(item, f"{source}, row {number}", flattened, options)) is not None:
             yield number, record
 
 
-def _record(item: Any, place: str, whole: Collection[str], options: ReadOptions) -> Record | None:
+def _record(item: Any, place: str, flattened: Flattening, options: ReadOptions) -> Record | None:
     fault = "is not one whole JSON object.\nSave the table as JSON Lines, with an object a line."
     try:
         if isinstance(item, dict):
-            return dict(flattened(item, whole))
+            return flattened(item)
     except RecursionError:
         fault = "is nested too deeply for a table."
     refuse_or_skip(f"{place} {fault}", options.skipped)

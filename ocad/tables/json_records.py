@@ -1,52 +1,18 @@
-"""Where the records stand in a JSON value, and a record as a row of cells."""
+"""Where the records stand in a JSON value."""
 
-import json
-import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from ocad.errors import InputError, listing
+from ocad.tables.nested import Flattening
 from ocad.tables.options import ReadOptions
 
-DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
-OBJECT_START = re.compile(r'^\s*\{\s*["}]')
 _DEEPEST_LIST = 8
 _JUDGED_RECORDS = 100
 
-Record = dict[str, str | None]
 KeyPath = tuple[str, ...]
-
-
-def decoded(text: str) -> Any:
-    """None if it is not JSON."""
-    try:
-        return DECODER.decode(text)
-    except (json.JSONDecodeError, RecursionError):
-        return None
-
-
-def _object_in(text: str) -> dict[str, Any] | None:
-    return decoded(text) if OBJECT_START.match(text) else None
-
-
-def flattened(record: dict[str, Any], whole: Collection[str], prefix: str = "") -> Iterator[tuple[str, str | None]]:
-    """Nested keys are joined with points. So are those of an object in a text, unless that is asked for `whole`."""
-    for key, value in record.items():
-        name = prefix + key
-        if isinstance(value, str) and "{" in value and (name not in whole or _is_opened_in(name, whole)):
-            value = value if (inner := _object_in(value)) is None else inner
-        if isinstance(value, dict):
-            yield from flattened(value, whole, f"{name}.")
-        elif value is None:
-            yield name, None
-        else:
-            text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-            yield name, text.encode(errors="backslashreplace").decode()
-
-
-def _is_opened_in(name: str, names: Collection[str]) -> bool:
-    return any(each.startswith(f"{name}.") for each in names)
 
 
 def keys_to_records(first: Any, is_alone: bool, source: str, options: ReadOptions) -> KeyPath:
@@ -58,13 +24,15 @@ def keys_to_records(first: Any, is_alone: bool, source: str, options: ReadOption
     lists = dict(_lists(first, ())) if isinstance(first, dict) else {}
     if chosen := [keys for keys in lists if ".".join(keys) == options.records]:
         return chosen[0]
+    flattened = Flattening(replace(options, named=()))
     try:
-        own = dict(flattened(_without(first, lists), ())) if lists else {}
-        inner = {keys: _names(items) for keys, items in lists.items()}
+        own = flattened(_without(first, lists)) if lists else {}
+        inner = {keys: _names(items, flattened) for keys, items in lists.items()}
     except RecursionError:
         return ()
     asked = {keys: len(names.intersection(options.named)) for keys, names in inner.items()}
-    asked_here = len({*own, *map(".".join, lists)}.intersection(options.named))
+    within = (f"{'.'.join(keys)}.{name}" for keys, names in inner.items() for name in names)
+    asked_here = len({*own, *map(".".join, lists), *within}.intersection(options.named))
     if max(asked.values(), default=0) > asked_here:
         meant = [keys for keys in lists if asked[keys] == max(asked.values())]
     elif not asked_here and (is_alone or not own):
@@ -101,6 +69,6 @@ def _without(value: dict[str, Any], lists: Collection[KeyPath], keys: KeyPath = 
     }
 
 
-def _names(items: list[Any]) -> set[str]:
+def _names(items: list[Any], flattened: Flattening) -> set[str]:
     records = (item for item in islice(items, _JUDGED_RECORDS) if isinstance(item, dict))
-    return {name for record in records for name, _ in flattened(record, ())}
+    return {name for record in records for name in flattened(record)}

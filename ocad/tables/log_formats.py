@@ -14,12 +14,15 @@ _IN_QUOTES = r'(?:[^"\\]|\\.)*'
 # Apache's "common" and "combined" formats, of which the second is also nginx's default. A scanner's request may be
 # anything, and is then all in `path`.
 _REQUEST = (
-    r" \S+ (?P<user>[^\[]*?) \[(?P<time>[^\[\]]*\d:\d\d[^\[\]]*)\] "
+    rf' \S+ (?P<user>""|{_IN_QUOTES}?)'
+    r" \[(?P<time>[^\[\]]*\d:\d\d[^\[\]]*)\] "
     rf'"(?:(?P<method>[A-Z_-]+) )?(?P<path>{_IN_QUOTES}?)(?: (?P<protocol>[A-Z]+/[\d.]+))?" '
     r"(?P<status>\d{3}|-) (?P<bytes>\d+|-)"
     rf'(?: "(?P<referrer>{_IN_QUOTES})" "(?P<agent>{_IN_QUOTES})")?'
-    rf'(?: +(?P<extra>(?:[^"\[]|\[[^"\d]|"{_IN_QUOTES}")*))?$'  # which is no second record, run into a torn one
+    rf'(?: +(?P<extra>(?:[^"]|"{_IN_QUOTES}")*))?$'
 )
+_MORE_CLIENTS = r"(?:, ?[^\s,]+)*"  # as proxies forward them
+_RUN_TOGETHER = {"user": r"^\S+ \[[^\]]* - \S+$", "extra": r'\d\] "[A-Z]+ '}
 _OF_REQUESTS = {
     "client": Role.ADDRESS,
     "time": Role.TIME,
@@ -29,30 +32,48 @@ _OF_REQUESTS = {
     "bytes": Role.NUMBER,
 }
 _ISO_TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
-_SYSLOG_TIME = rf"[A-Z][a-z]{{2}} +\d\d? (?:\d{{4}} )?\d\d:\d\d:\d\d(?:\.\d+)?|{_ISO_TIME}"
+_CLOCK = r"\d\d:\d\d:\d\d(?:\.\d+)?"
+_SYSLOG_TIME = "|".join(
+    [
+        rf"[A-Z][a-z]{{2}} +\d\d? (?:\d{{4}} )?{_CLOCK}",
+        _ISO_TIME,
+        rf"[A-Z][a-z]{{2}} [A-Z][a-z]{{2}} +\d\d? {_CLOCK} \d{{4}}",  # OpenWrt's logread
+        rf"[A-Z][a-z]{{2}} \d{{4}}-\d\d-\d\d {_CLOCK} (?:[A-Z]{{3,5}}|[+-]\d{{2,4}})",  # journalctl -o short-full
+        r"1\d{9}\.\d{6}",  # and -o short-unix
+    ]
+)
+_PRIORITY = r"[a-z]+\d?\.(?:emerg|panic|alert|crit|err|error|warn|warning|notice|info|debug)"
+_MESSAGE = r"(?: +(?P<program>[^\s:\[]+)(?:\[(?P<pid>[^\]]*)\])?:)?(?: *(?P<message>.*))?$"
+_NO_RECORD = r"#|-- |\s"
 _OF_MESSAGES = {"time": Role.TIME, "program": Role.CATEGORY, "pid": Role.CONTEXT, "message": Role.TEXT}
 
 PROFILES = (
     LinePattern(
         "an access log with virtual hosts",
-        r"^(?P<server>[^\s,]+) (?P<client>[^\s,]*[.:][^\s,]*(?:, [^\s,]+)*)" + _REQUEST,
+        rf"^(?P<server>[^\s,]+) (?P<client>[^\s,-][^\s,]*{_MORE_CLIENTS})" + _REQUEST,
         _OF_REQUESTS,
+        torn=_RUN_TOGETHER,
     ),
-    LinePattern("an access log", r"^(?P<client>[^\s,]+(?:, [^\s,]+)*)" + _REQUEST, _OF_REQUESTS),
+    LinePattern("an access log", rf"^(?P<client>[^\s,]+{_MORE_CLIENTS})" + _REQUEST, _OF_REQUESTS, torn=_RUN_TOGETHER),
     LinePattern(
         "syslog by RFC 5424",
         rf"^(?:\d+ )?<(?P<priority>\d{{1,3}})>1 (?P<time>{_ISO_TIME}|-) (?P<host>\S+) (?P<program>\S+) (?P<pid>\S+) "
         r'(?P<kind>\S+) +(?P<data>-|(?:\[(?:[^\]"]|"' + _IN_QUOTES + r'")*\])+)(?: +(?P<message>.*))?$',
         _OF_MESSAGES | {"priority": Role.CATEGORY},
     ),
+    LinePattern(
+        "BusyBox's syslog",
+        rf"^(?P<time>{_SYSLOG_TIME})(?: +(?P<host>\S+))?? +(?P<priority>{_PRIORITY})\b" + _MESSAGE,
+        _OF_MESSAGES | {"priority": Role.CATEGORY},
+        remark=_NO_RECORD,
+    ),
     LinePattern(  # RFC 3164, both of rsyslog's file formats, and journalctl's
         "syslog",
-        rf"^(?:<(?P<priority>\d{{1,3}})>)?(?P<time>{_SYSLOG_TIME}) +(?P<host>\S+)(?: :)?"
-        r"(?: +(?P<program>[^\s:\[]+)(?:\[(?P<pid>[^\]]*)\])?:)?(?: *(?P<message>.*))?$",
+        rf"^(?:<(?P<priority>\d{{1,3}})>)?(?P<time>{_SYSLOG_TIME}) +(?P<host>\S+)(?: :)?" + _MESSAGE,
         _OF_MESSAGES,
         telling="program",
         lookalike=r"^\S+ +\[?(?:TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|FATAL|CRITICAL)\]? ",
-        remark=r"#|-- |\s",
+        remark=_NO_RECORD,
     ),
 )
 
@@ -80,12 +101,12 @@ def _recognised(lines: pa.Array) -> LinePattern | None:
 
 def _as_in_training(lines: pa.Array, options: ReadOptions) -> LinePattern | None:
     """A live log's first few lines may be odd ones, or torn."""
-    for profile in PROFILES:
-        names = group_names(profile.regex)
-        if set(names) <= set(options.named):
-            fits, is_header = profile.cells(lines).is_valid().true_count, "time" in lines[0].as_py().lower()
-            return profile if fits or (options.skipped and len(lines) < _FEW_LINES and not is_header) else None
-    return None
+    trained = [profile for profile in PROFILES if set(group_names(profile.regex)) <= set(options.named)]
+    fitting = [profile for profile in trained if profile.cells(lines).is_valid().true_count]
+    if trained and not fitting and options.skipped and len(lines) < _FEW_LINES:
+        is_header = "time" in lines[0].as_py().lower()
+        return None if is_header else max(reversed(trained), key=lambda profile: len(group_names(profile.regex)))
+    return next(iter(fitting), None)
 
 
 def _users_own(regex: str, lines: pa.Array, source: str, options: ReadOptions) -> LinePattern | None:

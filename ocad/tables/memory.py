@@ -11,7 +11,8 @@ import pyarrow as pa
 from ocad.errors import InputError
 from ocad.tables.chunk import Chunk
 from ocad.tables.names import check_width, numbered, unique_names
-from ocad.tables.options import CHUNK_CELLS
+from ocad.tables.nested import Flattening
+from ocad.tables.options import CHUNK_CELLS, ReadOptions
 
 
 def in_chunks(whole: Chunk, size: int | None = None) -> Iterator[Chunk]:
@@ -25,14 +26,14 @@ def has_names(rows: Any) -> bool:
     return _are_dicts(rows) or (hasattr(rows, "columns") and not isinstance(rows, np.ndarray))
 
 
-def from_memory(rows: Any, source: str = "the input") -> Chunk:
+def from_memory(rows: Any, source: str = "the input", options: ReadOptions | None = None) -> Chunk:
     if hasattr(rows, "iloc") and not hasattr(rows, "columns") and rows.index.inferred_type == "string":
         rows = rows.to_dict()  # one row of a DataFrame
     if isinstance(rows, str | PathLike):
         raise InputError(f"{source} is a file's name, not rows. Read the file first, or use a detector's score_file.")
     is_sparse = _are_dicts(rows)
     if is_sparse:
-        columns = _columns_of_dicts(rows, source)
+        columns = _columns_of_dicts(rows, source, Flattening(options or ReadOptions()))
         names, arrays = unique_names(columns), list(columns.values())
     elif hasattr(rows, "iloc") and hasattr(rows, "columns"):
         names, arrays = unique_names(map(str, rows.columns)), [as_array(column) for _, column in rows.items()]
@@ -65,7 +66,7 @@ def _are_dicts(rows: Any) -> bool:
     return isinstance(rows, Mapping) or (isinstance(rows, Sequence) and bool(rows) and isinstance(rows[0], Mapping))
 
 
-def _columns_of_dicts(rows: Any, source: str) -> Mapping[str, pa.Array]:
+def _columns_of_dicts(rows: Any, source: str, flattening: Flattening) -> Mapping[str, pa.Array]:
     """One dict is one row, unless all its values are columns. Nested keys are joined, as in a JSON file."""
     if isinstance(rows, Mapping):
         if rows and all(isinstance(value, list | tuple) or getattr(value, "ndim", 0) for value in rows.values()):
@@ -77,20 +78,12 @@ def _columns_of_dicts(rows: Any, source: str) -> Mapping[str, pa.Array]:
     for position, row in enumerate(rows):
         if not isinstance(row, Mapping):
             raise InputError(f"{source}, row {position} is a {type(row).__name__} among dicts.")
-        records.append(dict(_cells(row, "")))
+        records.append(dict(flattening.cells(row, "")))
     with suppress(pa.ArrowException, OverflowError, UnicodeError):  # in one call, unless a column mixes types
         struct = pa.array(records, from_pandas=True)
         return dict(zip(struct.type.names, struct.flatten(), strict=True))
     names = dict.fromkeys(name for record in records for name in record)
     return {name: as_array([record.get(name) for record in records]) for name in names}
-
-
-def _cells(row: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in row.items():
-        if isinstance(value, dict):
-            yield from _cells(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", ",".join(map(str, value)) if isinstance(value, list) else value
 
 
 def flat(table: pa.Table) -> pa.Table:

@@ -88,18 +88,30 @@ def find_columns(key: str, wanted: Iterable[str], present: Sequence[str], source
     return [found[name] for name in wanted]
 
 
+def match_keys(chunk: Chunk, layout: Sequence[str]) -> dict[str, str]:
+    """Where the usual keys are spelt as in training, another spelling of an optional one is another key."""
+    found = match_names(layout, chunk.names)
+    usual = [name for name in found if name not in chunk.optional]
+    if chunk.optional and usual and all(found[name] == name for name in usual):
+        return {name: name for name in found if found[name] == name}
+    return found
+
+
 def match_columns(chunk: Chunk, needed: Sequence[str], layout: Sequence[str]) -> dict[str, str]:
     """`{name in layout: name in chunk}` for all `needed` columns and any others of `layout` that the chunk has.
 
     Without usable names on either side, the chunk must hold just the needed columns, or begin as `layout` does.
     """
-    found = match_names(layout, chunk.names) if chunk.has_header else {}
+    found = match_keys(chunk, layout) if chunk.has_header else {}
+    usual = [name for name in needed if name not in chunk.optional]
+    missing = [name for name in usual if name not in found]
+    if chunk.sparse and found and 2 * len(missing) < max(len(usual), 1):
+        if missing:
+            log.warning("%s does not start with %s; an absent key counts as a gap.", chunk.source, listing(missing))
+        return {name: name for name in (*needed, *filter(chunk.optional.__contains__, layout))} | found
     missing = [name for name in needed if name not in found]
     if not missing:
         return found
-    if chunk.sparse and 2 * len(missing) < len(needed):
-        log.warning("%s does not start with %s; an absent key counts as a gap.", chunk.source, listing(missing))
-        return found | {name: name for name in missing}
     unnamed = not chunk.has_header or (not found and are_generic(chunk.names) != are_generic(needed))
     if not unnamed:
         raise InputError(

@@ -2,18 +2,18 @@
 
 import codecs
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from ocad.settings import checked
-from ocad.tables.cells import DecimalMark
 from ocad.tables.chunk import Chunk
 from ocad.tables.damage import Skipped
+from ocad.tables.numbers import DecimalMark
 
 MAX_COLUMNS = 10_000
 MAX_LINE_BYTES = 8 << 20
@@ -71,6 +71,19 @@ Words = Annotated[list[str], BeforeValidator(_words)]
 Separator = Annotated[str, AfterValidator(_separator)]
 TextEncoding = Annotated[str, AfterValidator(_encoding)]
 BadRows = Literal["stop", "skip"]
+Year = Annotated[int, Field(ge=1970, le=2100)]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What training found out about its records, so that later ones make the same columns."""
+
+    optional: Mapping[str, float] = field(default_factory=dict)
+    """The columns with gaps, each with the share of rows that filled it."""
+    vectors: Mapping[str, int] = field(default_factory=dict)
+    """The columns of vectors, each with their length."""
+    is_former: bool = False
+    """Before 0.5 a list was one text, `message repeated` one record, and text UTF-8 or cp1252."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +112,8 @@ class ReadOptions:
     """What stands before these keys on the command line, for messages: `data.` or nothing."""
     skipped: Skipped | None = None
     """Where damaged rows are counted, if they are to be left out and not refused."""
+    year: int | None = None
+    shape: Shape = field(default_factory=Shape)
 
     @property
     def wants_numbered_columns(self) -> bool:
@@ -114,11 +129,16 @@ class Remembered:
     pattern: str | None = None
     records: str | None = None
     gap_words: tuple[str, ...] = ()
+    shape: Shape = field(default_factory=Shape)
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        return {"pattern": self.pattern, "records": self.records, "gap_words": self.gap_words}
 
     def added_to(self, options: ReadOptions) -> ReadOptions:
         pattern, records = options.pattern or self.pattern, options.records or self.records
         words = tuple(dict.fromkeys([*self.gap_words, *options.gap_words]))
-        return replace(options, pattern=pattern, records=records, gap_words=words)
+        return replace(options, pattern=pattern, records=records, gap_words=words, shape=self.shape)
 
 
 @checked
@@ -134,8 +154,11 @@ def read_options(
     records: str | None = None,
     gap_words: Words | None = None,
     bad_rows: BadRows = "stop",
+    year: Year | None = None,
 ) -> ReadOptions:
     """From a user's keys."""
     skipped = Skipped() if bad_rows == "skip" else None
     words = tuple(gap_words or ())
-    return ReadOptions(separator, decimal, header, encoding, sheet, quotes, pattern, records, words, skipped=skipped)
+    return ReadOptions(
+        separator, decimal, header, encoding, sheet, quotes, pattern, records, words, skipped=skipped, year=year
+    )

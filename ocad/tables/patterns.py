@@ -31,10 +31,16 @@ class LinePattern:
     """A pattern for the lines of other logs that fit too."""
     remark: str = r"#"
     """How the lines start that are no records."""
+    torn: Mapping[str, str] = field(default_factory=dict)
+    """For groups that take any text, a pattern for what they hold if a line was cut off and the next ran into it."""
 
     def cells(self, lines: pa.Array) -> pa.StructArray:
         """Null for a line that does not fit."""
-        return pc.extract_regex(_without_spreadsheet_quotes(lines), self.regex)
+        cells = pc.extract_regex(_without_spreadsheet_quotes(lines), self.regex)
+        for name, remains in self.torn.items():
+            if (is_torn := pc.match_substring_regex(cells.field(name), remains)).true_count:
+                cells = pc.if_else(is_torn, None, cells)
+        return cells
 
     def share_of(self, lines: pa.Array) -> float:
         """Of the lines that are no remarks, the share that fits."""

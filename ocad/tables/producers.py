@@ -16,6 +16,8 @@ class Producer:
     """Of a file's columns, more than this share must have such a name."""
     roles: Mapping[str, Role] = field(default_factory=dict)
     """Of the text columns whose values would suggest another."""
+    codes: tuple[str, ...] = ()
+    """The columns whose numbers name something."""
     hints: Mapping[str, Role] = field(default_factory=dict)
     """Patterns for the words of a column's name, and the role that they suggest."""
     footer: bytes = b""
@@ -37,6 +39,7 @@ PRODUCERS = (
     Producer("Zeek", r"conn_state|id\.orig_h|uid", roles={"history": Role.CATEGORY, "tunnel_parents": Role.IDENTIFIER}),
     Producer("Zeek's clock", r"id\.orig_h", times=("ts",)),
     Producer("Zeek's ports", hints={r"(?:.* )?(?:orig|resp) p": Role.PORT}),
+    Producer("systemd's journal", "__REALTIME_TIMESTAMP", codes=("PRIORITY",)),  # a category, as in any syslog
     Producer("IoT-23", second_separator="   "),
     Producer("Suricata", hints={"pcap cnt": Role.IDENTIFIER}),
     Producer("tshark", r"(?:frame|eth|ip|ipv6|tcp|udp|icmp|dns|http|tls|_ws)\.[\w.]+", 0.5, joins_repeats=True),

@@ -17,7 +17,7 @@ from ocad.tables.binary import matlab_chunks, numpy_chunks, parquet_chunks
 from ocad.tables.captures import frame_chunks, is_capture
 from ocad.tables.chunk import Chunk
 from ocad.tables.files import Partition
-from ocad.tables.finishing import finished
+from ocad.tables.finishing import finished, with_earlier_keys
 from ocad.tables.forms import ends_in_header, form_of, text_chunks
 from ocad.tables.options import ReadOptions
 from ocad.tables.streams import EmptyFileError, Stream, open_stream, unpacked
@@ -27,6 +27,7 @@ from ocad.threads import PAUSE, Pause, without_pauses
 
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum(?:me|a)?:?|gesamt:?|totale?:?", re.I)
 _PARQUET, _ZIP, _OLD_WORKBOOK, _MATLAB = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", (b"MATLAB 5", b"MATLAB 7")
+_NUMPY = b"\x93NUMPY"
 _OTHER_ARCHIVES = (b"7z\xbc\xaf", b"Rar!\x1a")
 _WORKBOOK_MEMBERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
@@ -45,22 +46,25 @@ def read_live(
 ) -> Iterator[Chunk | Pause]:
     """Like `read_chunks`, with a pause whenever a pipe has to be waited for."""
     without_rows, is_first = [], True
+    keys: list[str] = []
     for path in paths:
         last = None
         for chunk in _file_chunks(path, options, may_be_empty=len(paths) > 1):
             if chunk is PAUSE:
                 yield chunk
             elif len(chunk):
-                last = replace(finished(with_partition(chunk, path), options), skipped=options.skipped)
-                if is_first:  # so that all later rows are read as these were
-                    options, is_first = replace(options, named=(*options.named, *last.names)), False
-                yield last
+                last = finished(with_partition(chunk, path), options)
+                if is_first and (not chunk.sparse or options.shape.is_former):  # later rows are read as these were
+                    options = replace(options, named=(*options.named, *last.names))
+                is_first = False
+                yield with_earlier_keys(last, keys, options)
             elif on_header_only and not finished(chunk, options).sparse:
                 on_header_only(chunk)
         if last is None:
             without_rows.append(path)
         elif last.unit != "packet":
-            _refuse_totals(last)
+            if not last.sparse:
+                _refuse_totals(last)
             options = replace(options, usual_decimal=options.usual_decimal or last.decimal)
     if without_rows and len(paths) > 1:
         log.warning("Skipped %d file(s) with no rows: %s.", len(without_rows), listing(without_rows, most=3))
@@ -94,7 +98,8 @@ def _refuse_totals(chunk: Chunk) -> None:
 
 
 def is_text(start: bytes) -> bool:
-    return not is_capture(start) and not start.startswith((_PARQUET, _ZIP, _OLD_WORKBOOK, *_MATLAB, *_OTHER_ARCHIVES))
+    binary = (_PARQUET, _ZIP, _OLD_WORKBOOK, _NUMPY, *_MATLAB, *_OTHER_ARCHIVES)
+    return not is_capture(start) and not start.startswith(binary)
 
 
 def _chunks(stream: Stream, options: ReadOptions, is_zipped: bool = False) -> Iterator[Chunk | Pause]:
@@ -110,6 +115,8 @@ def _chunks(stream: Stream, options: ReadOptions, is_zipped: bool = False) -> It
                 yield from parquet_chunks(file, stream.name)
             elif stream.magic.startswith(_ZIP):
                 yield from _zipped_chunks(file, stream.name, options, is_zipped)
+            elif stream.magic.startswith(_NUMPY):
+                yield from numpy_chunks(file, stream.name)
             elif stream.magic.startswith(_MATLAB):
                 yield from matlab_chunks(file, stream.name)
             else:

@@ -52,6 +52,7 @@ _QUANTITY_WORDS = {
 }
 _CALLER_WORDS = {"orig", "src", "source", "client", "sport", "srcport", "spt"}
 _HINTS = {pattern: role for producer in PRODUCERS for pattern, role in producer.hints.items()}
+_OF_A_PROCESS = r"\b(?:p?pid|tid|tgid|(?:process|proc|thread|session|logon) ?id)$"
 _NEARLY_ALL = 0.95
 _COUNTING_WORDS = {"count", "ct", "cnt", "num", "n", "unique", "distinct", "per", "is", "same", "has"}
 
@@ -61,6 +62,7 @@ def find_roles(rows: Rows, names: Sequence[str]) -> dict[str, Role]:
     producers = producers_of(rows.table.names)
     texts = [name for name in names if not rows.table.is_numeric(name)]
     known = {name: producer.roles[name] for producer in producers for name in texts if name in producer.roles}
+    known |= {name: Role.CATEGORY for producer in producers for name in producer.codes}
     known |= dict.fromkeys(times_among(rows.table.names), Role.TIME) | dict(sample.declared)
     return {name: known.get(name) or _role(sample, name, rows.table) for name in names}
 
@@ -100,6 +102,11 @@ def _are_even(places: np.ndarray, weights: np.ndarray) -> bool:
     return bool(excess.max() - (excess - shares).min() < 0.05 + 2 * np.linalg.norm(shares))
 
 
+def names_a_process(name: str) -> bool:
+    """A few long-lived processes look like a code's values, until they are started again."""
+    return bool(re.search(_OF_A_PROCESS, " ".join(words(name))))
+
+
 def is_of_the_caller(name: str) -> bool:
     """Whether an address or a port is that of the side which opens a connection."""
     return not _CALLER_WORDS.isdisjoint(words(name))
@@ -127,6 +134,8 @@ def _role_of_numbers(numbers: np.ndarray, name: str, named: Role | None, table_r
         return Role.TIME
     if not whole:
         return Role.NUMBER
+    if names_a_process(name):
+        return Role.IDENTIFIER
     if named is Role.PORT and -1 <= low <= high <= 65_535:
         return Role.PORT
     is_quantity = not _QUANTITY_WORDS.isdisjoint(words(name)[-1:]) or not _COUNTING_WORDS.isdisjoint(words(name)[:1])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -15,11 +15,12 @@ from ocad.errors import listing
 from ocad.tables.cache import cached, fingerprint
 from ocad.tables.chunk import Chunk, Role
 from ocad.tables.damage import Skipped
+from ocad.tables.dating import Dating
 from ocad.tables.files import STANDARD_INPUT
 from ocad.tables.memory import from_memory, in_chunks
 from ocad.tables.options import DecimalMark, ReadOptions
 from ocad.tables.reader import read_chunks
-from ocad.tables.typed import typed
+from ocad.tables.typed import Asked, typed
 
 CACHE_FROM_BYTES = 32 << 20
 _MOST_PARSED = 3  # training rows, test rows and known anomalies
@@ -58,27 +59,31 @@ class Table:
     """What stood beside the numbers of a column, such as `$` or `ms`."""
     skipped: int = 0
     """How many damaged rows were left out."""
+    vectors: Mapping[str, int] = field(default_factory=dict)
+    """The columns that were vectors, each with their length."""
+    dating: Dating = field(default_factory=Dating)
+    is_sparse: bool = False
+    """Whether its records each had their own keys, as in JSON."""
+    file_starts: Sequence[int] = (0,)
+    """The first row of each file."""
 
     @classmethod
     def of(cls, rows: Any, source: str = "the input", text: Collection[str] = ()) -> Self:
         """From a DataFrame or a matrix."""
-        return cls.of_chunks(in_chunks(from_memory(rows, source)), source, text)
+        return cls.of_chunks(in_chunks(from_memory(rows, source)), source, Asked(text))
 
     @classmethod
-    def of_chunks(
-        cls, chunks: Iterable[Chunk], source: str, text: Collection[str] = (), units: Mapping[str, str] | None = None
-    ) -> Self:
-        """The columns in `units` must hold numbers."""
+    def of_chunks(cls, chunks: Iterable[Chunk], source: str, asked: Asked | None = None) -> Self:
         facts: dict[str, Any] = {}
-        batches = list(typed(chunks, source, facts, text, list(units or ()), None, units))
-        return cls.from_facts(batches, source, facts)
+        return cls.from_facts(list(typed(chunks, source, facts, asked or Asked())), source, facts)
 
     @classmethod
     def from_facts(cls, batches: Any, source: str, facts: Mapping[str, Any]) -> Self:
-        declared = {name: Role(role) for name, role in facts["declared"].items()}
-        sizes, has_header, decimal = facts["sizes"], facts["has_header"], facts["decimal"]
-        unit, units, skipped = facts["unit"], facts["units"], facts.get("skipped", 0)
-        return cls(batches, source, sizes, has_header, decimal, declared, unit, units, skipped)
+        """The cache keeps facts of its own beside them."""
+        own = {each.name: facts[each.name] for each in fields(cls) if each.name in facts}
+        own["declared"] = {name: Role(role) for name, role in facts["declared"].items()}
+        own.update(batches=batches, source=source, dating=Dating(**facts["dating"]))
+        return cls(**own)
 
     def __len__(self) -> int:
         return sum(self.sizes)
@@ -122,7 +127,8 @@ class Rows:
             if last > first:
                 batch, index = table.batches[position], self.index[first:last]
                 batch = batch if len(index) == size else batch.take(index - start)
-                yield Chunk(batch, table.source, index + 1, "row", table.has_header, table.decimal, table.declared)
+                rows = Chunk(batch, table.source, index + 1, "row", table.has_header, table.decimal, table.declared)
+                yield replace(rows, dating=table.dating)
             start += size
 
     def whole(self) -> Chunk:
@@ -176,14 +182,14 @@ def load_table(
     Columns outside `text` and `numeric` get their type from the first rows. `stage` turns raw records into rows.
     `prepare` then checks or renames each chunk, and `variant` stands for it in the cache's key.
     """
-    source, section = listing(paths, most=2), options.section
+    source, asked = listing(paths, most=2), Asked(text, numeric, units, options)
     for path in paths:  # their rows may come from a cache, unread
         note_read(path)
 
     def parse(facts: dict[str, Any]) -> Iterator[pa.RecordBatch]:
         chunks = read_chunks(paths, counting := replace(options, skipped=options.skipped and Skipped()))
         chunks = stage(chunks) if stage else chunks
-        yield from typed(map(prepare, chunks) if prepare else chunks, source, facts, text, numeric, section, units)
+        yield from typed(map(prepare, chunks) if prepare else chunks, source, facts, asked)
         facts["skipped"] = counting.skipped.count if counting.skipped else 0
 
     def parse_into_memory() -> Table:

@@ -1,71 +1,119 @@
-"""Decide from a table's first rows which columns hold numbers, and in what unit, and hold all rows to that."""
+"""Decide from a table's first values which columns hold numbers or vectors, and hold all rows to that."""
 
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import chain
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from ocad.errors import InputError, listing, quoted
-from ocad.tables.cells import parse_numbers
+from ocad.errors import InputError, listing
 from ocad.tables.chunk import Chunk, Role
-from ocad.tables.names import are_flags, match_columns, match_names
+from ocad.tables.column_sample import ColumnSample
+from ocad.tables.names import match_columns, match_names
+from ocad.tables.options import CHUNK_CELLS, ReadOptions
 from ocad.tables.stray_cells import StrayCells
-from ocad.tables.units import count_units
+from ocad.tables.survey import Survey
+from ocad.tables.vectors import entry_names, vector_length, with_vectors_opened
 
 _JUDGED_ROWS = 20_000
-_FEW_VALUES, _FEW_WORDS = 20, 5
+_SCRATCH_IN_MEMORY = 32 << 20
 
 log = logging.getLogger(__name__)
 
 
-def typed(
-    chunks: Iterable[Chunk],
-    source: str,
-    facts: dict[str, Any],
-    text: Collection[str],
-    numeric: Collection[str],
-    section: str | None,
-    units: Mapping[str, str] | None = None,
-) -> Iterator[pa.RecordBatch]:
-    """Give all chunks the first one's columns and types, and note in `facts` what a `Table` keeps beside them.
+@dataclass(frozen=True)
+class Asked:
+    """What the caller knows of the columns."""
 
-    `units` are those of an earlier table, which this one must follow. After a cell that is no number, the rest is
-    still read, so that one message names all such columns.
-    """
-    names: list[str] = []
+    text: Collection[str] = ()
+    numeric: Collection[str] = ()
+    units: Mapping[str, str] | None = None
+    """Those of an earlier table, which this one must follow."""
+    options: ReadOptions | None = None
+    """None where there are no keys to pass."""
+
+    @property
+    def is_former(self) -> bool:
+        return bool(self.options and self.options.shape.is_former)
+
+
+@dataclass
+class Types:
+    names: list[str]
+    """Of the columns as they are read, in which a vector is one."""
+    vectors: dict[str, int]
+    of_numbers: dict[str, str]
+    """The columns of numbers, each with its unit."""
+    forced: set[str]
+
+
+def typed(chunks: Iterable[Chunk], source: str, facts: dict[str, Any], asked: Asked) -> Iterator[pa.RecordBatch]:
+    """Give all chunks the same columns and types, and note in `facts` what a `Table` keeps beside them."""
+    chunks = iter(chunks)
+    if (first := next(chunks, None)) is None:
+        raise InputError(f"{source} holds no rows.")
+    chunks = chain([first], chunks)
+    facts.update(sizes=[], has_header=first.has_header, decimal=first.decimal, unit=first.unit)
+    facts.update(dating=asdict(first.dating), is_sparse=first.sparse, file_starts=[])
+    with SpooledTemporaryFile(_SCRATCH_IN_MEMORY) as scratch:
+        if first.sparse and asked.units is None and not asked.is_former:
+            named = (*asked.text, *asked.numeric, *(asked.options.named if asked.options else ()))
+            survey = Survey(chunks, scratch, source, named)
+            types = _types(survey.first_values(_JUDGED_ROWS), replace(first, source=source), asked, survey)
+            batches = _in_even_sizes(_batches(survey.chunks(), types, facts, asked))
+        else:
+            types = _types(dict(zip(first.names, first.batch.columns, strict=True)), first, asked, None)
+            batches = _batches(chunks, types, facts, asked)
+        for batch in batches:
+            facts["sizes"].append(len(batch))
+            yield batch
+    if not facts["sizes"]:
+        raise InputError(f"{source} holds no rows.")
+    entries = (name for vector, length in types.vectors.items() for name in entry_names(vector, length))
+    declared = {name: role for name, role in first.declared.items() if name in types.names}
+    facts.update(declared=declared | dict.fromkeys(entries, Role.NUMBER), vectors=types.vectors)
+    facts["units"] = dict(asked.units or {name: unit for name, unit in types.of_numbers.items() if unit})
+
+
+def _batches(chunks: Iterable[Chunk], types: Types, facts: dict[str, Any], asked: Asked) -> Iterator[pa.RecordBatch]:
+    """After a cell that is no number, the rest is still read, so that one message names all such columns."""
+    strays, rows, source = StrayCells(asked.options.section if asked.options else None, types.forced), 0, None
     ignored: set[str] = set()
     for chunk in chunks:
-        if not names:
-            names = chunk.names
-            facts.update(sizes=[], has_header=chunk.has_header, decimal=chunk.decimal, unit=chunk.unit)
-            facts["declared"] = {name: role for name, role in chunk.declared.items() if name in names}
-            forced, as_text = set(match_names(numeric, names).values()), set(match_names(text, names).values())
-            if units is None:
-                units = {name: unit for name in names if name not in as_text and (unit := _unit(chunk, name))}
-            facts["units"] = dict(units)
-            of_numbers = {
-                name: units.get(name, "")
-                for name in names
-                if name in forced or (name not in as_text and _holds_numbers(chunk, name, units.get(name, "")))
-            }
-            strays = StrayCells(section, forced)
-        if chunk.names != names:
-            found = match_columns(chunk, names, names)
+        if chunk.names != types.names:
+            found = match_columns(chunk, types.names, types.names)
             if extra := [name for name in chunk.names if name not in {*found.values(), *ignored}]:
                 log.warning("%s: left out %s, which the first rows do not have.", chunk.source, listing(extra))
                 ignored.update(extra)
-            chunk = chunk.renamed({name: found[name] for name in names})
-        chunk, columns = chunk.read_sound(partial(_columns, of_numbers, None if chunk.skipped else strays))
+            chunk = chunk.renamed({name: found[name] for name in types.names})
+        chunk = with_vectors_opened(chunk, types.vectors)
+        chunk, columns = chunk.read_sound(partial(_columns, types.of_numbers, None if chunk.skipped else strays))
         if len(chunk) and not strays.errors:
-            facts["sizes"].append(len(chunk))
-            yield pa.record_batch(columns, names=names)
-    if names and strays.errors:
+            if chunk.source != source:
+                facts["file_starts"].append(rows)
+            rows, source = rows + len(chunk), chunk.source
+            yield pa.record_batch(columns, names=chunk.names)
+    if strays.errors:
         raise strays.error()
-    if not facts.get("sizes"):
-        raise InputError(f"{source} holds no rows.")
+
+
+def _in_even_sizes(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """So that a thousand small files make the same table as one, and as fast a one."""
+    held: list[pa.RecordBatch] = []
+    rows = 0
+    for batch in batches:
+        held.append(batch)
+        rows += len(batch)
+        if rows >= (size := max(CHUNK_CELLS // batch.num_columns, 1)):
+            whole, end = pa.concat_batches(held), rows - rows % size
+            yield from (whole[start : start + size] for start in range(0, end, size))
+            held, rows = [whole[end:]], rows - end
+    if rows:
+        yield pa.concat_batches(held)
 
 
 def _columns(units: Mapping[str, str], strays: StrayCells | None, chunk: Chunk) -> list[pa.Array]:
@@ -81,46 +129,21 @@ def _columns(units: Mapping[str, str], strays: StrayCells | None, chunk: Chunk) 
     return columns
 
 
-def _unit(chunk: Chunk, name: str) -> str:
-    """The one that all cells are written in. A few values in several, such as `512 MB` and `2 GB`, are categories."""
-    column = chunk.batch[name][:_JUDGED_ROWS]
-    if name in chunk.declared or column.type not in (pa.string(), pa.large_string()):
-        return ""
-    cells = column.drop_null().cast(pa.string())
-    if not count_units(cells[:_FEW_VALUES]) or 2 * (units := count_units(cells)).total() <= len(cells):
-        return ""
-    unit = units.most_common(1)[0][0]
-    others = parse_numbers(cells, chunk.decimal, unit)[1]
-    if len(others) and len(cells.unique()) > _FEW_VALUES:
-        other = quoted(str(cells[int(others[0])]), column=name)
-        mixed = f"the units {listing(units)}" if len(units) > 1 else f"numbers with {other}"
-        log.warning(
-            "%s, column %s mixes %s, so it is text. Convert it to one unit to use it.", chunk.source, name, mixed
-        )
-    return "" if len(others) else unit
-
-
-def _holds_numbers(chunk: Chunk, name: str, unit: str) -> bool:
-    """Mostly numbers means numbers, so that a stray word is reported and does not turn them into categories."""
-    if name in chunk.declared:
-        return chunk.declared[name] is Role.NUMBER
-    column = chunk.batch[name]
-    if pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type):
-        return False
-    if are_flags(name, column):
-        return False
-    stride = -(-len(column) // _JUDGED_ROWS)
-    numbers, bad = parse_numbers(column[::stride], chunk.decimal, unit)
-    if pa.types.is_floating(column.type) or np.count_nonzero(~np.isnan(numbers)) > len(bad):
-        return True
-    if (
-        len(bad)
-        and len(np.unique(numbers)) > _FEW_VALUES
-        and len(words := column[::stride].take(bad).unique()) <= _FEW_WORDS
-    ):
-        log.warning(
-            "%s, column %s has more words than numbers, so it is text. If %s stands for a missing value, name it "
-            "with data.gap_words.",
-            *(chunk.source, name, listing(quoted(str(word), column=name) for word in words)),
-        )
-    return False
+def _types(samples: Mapping[str, pa.Array], first: Chunk, asked: Asked, survey: Survey | None) -> Types:
+    """`samples` are the first cells of each column."""
+    names = list(samples)
+    as_text = set(match_names(asked.text, names).values())
+    types = Types(names, {}, {}, set(match_names(asked.numeric, names).values()))
+    for name, column in samples.items():
+        if name in as_text and name not in types.forced:
+            continue
+        if asked.units is None and not asked.is_former and (length := vector_length(column[:_JUDGED_ROWS])):
+            types.vectors[name] = length
+            types.of_numbers |= dict.fromkeys(entry_names(name, length), "")
+            continue
+        cells = ColumnSample(name, column[:: -(-len(column) // _JUDGED_ROWS) or 1], first, asked.is_former)
+        unit = cells.unit() if asked.units is None else asked.units.get(name, "")
+        may_be_mixed = survey is not None and (cells.are_few or 2 * survey.counts[name] < survey.rows)
+        if name in types.forced or cells.are_numbers(unit, may_be_mixed):
+            types.of_numbers[name] = unit
+    return types

@@ -1,27 +1,61 @@
 """The W3C's extended log format, as IIS and CloudFront write it. A line `#Fields:` names its columns."""
 
+import logging
 import re
-from functools import partial
+from collections.abc import Iterable, Iterator
 
-from ocad.errors import InputError
+from ocad.errors import listing
 from ocad.tables.dialect import Dialect
 from ocad.tables.names import check_width, unique_names
 
 _FIELDS = r"(?m)^#Fields:[ \t]+(.*)"
+_SAMPLE_LINES = 200
+
+log = logging.getLogger(__name__)
 
 
 def w3c_dialect(head: str, source: str) -> Dialect | None:
+    """The format has its times in UTC. Windows' firewall says so if it departs from that."""
     above = re.match(r"(?:#.*\n)+", head)
-    if not above or not (fields := re.search(_FIELDS, above[0])) or not fields[1].split():
+    if not above or not (first := re.search(_FIELDS, above[0])) or not first[1].split():
         return None
-    names, separator = unique_names(fields[1].split()), "\t" if "\t" in head[above.end() :] else " "
+    names = list(dict.fromkeys(name for fields in re.findall(_FIELDS, head) for name in unique_names(fields.split())))
     check_width(len(names), source)
-    tidy = partial(_rows_only, fields[1].split(), source)
-    return Dialect(names, has_header=True, skip=0, separator=separator, has_quotes=False, tidy=tidy)
+    rows = [line for line in head[above.end() :].split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()]
+    has_tabs = 2 * sum(row.count("\t") >= max(len(first[1].split()) - 1, 1) for row in rows) > len(rows)
+    is_utc = not re.search(r"(?mi)^#Time Format: *Local", above[0])
+    separator = "\t" if has_tabs else " "
+    return Dialect(names, True, 0, separator, has_quotes=False, tidy=_rows_only, changes_fields=True, is_utc=is_utc)
 
 
-def _rows_only(names: list[str], source: str, block: bytes) -> bytes:
-    """The header comes again whenever the server starts."""
-    if any(fields.decode().split() != names for fields in re.findall(_FIELDS.encode(), block)):
-        raise InputError(f"{source} changes its #Fields on the way. Split it there.")
+def _rows_only(block: bytes) -> bytes:
     return re.sub(rb"(?m)^#.*| +$", b"", block)
+
+
+def in_one_layout(blocks: Iterable[bytes], dialect: Dialect, source: str, fields: list[str]) -> Iterator[bytes]:
+    """The header comes again whenever the server starts, and may name other fields. `fields` keeps the latest."""
+    for block in blocks:
+        parts = re.split(_FIELDS.encode(), block)
+        rows = [_rearranged(parts[0], fields, dialect)]
+        for names, lines in zip(parts[1::2], parts[2::2], strict=True):
+            fields[:] = unique_names(names.decode().split())
+            if new := [name for name in fields if name not in dialect.names]:
+                log.warning("%s: left out %s, which its first #Fields do not have.", source, listing(new))
+            rows.append(_rearranged(lines, fields, dialect))
+        yield b"".join(rows)
+
+
+def _rearranged(lines: bytes, fields: list[str], dialect: Dialect) -> bytes:
+    """A line with the wrong number of cells must not come to fit by chance, so it gets too many."""
+    if not fields or fields == dialect.names:
+        return lines
+    separator, rows = dialect.separator.encode(), []
+    for line in _rows_only(lines).split(b"\n"):
+        cells = line.split(separator)
+        if len(cells) == len(fields):
+            by_name = dict(zip(fields, cells, strict=True))
+            line = separator.join(by_name.get(name, b"-") for name in dialect.names)
+        elif line and len(cells) == len(dialect.names):
+            line += separator + b"-"
+        rows.append(line)
+    return b"\n".join(rows)

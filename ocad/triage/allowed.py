@@ -85,7 +85,7 @@ class Allowed:
         wanted = [values.column] if values.column else self._entities
         if values.column and not chunk.sparse:
             find_columns("allow", wanted, chunk.names, chunk.source)
-        elif values.column and not match_names(wanted, chunk.names):
+        elif values.column and not match_names(wanted, [*chunk.names, *chunk.optional]):
             log.warning("allow: %s does not start with a key %s. Is it spelt so?", chunk.source, values.column)
         is_met, lines = np.zeros(len(chunk), bool), set[int]()
         for column in match_names(wanted, chunk.names).values():

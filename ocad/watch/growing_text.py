@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,8 +13,8 @@ from ocad.quiet import without_notes
 from ocad.tables import Chunk, ReadOptions
 from ocad.tables.damage import Skipped
 from ocad.tables.dialect import Dialect
-from ocad.tables.finishing import finished
-from ocad.tables.forms import Form, ends_in_header, form_of, text_chunks
+from ocad.tables.finishing import finished, with_earlier_keys
+from ocad.tables.forms import Earlier, Form, ends_in_header, form_of, text_chunks
 from ocad.tables.json_lines import Json
 from ocad.tables.names import loosely
 from ocad.tables.options import MAX_LINE_BYTES
@@ -54,11 +55,14 @@ class GrowingText:
     """Whole lines that make no whole row yet."""
     keys: list[str] = field(default_factory=list)
     """Those that JSON has had so far."""
+    earlier: Earlier = field(default_factory=Earlier)
     _held_since: tuple[int, float] = (0, 0.0)
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any], reading: Reading) -> Self:
-        text = cls(reading, **{key: value for key, value in saved.items() if key != "cutter"})
+        text = cls(reading, **{key: value for key, value in saved.items() if key not in ("cutter", "earlier")})
+        fields, messages = saved.get("earlier", ([], []))
+        text.earlier = Earlier(list(fields), dict(messages))
         if cutter := saved["cutter"]:
             state = cutter["decoder_state"] and tuple(cutter["decoder_state"])
             text.cutter = LineCutter(**cutter | {"decoder_state": state})
@@ -75,7 +79,8 @@ class GrowingText:
             "has_form": self.has_form,
             "is_inherited": self.is_inherited,
             "held": self.held,
-            "keys": self.keys,
+            "keys": list(self.keys),
+            "earlier": [list(self.earlier.fields), list(map(list, self.earlier.messages.items()))],
         }
 
     @property
@@ -103,7 +108,7 @@ class GrowingText:
         self.reading, self.held = reading, b""
 
     def push(self, piece: bytes, source: str) -> list[Chunk]:
-        self.cutter = self.cutter or LineCutter.for_text(piece, self.options)
+        self.cutter = self.cutter or LineCutter.for_text(piece, source, self.options)
         self.held += self.cutter.push(piece, source, self.options)
         return self._rows(source, may_wait=True)
 
@@ -113,7 +118,7 @@ class GrowingText:
 
     def take_unfinished(self, earlier: "GrowingText") -> None:
         assert earlier.cutter
-        self.cutter, earlier.cutter.rest = LineCutter(self.options.encoding, rest=earlier.cutter.rest), b""
+        self.cutter, earlier.cutter.rest = replace(earlier.cutter, line=1, is_skipping=False), b""
 
     def is_row(self, line: bytes) -> bool:
         """Whether this line alone would be one sound row."""
@@ -122,7 +127,8 @@ class GrowingText:
         options = replace(self.options, skipped=None)
         try:
             text = LineCutter().push(line, "", options)
-            return sum(map(len, without_pauses(text_chunks(self._form, [text], "", options, self.line)))) == 1
+            chunks = without_pauses(text_chunks(self._form, [text], "", options, self.line, deepcopy(self.earlier)))
+            return len({line for chunk in chunks for line in chunk.lines}) == 1
         except InputError:
             return False
 
@@ -191,14 +197,14 @@ class GrowingText:
         line, end = self.line, self._end_of_rows() if may_wait else len(self.held)
         text, self.held = self.held[:end], self.held[end:]
         rows = self._parsed(text, source, line) if text else []
-        return [self._with_all_keys(chunk) if chunk.sparse else chunk for chunk in rows]
+        return [with_earlier_keys(chunk, self.keys, self.options) for chunk in rows]
 
     def _parsed(self, text: bytes, source: str, line: int) -> list[Chunk]:
         """One line of JSON can have more keys than a table has room for. Halving finds it."""
         skipped = self.options.skipped
         before = (skipped.count, list(skipped.named)) if skipped else (0, [])
         try:
-            chunks = without_pauses(text_chunks(self._form, [text], source, self.options, line))
+            chunks = without_pauses(text_chunks(self._form, [text], source, self.options, line, self.earlier))
             return [finished(chunk, self.options) for chunk in chunks]
         except InputError as error:
             if not skipped or not isinstance(self._form, Json):
@@ -219,7 +225,3 @@ class GrowingText:
             self._held_since = (line if end < len(self.held) else 0), time.monotonic()
         has_waited = self.options.skipped and time.monotonic() - self._held_since[1] > _QUOTE_SECONDS
         return len(self.held) if has_waited or len(self.held) - end > MAX_LINE_BYTES else end
-
-    def _with_all_keys(self, chunk: Chunk) -> Chunk:
-        self.keys = list(dict.fromkeys([*self.keys, *chunk.names]))
-        return chunk.renamed({name: name for name in self.keys})

@@ -55,7 +55,9 @@ class LogFile:
     @classmethod
     def from_saved(cls, saved: dict[str, Any], reading: Reading) -> Self:
         """It has no content until it is found again."""
-        text = GrowingText.from_saved({key: saved[key] for key in GrowingText(reading).saved()}, reading)
+        text = GrowingText.from_saved(
+            {key: saved[key] for key in GrowingText(reading).saved() if key in saved}, reading
+        )
         return cls(Bookmark(**{key: saved[key] for key in asdict(Bookmark("", 0))}), text, None)
 
     def saved(self) -> dict[str, Any]:

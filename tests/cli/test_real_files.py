@@ -50,8 +50,9 @@ def test_the_detector_remembers_its_units(train, scores, ocad):
     Path("a").write_text("wait,cpu\n" + "".join(f"{n * 37 % 900} ms,{n % 9}.5%\n" for n in range(99)))
     train("a").succeeded()
     assert scores("wait,cpu\n5 ms,3.5%\n") == scores("wait,cpu\n5,3.5\n")
-    Path("new").write_text("wait,cpu\n5 s,3.5%\n")
-    ocad("score", "detector=run", "input=new").refused("'5 s'", "the unit ms")
+    assert scores("wait,cpu\n0.5 s,3.5%\n") == scores("wait,cpu\n500,3.5\n")
+    Path("new").write_text("wait,cpu\n5 kg,3.5%\n")
+    ocad("score", "detector=run", "input=new").refused("'5 kg'", "the unit ms")
 
 
 @pytest.mark.parametrize("trained_on", ["log", "json"])

@@ -19,12 +19,9 @@ def test_a_run_says_what_it_made_of_each_column(ocad):
     flows(300).assign(bytes=lambda table: table.bytes.mask(table.index % 9 == 0)).to_csv("a.csv")
     printed = ocad("train", *TABLE).succeeded().out
     for line in (
-        "numeric: duration, packets, bytes",
-        "binary: secure",
-        "categorical: service (3)",
-        "address, left out and shown in alerts: host",
-        "identifier, left out and shown in alerts: Unnamed: 0",
-        "gaps or infinities are normal in: bytes",
+        "number: duration, packets, bytes, secure",
+        "category: service (3)",
+        "left out, but shown in alerts: Unnamed: 0 (identifier), host (address)",
     ):
         assert line in printed
     assert read_json("run/metrics.json")["aupr"] is None

@@ -113,11 +113,11 @@ def test_a_running_total_is_judged_by_its_rise(keys):
     assert "rise in" in found.reason_1.iloc[-1]
 
 
-def test_without_a_time_training_warns_of_a_column_that_only_rises(tmp_path):
+def test_without_a_time_training_says_that_it_leaves_out_a_column_that_only_rises(tmp_path):
     rows = readings(100).assign(total=lambda rows: rows.value.cumsum())
     rows.to_csv(tmp_path / "meter.csv", index=False)
     (remark,) = UserTable(train=tmp_path / "meter.csv").remarks()
-    assert "total only rises" in remark
+    assert "Left out total, whose values keep moving on" in remark
 
 
 def office_load(start, days, zone="UTC"):

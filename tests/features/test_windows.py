@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pandas as pd
@@ -178,13 +179,14 @@ def test_a_servers_beacon_and_widest_scanners_are_among_the_first_twenty(ocad, r
         ({"date": "%d/%m/%Y", "time": "%H:%M:%S"}, "2024-02-28T23:00:00Z"),
         ({"time": "%H:%M:%S", "date": "%Y-%m-%d"}, "2024-02-28T23:00:00Z"),
         ({"time": "%Y-%m-%d %H:%M:%S,250"}, "2024-02-28T23:00:00Z"),
-        ({"time": "%b %d %H:%M:%S"}, "2000-02-28T23:00:00Z"),
+        ({"time": "%b %d %H:%M:%S"}, "2024-02-28T23:00:00Z"),
     ],
 )
 def test_windows_go_on_over_midnight_into_a_leap_day(tmp_path, columns, first):
     times = pd.date_range("2024-02-28 23:00", periods=720, freq="10s")
     records = pd.DataFrame({name: times.strftime(form) for name, form in columns.items()})
     records.assign(level=np.random.default_rng(0).random(720)).to_csv(tmp_path / "log.csv", index=False)
+    os.utime(tmp_path / "log.csv", (0, times[-1].timestamp()))
     found = windows_of(UserTable(train=tmp_path / "log.csv", window="1m").stage, tmp_path / "log.csv")
     assert (len(found), set(found.records), found.window_start[0]) == (120, {6}, first)
 

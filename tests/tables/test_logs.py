@@ -8,13 +8,15 @@ from datetime import datetime
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ocad import Detector, InputError
-from ocad.tables import read_chunks, text
+from ocad.tables import read_chunks, syslog_repeats, text
 from ocad.tables.options import read_options
-from tests.making import requests
+from ocad.watch.frames import from_frames, to_frame
+from ocad.watch.growing_text import GrowingText, Reading
+from tests.making import FUZZED, requests
 from tests.running import read_scores
 from tests.tables.test_reader import saved
 
@@ -27,6 +29,8 @@ SYSLOGS = {
     "rfc 3164": "<38>{time:%b} {time.day:2} {time:%H:%M:%S} {host} {program}[{pid}]: {message}",
     "traditional": "{time:%b} {time.day:2} {time:%H:%M:%S} {host} {program}: {message}",
     "rsyslog": "{time:%Y-%m-%dT%H:%M:%S.%f}+01:00 {host} {program}[{pid}]: {message}",
+    "busybox": "{time:%b} {time.day:2} {time:%H:%M:%S} {host} authpriv.info {program}[{pid}]: {message}",
+    "short-full": "{time:%a %Y-%m-%d %H:%M:%S} CET {host} {program}[{pid}]: {message}",
     "rfc 5424": '<165>1 {time:%Y-%m-%dT%H:%M:%S}Z {host} {program} {pid} ID47 [a@1 b="x\\]"][c] {message}',
     "rfc 5424, bare": "<13>1 {time:%Y-%m-%dT%H:%M:%S}Z {host} {program} - - - {message}",
 }
@@ -79,7 +83,8 @@ def test_syslogs_odd_lines(tmp_path, caplog):
     assert [(row["program"], row["message"][:4]) for row in rows] == [
         ("sshd(pam_unix)", "on"),
         ("cron", "off"),
-        (None, "last"),
+        ("cron", "off"),
+        ("cron", "off"),
     ]
     assert "skipped remarks" in caplog.text
 
@@ -184,3 +189,99 @@ def test_iis_names_its_columns_at_each_start(tmp_path):
     start = "#Software: IIS\n#Fields: date c-ip cs(User-Agent)\n2025-03-17 10.0.0.1 a;+(b,+c) \n"
     row = {"date": "2025-03-17", "c-ip": "10.0.0.1", "cs(User-Agent)": "a;+(b,+c)"}
     assert cells(saved(tmp_path, start * 2)) == [row] * 2
+
+
+@given(st.lists(st.text("ab1[]/ -+\\", min_size=1, max_size=9).map(lambda user: f"x{user}x"), min_size=1))
+def test_a_client_cannot_hide_behind_its_user_name(tmp_path, users):
+    users = [*users, "[", "bot[1]", "x [17/Mar/2025:09:00:00 +0100]", '""']
+    log = "".join(f'::1 - {user} [17/Mar/2025:09:00:12 +0100] "GET / HTTP/1.1" 404 5\n' for user in users)
+    assert [(row["client"], row["user"]) for row in cells(saved(tmp_path, log))] == [("::1", user) for user in users]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ("10.0.0.1", " [2001:db8::1]:8080", {"client": "10.0.0.1", "extra": "[2001:db8::1]:8080"}),
+        ("10.0.0.1,10.0.0.2", "", {"client": "10.0.0.1,10.0.0.2", "user": "-"}),
+        ("www.example.org localhost", "", {"server": "www.example.org", "client": "localhost", "user": "-"}),
+    ],
+)
+def test_what_proxies_and_virtual_hosts_add(tmp_path, before, after, expected):
+    line = f'{before} - - [17/Mar/2025:09:00:12 +0100] "GET / HTTP/1.1" 200 5 "-" "curl"{after}\n'
+    assert picked(cells(saved(tmp_path, line)), [expected]) == [expected]
+
+
+@pytest.mark.parametrize("size", [7, 1000])
+def test_a_carriage_return_stays_in_its_message(tmp_path, monkeypatch, size):
+    monkeypatch.setattr(text, "BLOCK_BYTES", size)
+    log = "Jun  9 06:06:20 a ftp: hello\nJun  9 06:06:21 a ftp: USER x\rPASV\n"
+    assert [row["message"] for row in cells(saved(tmp_path, log))] == ["hello", "USER x\rPASV"]
+
+
+def test_a_tab_in_a_request_and_a_change_of_fields_do_not_upset_iis(tmp_path, monkeypatch):
+    log = "#Fields: c-ip path\n::1 /a\tb\n::1 /\n#Fields: path status c-ip\n/c 404 ::2\n"
+    expected = [("::1", "/a\tb", "-"), ("::1", "/", "-"), ("::2", "/c", "404")]
+    assert [tuple(row.values()) for row in cells(saved(tmp_path, log))] == expected
+    monkeypatch.setattr(text, "BLOCK_BYTES", 36)
+    rows = cells(saved(tmp_path, log + "/d 200 ::3\n" * 9))
+    assert (rows[2], rows[-1]) == ({"c-ip": "::2", "path": "/c"}, {"c-ip": "::3", "path": "/d"})
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from("ab"), _PHRASE, st.integers(1, 5)), min_size=1),
+    st.sampled_from(
+        ["{host} app[7]: message repeated {count} times: [ {text}]", "{host} last message repeated {count} times"]
+    ),
+    st.integers(120, 400),
+)
+def test_any_repeated_messages_are_their_records(tmp_path, entries, form, block):
+    short, full = ["Jun  9 06:06:20 c app[7]: start\n"] * 3, ["Jun  9 06:06:20 c app[7]: start\n"] * 3
+    for host, phrase, count in entries:
+        line, other = f"Jun  9 06:06:20 {host} app[7]: {phrase}\n", "Jun  9 06:06:20 c app[7]: between\n"
+        short += [line, other, f"Jun  9 06:06:20 {form.format(host=host, count=count, text=phrase)}\n"]
+        full += [line, other, *[line] * count]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "BLOCK_BYTES", block)
+        assert cells(saved(tmp_path, "".join(short))) == cells(saved(tmp_path, "".join(full)))
+
+
+def test_a_made_up_count_is_limited_and_hides_no_other(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(syslog_repeats, "MOST_REPEATS", 1000)
+    log = "".join(f"Jun  9 06:06:20 a app: message repeated {count} times: [ {count}]\n" for count in (10**11, 150))
+    messages = [row["message"] for row in cells(saved(tmp_path, log))]
+    assert (messages.count("150"), len(messages) <= 1002) == (150, True)
+    assert "more often than the limit" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        ("Jun  9 06:06:20 a app[7]: on\n" * 3, "Jun  9 06:06:21 a last message repeated 2 times\n"),
+        ("#Fields: a b\nx 1\n#Fields: b a\n2 y\n", "3 z\n"),
+    ],
+    ids=["syslog", "iis"],
+)
+def test_a_watch_remembers_what_earlier_lines_said_over_a_restart(tmp_path, first, later):
+    reading = Reading(read_options(), lambda chunk: None, is_followed=False)
+    rows = (growing := GrowingText(reading)).push(first.encode(), "log")
+    (stored,) = from_frames(memoryview(b"".join(to_frame(growing.saved()))))
+    rows += GrowingText.from_saved(stored, reading).push(later.encode(), "log")
+    assert [row for chunk in rows for row in chunk.batch.to_pylist()] == cells(saved(tmp_path, first + later))
+
+
+_LINES = [*requests(2).splitlines(), "Jun  9 06:06:20 a app[7]: message repeated 3 times: [ x]", "#Fields: a b", "1 2"]
+_LINES += ["Jun  9 06:06:20 a last message repeated 2 times", "Jun  9 06:06:20 a user.err app: x", "#Fields: b\tc"]
+
+
+@settings(max_examples=FUZZED)
+@given(
+    st.lists(st.tuples(st.sampled_from(_LINES), st.integers(0, 99), st.binary(max_size=3)), min_size=1, max_size=8),
+    st.sampled_from(["stop", "skip"]),
+)
+def test_any_damaged_log_gives_rows_or_a_message(tmp_path, lines, bad_rows):
+    log = b"\n".join(line[:place].encode() + noise + line[place:].encode() for line, place, noise in lines)
+    try:
+        outcome = all(map(any, cells(saved(tmp_path, log), bad_rows=bad_rows)))
+    except InputError as error:
+        outcome = "table" in str(error)
+    assert outcome

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import lzma
+import re
 import zipfile
 from datetime import timedelta
 
@@ -154,10 +155,10 @@ def test_a_matlab_file_gives_its_matrix_and_vectors(tmp_path):
     }
 
 
-def test_mixed_units_are_named_and_stay_text(tmp_path, caplog):
-    content = "wait,x\n" + "".join(f"{n} ms,1\n{n} s,2\n" for n in range(20))
-    assert read_frame(saved(tmp_path, content)).wait[1] == "0 s"
-    assert "column wait mixes the units ms, s" in caplog.text
+def test_units_that_do_not_convert_are_named_and_stay_text(tmp_path, caplog):
+    content = "wait,x\n" + "".join(f"{n} ms,1\n{n} ms,1\n{n} kg,2\n" for n in range(20))
+    assert read_frame(saved(tmp_path, content)).wait[2] == "0 kg"
+    assert "column wait mixes numbers in ms with '0 kg'" in caplog.text
 
 
 def test_lists_beside_a_workbooks_fractions_stay_text(tmp_path):
@@ -170,15 +171,45 @@ def test_a_windows_letter_deep_in_a_file_is_read(tmp_path, monkeypatch):
     assert read_frame(saved(tmp_path, ("a,b\n" + "1,x\n" * 999 + "2,café\n").encode("cp1252"))).b.iloc[-1] == "café"
 
 
+@pytest.mark.parametrize(
+    ("encoding", "cities"),
+    [
+        ("cp1251", "Москва Казань Тверь"),
+        ("cp1250", "Łódź Kraków Gdańsk Wrocław"),
+        ("cp1250", "Plzeň Přerov Děčín"),
+        ("cp1252", "Málaga España León"),
+        ("cp1252", "Tromsø Bodø Ålesund"),
+        ("shift_jis", "東京 大阪 さいたま 名古屋"),
+        ("gbk", "北京 上海 广州"),
+    ],
+)
+@pytest.mark.parametrize("plain_rows", [0, 300])
+def test_a_code_page_is_read_rightly_even_with_few_letters_among_numbers(
+    tmp_path, caplog, encoding, cities, plain_rows
+):
+    names = ["Bern"] * plain_rows + cities.split() * 2
+    content = "city,n\n" + "".join(f"{name},{row}.5\n" for row, name in enumerate(names))
+    assert read_frame(saved(tmp_path, content.encode(encoding))).city.tolist() == names
+    assert "encoding= decides" in caplog.text
+
+
 @pytest.mark.parametrize("stray", [b"\xff", b"\xc3", b"\x81", b"\xe2\x82"])
 @pytest.mark.parametrize("place", [0, 300, 599])
-def test_a_bad_byte_changes_only_its_own_cell(tmp_path, caplog, stray, place):
+def test_a_bad_byte_names_the_key_with_which_it_changes_only_its_own_cell(tmp_path, caplog, stray, place):
     lines = ["Zürich,Genève".encode()] * 600
     lines[place] = "Zürich,".encode() + b"x" + stray + b"y"
-    frame = read_frame(saved(tmp_path, b"from,to\n" + b"\n".join(lines)), header=True)
+    path = saved(tmp_path, b"from,to\n" + b"\n".join(lines))
+    read_frame(path, header=True)
+    assert re.search(r"(read as|that are no) \S+ \(encoding= decides", caplog.text)
+    frame = read_frame(path, header=True, encoding="utf-8")
     assert set(frame["from"]) == {"Zürich"}
     assert list(frame.index[frame.to != "Genève"]) == [place]
-    assert "is not all UTF-8" in caplog.text
+
+
+def test_a_file_keeps_one_encoding_to_its_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 50)
+    content = ("a,b\n" + "1,café\n" * 20).encode() + b"2,\xff\xff\xff\n" + "3,café\n".encode()
+    assert set(read_frame(saved(tmp_path, content)).b) == {"café", r"\xff\xff\xff"}
 
 
 def test_windows_letters_that_happen_to_pair_up_as_utf8_stay_two_letters(tmp_path):

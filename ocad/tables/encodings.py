@@ -1,0 +1,42 @@
+"""Which encoding a file has. chardet says, once for each file."""
+
+import codecs
+import io
+import logging
+import re
+from itertools import islice
+
+from ocad.tables.options import ReadOptions
+
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_CODE_PAGES = (*(f"cp{page}" for page in (*range(1250, 1257), 932, 949)), "gb18030", "big5hkscs", "euc_jis_2004")
+_JUDGED_WORDS = 1000
+
+log = logging.getLogger(__name__)
+
+
+def is_wide(start: bytes) -> bool:
+    """UTF-16 and UTF-32 always have NUL bytes in a table."""
+    return b"\0" in start[: io.DEFAULT_BUFFER_SIZE]
+
+
+def encoding_of(text: bytes, source: str, options: ReadOptions, is_start_of_wide: bool = False) -> str:
+    """`text` is the first part of the file that is not plain ASCII."""
+    import chardet
+
+    pages = () if is_start_of_wide else ("cp1252",) if options.shape.is_former else _CODE_PAGES
+    sample = text[: io.DEFAULT_BUFFER_SIZE] if is_start_of_wide else _words_beyond_ascii(text)
+    found = chardet.detect(sample, include_encodings=(*_UNICODE, *pages), no_match_encoding="utf-8", compat_names=False)
+    encoding = codecs.lookup(found["encoding"] or "utf-8").name
+    if encoding not in _UNICODE:
+        log.warning("%s is not all UTF-8, and is read as %s (%sencoding= decides).", source, encoding, options.section)
+    return encoding
+
+
+def _words_beyond_ascii(text: bytes) -> bytes:
+    """chardet's models are of prose. In a table, the digits and one value's repeats would drown the few letters."""
+    words: dict[bytes, None] = {}
+    for found in islice(re.finditer(rb"[\x80-\xff][0-9@-\xff]*", text), _JUDGED_WORDS):
+        letters_before = re.split(rb"[^A-Za-z]", text[max(found.start() - 20, 0) : found.start()])[-1]
+        words[letters_before + found[0]] = None
+    return b" ".join(words) + b" "

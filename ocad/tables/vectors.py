@@ -1,0 +1,93 @@
+"""A column whose cells are lists of numbers, all of one length, becomes a column for each position."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ocad.tables.cells import are_gaps, as_text, parse_numbers
+from ocad.tables.chunk import Chunk, Role
+from ocad.tables.names import check_width, unique_names
+
+_AS_TEXT = r"(?i)^\s*\[\s*(?:(?:[-+0-9.e]+|nan|none|null|-?inf|-?infinity)(?:[,\s]+|\]\s*$))+\]?\s*$"
+_SURELY_A_VECTOR = 8  # numbers. Shorter lists that differ in length are sets, as of ports
+
+log = logging.getLogger(__name__)
+
+
+def vector_length(column: pa.Array) -> int:
+    """0 if these cells are no vectors."""
+    if _entries(column[:0]) is None:
+        return 0
+    cells = column.filter(~_are_empty(column))
+    if not len(cells) or (lists := _entries(cells[:1])) is None or lists.null_count:
+        return 0
+    counts = np.bincount(pc.list_value_length(_entries(cells)).fill_null(0).to_numpy())
+    length = int(counts.argmax())
+    is_vector = counts[length] == len(cells) or (length >= _SURELY_A_VECTOR and counts[length] > 0.9 * len(cells))
+    return length if is_vector else 0
+
+
+def entry_names(name: str, length: int) -> list[str]:
+    return [f"{name}.{position}" for position in range(length)]
+
+
+def with_vectors_opened(chunk: Chunk, lengths: Mapping[str, int]) -> Chunk:
+    lengths = {name: length for name, length in lengths.items() if name in chunk.names}
+    if not lengths:
+        return chunk
+    check_width(len(chunk.names) + sum(lengths.values()) - len(lengths), chunk.source)
+    chunk, matrices = chunk.read_sound(partial(_matrices, lengths))
+    names, columns, declared = [], [], dict(chunk.declared)
+    for name, column in zip(chunk.names, chunk.batch.columns, strict=True):
+        if name in lengths:
+            names += (entries := entry_names(name, lengths[name]))
+            columns += list(np.ascontiguousarray(matrices[name].T))
+            declared |= dict.fromkeys(entries, Role.NUMBER)
+        else:
+            names.append(name)
+            columns.append(column)
+    return replace(chunk, batch=pa.record_batch(columns, names=unique_names(names)), declared=declared)
+
+
+def _matrices(lengths: Mapping[str, int], chunk: Chunk) -> dict[str, np.ndarray]:
+    matrices = {}
+    for name, length in lengths.items():
+        matrix, lists = np.full((len(chunk), length), np.nan), _entries(chunk.batch[name])
+        fits = np.zeros(len(chunk), bool)
+        if lists is not None:
+            fits = np.array(pc.equal(pc.list_value_length(lists), length).fill_null(False))
+            numbers, bad = parse_numbers(lists.filter(fits).flatten(), None)
+            matrix[fits] = numbers.reshape(-1, length)
+            fits[np.flatnonzero(fits)[bad // length]] = False
+        if len(misfits := np.flatnonzero(~fits & ~_are_empty(chunk.batch[name]))):
+            if not chunk.is_occasional(f"{name}.0"):
+                advice = "If its lists are no vectors, train with the column in data.categorical or data.drop."
+                raise chunk.bad_cells(
+                    name, misfits, f"is not a list of {length:,} number(s), as the others are.\n{advice}"
+                )
+            log.warning("Key %s, which most records lack, has values that are no vectors. They count as gaps.", name)
+        matrices[name] = matrix
+    return matrices
+
+
+def _entries(column: pa.Array) -> pa.Array | None:
+    """Lists, with null for a cell that is none of numbers. Text may be JSON, or as NumPy prints an array."""
+    kind = column.type
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return column if pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type) else None
+    if kind not in (pa.string(), pa.large_string()):
+        return None
+    inner = pc.ascii_trim(pc.replace_substring(column, ",", " "), "[] \t\n")
+    return pc.ascii_split_whitespace(pc.if_else(pc.match_substring_regex(column, _AS_TEXT), inner, None))
+
+
+def _are_empty(column: pa.Array) -> np.ndarray:
+    if pa.types.is_nested(column.type) and _entries(column[:0]) is not None:
+        return np.asarray(pc.equal(pc.list_value_length(column), 0).fill_null(True))
+    starts = pc.utf8_trim_whitespace(pc.utf8_slice_codeunits(as_text(column).fill_null(""), 0, 20))
+    return np.asarray(are_gaps(starts) | np.asarray(pc.equal(starts, "[]")))
