@@ -134,7 +134,7 @@ class GradedClassifier(NetworkModel):
     def on_fit_start(self) -> None:
         """The prototypes are always rows of the data in training, even if the weights came from a checkpoint."""
         with _drawing_alike(self._datamodule()):
-            on_cpu = Graded(**self.network.settings)
+            on_cpu = type(self.network)(**self.network.settings)
             chosen = torch.cat(
                 [prototypes.choose(self._population, self.prototypes - len(self._cleared)), self._cleared]
             )

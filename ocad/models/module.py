@@ -86,6 +86,10 @@ class NetworkModel(Restorable):
         """Whether this epoch belongs to a schedule that early stopping must not judge."""
         return False
 
+    def is_risk_never_negative(self) -> bool:
+        """If so, training can end at a validation loss of 0, without waiting for a lower one."""
+        return False
+
     # What it gets
 
     def forward(self, features: Tensor) -> Tensor:

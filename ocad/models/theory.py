@@ -3,14 +3,14 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ocad.data.base import DataModule
 from ocad.data.batches import Batch
 from ocad.models.base import require_anomalies
 from ocad.models.module import NetworkModel
-from ocad.networks.losses import LOSSES, MarginLoss, empirical_risk, hinge, risk_weights
-from ocad.networks.perceptron import ACTIVATIONS, Perceptron
+from ocad.networks.losses import LOSSES, MarginLoss, empirical_risk, hinge, logistic, risk_weights
+from ocad.networks.perceptron import ACTIVATIONS, Perceptron, is_plain
 from ocad.settings import Count, Fraction, FractionOrZero, NonNegative, Positive, checked, choose
 from ocad.theory.bounds import outside_theorem
 
@@ -65,8 +65,7 @@ class TheoryClassifier(NetworkModel):
         return self._risk_of(self.network(batch.features), batch)
 
     def risk_and_scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        is_own = type(self).risk is TheoryClassifier.risk and type(self.network) is Perceptron  # and no subclass's
-        if not is_own or self.tau is not None:
+        if not self._has_stock_risk() or not is_plain(self.network) or self.network.tau is not None:
             return super().risk_and_scores(batch)
         scores = self.network.anomaly_score(batch.features)
         return self._risk_of(-scores, batch), scores
@@ -75,18 +74,36 @@ class TheoryClassifier(NetworkModel):
         weights = risk_weights(batch.labels, batch.shares, self.normal_weight)
         return empirical_risk(outputs, batch.labels, weights, self.loss)
 
+    def _has_stock_risk(self) -> bool:
+        """False if a subclass or an attribute of this object has put another formula in its place."""
+        return all(
+            getattr(getattr(self, name), "__func__", None) is getattr(TheoryClassifier, name)
+            for name in ("risk", "_risk_of")
+        )
+
+    def is_risk_never_negative(self) -> bool:
+        return self._has_stock_risk() and self.loss in (hinge, logistic)
+
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         batch = self.clipped(batch)
-        if self.loss is hinge and not self.dropout and self.device.type == "cpu" and self.trainer.world_size == 1:
+        would_pay = self.device.type == "cpu" and self.trainer.world_size == 1
+        if would_pay and self._ignores_rows_beyond_margin():
             batch = self.inside_margin(batch)
         return self.risk(batch)
+
+    def _ignores_rows_beyond_margin(self) -> bool:
+        """Asked at each step, since a callback may change the network or hook into it at any time."""
+        if self.loss is not hinge or not self._has_stock_risk() or not is_plain(self.network):
+            return False
+        return not any(layer.p for layer in self.network.modules() if isinstance(layer, nn.Dropout))
 
     @torch.no_grad()
     def inside_margin(self, batch: Batch) -> Batch:
         """The rows that the hinge gives any gradient, which are few after the first steps.
 
-        Finding them costs a forward pass and saves most of the backward one. That pays only on a CPU, and dropout
-        would make it inexact. An empty batch still steps the optimiser, whose momentum and decay go on.
+        Finding them costs a forward pass and saves most of the backward one, which pays only on a CPU. An empty batch
+        still steps the optimiser, whose momentum and decay go on.
         """
-        active = (batch.labels * self.network(batch.features) < 1).nonzero().squeeze(1)
-        return Batch(*(part[active] for part in batch))
+        is_beyond = batch.labels * self.network(batch.features) >= 1  # false for NaN, which must reach the loss
+        inside = (~is_beyond).nonzero().squeeze(1)
+        return Batch(*(part[inside] for part in batch))

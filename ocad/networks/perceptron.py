@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
+from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn, relu
@@ -69,3 +70,22 @@ class Perceptron(Network, kind="perceptron"):
     def anomaly_score(self, features: Tensor) -> Tensor:
         # Before the hard tanh, which would tie nearly all rows.
         return -self.layers(features).squeeze(1)
+
+
+_PLAIN_PARTS = {Perceptron, nn.Sequential, Linear, nn.Dropout, nn.LeakyReLU, nn.ReLU, nn.SiLU, nn.Tanh}
+# torch has no public way to ask for these.
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+
+
+def is_plain(network: nn.Module) -> TypeGuard[Perceptron]:
+    """Whether it is a `Perceptron` as built here, with no other kind of layer, no replaced method and no hook.
+
+    Only then is it known that no row's output depends on another row, and that a pass leaves no trace.
+    """
+    if type(network) is not Perceptron or any(getattr(nn.modules.module, f"_global{kind}") for kind in _HOOKS):
+        return False
+    for part in network.modules():
+        is_hooked = any(getattr(part, kind) for kind in _HOOKS)
+        if type(part) not in _PLAIN_PARTS or is_hooked or "forward" in vars(part) or "anomaly_score" in vars(part):
+            return False
+    return True

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,9 +9,12 @@ from sklearn.neighbors import NearestNeighbors
 from ocad import InputError
 from ocad.data import Batch
 from ocad.models.deep_svdd import DeepSvdd
+from ocad.models.graded import GradedClassifier
 from ocad.models.ns_nn import NegativeSampling
 from ocad.models.shallow import NearestNeighbours, OneClassSvm
 from ocad.models.theory import TheoryClassifier
+from ocad.networks.graded import Graded
+from ocad.networks.perceptron import Perceptron
 from ocad.training import Loop, fit
 from tests.making import Frames, flows, labelled_flows
 
@@ -46,23 +50,121 @@ def test_the_short_cut_gives_the_gradients_of_the_whole_batch():
         torch.testing.assert_close(part, whole, rtol=1e-4, atol=1e-6)
 
 
-def test_the_short_cut_steps_the_optimiser_when_no_row_is_left():
-    def weights(**settings):
-        left = []
+def weights_after_training(model):
+    """On rows so easy that the margin is soon empty."""
+    data = Frames(flows(400).assign(**dict.fromkeys("abcdefghijklmnop", 5)), batch_size=16)
+    fit(model, data, Loop(max_epochs=1))
+    return torch.nn.utils.parameters_to_vector(model.parameters())
 
-        class Watched(TheoryClassifier):
-            def risk(self, batch):
-                left.append(len(batch.features))
-                return super().risk(batch)
 
-        model = Watched(width=32, learning_rate=0.01, **settings)
-        data = Frames(flows(400).assign(**dict.fromkeys("abcdefghijklmnop", 5)), batch_size=16)
-        fit(model, data, Loop(max_epochs=1))
-        return torch.nn.utils.parameters_to_vector(model.parameters()), min(left)
+def same_as_hinge(margin):
+    """The model cannot know that it is, so it gets whole batches on any device."""
+    return torch.relu(1 - margin)
 
-    (short, fewest), (plain, _) = weights(), weights(loss=lambda margin: torch.relu(1 - margin))
-    assert fewest == 0
+
+def test_the_stock_model_takes_the_short_cut_and_steps_the_optimiser_when_no_row_is_left():
+    left = []
+
+    class Watched(TheoryClassifier):
+        def inside_margin(self, batch):
+            left.append(len((inside := super().inside_margin(batch)).features))
+            return inside
+
+    short = weights_after_training(Watched(width=32, learning_rate=0.01))
+    plain = weights_after_training(TheoryClassifier(width=32, learning_rate=0.01, loss=same_as_hinge))
+    assert min(left) == 0
     torch.testing.assert_close(short, plain, rtol=1e-2, atol=1e-3)
+
+
+def with_penalty(model, batch):
+    return TheoryClassifier.risk(model, batch) + 0.01 * model.network(batch.features).square().mean()
+
+
+class OwnRisk(TheoryClassifier):
+    risk = with_penalty
+
+
+class OwnRiskOf(TheoryClassifier):
+    def _risk_of(self, outputs, batch):
+        return super()._risk_of(outputs, batch) + 0.01 * outputs.square().mean()
+
+
+class Centred(Perceptron):
+    def forward(self, features):
+        return super().forward(features - features.mean(dim=0))
+
+
+def changed(change):
+    class Changed(TheoryClassifier):
+        def prepare(self, data):
+            super().prepare(data)
+            change(self)
+
+    return Changed
+
+
+def centre(module, inputs, output):
+    return output - output.mean(dim=0)
+
+
+CHANGES = {
+    "risk": OwnRisk,
+    "_risk_of": OwnRiskOf,
+    "risk as an attribute": changed(lambda model: setattr(model, "risk", partial(with_penalty, model))),
+    "another network": changed(lambda model: setattr(model, "network", Centred(**model.network.settings))),
+    "forward as an attribute": changed(
+        lambda model: setattr(model.network.layers[1], "forward", lambda x: x / x.std())
+    ),
+    "batch norm": changed(lambda model: model.network.layers.insert(1, torch.nn.BatchNorm1d(32))),
+    "dropout": changed(lambda model: setattr(model.network.layers[2], "p", 0.3)),
+    "spectral norm": changed(lambda model: torch.nn.utils.parametrizations.spectral_norm(model.network.layers[0])),
+    "a hook": changed(lambda model: model.network.layers[0].register_forward_hook(centre)),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_changed_risk_or_network_trains_as_on_whole_batches(name):
+    model = partial(CHANGES[name], width=32, learning_rate=0.01)
+    assert torch.equal(weights_after_training(model()), weights_after_training(model(loss=same_as_hinge)))
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_changed_risk_or_network_is_validated_by_its_own_risk(name):
+    model, data = CHANGES[name](width=32), Frames(flows(200))
+    model.prepare(data)
+    batch = next(iter(data.val_dataloader()))
+    assert model.eval().risk_and_scores(batch)[0] == model.risk(batch)
+
+
+def test_a_hook_on_the_whole_network_counts_in_validation():
+    model, data = TheoryClassifier(width=32), Frames(flows(200))
+    model.prepare(data)
+    model.network.register_forward_hook(lambda module, inputs, output: 100 * output)
+    batch = next(iter(data.val_dataloader()))
+    assert model.risk_and_scores(batch)[0] == model.risk(batch)
+
+
+def test_the_short_cut_does_not_hide_outputs_that_are_no_numbers():
+    broken = changed(lambda model: torch.nn.init.constant_(model.network.layers[0].bias, math.nan))
+    with pytest.raises(InputError, match="stopped being finite"):
+        fit(broken(width=8), Frames(flows(50)), Loop(max_epochs=1, limit_val_batches=0))
+
+
+def test_a_subclass_of_gradeds_network_is_fitted_by_its_own_method():
+    fitted = []
+
+    class OwnNetwork(Graded):
+        def fit(self, prototypes, *others):
+            fitted.append(len(prototypes))
+            super().fit(prototypes, *others)
+
+    class OwnModel(GradedClassifier):
+        def prepare(self, data):
+            super().prepare(data)
+            self.network = OwnNetwork(**self.network.settings)
+
+    fit(OwnModel(width=8, prototypes=20), Frames(flows(200), epoch_steps=1), Loop(max_epochs=1))
+    assert fitted == [20]
 
 
 @pytest.mark.parametrize(("depth", "width", "dropout"), [(2, 64, 0.34), (3, 193, 0.57), (4, 323, 0.8)])

@@ -53,6 +53,24 @@ def test_a_validation_loss_of_zero_ends_training():
     assert [epoch["val_loss"] for epoch in history].index(0) == len(history) - 1
 
 
+def scripted(losses):
+    class Scripted(TheoryClassifier):
+        def risk(self, batch):
+            return super().risk(batch) if self.training else torch.tensor(float(losses[self.current_epoch]))
+
+    return Scripted(width=4)
+
+
+@pytest.mark.parametrize(
+    ("losses", "warmup_steps", "best"),
+    [([1, 0, -1, -2, -1, -1], 0, 4), ([1, -1, 0, 1], 0, 2), ([1, 0, 0, 0], 0, 2), ([1, 0, 1, 1, 1, 1], 5, 2)],
+    ids=["through zero", "back to zero", "never below zero", "zero in the warm-up"],
+)
+def test_a_risk_of_ones_own_may_fall_below_zero(losses, warmup_steps, best):
+    fitted = fit(scripted(losses), Frames(flows(200)), Loop(patience=2, warmup_steps=warmup_steps))
+    assert (fitted.best_epoch, len(fitted.history)) == (best, len(losses))
+
+
 @pytest.mark.parametrize("name", ["ns_nn", "geometric", "graded", "cells", "deep_svdd"])
 def test_a_resumed_fit_ends_with_the_weights_of_an_unbroken_one(name, tmp_path, monkeypatch):
     monkeypatch.setattr("ocad.training.checkpoints.SAVE_SECONDS", 0)
