@@ -15,6 +15,7 @@ FORMER_GRADED_DEFAULTS = {  # then, and now
     "data.epoch_steps": (100, 50),
     "trainer.max_epochs": (8, 4),
 }
+_OF_FIXED_SCHEDULE = ("ocad.models.graded.GradedClassifier", "ocad.models.cells.CellClassifier")
 
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,13 @@ def is_former_graded(config: Mapping[str, Any]) -> bool:
     """Today's network cannot go on from the checkpoint of such a run."""
     model = config.get("model", {})
     return model.get("_target_") == "ocad.models.graded.GradedClassifier" and "contamination" not in model
+
+
+def ran_out_of_epochs(config: Mapping[str, Any], metrics: Mapping[str, Any]) -> bool:
+    """For a status without `cut_off`. A run that converged in its very last epoch counts too."""
+    has_fixed_schedule = config.get("model", {}).get("_target_") in _OF_FIXED_SCHEDULE
+    epochs = metrics.get("epochs")
+    return bool(epochs) and epochs == config.get("trainer", {}).get("max_epochs") and not has_fixed_schedule
 
 
 def weights_without_cells(checkpoint: Mapping[str, Any]) -> dict[str, float] | None:

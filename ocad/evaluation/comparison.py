@@ -3,7 +3,8 @@
 Pairs get Wilcoxon's test, whose verdict on two methods, unlike one from mean ranks, ignores all other methods.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
@@ -15,7 +16,16 @@ from scipy import stats
 
 from ocad.errors import listing
 from ocad.evaluation.names import Criterion
-from ocad.evaluation.summary import Run, Summary, labels, names_data_set, picks_rows, telling_keys, value_text
+from ocad.evaluation.summary import (
+    Run,
+    Summary,
+    labels,
+    mean_epochs,
+    names_data_set,
+    picks_rows,
+    telling_keys,
+    value_text,
+)
 from ocad.settings import plain_key
 
 _NOT_OF_A_METHOD = ("data", "experiment", "variant")  # what the last two set shows in other keys
@@ -34,6 +44,8 @@ class Comparison:
     labels: dict[str, str] = field(default_factory=dict)
     """Shorter names of the methods, for print."""
     caveats: Sequence[str] = ()
+    runs: Mapping[tuple[str, str], Sequence[Run]] = field(default_factory=dict)
+    """Those behind each figure, by data set and method."""
 
     @classmethod
     def of(cls, summary: Summary) -> Self | None:
@@ -43,10 +55,13 @@ class Comparison:
         others = [key for run in summary.runs for key in run.settings if key.partition(".")[0] not in _NOT_OF_A_METHOD]
         method_keys = telling_keys(summary.runs, [key for key in summary.keys if key not in data_keys], others)
         rows, examples, criterion = [], {}, summary.criteria[0]
+        runs = defaultdict(list)
         for run in summary.runs:
             examples[method := _name(run, method_keys)] = run
             figure = np.nan if run.is_pruned else run.figures.get(criterion.key, np.nan)
             rows.append({"data": _name(run, data_keys), "method": method, "figure": figure, "test": run.test_rows})
+            if not np.isnan(figure):
+                runs[_name(run, data_keys), method].append(run)
         found = pd.DataFrame(rows).dropna(subset="figure")
         if min(found["data"].nunique(), found["method"].nunique()) < 2:
             return None
@@ -55,10 +70,13 @@ class Comparison:
         short = labels(list(examples.values()), method_keys)
         names = dict(zip(examples, short, strict=True)) if len(set(short)) == len(short) else {}
         caveats = ["A pruned run counts as missing."] if any(run.is_pruned for run in summary.runs) else []
-        return cls(figures, settings, criterion, names, [*caveats, *_unlike_test_rows(found)])
+        return cls(figures, settings, criterion, names, [*caveats, *_unlike_test_rows(found)], dict(runs))
 
     def label(self, method: str) -> str:
         return self.labels.get(method, method)
+
+    def is_cut_off(self, data: str, method: str) -> bool:
+        return any(run.is_cut_off for run in self.runs.get((data, method), ()))
 
     @property
     def has_ranking(self) -> bool:
@@ -116,9 +134,9 @@ class Comparison:
             )
             row = {"method": method, **self.settings.get(method, {}), "mean_rank": rank}
             row |= {self.mean_column: self.ranked[method].mean(), "data_sets": len(self.ranked), **_tally(leads)}
-            rows.append(
-                row | {"p_holm": against_first.get(method), "p_friedman": self.friedman_p, "label": self.label(method)}
-            )
+            row |= {"p_holm": against_first.get(method), "p_friedman": self.friedman_p, "label": self.label(method)}
+            runs = [run for data in self.ranked.index for run in self.runs.get((data, method), ())]
+            rows.append(row | {"epochs": mean_epochs(runs), "cut_off": sum(run.is_cut_off for run in runs)})
         return rows
 
     def cliques(self) -> list[tuple[int, int]]:
@@ -135,10 +153,13 @@ class Comparison:
         return cliques
 
     def remarks(self) -> list[str]:
+        remarks = []
+        if cut_off := dict.fromkeys(self.label(method) for data, method in self.runs if self.is_cut_off(data, method)):
+            remarks.append(f"A * marks figures of runs that hit max_epochs before they converged: {listing(cut_off)}.")
         if not self.has_ranking:
-            return ["There is no ranking, since too few methods have results on the same data sets."]
+            return ["There is no ranking, since too few methods have results on the same data sets.", *remarks]
         sets, count = len(self.ranked), len(self.ranked.columns)
-        remarks = list(self.caveats)
+        remarks += self.caveats
         if self.friedman_p is not None:
             remarks.append(f"Friedman's test that the methods are all alike gives p = {self.friedman_p:.2g}.")
         for names, kept in ((self.figures.index, self.ranked.index), (self.figures.columns, self.ranked.columns)):

@@ -14,7 +14,7 @@ from ocad.evaluation import comparison_report
 from ocad.evaluation.comparison import Comparison
 from ocad.evaluation.leaders import leads, verdict
 from ocad.evaluation.sheets import comparison_sheets, data_sets_sheet, settings_sheet
-from ocad.evaluation.summary import METRICS, Setting, Summary, value_text
+from ocad.evaluation.summary import METRICS, Setting, Summary, mean_epochs, value_text
 from ocad.evaluation.summary_plots import draw_plots
 from ocad.tables.writer import table_writer
 
@@ -123,6 +123,7 @@ def _remove_earlier_files(folder: Path) -> None:
 def _record(summary: Summary, setting: Setting) -> dict[str, Any]:
     record: dict[str, Any] = {key: value_text(value) for key, value in setting.values.items()}
     record |= {"runs": len(setting.runs), "failed": setting.failed}
+    record |= {"epochs": mean_epochs(setting.runs), "cut_off": len(setting.cut_off)}
     columns: list[tuple[str, str | None]] = [(metric, None) for metric in (*METRICS, *summary.other_metrics)]
     for metric, group in columns + [(metric, group) for group in summary.groups for metric in METRICS[:-1]]:
         name, spread = metric if group is None else f"{group}_{metric}", setting.spread(metric, group)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ocad.evaluation.comparison import Comparison
 from ocad.evaluation.names import Criterion, key_titles
-from ocad.evaluation.summary import Summary, value_text
+from ocad.evaluation.summary import Summary, mean_epochs, value_text
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,15 @@ class Sheet:
 def settings_sheet(summary: Summary, for_print: bool = False) -> Sheet:
     """A row for each setting. In print, the header has words in place of the keys."""
     columns, left = _shown(summary), len(summary.keys)
-    titles = ["runs", *(each.title for each in columns), "notes"]
+    has_epochs = mean_epochs(summary.runs) is not None and all(each.key != "epochs" for each in columns)
+    titles = ["runs", *(each.title for each in columns), *(["epochs"] if has_epochs else []), "notes"]
     header = [*key_titles(summary.keys), *map(_capital, titles)] if for_print else [*summary.keys, *titles]
     rows = [
         [
             *map(value_text, setting.values.values()),
             str(len(setting.runs)) + (f" (+{setting.failed} failed)" if setting.failed else ""),
             *(str(setting.spread(each.key) or "-") for each in columns),
+            *([_epochs_text(mean_epochs(setting.runs))] if has_epochs else []),
             summary.marks(setting),
         ]
         for setting in summary.settings
@@ -44,6 +46,10 @@ def settings_sheet(summary: Summary, for_print: bool = False) -> Sheet:
     if not any(row[-1] for row in rows):
         header, rows = header[:-1], [row[:-1] for row in rows]
     return Sheet(header, rows, left, best)
+
+
+def _epochs_text(mean: float | None) -> str:
+    return "-" if mean is None else f"{mean:.1f}".removesuffix(".0")
 
 
 def _shown(summary: Summary) -> list[Criterion]:
@@ -84,28 +90,41 @@ def data_sets_sheet(comparison: Comparison, for_print: bool = False) -> Sheet:
     """A row for each data set, since there are usually more of those than of methods. In print, the ranking follows."""
     methods = list(dict.fromkeys([*comparison.ranked.columns, *comparison.figures.columns]))
     figures, criterion = comparison.figures[methods], comparison.criterion
-    rows = [
-        [str(name), *("-" if np.isnan(each) else f"{each:.3f}" for each in row)] for name, row in figures.iterrows()
-    ]
+    rows = [[str(data), *(_cell(comparison, data, method) for method in methods)] for data in figures.index]
     merits = (criterion.sign * figures).to_numpy().tolist()
     best = {(row, 1 + place) for row, values in enumerate(merits) for place in _highest(values)}
     footer = []
     if for_print and comparison.has_ranking:
         ranking, unranked = ranking_sheet(comparison), ["-"] * (len(methods) - len(comparison.ranked.columns))
         titles = {2: f"Mean {criterion.title}", 1: "Mean rank", 6: "p against the first"}
+        titles |= {column: _capital(title) for column, title in enumerate(ranking.header) if column > 6}
         footer = [[title, *(row[column] for row in ranking.rows), *unranked] for column, title in titles.items()]
         best |= {(len(rows), 1 + place) for place in _highest((criterion.sign * comparison.ranked.mean()).tolist())}
         best |= {(len(rows) + 1, 1 + place) for place in _highest((-comparison.mean_ranks).tolist())}
     return Sheet(["Data set" if for_print else criterion.title, *map(comparison.label, methods)], rows, 1, best, footer)
 
 
+def _cell(comparison: Comparison, data: str, method: str) -> str:
+    figure = comparison.figures.loc[data, method]
+    if np.isnan(figure):
+        return "-"
+    return f"{figure:.3f}*" if comparison.is_cut_off(data, method) else f"{figure:.3f}"
+
+
 def ranking_sheet(comparison: Comparison) -> Sheet:
-    rows = []
-    for row in comparison.methods():
+    methods, rows = comparison.methods(), []
+    for row in methods:
         counts = [str(row[name]) for name in ("wins", "losses", "ties")]
         p = "-" if row["p_holm"] is None else f"{row['p_holm']:.2g}"
         rows.append([row["label"], f"{row['mean_rank']:.2f}", f"{row[comparison.mean_column]:.3f}", *counts, p])
-    return Sheet(["method", "mean rank", f"mean {comparison.criterion.title}", "wins", "losses", "ties", "p"], rows)
+    header = ["method", "mean rank", f"mean {comparison.criterion.title}", "wins", "losses", "ties", "p"]
+    if any(method["epochs"] for method in methods):
+        header.append("epochs")
+        rows = [[*row, _epochs_text(method["epochs"])] for row, method in zip(rows, methods, strict=True)]
+    if any(method["cut_off"] for method in methods):
+        header.append("runs that hit max_epochs")
+        rows = [[*row, str(method["cut_off"])] for row, method in zip(rows, methods, strict=True)]
+    return Sheet(header, rows)
 
 
 def comparison_sheets(comparison: Comparison) -> list[Sheet]:

@@ -43,6 +43,8 @@ class Run:
     modules: Mapping[str, str] = field(default_factory=dict)
     """The hashes of the user's own."""
     is_pruned: bool = False
+    is_cut_off: bool = False
+    """Whether it hit `trainer.max_epochs` before it converged."""
 
     @cached_property
     def figures(self) -> dict[str, float]:
@@ -53,6 +55,12 @@ class Run:
     @property
     def seen(self) -> tuple[str, ...]:
         return tuple(sorted(self.settings.get("data.seen") or ()))
+
+
+def mean_epochs(runs: Iterable[Run]) -> float | None:
+    """A baseline has none."""
+    epochs = [run.figures["epochs"] for run in runs if "epochs" in run.figures]
+    return statistics.fmean(epochs) if epochs else None
 
 
 @dataclass(frozen=True)
@@ -87,6 +95,10 @@ class Setting:
     @property
     def is_pruned(self) -> bool:
         return any(run.is_pruned for run in self.runs)
+
+    @property
+    def cut_off(self) -> list[Run]:
+        return [run for run in self.runs if run.is_cut_off]
 
 
 @dataclass(frozen=True)
@@ -156,6 +168,8 @@ class Summary:
     def marks(self, setting: Setting) -> str:
         """What keeps this setting's figures from being compared with the others'."""
         marks = ["pruned"] if setting.is_pruned else []
+        if seeds := sorted((run.settings.get("seed") for run in setting.cut_off), key=value_order):
+            marks.append(f"hit max_epochs (seed {listing(seeds)})")
         if tests := self._unlike_test_rows:
             own = sorted({tests.index(run.test_rows) + 1 for run in setting.runs})
             marks.append(f"test rows differ (set {', '.join(map(str, own))})")
@@ -193,6 +207,11 @@ class Summary:
             hashes[name].add(digest)
         if edited := [name for name, digests in hashes.items() if len(digests) > 1]:
             remarks.append(f"These runs were trained with different versions of your code in {listing(edited)}.")
+        if cut_off := sum(run.is_cut_off for run in self.runs):
+            remarks.append(
+                f"{cut_off} of {len(self.runs)} run(s) hit trainer.max_epochs before they converged, so their figures "
+                "and ranks may yet change. Raise it, and the same command trains them further."
+            )
         return remarks + [f"{self.repeats} repeated run(s) count once."] * bool(self.repeats)
 
 
@@ -267,6 +286,7 @@ def labels(runs: Sequence[Run], keys: Sequence[str]) -> list[str]:
         varying[model] = [key for key in keys if len(_by(own, [key])) > 1]
     names = []
     for run, model in zip(runs, models, strict=True):
-        parts = [f"{short[key]}={value_text(run.settings.get(key))}" for key in varying[model]]
+        own_keys = [key for key in varying[model] if run.settings.get(key) is not None]
+        parts = [f"{short[key]}={value_text(run.settings[key])}" for key in own_keys]
         names.append(" ".join([model, *parts] if len(varying) > 1 or not parts else parts))
     return names

@@ -13,7 +13,7 @@ import yaml
 
 from ocad.access import narrow, narrow_all_in, note_read
 from ocad.atomic import PARTIAL, write_json, write_text
-from ocad.compat.run_folders import FORMER_GRADED_DEFAULTS, is_former_graded, may_be_same_rows
+from ocad.compat.run_folders import FORMER_GRADED_DEFAULTS, is_former_graded, may_be_same_rows, ran_out_of_epochs
 from ocad.errors import InputError, listing
 from ocad.evaluation.summary import Run
 from ocad.runs.ownership import owning
@@ -306,6 +306,7 @@ def _read(folder: RunFolder) -> Run | None:
         ranked_by=[metric] if isinstance(metric, str) else metric,
         modules=config.get("versions", {}).get("modules", {}),
         is_pruned=bool(status.get("pruned")),
+        is_cut_off=status.get("cut_off", ran_out_of_epochs(config, metrics)),
     )
 
 

@@ -60,7 +60,7 @@ class Training:
         pruning = Pruning.of(self.settings, folder) if plan.has_network else None
         if pruning:
             plan = replace(plan, callbacks=[*plan.callbacks, pruning])
-        detector, validation = self._train(plan, devices)
+        detector, validation, is_cut_off = self._train(plan, devices)
         placed = detector.to(devices[0])
         if not plan.model.trains_on_all_anomalies and data.prepared_set.development:
             found |= development_figures(placed.scorer, *data.prepared_set.development, data.prepared_set.families)
@@ -78,6 +78,7 @@ class Training:
             validation=validation,
             test_rows=detector.origin.test_rows,
             remarks=[*remarks, *plan.model.remarks],
+            cut_off=is_cut_off,
             pruned=bool(pruning and pruning.has_stopped_it),
             curve=pruning.curve if pruning else None,
         )
@@ -123,15 +124,16 @@ class Training:
         wants_bar = self.show_progress and "enable_progress_bar" not in plan.loop.extra
         return [*plan.callbacks, TQDMProgressBar()] if wants_bar and not has_bar else plan.callbacks
 
-    def _train(self, plan: Plan, devices: list[str]) -> tuple[Detector, dict[str, float | None]]:
-        """The detector, with all that it records of its origin, and the kept epoch's validation figures."""
+    def _train(self, plan: Plan, devices: list[str]) -> tuple[Detector, dict[str, float | None], bool]:
+        """The detector with all that it records of its origin, the kept epoch's figures, and whether it was cut off."""
         data, config, resuming = plan.data, self.settings.config, self.folder.checkpoint.exists()
         if resuming:
             self.tell(f"Resuming from {self.folder.checkpoint}.")
         fitted = self.fit(plan)
         origin, history = fitted.detector.origin, fitted.history
         epochs = f"{len(history)} epoch(s), keeping epoch {fitted.best_epoch}, " if history else ""
-        self.tell(f"Trained {epochs}in {origin.fit_seconds:.1f} s on {','.join(devices)}.")
+        ending = " It hit trainer.max_epochs before it converged." if fitted.is_cut_off else ""
+        self.tell(f"Trained {epochs}in {origin.fit_seconds:.1f} s on {','.join(devices)}.{ending}")
         if resuming and fitted.stopped_early:
             why = "its validation loss is 0" if history[-1]["val_loss"] == 0 else "trainer.patience ran out"
             log.warning("The run stopped early, after epoch %d: %s.", len(history), why)
@@ -143,7 +145,8 @@ class Training:
         keys = with_full_paths({key: value for key, value in config["data"].items() if key != "_target_"}, Path.cwd())
         origin = replace(origin, data=config["choices"]["data"], settings=keys, test_rows=data.test.fingerprint())
         kept = next((epoch for epoch in history if epoch["epoch"] == fitted.best_epoch), {})
-        return replace(fitted.detector, origin=origin), {name: kept.get(name) for name in (*VALIDATION, "val_chance")}
+        validation = {name: kept.get(name) for name in (*VALIDATION, "val_chance")}
+        return replace(fitted.detector, origin=origin), validation, fitted.is_cut_off
 
 
 def _write_history(history: list[Epoch], path: Path) -> None:

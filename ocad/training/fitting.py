@@ -45,6 +45,8 @@ class Fitted:
     history: list[Epoch] = field(default_factory=list)
     best_epoch: int | None = None
     stopped_early: bool = False
+    is_cut_off: bool = False
+    """Whether `max_epochs` ended a training that was meant to go on until it converged."""
 
 
 def is_first_process() -> bool:
@@ -72,7 +74,7 @@ def fit(
     loop, start = loop or Loop(), time.perf_counter()
     data.follow(model.recipe, "data")
     loop.follow(model.recipe, "trainer")
-    best, history = BestEpoch(loop), History(on_epoch)
+    best, history, is_cut_off = BestEpoch(loop), History(on_epoch), False
     if isinstance(model, NetworkModel):
         loop.check_devices()
     gpus = loop.indices if isinstance(model, NetworkModel) and loop.device_type == "cuda" else []
@@ -82,6 +84,8 @@ def fit(
             callbacks = [OwnSignals(), SeedEpochs(data.seed), best, *callbacks, history]
             saving = EveryFewSeconds(checkpoint, keep_weights) if checkpoint else None
             _train(model, data, loop, callbacks, best, logger or DummyLogger(), saving)
+            has_ended = best.is_done or model.trainer.should_stop or model.is_settling()
+            is_cut_off = len(history.epochs) >= loop.max_epochs and not has_ended
         else:
             data.mark_gaps(model.sees_gaps)
             model.prepare(data)
@@ -92,7 +96,7 @@ def fit(
     origin = replace(
         detector.origin, model=type(model).__name__, epochs=epochs, fit_seconds=time.perf_counter() - start
     )
-    return Fitted(replace(detector, origin=origin), history.epochs, best.epoch or epochs, best.is_done)
+    return Fitted(replace(detector, origin=origin), history.epochs, best.epoch or epochs, best.is_done, is_cut_off)
 
 
 def _train(
