@@ -79,8 +79,9 @@ def test_the_paper_tutorial_ends_in_a_ranked_latex_table(tmp_path, real, monkeyp
     monkeypatch.setenv("OCAD_DATA", str(real("adbench").parent))
     follow("tutorial-paper.md", tmp_path)
     ranking, table = pd.read_csv(tmp_path / "paper/comparison.csv"), (tmp_path / "paper/comparison.tex").read_text()
-    assert set(ranking.label) == {"theory spread=1", "theory spread=3", "ECOD", "KNN"}
-    assert ranking.mean_auroc.nunique() == 4
+    assert set(ranking.label) == {"theory spread=1", "theory spread=3", "theory", "ECOD", "KNN"}
+    assert ranking.mean_auroc.nunique() == 5
+    assert (ranking.epochs.count(), ranking.cut_off.sum()) == (3, 0)
     assert f"\\toprule\nData set & {' & '.join(ranking.label)} \\\\" in table
     assert f"Mean rank & \\textbf{{{ranking.mean_rank.min():.2f}}}" in table
     assert (tmp_path / "paper/critical_difference.pdf").read_bytes().startswith(b"%PDF")
