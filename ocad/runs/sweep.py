@@ -9,12 +9,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from ocad.access import narrow
 from ocad.errors import InputError
@@ -56,7 +56,8 @@ class Sweep:
         self.config, self.say, self.folder = config, say, Path(config.hydra.sweep.dir)
         self.loader = GlobalHydra.instance().config_loader()
         preset = [f"{key}={value}" for key, value in (config.hydra.sweeper.get("params") or {}).items()]
-        parsed = OverridesParser.create(self.loader).parse_overrides([*preset, *config.hydra.overrides.task])
+        typed: Any = OmegaConf.to_container(config.hydra.overrides.task)  # each job resolves a ${...} with its own keys
+        parsed = OverridesParser.create(self.loader).parse_overrides([*preset, *typed])
         self.overrides = list({each.get_key_element(): each for each in parsed}.values())
         swept = [key for key, each in {each.key_or_group: each for each in parsed}.items() if each.is_sweep_override()]
         for key in swept:
