@@ -2,7 +2,8 @@ defaults:
   - common
   - _self_
   - data: wdbc
-  - model: theory
+  - model: theory # but graded for a user's table, through hydra/rows
+  - hydra/rows: other
   - optional pairing: ${model}_${data}
   - optimizer: default
   - scheduler: default
@@ -47,7 +48,7 @@ hydra:
       Examples:
         ocad-train
         ocad-train data=nsl_kdd data.download=true model=geometric fpr=0.01
-        ocad-train data=table data.train=normal.csv model=graded output_dir=my-detector
+        ocad-train data=table data.train=normal.csv output_dir=my-detector
         ocad-train -m data=nsl_kdd model.width=119,500 seed=0,1,2 launcher=local
         ocad-train -m search=optuna search.trials=20 data=nsl_kdd 'model.width=interval(32,512)'
 

@@ -2,7 +2,7 @@
 # `variant` with `@package _global_`. A row of your own is such a file, variant/NAME.yaml in your --config-dir.
 
 # Zhou et al., Tables 1 and 5
-tc: {defaults: [override /model: theory]}
+tc: {defaults: &theory [override /model: theory]}
 svm_synthetic: {defaults: [override /model: svm], model: {c: 0.1}}
 ns_nn2: {defaults: [override /model: ns_nn], model: {depth: 2}}
 ns_nn3: {defaults: [override /model: ns_nn], model: {depth: 3}}
@@ -19,28 +19,28 @@ tc_500: {defaults: [override /model: theory], model: {depth: 4, width: 500}}
 tc_678: {defaults: [override /model: theory], model: {depth: 4, width: 678}}
 
 # Zhou et al., Table 3
-width_1000: {model: {width: 1000}}
-width_678: {model: {width: 678}}
-width_335: {model: {width: 335}}
-width_119: {model: {width: 119}}
-width_59: {model: {width: 59}}
-depth_2: {model: {depth: 2}}
-depth_4: {model: {depth: 4}}
-depth_5: {model: {depth: 5}}
-depth_8: {model: {depth: 8}}
-depth_11: {model: {depth: 11}}
-depth_27: {model: {depth: 27}}
-relu: {model: {activation: relu}}
-logistic: {model: {loss: logistic}, trainer: {min_delta: 0.0001}}
-no_decay: {model: {weight_decay: 0.0}}
-ratio_30: {model: {normal_weight: 0.0323}, data: {anomaly_ratio: 30}}
-continuous: {data: {sampler: continuous}}
+width_1000: {defaults: *theory, model: {width: 1000}}
+width_678: {defaults: *theory, model: {width: 678}}
+width_335: {defaults: *theory, model: {width: 335}}
+width_119: {defaults: *theory, model: {width: 119}}
+width_59: {defaults: *theory, model: {width: 59}}
+depth_2: {defaults: *theory, model: {depth: 2}}
+depth_4: {defaults: *theory, model: {depth: 4}}
+depth_5: {defaults: *theory, model: {depth: 5}}
+depth_8: {defaults: *theory, model: {depth: 8}}
+depth_11: {defaults: *theory, model: {depth: 11}}
+depth_27: {defaults: *theory, model: {depth: 27}}
+relu: {defaults: *theory, model: {activation: relu}}
+logistic: {defaults: *theory, model: {loss: logistic}, trainer: {min_delta: 0.0001}}
+no_decay: {defaults: *theory, model: {weight_decay: 0.0}}
+ratio_30: {defaults: *theory, model: {normal_weight: 0.0323}, data: {anomaly_ratio: 30}}
+continuous: {defaults: *theory, data: {sampler: continuous}}
 
 # The row `logistic` under the authors' own stopping rule, which a loss that never stops falling does not trigger
-logistic_long: {model: {loss: logistic}}
+logistic_long: {defaults: *theory, model: {loss: logistic}}
 
 # Zhou et al.'s attempt at the network of Theorem 1
-theorem: {model: {depth: 27, width: 678, activation: relu}}
+theorem: {defaults: *theory, model: {depth: 27, width: 678, activation: relu}}
 
 # Lau et al., Tables 1 to 3
 svm_seen: {defaults: [override /model: svm], model: {standardise: true}}

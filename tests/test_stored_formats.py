@@ -133,7 +133,7 @@ def test_stored_fingerprints_are_still_those_of_their_rows():
 def test_a_stored_run_on_windows_without_context_is_skipped_and_trained_further(ocad):
     shutil.copytree(FIXTURES / "format2/windows_run", "run")
     shutil.copy("run/log.csv", "log.csv")
-    keys = ["data=table", "data.train=log.csv", "data.entity=host", "data.window=5m", *RUN]
+    keys = ["data=table", "model=theory", "data.train=log.csv", "data.entity=host", "data.window=5m", *RUN]
     assert "Skipped" in ocad("train", *keys).succeeded().out
     ocad("train", *keys, "trainer.max_epochs=3").succeeded()
     assert logged_epochs("run") == [3]

@@ -2,6 +2,7 @@
 # The loss, on NSL-KDD unless data= says otherwise.
 defaults:
   - override /data: nsl_kdd
+  - override /model: theory
 
 hydra:
   mode: MULTIRUN

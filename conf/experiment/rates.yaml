@@ -2,6 +2,7 @@
 # Excess risk and level-set error against n, on a known density. Anomalies are drawn once, as the theorems assume.
 defaults:
   - override /data: synthetic
+  - override /model: theory
 
 data:
   resample: false

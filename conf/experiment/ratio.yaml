@@ -2,6 +2,7 @@
 # n'/n, on NSL-KDD unless data= says otherwise. s stays at a half, where Zhou et al.'s row for n' = 30n has 1/31.
 defaults:
   - override /data: nsl_kdd
+  - override /model: theory
 
 hydra:
   mode: MULTIRUN

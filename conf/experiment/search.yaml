@@ -3,6 +3,7 @@
 # The ranges suit a CPU. On a GPU, give wider ones on the command line.
 defaults:
   - override /data: nsl_kdd
+  - override /model: theory
   - override /search: optuna
 
 hydra:

@@ -2,6 +2,7 @@
 # The protocol of Zhou et al. on Kitsune.
 defaults:
   - override /data: kitsune
+  - override /model: theory
 
 data:
   resample: false

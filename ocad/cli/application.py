@@ -1,5 +1,6 @@
 """Start a Hydra application."""
 
+import argparse
 import os
 import re
 import sys
@@ -9,25 +10,27 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import hydra
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from ocad.cli.arguments import split_config_dir
 from ocad.cli.console import exiting_on_mistakes
-from ocad.runs.config import CONFIG_FOLDER, explaining, register
+from ocad.runs.config import CONFIG_FOLDER, explaining, own_hydra, register
+from ocad.runs.default_model import default_model_overrides
 from ocad.runs.folder import make_folder
 
 _HYDRAS_FLAGS = ("config-", "cfg", "package", "info", "experimental-", "-")
 
 
-def run_application(name: str, task: Callable[[DictConfig], Any]) -> None:
+def run_application(name: str, task: Callable[[DictConfig], Any], trains: bool = False) -> None:
     register()
     split_config_dir(sys.argv)
     sys.argv[1:] = map(_as_override, sys.argv[1:])
     if {"--cfg", "-c"}.intersection(sys.argv) and "--resolve" not in sys.argv:
         sys.argv.append("--resolve")
     # Hydra takes only one unbroken run of overrides, and DDP adds more at the end.
-    sys.argv[1:] = sorted(sys.argv[1:], key=lambda argument: bool(re.match(r"[+~]|[\w./@]+=", argument)))
+    sys.argv[1:] = sorted(sys.argv[1:], key=_is_override)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints the error itself and exits with 1
 
     @hydra.main(str(CONFIG_FOLDER), name, version_base="1.3")
@@ -37,9 +40,30 @@ def run_application(name: str, task: Callable[[DictConfig], Any]) -> None:
 
     try:
         with explaining(sys.argv):
+            if trains and not {"--shell-completion", "-sc"}.intersection(sys.argv):
+                sys.argv += _default_model(name)
             application()
     finally:
         NewFolders.remove_empty()
+
+
+def _is_override(argument: str) -> bool:
+    return bool(re.match(r"[+~]|[\w./@]+=", argument))
+
+
+def _default_model(name: str) -> list[str]:
+    """From the configs that Hydra is about to compose."""
+    flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    flags.add_argument("--config-name", "-cn", default=name)
+    flags.add_argument("--config-path", "-cp", default=CONFIG_FOLDER)
+    config_dir, arguments = split_config_dir(sys.argv[1:])
+    given, others = flags.parse_known_args([each for each in arguments if each != "-c"])  # or it is short for both
+    with own_hydra(given.config_path) as loader:
+        if config_dir:  # as Hydra adds it. The key hydra.searchpath would not find a --config-name there
+            folders = loader.get_search_path()
+            folders.prepend("command-line", f"file://{Path(config_dir).absolute()}", SearchPathQuery("schema"))
+            loader = type(loader)(folders)  # type: ignore[call-arg]
+        return default_model_overrides(loader, given.config_name, list(filter(_is_override, others)))
 
 
 def _as_override(argument: str) -> str:

@@ -24,6 +24,7 @@ from ocad.cli.console import (
 from ocad.errors import InputError, Interrupted
 from ocad.evaluation.summary import Summary
 from ocad.runs.config import explaining
+from ocad.runs.default_model import choose_model_for_each_job
 from ocad.runs.folder import read_runs, sync_command
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ log = logging.getLogger(__name__)
 def main() -> Exit:
     Preflight.sweep = None
     try:
-        run_application("config", train)
+        run_application("config", train, trains=True)
     except Interrupted as stop:
         if Preflight.sweep:
             _conclude(Preflight.sweep, stop.reason)
@@ -67,6 +68,7 @@ class Preflight(Callback):
 
         try:
             with exiting_on_mistakes(), explaining():
+                choose_model_for_each_job()
                 sweep = Sweep(config, say)
                 grid = sweep.admit_grid() if sweep.is_grid else []
         except Exception as error:  # Hydra would turn it into a warning, and launch anyway

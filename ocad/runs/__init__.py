@@ -1,17 +1,15 @@
 """Runs and sweeps in their folders, for the commands and for Python alike."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import hydra
-from hydra.core.global_hydra import GlobalHydra
 from hydra.types import RunMode
 
 from ocad.errors import InputError
 from ocad.extensions import import_from
-from ocad.runs.config import CONFIG_FOLDER, explaining, output_folder, register
+from ocad.runs.config import explaining, output_folder, own_hydra
+from ocad.runs.default_model import default_model_overrides
 from ocad.runs.folder import RunFolder
 from ocad.runs.settings import Settings
 
@@ -23,23 +21,12 @@ def run(*keys: str, config_dir: str | Path | None = None) -> dict[str, Any]:
     from ocad.runs.job import Job  # Lightning comes with it, and the commands' help must not wait for that
 
     own = [f"hydra.searchpath=['file://{import_from(str(config_dir))}']"] if config_dir else []
-    with explaining(), _own_hydra():
-        config = hydra.compose("config", [*own, *keys], return_hydra_config=True)
+    overrides = [*own, *keys]
+    with explaining(), own_hydra() as loader:
+        overrides += default_model_overrides(loader, "config", overrides)
+        config = hydra.compose("config", overrides, return_hydra_config=True)
         if config.hydra.mode is RunMode.MULTIRUN:
             raise InputError("These keys make a sweep, and run() does one job. Call it for each, or use ocad-train.")
         folder = output_folder(config, config.hydra)
         settings = Settings.ahead_of_job(config, folder)
     return Job(settings, RunFolder(folder)).run().metrics
-
-
-@contextmanager
-def _own_hydra() -> Iterator[None]:
-    """The caller may be a Hydra application too, which gets its own back."""
-    theirs = GlobalHydra.instance().hydra
-    GlobalHydra.instance().clear()
-    register()
-    try:
-        with hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
-            yield
-    finally:
-        GlobalHydra.instance().hydra = theirs

@@ -11,7 +11,10 @@ from typing import Any
 
 import hydra
 import yaml
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -45,6 +48,31 @@ def register() -> None:
         OmegaConf.register_new_resolver(name, resolver, replace=True)
     for name, row in yaml.safe_load((CONFIG_FOLDER / "variants.yaml").read_text()).items():
         ConfigStore.instance().store(name, row, group="variant", package="_global_")
+
+
+@contextmanager
+def own_hydra(folder: str | Path = CONFIG_FOLDER) -> Iterator[ConfigLoader]:
+    """To compose outside a command. The caller may be a Hydra application too, which gets its own back."""
+    theirs = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    register()
+    try:
+        with hydra.initialize_config_dir(str(folder), version_base="1.3"):
+            yield GlobalHydra.instance().config_loader()
+    finally:
+        GlobalHydra.instance().hydra = theirs
+
+
+@contextmanager
+def as_running(config: DictConfig) -> Iterator[None]:
+    """`${hydra:...}` reads as it would in this config's job. Its `hydra` node becomes read-only."""
+    shared = HydraConfig.instance()
+    earlier = shared.cfg
+    shared.set_config(config)
+    try:
+        yield
+    finally:
+        shared.cfg = earlier
 
 
 def _tables(target: str, root: str | None, download: bool) -> str:
@@ -126,7 +154,7 @@ def _unknown_key(key: str, overrides: Sequence[str]) -> str:
         return f"{key} is checked against the default {group} before a sweep starts. Write it as ++{key}."
     wrong = f"{key} is not a setting of {' or '.join(lacking) or 'this data set and model'}."
     if owners.get(key):
-        return f"{wrong} It belongs to {' or '.join(owners[key][:4])}."
+        return f"{wrong} It belongs to {' or '.join(owners[key])}."
     near = suggestion(key, [name for name in owners if name != key and not re.search(_NO_SETTING, name)])
     return f"{wrong} {near if near.startswith('Did') else '--cfg job lists the settings.'}"
 

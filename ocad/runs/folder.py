@@ -130,6 +130,12 @@ class RunFolder:
         self.check_is_ours()
         if not self.has_work:
             return
+        trained, asked = (each.get("choices", {}).get("model") for each in (self.config(), config))
+        if trained and asked and trained != asked and "model._target_" in self._changes(config):
+            raise InputError(
+                f"{self.path} holds a run with a different config (model={trained}, not {asked}).\n"
+                f"Pass model={trained} to go on with it, choose another folder, or pass overwrite=true to replace it."
+            )
         changes = [
             f"{key}={theirs}, not {ours}"
             for key, (theirs, ours) in self._changes(config).items()

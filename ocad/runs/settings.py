@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any, Self
 
 import yaml
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from ocad.errors import InputError, suggestion
 from ocad.extensions import import_from
-from ocad.runs.config import CONFIG_FOLDER, DEFAULT, explaining, locate, tailored
+from ocad.runs.config import CONFIG_FOLDER, DEFAULT, as_running, explaining, locate, tailored
 from ocad.settings import PATH_KEYS, defaults, flatten
 
 PLUG_INS = {"model": "loss", "data": "sampler"}
@@ -52,15 +51,10 @@ class Settings:
     @classmethod
     def ahead_of_job(cls, config: DictConfig, folder: Path) -> Self:
         """From a config with its `hydra` node, which Hydra is not running. `${hydra:...}` reads as it would there."""
-        shared = HydraConfig.instance()
-        earlier = shared.cfg
         with read_write(config.hydra):
             config.hydra.runtime.output_dir = str(folder.absolute())
-        shared.set_config(config)
-        try:
+        with as_running(config):
             return cls.of(config, config.hydra)
-        finally:
-            shared.cfg = earlier
 
     @property
     def keeps_all(self) -> bool:

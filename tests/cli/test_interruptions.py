@@ -88,7 +88,14 @@ def test_two_ranks_draw_different_rows_and_each_test_row_is_scored_once(ocad, tm
     )
     labelled_flows(401).to_csv("train.csv", index=False)
     labelled_flows(51, seed=1).to_csv("test.csv", index=False)
-    table = ["data=table", "data.train=train.csv", "data.test=test.csv", "data.label=kind", "data.batch_size=32"]
+    table = [
+        "data=table",
+        "model=theory",
+        "data.train=train.csv",
+        "data.test=test.csv",
+        "data.label=kind",
+        "data.batch_size=32",
+    ]
     own = ["data.sampler=noting", "--config-dir", "own"]
     outcome = run_process(
         "train", *table, "trainer.devices=2", "trainer.max_epochs=2", "model.width=16", *own, cwd=tmp_path

@@ -14,7 +14,9 @@ from tests.running import read_json, read_scores
 
 @pytest.fixture
 def train(ocad):
-    return lambda name, *keys: ocad("train", "data=table", f"data.train={name}", *QUICK, "output_dir=run", *keys)
+    return lambda name, *keys: ocad(
+        "train", "data=table", "model=theory", f"data.train={name}", *QUICK, "output_dir=run", *keys
+    )
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from tests.running import ROOT, read_json, run_process
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 SEARCH = ["-m", "search=optuna", "trainer.max_epochs=2", "logger=none", "output_dir=search"]
-TABLE = ["data=table", "data.train=pairs.csv", "data.test=test.csv", "data.label=kind"]
+TABLE = ["data=table", "model=theory", "data.train=pairs.csv", "data.test=test.csv", "data.label=kind"]
 SPACE = ["model.width=interval(4,64)", "model.learning_rate=tag(log,interval(1e-4,1e-1))"]
 SLOW = """
 from pathlib import Path

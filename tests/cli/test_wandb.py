@@ -24,7 +24,7 @@ def moved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wandb")
     labelled_flows(300).to_csv(folder / "a.csv", index=False)
     labelled_flows(100, seed=1).to_csv(folder / "b.csv", index=False)
-    keys = ["data=table", f"data.train={folder}/a.csv", f"data.test={folder}/b.csv", "data.label=kind"]
+    keys = ["data=table", "model=theory", f"data.train={folder}/a.csv", f"data.test={folder}/b.csv", "data.label=kind"]
     keys += ["search=optuna", "search.trials=1", "model.depth=2,3", f"output_dir={folder}/{'s' * 200}"]
     run_main("train", *SMALL, *keys, f"logger.tags=[{'t' * 70}]").succeeded()
     (run,) = folder.glob("s*/model*")

@@ -12,7 +12,7 @@ from ocad.training import Loop, fit
 from tests.making import QUICK, flows, labelled_flows
 from tests.running import read_json, read_scores
 
-TABLE = ["data=table", "data.train=a.csv", *QUICK, "output_dir=run"]
+TABLE = ["data=table", "model=theory", "data.train=a.csv", *QUICK, "output_dir=run"]
 
 
 def test_a_run_says_what_it_made_of_each_column(ocad):
@@ -78,7 +78,9 @@ def test_doubt_about_a_label_or_a_column_stops_the_run(ocad, columns, keys, mess
 @pytest.mark.parametrize("name", ["cicids2017_benign.csv.gz", "cicids2017_with_addresses.csv"])
 def test_cic_ids_files_train_and_score_as_they_are(ocad, real, name):
     path = real(f"tables/{name}")
-    ocad("train", "data=table", f"data.train={path}", "data.label=Label", *QUICK, "output_dir=run").succeeded()
+    ocad(
+        "train", "data=table", "model=theory", f"data.train={path}", "data.label=Label", *QUICK, "output_dir=run"
+    ).succeeded()
     kinds = {column.name: column.kind for column in Detector.load("run").encoder.columns}
     assert kinds["Destination Port"] == "port"
     assert "Fwd Header Length.1" in kinds
@@ -88,7 +90,7 @@ def test_cic_ids_files_train_and_score_as_they_are(ocad, real, name):
 
 
 def test_unsw_stops_at_attack_cat(ocad, real):
-    table = ["data=table", f"data.train={real('tables/unsw_nb15.csv.gz')}", "data.label=label"]
+    table = ["data=table", "model=theory", f"data.train={real('tables/unsw_nb15.csv.gz')}", "data.label=label"]
     ocad("train", *table).refused("attack_cat gives the label away")
 
 
@@ -103,10 +105,8 @@ def test_unsw_keeps_the_rate_at_random_and_drifts_in_file_order(ocad, real):
     assert 0.005 <= strict <= 0.013
     assert 0.025 <= loose <= 0.056
     keys = [f"data.{key}={value}" for key, value in table.items()]
-    assert (
-        "Drift"
-        in ocad("train", "data=table", *keys, "data.split=ordered", "data.holdout=0.6", "logger=none").succeeded().err
-    )
+    keys += ["data.split=ordered", "data.holdout=0.6", "model=theory", "logger=none"]
+    assert "Drift" in ocad("train", "data=table", *keys).succeeded().err
 
 
 def test_dataframes_train_and_test_as_their_files_do(tmp_path):

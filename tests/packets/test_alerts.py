@@ -35,7 +35,7 @@ def test_scores_of_a_capture_say_who_when_and_whether_it_is_warm(ocad):
 def test_a_detector_from_extracted_rows_reads_captures_the_same_way(ocad, jitter):
     Path("a.pcap").write_bytes(pcap(traffic(300)))
     ocad("extract", "input=a.pcap", "output=a.parquet", f"jitter={jitter}").succeeded()
-    ocad("train", "data=table", "data.train=a.parquet", *QUICK, "output_dir=run").succeeded()
+    ocad("train", "data=table", "model=theory", "data.train=a.parquet", *QUICK, "output_dir=run").succeeded()
     for name in ("a.pcap", "a.parquet"):
         ocad("score", "detector=run", f"input={name}", f"output={name}.csv").succeeded()
     assert read_scores("a.pcap.csv").score.equals(read_scores("a.parquet.csv").score)
@@ -57,7 +57,9 @@ def test_extracted_rows_show_their_jitter_whatever_became_of_their_columns(ocad,
     Path("a.pcap").write_bytes(pcap(traffic(300) if change in CHANGES else traffic(300, start=5)))
     ocad("extract", "input=a.pcap", "output=a.csv", f"jitter={jitter}").succeeded()
     edit(read_scores("a.csv")).to_csv("edited.csv", index=False)
-    outcome = ocad("train", "data=table", "data.train=edited.csv", *keys, *QUICK, "output_dir=run").succeeded()
+    outcome = ocad(
+        "train", "data=table", "model=theory", "data.train=edited.csv", *keys, *QUICK, "output_dir=run"
+    ).succeeded()
     assert Detector.load("run").stage.jitter == jitter
     if change != "no names":
         assert f"show jitter={jitter}" in outcome.err

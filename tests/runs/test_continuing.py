@@ -94,7 +94,7 @@ def test_a_checkpoint_that_cannot_start_a_run_is_named_and_costs_nothing(ocad):
     for keys, message in [
         (["start_from=first", "model.width=8"], "do not fit"),
         (["start_from=first", "model=graded"], "do not fit"),
-        (["start_from=first", "data=table", "data.train=a.csv"], "lacks 30 of the 30 columns"),
+        (["start_from=first", "data=table", "model=theory", "data.train=a.csv"], "lacks 30 of the 30 columns"),
         (["start_from=first", "output_dir=first", "overwrite=true"], "this run's own folder"),
         (["start_from=nowhere"], "no checkpoint nowhere"),
         (["start_from=first/detector.safetensors"], "is no checkpoint"),

@@ -1,0 +1,2 @@
+# @package _global_
+# The model stays that of config.yaml.
