@@ -92,7 +92,7 @@ def test_a_report_takes_several_folders(ocad):
     flows(200).to_csv("a.csv", index=False)
     ocad("train", *QUICK, "output_dir=a").succeeded()
     ocad("train", "model=knn", "logger=none", "output_dir=b").succeeded()
-    ocad("train", *QUICK, "data=table", "data.train=a.csv", "output_dir=c").succeeded()
+    ocad("train", *QUICK, "data=table", "model=theory", "data.train=a.csv", "output_dir=c").succeeded()
     assert "test rows differ" in ocad("report", "runs=[a,b,c]", "output_dir=all").succeeded().out
     assert pd.read_csv("all/summary.csv")[["data", "model"]].to_numpy().tolist() == [
         ["table", "theory"], ["wdbc", "knn"], ["wdbc", "theory"]
