@@ -144,3 +144,22 @@ def test_a_category_that_was_stored_with_zeeks_escapes_matches_its_text():
     description = {"encoder": {"columns": [{"name": "a", "kind": "categorical", "categories": ["x", r"caf\xc3\xa9"]}]}}
     upgrade(description, version=2)
     assert Column.from_json(description["encoder"]["columns"][0]).code("café") == 1
+
+
+@pytest.mark.parametrize(
+    ("run", "file", "keys"),
+    [
+        ("syslog_run", "syslog", ["data.window=5m", "data.time_zone=Europe/Berlin"]),
+        ("records_run", "records.jsonl", []),
+    ],
+)
+def test_a_stored_run_reads_its_files_as_it_did_where_a_new_one_would_not(ocad, run, file, keys):
+    """They have repeated messages and no year; and lists, trailing minuses and cp1251."""
+    shutil.copytree(FIXTURES / "format4" / run, "run")
+    shutil.copy(f"run/{file}", file)
+    ocad("score", "detector=run", f"input={file}", "output=now.csv").succeeded()
+    pd.testing.assert_frame_equal(read_scores("now.csv"), read_scores("run/scored.csv"), rtol=1e-4, atol=1e-4)
+    keys = ["data=table", f"data.train={file}", *keys, "model=theory", *RUN[1:]]
+    assert "Skipped" in ocad("train", *keys).succeeded().out
+    Path(file).write_bytes(Path(file).read_bytes().partition(b"\n")[2])
+    ocad("train", *keys).refused("training rows have changed")

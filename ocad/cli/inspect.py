@@ -82,7 +82,8 @@ def _column_row(column: dict[str, Any]) -> list[str]:
     if "categories" in column:
         return [column["name"], column["role"], _listed(column["categories"], longest=24)]
     if "low" in column:
-        return [column["name"], column["role"], f"{column['low']:.6g} to {column['high']:.6g} {column['unit']}"]
+        span = f"{column['low']:.6g} to {column['high']:.6g} {column['unit']}".rstrip()
+        return [column["name"], column["role"], f"{span}, with gaps" if column["has_gaps"] else span]
     return [
         column["name"],
         column["role"],

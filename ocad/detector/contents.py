@@ -52,7 +52,8 @@ def starts_from(detector: Detector) -> str:
 
 def _described(column: Column) -> dict[str, Any]:
     if column.is_scalar:
-        return {"kind": column.kind, "low": column.low, "high": column.high, "unit": column.unit}
+        gaps = {"has_gaps": column.has_gaps or column.has_infinities}
+        return {"kind": column.kind, "low": column.low, "high": column.high, "unit": column.unit} | gaps
     return {"kind": column.kind, "categories": list(column.categories)}
 
 

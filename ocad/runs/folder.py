@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
@@ -19,6 +19,9 @@ from ocad.evaluation.summary import Run
 from ocad.runs.ownership import owning
 from ocad.runs.provenance import own_modules, versions
 from ocad.settings import flat_without
+
+if TYPE_CHECKING:
+    from ocad.data.dataset import DataSet
 
 FORMAT_VERSION = 2
 DRY_RUN, QUEUED = "dry run", "queued"
@@ -111,13 +114,25 @@ class RunFolder:
             if (self.path / name).exists() and not (self.path / mark).exists():
                 raise InputError(f"{self.path} already holds a {name}, which would be lost. Choose another output_dir.")
 
-    def check_rows(self, fingerprint: str) -> None:
-        """Refuse to skip or resume a run whose training rows have changed since."""
-        if self.has_work and not may_be_same_rows(self.status().get("train_rows", fingerprint), fingerprint):
+    def has_other_rows(self, fingerprint: str) -> bool:
+        return self.has_work and not may_be_same_rows(self.status().get("train_rows", fingerprint), fingerprint)
+
+    def check_rows(self, data: "DataSet") -> str:
+        """Refuse to skip or resume a run whose training rows have changed since. It returns their fingerprint."""
+        fingerprint = data.prepared_set.fingerprint()
+        if self.has_other_rows(fingerprint) and self.detector.exists():  # an earlier ocad may have read them otherwise
+            from ocad.detector import Detector
+
+            stored = Detector.load(self.detector)
+            if stored.encoder.remembered.shape.is_former:
+                data.borrow((stored.encoder, stored.stage))
+                fingerprint = data.prepared_set.fingerprint()
+        if self.has_other_rows(fingerprint):
             raise InputError(
                 f"{self.path} holds a run with this config, but its training rows have changed since.\n"
                 "Choose another folder, or pass overwrite=true to train again."
             )
+        return fingerprint
 
     def edited_modules(self, config: Mapping[str, Any]) -> list[str]:
         """The user's own that have changed since this folder's work was done."""

@@ -48,8 +48,8 @@ class Inspector:
             except InputError as error:
                 self._rows[source] = None
                 log.warning("Earlier results are taken as they are, since their data cannot be read: %s", error)
-        if rows := self._rows[source]:
-            folder.check_rows(rows)
+        if (rows := self._rows[source]) and folder.has_other_rows(rows):
+            folder.check_rows(build(settings, "data", DataModule, seed=seed))
 
     def _refuse_ddp(self, plan: Plan) -> None:
         loop = plan.loop

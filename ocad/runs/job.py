@@ -82,7 +82,7 @@ class Job:
                 folder.clear()
             folder.check_holds(config)
             if plan:
-                folder.check_rows(plan.data.prepared_set.fingerprint())
+                folder.check_rows(plan.data)
             if not self.sweep:
                 warn_of_edits([(folder, self.settings)])
             if folder.has_finished(config):

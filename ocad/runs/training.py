@@ -46,8 +46,7 @@ class Training:
         folder.set_status("running", device=",".join(devices), visible_gpus=gpus, threads=torch.get_num_threads())
         data.check()
         folder.narrow()
-        folder.check_rows(rows := data.prepared_set.fingerprint())
-        folder.set_status("running", train_rows=rows)
+        folder.set_status("running", train_rows=folder.check_rows(data))
         for line in describe_data(data):
             self.tell(line)
         for remark in (remarks := [*data.remarks(), *(plan.loop.remarks() if plan.has_network else ())]):
