@@ -1,6 +1,8 @@
+import subprocess
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -10,7 +12,7 @@ from ocad.models.theory import TheoryClassifier
 from ocad.tables.names import numbered
 from ocad.training import Loop, fit
 from tests.making import QUICK, flows, labelled_flows
-from tests.running import read_json, read_scores
+from tests.running import read_json, read_scores, script
 
 TABLE = ["data=table", "model=theory", "data.train=a.csv", *QUICK, "output_dir=run"]
 
@@ -127,3 +129,20 @@ def test_a_matrix_holds_quantities_and_may_have_its_label_in_a_column():
     rows = np.c_[np.arange(100), np.random.default_rng(0).random(100), np.arange(100) >= 90]
     data = UserTable(train=rows[:80], test=rows[80:], label=numbered(3)[2])
     assert (data.encoder.width, len(data.test), data.test.is_anomaly.sum()) == (2, 20, 10)
+
+
+def test_training_on_many_sensors_says_little_in_the_users_words_and_warns_last(tmp_path):
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 44))).add_prefix("pressure_at_pump_")
+    rows.assign(time=pd.date_range("2025", periods=200, freq="h"), attack_flag=0).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    keys = ["data.time=time", "model=theory", "model.width=4", "trainer.max_epochs=1", "logger=none"]
+    command = [script("train"), "data=table", "data.train=a.csv", *keys]
+    printed = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+    lines = printed.splitlines()
+    notes = [line for line in lines if line.startswith("Note: ")]
+    assert len(lines) <= 25
+    assert "number: pressure_at_pump_0, " in printed
+    assert lines[-len(notes) :] == notes
+    assert any("attack_flag looks like a label" in note for note in notes)
+    assert not any("against usual" in line for line in lines[: -len(notes)])

@@ -94,6 +94,7 @@ def test_training_knows_what_a_number_is_or_asks():
             read([number])
 
 
+@pytest.mark.fuzz
 @settings(max_examples=FUZZED)
 @given(st.sampled_from(sorted(FORMS)), st.integers(0, 40), st.integers(0, 6), st.text("0129:-/., TZ+%é[(", max_size=9))
 def test_a_damaged_time_gives_a_time_or_a_message(form, start, removed, added):

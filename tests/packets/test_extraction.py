@@ -154,6 +154,7 @@ def test_any_frame_parses_to_printable_ends(link, start, kept, rest):
     assert (headers.address_text(source) + headers.address_text(destination)).isascii()
 
 
+@pytest.mark.fuzz
 @settings(max_examples=FUZZED)
 @given(
     st.sampled_from([pcap(PACKETS[:3], snap=60), pcapng(PACKETS[:1], checksum=4, flags=128)]),

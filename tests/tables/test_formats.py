@@ -3,6 +3,7 @@
 import io
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -44,6 +45,11 @@ def workbook(rows):
     return buffer.getvalue()
 
 
+def npy(rows):
+    np.save(buffer := io.BytesIO(), [[x, len(text)] for x, text in rows])
+    return buffer.getvalue()
+
+
 OURS = {
     "csv": lambda rows: frame(rows).to_csv(index=False).encode(),
     "arff": arff,
@@ -61,6 +67,11 @@ LINES = {
     "sqlcmd": lambda rows: "".join(["a   b\n--- ---\n", *(f"{x % 99:3.0f} {text}\n" for x, text in rows)]).encode(),
     "iis": lambda rows: "".join(["#Fields: a b\n", *(f"{x} {len(text)}\n" for x, text in rows)]).encode(),
     "influx": lambda rows: b"#group,false\n#default,\n" + OURS["csv"](rows),
+    "vectors in a cell": lambda rows: OURS["csv"]([(x, str([x, len(text)])) for x, text in rows]),
+    "lists in json": lambda rows: "\n".join(json.dumps({"v": [x, 1], "o": [{"t": text}]}) for x, text in rows).encode(),
+    "amounts": lambda rows: OURS["csv"]([(x, f"<{len(text)}.5 {'ms' if x < 0 else 's'}") for x, text in rows]),
+    "cp1251": lambda rows: (OURS["csv"](rows).decode() + "1,Тверь\n").encode("cp1251", "replace"),
+    "npy": npy,
     "json in a cell": lambda rows: OURS["csv"]([(x, json.dumps({"a": {"b": text}})) for x, text in rows]),
 }
 WRITERS = OURS | {"parquet": lambda rows: frame(rows).to_parquet(), "workbook": workbook}
@@ -75,6 +86,7 @@ def test_a_table_reads_back(tmp_path, kind, rows):
 
 
 @pytest.mark.parametrize("kind", OURS | LINES)
+@pytest.mark.fuzz
 @settings(max_examples=FUZZED)
 @given(
     ROWS,

@@ -174,6 +174,7 @@ def test_the_journals_bytes_are_its_text(tmp_path):
     assert row["MESSAGE"] == "café\r"
 
 
+@pytest.mark.fuzz
 @settings(max_examples=FUZZED)
 @given(st.lists(st.fixed_dictionaries({"a": _ANY_JSON}, optional={"b": _ANY_JSON}), min_size=1, max_size=4))
 def test_any_json_gives_rows_or_a_message(tmp_path, records):

@@ -273,6 +273,7 @@ _LINES = [*requests(2).splitlines(), "Jun  9 06:06:20 a app[7]: message repeated
 _LINES += ["Jun  9 06:06:20 a last message repeated 2 times", "Jun  9 06:06:20 a user.err app: x", "#Fields: b\tc"]
 
 
+@pytest.mark.fuzz
 @settings(max_examples=FUZZED)
 @given(
     st.lists(st.tuples(st.sampled_from(_LINES), st.integers(0, 99), st.binary(max_size=3)), min_size=1, max_size=8),

@@ -104,6 +104,7 @@ def test_a_detector_converts_a_unit_that_training_never_had():
         detector.score({"wait": "5 kg"})
 
 
+@pytest.mark.fuzz
 @settings(max_examples=FUZZED)
 @given(
     st.lists(st.text("0159.,-+()<>=$ eKMBmshd%\u00b5\u2212\u0663\u017f", max_size=9), min_size=1),
