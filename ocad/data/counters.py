@@ -10,7 +10,7 @@ _SAMPLE_ROWS = 3000
 _JUDGED_VALUES = 200  # so few that a log's slight disorder does not show
 _FEWEST_STEPS, _MOST_RESETS = 8, 10
 _JUDGED_ENTITIES, _MOST_OWNER_COLUMNS = 3, 10
-_TAIL, _SPARSE_TAIL = 0.02, 4
+_TIP, _TAIL, _THINNING = 0.01, 0.1, 3
 _OF_OWNERS = (Role.CATEGORY, Role.IDENTIFIER, Role.ADDRESS)
 
 
@@ -38,10 +38,10 @@ def _entities(sample: Chunk, owners: Sequence[str]) -> Iterator[list[np.ndarray]
 
 
 def counts_on(numbers: np.ndarray) -> bool:
-    """Whether new values keep coming to the end, each beyond the last. A measurement's come in any order."""
+    """Whether each new value lies beyond the last. A measurement's come in any order, or soon stop and turn back."""
     numbers = numbers[np.isfinite(numbers)]
     firsts = np.sort(np.unique(numbers, return_index=True)[1])
-    if not len(firsts) or firsts[-1] < 2 * len(numbers) / 3:
+    if not len(firsts) or (firsts[-1] < 2 * len(numbers) / 3 and not is_in_order(numbers)):
         return False
     steps = np.diff(numbers[firsts[:: -(-len(firsts) // _JUDGED_VALUES)]])
     back, onward = sorted([np.count_nonzero(steps < 0), np.count_nonzero(steps > 0)])
@@ -49,13 +49,18 @@ def counts_on(numbers: np.ndarray) -> bool:
     return moves_on and not _is_sorted_measurement(numbers)
 
 
+def is_in_order(numbers: np.ndarray) -> bool:
+    steps = np.diff(numbers[np.isfinite(numbers)])
+    return len(steps) > 0 and not steps.min() < 0 < steps.max()
+
+
 def _is_sorted_measurement(numbers: np.ndarray) -> bool:
-    """A table that is sorted by a measurement has far wider steps at an end than in the middle. A total has not."""
-    steps = np.diff(numbers)
-    if steps.min() < 0 < steps.max():
+    """A sorted measurement's steps keep widening toward an end. A total's busy time is as busy throughout."""
+    if not is_in_order(numbers):
         return False
-    lowest, low, lower_quartile, upper_quartile, high, highest = np.quantile(
-        numbers, [0, _TAIL, 0.25, 0.75, 1 - _TAIL, 1]
-    )
-    in_a_tail, in_the_middle = max(low - lowest, highest - high) / _TAIL, (upper_quartile - lower_quartile) / 0.5
-    return bool(in_a_tail > _SPARSE_TAIL * in_the_middle)
+    for values in (numbers, -numbers):
+        middle, tail, tip, end = np.quantile(values, [0.5, 1 - _TAIL, 1 - _TIP, 1])
+        inner_step = max((tail - middle) / (0.5 - _TAIL), (tip - tail) / (_TAIL - _TIP))
+        if 0 < _THINNING * inner_step < (end - tip) / _TIP:
+            return True
+    return False

@@ -22,6 +22,7 @@ from ocad.features.stage import Keys
 from ocad.scoring.output import files_in
 from ocad.tables import Chunk, ReadOptions, Role, Rows, Table, read_chunks
 from ocad.tables.names import match_names
+from ocad.tables.options import Remembered
 from ocad.tables.roles import SAMPLE_ROWS
 from ocad.triage.page import rounds
 from ocad.triage.verdicts import VERDICT, meanings
@@ -46,6 +47,7 @@ def read_feedback(
     """The rows of the true alerts and of the false ones, with the training table's columns and types."""
     table, stage = read.train.rows.table, read.stage
     encoder = Encoder.fit(read.train.rows.spread(SAMPLE_ROWS), read.roles)  # the real one needs these rows first
+    encoder = replace(encoder, remembered=Remembered(shape=read.shape))
     finder = partial(ScoredAgain, stage, encoder, encoder.like_training(options, stage.reader(encoder).layout))
     parts: list[pa.RecordBatch] = []
     by_row: dict[tuple[float, str], list[_Judged]] = defaultdict(list)  # by its key and fingerprint

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ocad.data.counters import counters_among
+from ocad.data.counters import counters_among, is_in_order
+from ocad.data.habits import only_rises
 from ocad.data.labelled import Labelled
 from ocad.data.labels import idle_labels, possible_labels, read_groups, refuse_hidden_labels
 from ocad.data.prepared import TrainingSet
@@ -133,6 +134,10 @@ def training_set(
             f"Left out {listing(counters, most=4)}, whose values keep moving on, as a clock's or a total's do. With "
             "data.time their steps are judged, and data.numeric keeps their level."
         )
+    if not keys.is_timed:
+        remarks += _order_remarks(
+            records.rows[~records.is_anomaly], [name for name in used if name not in given], roles
+        )
     record_roles, roles = roles, _roles_after(stage, roles, rows.rows.table)
     if not any(role.is_feature for role in roles.values()):
         raise InputError(
@@ -211,6 +216,18 @@ def _identifier_remarks(normal: Rows, names: Sequence[str]) -> list[str]:
     return [
         f"{listing(varying, most=3)}: left out as naming who or what, though the values recur as a category's do. To "
         f"learn from them, pass data.categorical=[{','.join(map(repr, varying[:3]))}]."
+    ]
+
+
+def _order_remarks(normal: Rows, names: Sequence[str], roles: Mapping[str, Role]) -> list[str]:
+    """A total whose last few rows are its busiest cannot be told from a sorted measurement."""
+    sample = normal.spread(SAMPLE_ROWS).whole()
+    numbers = {name: sample.numbers(name) for name in names if roles.get(name) is Role.NUMBER}
+    return [
+        f"Column {name} only rises, and is taken for a measurement by which the table is sorted. If it is a running "
+        f"total, name the time with data.time, or pass data.drop=['{name}']."
+        for name, values in numbers.items()
+        if only_rises(np.diff(values)) and is_in_order(values)
     ]
 
 

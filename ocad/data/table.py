@@ -193,6 +193,8 @@ class UserTable(DataModule):
         holdout = None if "test" in self._sources else Holdout(self.holdout, self.seen, self.test_seed)
         split, skipped = self._split or self._usual_split(table, stage), self.options.skipped
         read = training_set(table, columns, keys, holdout, split, stage, skipped)
+        if self._borrowed:
+            read = replace(read, shape=self.options.shape)
         if not skipped:
             return read
         return replace(read, remarks=[f"Skipped {table.skipped + skipped.count:,} damaged row(s).", *read.remarks])

@@ -14,7 +14,7 @@ from ocad.features.memory import owners_of
 from ocad.features.records import Records
 from ocad.features.summaries import is_flag
 from ocad.features.texts import Text
-from ocad.features.times import Clock, is_date, is_time_of_day, time_text
+from ocad.features.times import SECOND, Clock, is_date, is_time_of_day, time_text
 from ocad.features.windows import Windows
 from ocad.quiet import without_notes
 from ocad.tables import Chunk, Role, Rows
@@ -104,8 +104,9 @@ def with_sound_times(records: Labelled, clock: Clock | None, skipped: Skipped | 
         return records
     kept = records[is_sound]
     batches = [chunk.batch for chunk in kept.rows.chunks()]
-    starts = np.searchsorted(kept.rows.index, records.rows.table.file_starts).tolist()
-    table = replace(records.rows.table, batches=batches, sizes=list(map(len, batches)), file_starts=starts)
+    dating = records.rows.table.dating
+    dating = replace(dating, starts=tuple(np.searchsorted(kept.rows.index, dating.starts).tolist()))
+    table = replace(records.rows.table, batches=batches, sizes=list(map(len, batches)), dating=dating)
     return Labelled(table.rows(), kept.groups)
 
 
@@ -117,5 +118,6 @@ def in_order_of_time(records: Labelled, stage: Records) -> Labelled:
     if (np.diff(times) >= 0).all():
         return records
     order = np.argsort(times, kind="stable")
-    table = replace(records.rows.table, batches=[whole.batch.take(order)], sizes=[len(order)])
+    dating = replace(whole.dating, written_by=(float(times.max() / SECOND),), starts=(0,))  # the files are mixed now
+    table = replace(records.rows.table, batches=[whole.batch.take(order)], sizes=[len(order)], dating=dating)
     return Labelled(table.rows(), None if records.groups is None else records.groups[order])

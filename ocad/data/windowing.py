@@ -56,7 +56,7 @@ def _timed(normal: Rows, windows: Windows, clock: Clock) -> pd.DataFrame:
         owners = owners_of(chunk, windows.entity)
         times, files = (
             timekeeper(chunk, clock.read(chunk), owners),
-            np.searchsorted(normal.table.file_starts, chunk.lines),
+            chunk.dating.files_of(chunk.lines),
         )
         parts.append(pd.DataFrame({"owner": owners.to_pandas(), "time": times, "file": files}))
     return pd.concat(parts, ignore_index=True)

@@ -14,7 +14,6 @@ from pydantic import AfterValidator
 from ocad.features.time_texts import LEAP_YEAR
 from ocad.features.times import DAY, HOUR, SECOND, Clock
 from ocad.tables import Chunk
-from ocad.tables.dating import Dating
 
 _LATENESS = HOUR // 6  # a record that is less behind the one before it is late, and shows no change of the clock
 _MOST_LEAPS = 100  # in one chunk. More show that the records are in no order
@@ -75,14 +74,16 @@ class Timekeeper:
     last_real: int = 0
     last_step: int = 0
     owners_at_last: set[str] = field(default_factory=set)
+    file: tuple[str, int] | None = None
+    """Which one has been dated last."""
 
     def __call__(self, records: Chunk, written: np.ndarray, owners: pa.Array) -> np.ndarray:
         steps = np.diff(written, prepend=written[0] if self.last is None else self.last)
-        if self.clock.lacks_year and self.last is None:
-            self.turns = self._first_year(written, steps, records.dating) - LEAP_YEAR
-        self.last = int(written[-1])
+        is_first, self.last = self.last is None, int(written[-1])
+        if is_first and records.dating.year and self.clock.lacks_year:
+            self.turns = records.dating.year - LEAP_YEAR
         if self.clock.lacks_year:
-            written = _years_later(written, self._years(written, steps))
+            written = self._in_real_years(records, written, steps)
         if self.clock.lacks_date:
             return written + DAY * self._turned(steps, DAY)
         if self.clock.zone:
@@ -90,11 +91,22 @@ class Timekeeper:
         self._note_change(records, written, steps)
         return written
 
-    def _first_year(self, written: np.ndarray, steps: np.ndarray, dating: Dating) -> int:
+    def _in_real_years(self, records: Chunk, written: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Each file is dated by itself, unless the user has named the first year."""
+        if records.dating.year or not self.clock.knows_files:
+            return _years_later(written, self._years(written, steps))
+        files, parts = records.dating.files_of(records.lines), []
+        for rows in np.split(np.arange(len(written)), np.flatnonzero(np.diff(files)) + 1):
+            file, own_steps = int(files[rows[0]]), steps[rows]
+            if self.file != (records.source, file):
+                own_steps[0], self.file, self.before_leap = 0, (records.source, file), None
+                self.turns = self._first_year(written[rows], own_steps, records.dating.written_by[file]) - LEAP_YEAR
+            parts.append(_years_later(written[rows], self._years(written[rows], own_steps)))
+        return np.concatenate(parts)
+
+    def _first_year(self, written: np.ndarray, steps: np.ndarray, file_time: float | None) -> int:
         """The latest in which these records, but for a stray few, can have been in the file when it was written."""
-        if dating.year or not self.clock.knows_files:
-            return dating.year or LEAP_YEAR
-        written_by = round((dating.written_by or time.time()) * SECOND) + 2 * DAY  # whatever the zone
+        written_by = round((file_time or time.time()) * SECOND) + 2 * DAY  # whatever the zone
         turns = Timekeeper(self.clock)._years(written, steps)
         leap_days = (written - _LEAP_DAY) // DAY == 0
         latest = int(np.datetime64(written_by, "us").astype("M8[Y]").astype(int)) + 1970

@@ -20,7 +20,7 @@ def describe_columns(read: TrainingSet, stage: Stage, encoder: Encoder) -> list[
     keys = dict.fromkeys(stage.keys.entity, "entity") | dict.fromkeys(clock.columns if clock else (), "time")
     used = set(reader.names) - set(keys)
     categories = {column.name: len(column.categories) for column in encoder.columns if not column.is_scalar}
-    vectors = {name: f"{name} ({length})" for name, length in read.shape.vectors.items()}
+    vectors = {name: f"{name} ({length or 'of any length'})" for name, length in read.shape.vectors.items()}
     entries = {entry for name, length in read.shape.vectors.items() for entry in entry_names(name, length)}
     learnt, others = defaultdict(list, {"vector": list(vectors.values())}), defaultdict(list)
     for name, role in (read.record_roles or encoder.roles).items():

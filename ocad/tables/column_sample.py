@@ -2,17 +2,20 @@
 
 import logging
 import re
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ocad.errors import listing, quoted
 from ocad.tables.cells import as_text, parse_numbers
 from ocad.tables.chunk import Chunk, Role
 from ocad.tables.names import are_flags
 from ocad.tables.numbers import count_units
+from ocad.tables.units import meanings
 
 _FEW_VALUES, _FEW_WORDS = 20, 5
 _ALSO_IN_LABELS = ("A", "B", "d")  # as in a seat's number, or in 3D
@@ -35,25 +38,38 @@ class ColumnSample:
 
     @cached_property
     def is_free(self) -> bool:
-        """Whether bounds and the like are numbers here. A few values with no plain number among them are labels."""
-        if self.is_former or self.column.type not in (pa.string(), pa.large_string()):
+        """Whether bounds and the like are numbers here. A few whole values are labels, unless most are plain."""
+        if self.is_former or not self._is_text:
             return False
-        return not self.are_few or not np.isnan(parse_numbers(self.column, self.chunk.decimal)[0]).all()
+        if not self.are_few:
+            return True
+        values = self.column.drop_null().cast(pa.string()).unique()
+        unit = _commonest(count_units(values, is_free=True))
+        if len(parse_numbers(values, self.chunk.decimal, unit, is_free=True)[1]):
+            return False
+        numbers, others = parse_numbers(values, self.chunk.decimal, unit)
+        has_fractions = pc.match_substring_regex(values, r"\d[.,]\d").true_count > 0
+        return bool(has_fractions or np.count_nonzero(~np.isnan(numbers)) > len(others))
+
+    @property
+    def _is_text(self) -> bool:
+        return self.column.type in (pa.string(), pa.large_string())
 
     def unit(self) -> str:
-        """The commonest of those to which all cells convert."""
-        if self.name in self.chunk.declared or self.column.type not in (pa.string(), pa.large_string()):
+        """The commonest, if all cells convert to it. A 0 is often written without one."""
+        if self.name in self.chunk.declared or not self._is_text:
             return ""
         cells = self.column.drop_null().cast(pa.string())
+        cells = cells.filter(pc.not_equal(cells, "0"))
         if not any(map(_has_unit, cells[:_FEW_VALUES].to_pylist())):
             return ""
         units = count_units(cells, self.is_free)
-        if 2 * units.total() <= len(cells):
-            return ""
-        unit = min(units, key=lambda each: (-units[each], each))
-        if unit in _ALSO_IN_LABELS and self.are_few and not self.is_free:
+        unit = _commonest(units)
+        if 2 * units.total() <= len(cells) or (unit in _ALSO_IN_LABELS and self.are_few):
             return ""
         others = parse_numbers(cells, self.chunk.decimal, unit, self.is_free)[1]
+        if not len(others) and len(meanings(unit)) > 1 and not self.is_former:  # 250m beside 2 is Kubernetes' quarter
+            others = np.flatnonzero(np.abs(parse_numbers(cells, self.chunk.decimal)[0]) > 0)
         if len(others) and not self.are_few:
             other = quoted(str(cells[int(others[0])]), column=self.name)
             log.warning(
@@ -86,6 +102,10 @@ class ColumnSample:
                 *(self.chunk.source, name, listing(quoted(str(word), column=name) for word in words)),
             )
         return False
+
+
+def _commonest(units: Counter[str]) -> str:
+    return min(units, key=lambda unit: (-units[unit], unit), default="")
 
 
 def _has_unit(cell: str) -> bool:

@@ -9,8 +9,14 @@ from itertools import islice
 from ocad.tables.options import ReadOptions
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-_CODE_PAGES = (*(f"cp{page}" for page in (*range(1250, 1257), 932, 949)), "gb18030", "big5hkscs", "euc_jis_2004")
-_JUDGED_WORDS = 1000
+_CODE_PAGES = (
+    *(f"cp{page}" for page in (1250, 1251, 1252, 1253, 1254, 1256, 932, 949)),
+    "gb18030",
+    "big5hkscs",
+    "euc_jis_2004",
+)
+_JUDGED_WORDS = 200
+_OF_NO_LANGUAGE = re.compile(rb"[A-Za-z]{0,3}[\x80-\xff][A-Za-z]{0,2}[0-9]*")  # as a currency's sign or a unit is
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +32,13 @@ def encoding_of(text: bytes, source: str, options: ReadOptions, is_start_of_wide
 
     pages = () if is_start_of_wide else ("cp1252",) if options.shape.is_former else _CODE_PAGES
     sample = text[: io.DEFAULT_BUFFER_SIZE] if is_start_of_wide else _words_beyond_ascii(text)
-    found = chardet.detect(sample, include_encodings=(*_UNICODE, *pages), no_match_encoding="utf-8", compat_names=False)
+    found = chardet.detect(
+        sample,
+        include_encodings=(*_UNICODE, *pages),
+        no_match_encoding="utf-8",
+        empty_input_encoding="cp1252",
+        compat_names=False,
+    )
     encoding = codecs.lookup(found["encoding"] or "utf-8").name
     if encoding not in _UNICODE:
         log.warning("%s is not all UTF-8, and is read as %s (%sencoding= decides).", source, encoding, options.section)
@@ -39,4 +51,4 @@ def _words_beyond_ascii(text: bytes) -> bytes:
     for found in islice(re.finditer(rb"[\x80-\xff][0-9@-\xff]*", text), _JUDGED_WORDS):
         letters_before = re.split(rb"[^A-Za-z]", text[max(found.start() - 20, 0) : found.start()])[-1]
         words[letters_before + found[0]] = None
-    return b" ".join(words) + b" "
+    return b"".join(word + b" " for word in words if not _OF_NO_LANGUAGE.fullmatch(word))

@@ -24,7 +24,7 @@ from ocad.tables.vectors import with_vectors_opened
 
 def finished(chunk: Chunk, options: ReadOptions) -> Chunk:
     """Of a file."""
-    dating = replace(chunk.dating, written_by=written_by(Path(chunk.source)))
+    dating = replace(chunk.dating, written_by=(written_by(Path(chunk.source)),))
     are_open = chunk.sparse or chunk.unit == "packet"  # JSON's objects are
     return _finished(replace(chunk, dating=dating, skipped=options.skipped), options, are_open)
 

@@ -1,5 +1,6 @@
 """Where the records stand in a JSON value."""
 
+import logging
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -11,7 +12,9 @@ from ocad.tables.options import ReadOptions
 
 _DEEPEST_LIST = 8
 _JUDGED_RECORDS = 100
+_THEMSELVES = "."  # as jq writes it
 
+log = logging.getLogger(__name__)
 KeyPath = tuple[str, ...]
 
 
@@ -21,7 +24,7 @@ def keys_to_records(first: Any, is_alone: bool, source: str, options: ReadOption
     An order with its items looks like a page of results with its links. So among several values, one counts as a
     wrapper only if it holds nothing else, or if its list has the columns that are asked for.
     """
-    lists = dict(_lists(first, ())) if isinstance(first, dict) else {}
+    lists = dict(_lists(first, ())) if isinstance(first, dict) and options.records != _THEMSELVES else {}
     if chosen := [keys for keys in lists if ".".join(keys) == options.records]:
         return chosen[0]
     flattened = Flattening(replace(options, named=()))
@@ -30,9 +33,10 @@ def keys_to_records(first: Any, is_alone: bool, source: str, options: ReadOption
         inner = {keys: _names(items, flattened) for keys, items in lists.items()}
     except RecursionError:
         return ()
-    asked = {keys: len(names.intersection(options.named)) for keys, names in inner.items()}
+    named = {*options.named, *options.first_keys}
+    asked = {keys: len(names.intersection(named)) for keys, names in inner.items()}
     within = (f"{'.'.join(keys)}.{name}" for keys, names in inner.items() for name in names)
-    asked_here = len({*own, *map(".".join, lists), *within}.intersection(options.named))
+    asked_here = len({*own, *map(".".join, lists), *within}.intersection(named))
     if max(asked.values(), default=0) > asked_here:
         meant = [keys for keys in lists if asked[keys] == max(asked.values())]
     elif not asked_here and (is_alone or not own):
@@ -44,6 +48,11 @@ def keys_to_records(first: Any, is_alone: bool, source: str, options: ReadOption
         names = [".".join(keys) for keys in meant]
         raise InputError(
             f"{source} has records under {listing(names)}. Choose the list with {options.section}records={names[0]}."
+        )
+    if meant and own and not asked[meant[0]]:
+        log.warning(
+            "%s: its rows are the list %s, without %s. If each object is one row, pass %srecords=%s",
+            *(source, ".".join(meant[0]), listing(own, most=3), options.section, _THEMSELVES),
         )
     return meant[0] if meant else ()
 

@@ -50,8 +50,9 @@ _OF_MESSAGES = {"time": Role.TIME, "program": Role.CATEGORY, "pid": Role.CONTEXT
 PROFILES = (
     LinePattern(
         "an access log with virtual hosts",
-        rf"^(?P<server>[^\s,]+) (?P<client>[^\s,-][^\s,]*{_MORE_CLIENTS})" + _REQUEST,
+        rf"^(?P<server>[^\s,]+) (?:-|(?P<client>[^\s,]+{_MORE_CLIENTS}))" + _REQUEST,
         _OF_REQUESTS,
+        telling="client",
         torn=_RUN_TOGETHER,
     ),
     LinePattern("an access log", rf"^(?P<client>[^\s,]+{_MORE_CLIENTS})" + _REQUEST, _OF_REQUESTS, torn=_RUN_TOGETHER),
@@ -73,6 +74,13 @@ PROFILES = (
         _OF_MESSAGES,
         telling="program",
         lookalike=r"^\S+ +\[?(?:TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|FATAL|CRITICAL)\]? ",
+        remark=_NO_RECORD,
+    ),
+    LinePattern(  # BusyBox's, with syslogd -S
+        "syslog without hosts",
+        rf"^(?P<time>[A-Z][a-z]{{2}} +\d\d? {_CLOCK})(?P<host>)" + _MESSAGE,
+        _OF_MESSAGES,
+        telling="program",
         remark=_NO_RECORD,
     ),
 )

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from ocad.masking import is_secret
 from ocad.tables.options import ReadOptions
 
 Record = dict[str, str | None]
@@ -23,7 +24,6 @@ DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=
 OBJECT_START = re.compile(r'^\s*(?:\[\s*)?\{\s*["}]')
 """Of an object, or of a list of them."""
 _JOURNAL_KEY = "__REALTIME_TIMESTAMP"
-_PAIRS = ({"name", "value"}, {"key", "value"})
 
 
 def decoded(text: str) -> Any:
@@ -72,32 +72,39 @@ class Flattening:
             yield from self._of_objects(items, name)
 
     def _of_objects(self, items: list[dict[str, Any]], name: str) -> Cells:
-        """Their order says little, so all items share each column."""
+        """Their order says little, so all items share each column. Of numbers it has the highest."""
         values = defaultdict(list)
         for item in items:
-            for inner, value in self.cells(_as_key(item), f"{name}."):
+            for inner, value in self.cells(_by_its_name(item), f"{name}."):
                 if value is not None:
                     values[inner].append(value)
-        yield from ((inner, _merged(each)) for inner, each in values.items())
+        for inner, each in values.items():
+            if all(map(_is_number, each)):
+                yield inner, max(each, key=float)
+                if len(each) > 1:
+                    yield f"{name}.lowest{inner.removeprefix(name)}", min(each, key=float)
+            else:
+                yield inner, _merged(each)
         yield f"{name}.n_items", len(items)
 
 
-def _as_key(item: dict[str, Any]) -> dict[str, Any]:
-    """Tags and headers are written as `{"name": "Host", "value": "a"}`."""
-    parts = {str(key).lower(): value for key, value in item.items()}
-    key = parts.get("name", parts.get("key"))
-    return {key: parts["value"]} if set(parts) in _PAIRS and isinstance(key, str) else item
+def _by_its_name(item: dict[str, Any]) -> dict[str, Any]:
+    """Tags and headers are written as `{"name": "Host", "value": "a"}`. A secret must never lose its name."""
+    keys = {str(key).lower(): key for key in item}
+    for lower, of_value in keys.items():
+        stem = lower.removesuffix("value")
+        of_name = keys.get(f"{stem}name", keys.get(f"{stem}key")) if stem != lower else None
+        name = item.get(of_name or "")
+        if of_name and isinstance(name, str) and (len(item) == 2 or is_secret(name)):
+            return {key: each for key, each in item.items() if key not in (of_name, of_value)} | {name: item[of_value]}
+    return item
 
 
 def _merged(values: list[Any]) -> Any:
-    """The share of flags that are true, the number furthest from 0, or else all different values."""
+    """The share of flags that are true, or else all different values."""
     if len(texts := sorted(set(map(str, values)))) == 1:
         return values[0]
-    if all(isinstance(value, bool) for value in values):
-        return sum(values) / len(values)
-    if all(map(_is_number, values)):
-        return max(values, key=lambda value: (abs(float(value)), float(value)))
-    return ",".join(texts)
+    return sum(values) / len(values) if all(isinstance(value, bool) for value in values) else ",".join(texts)
 
 
 def _is_number(value: Any) -> bool:

@@ -22,7 +22,7 @@ _LOOKS_NUMERIC = re.compile(rf"[+\u2212-]?(?:(?:\d[\d{_SPACES}.,]*|[.,]\d+)(?:e[
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _SPACE = "[ \u00a0\u202f]?"
 _CURRENCY = "|".join(map(re.escape, CURRENCIES))
-_WORD = "[a-z\u00b5\u03bc\u00b0\u00b3%/]{1,8}"
+_WORD = "[a-z\u00b5\u03bc\u00b0\u00b3%/]{1,10}"
 _BOUND = "[<>]=?|[\u2264\u2265~\u2248]"
 _BELOW = ("<", "<=", "\u2264")
 _AMOUNT = (

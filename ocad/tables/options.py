@@ -104,6 +104,8 @@ class ReadOptions:
     gap_words: tuple[str, ...] = ()
     named: tuple[str, ...] = ()
     """The columns that the caller asks for by name. They decide where a file could give other columns too."""
+    first_keys: tuple[str, ...] = ()
+    """Those of the first records of JSON, so that a later file is taken for the same kind of records."""
     usual_decimal: DecimalMark | None = None
     """How earlier files wrote their numbers. It decides for a file whose own numbers do not."""
     numeric: Callable[[Chunk], Collection[str]] | None = field(default=None, repr=False)

@@ -54,7 +54,9 @@ def read_live(
                 yield chunk
             elif len(chunk):
                 last = finished(with_partition(chunk, path), options)
-                if is_first and (not chunk.sparse or options.shape.is_former):  # later rows are read as these were
+                if is_first and chunk.sparse and not options.shape.is_former:
+                    options = replace(options, first_keys=tuple(last.names))
+                elif is_first:  # so that all later rows are read as these were
                     options = replace(options, named=(*options.named, *last.names))
                 is_first = False
                 yield with_earlier_keys(last, keys, options)

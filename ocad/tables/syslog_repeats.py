@@ -14,8 +14,8 @@ MOST_REPEATS = 1_000_000
 """Of one block of a file, since anyone who can log a message can claim any number."""
 _ROWS_AT_ONCE = 50_000
 _MOST_HOSTS = 1000
-_REPEATED = r"^(?:--- )?(?P<last>last )?message repeated (?P<count>\d{1,12}) times?(?: ---|: \[ ?(?P<text>.*?)\]?)?$"
-_OF_THE_LINE = ("time", "host")
+_REPEATED = r"^(?P<last>last )?message repeated (?P<count>\d{1,12}) times?(?: ---|: \[ ?(?P<text>.*?)\]?)?$"
+_NO_HOST = "---"  # as macOS starts such a line
 
 log = logging.getLogger(__name__)
 LastMessages = dict[str, list[str | None]]
@@ -24,9 +24,9 @@ LastMessages = dict[str, list[str | None]]
 
 def with_repeats(chunk: Chunk, earlier: LastMessages) -> Iterator[Chunk]:
     """rsyslog quotes the message, and older daemons write `last message repeated`. All copies get that line's time."""
-    messages, hosts = chunk.batch["message"], chunk.batch["host"].fill_null("")
+    messages = chunk.batch["message"]
     if not pc.match_substring(messages, "message repeated ").true_count:
-        _remember(chunk, hosts, earlier)
+        _remember(chunk, earlier)
         yield chunk
         return
     found = pc.extract_regex(messages, _REPEATED)
@@ -35,26 +35,28 @@ def with_repeats(chunk: Chunk, earlier: LastMessages) -> Iterator[Chunk]:
     chunk = chunk.with_columns({"message": pc.if_else(pc.not_equal(texts, "").fill_null(False), texts, messages)}, {})
     means_last = np.asarray(pc.equal(pc.struct_field(found, "last"), "last ").fill_null(False))
     if means_last.any():
-        chunk = _with_last_messages(chunk, hosts, means_last, earlier)
-    _remember(chunk, hosts, earlier)
+        chunk = _with_last_messages(chunk, means_last, earlier)
+    _remember(chunk, earlier)
     rows = np.repeat(np.arange(len(chunk)), _limited(counts, chunk.source))
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         yield chunk.take(rows[start : start + _ROWS_AT_ONCE])
 
 
-def _with_last_messages(chunk: Chunk, hosts: pa.Array, means_last: np.ndarray, earlier: LastMessages) -> Chunk:
+def _with_last_messages(chunk: Chunk, means_last: np.ndarray, earlier: LastMessages) -> Chunk:
     """Where a log starts with such a line, its copies say only that."""
     last = {host: dict(zip(chunk.names, cells, strict=False)) for host, cells in earlier.items()}
     records = chunk.batch.to_pylist()
-    for row, host in enumerate(hosts.to_pylist()):
+    for row, host in enumerate(chunk.batch["host"].fill_null("").to_pylist()):
+        host = next(reversed(last), host) if host == _NO_HOST else host
         if means_last[row] and host in last:
-            records[row] = last[host] | {name: records[row][name] for name in _OF_THE_LINE}
+            records[row] = last[host] | {"time": records[row]["time"]}
+        last.pop(host, None)
         last[host] = records[row]
     return replace(chunk, batch=pa.RecordBatch.from_pylist(records, chunk.batch.schema))
 
 
-def _remember(chunk: Chunk, hosts: pa.Array, earlier: LastMessages) -> None:
-    coded = hosts.dictionary_encode()
+def _remember(chunk: Chunk, earlier: LastMessages) -> None:
+    coded = chunk.batch["host"].dictionary_encode(null_encoding="encode")
     last_rows = np.zeros(len(coded.dictionary), int)
     np.maximum.at(last_rows, coded.indices.to_numpy(), np.arange(len(chunk)))
     for record in chunk.batch.take(np.sort(last_rows)[-_MOST_HOSTS:]).to_pylist():

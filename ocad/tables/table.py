@@ -64,8 +64,6 @@ class Table:
     dating: Dating = field(default_factory=Dating)
     is_sparse: bool = False
     """Whether its records each had their own keys, as in JSON."""
-    file_starts: Sequence[int] = (0,)
-    """The first row of each file."""
 
     @classmethod
     def of(cls, rows: Any, source: str = "the input", text: Collection[str] = ()) -> Self:

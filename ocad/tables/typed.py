@@ -58,7 +58,7 @@ def typed(chunks: Iterable[Chunk], source: str, facts: dict[str, Any], asked: As
         raise InputError(f"{source} holds no rows.")
     chunks = chain([first], chunks)
     facts.update(sizes=[], has_header=first.has_header, decimal=first.decimal, unit=first.unit)
-    facts.update(dating=asdict(first.dating), is_sparse=first.sparse, file_starts=[])
+    facts.update(dating=asdict(first.dating) | {"written_by": [], "starts": []}, is_sparse=first.sparse)
     with SpooledTemporaryFile(_SCRATCH_IN_MEMORY) as scratch:
         if first.sparse and asked.units is None and not asked.is_former:
             named = (*asked.text, *asked.numeric, *(asked.options.named if asked.options else ()))
@@ -94,7 +94,8 @@ def _batches(chunks: Iterable[Chunk], types: Types, facts: dict[str, Any], asked
         chunk, columns = chunk.read_sound(partial(_columns, types.of_numbers, None if chunk.skipped else strays))
         if len(chunk) and not strays.errors:
             if chunk.source != source:
-                facts["file_starts"].append(rows)
+                facts["dating"]["starts"].append(rows)
+                facts["dating"]["written_by"].append(chunk.dating.written_by[0])
             rows, source = rows + len(chunk), chunk.source
             yield pa.record_batch(columns, names=chunk.names)
     if strays.errors:
@@ -137,7 +138,8 @@ def _types(samples: Mapping[str, pa.Array], first: Chunk, asked: Asked, survey: 
     for name, column in samples.items():
         if name in as_text and name not in types.forced:
             continue
-        if asked.units is None and not asked.is_former and (length := vector_length(column[:_JUDGED_ROWS])):
+        length = vector_length(column[:_JUDGED_ROWS]) if asked.units is None and not asked.is_former else None
+        if length is not None:
             types.vectors[name] = length
             types.of_numbers |= dict.fromkeys(entry_names(name, length), "")
             continue

@@ -45,11 +45,19 @@ _OTHER_SPELLINGS = {
     "month": "months",
     "year": "years",
     "B": "byte bytes",
+    "kB": "KB KBytes",
+    "MB": "MBytes",
+    "GB": "GBytes",
+    "KiB": "Ki",
+    "MiB": "Mi",
+    "GiB": "Gi",
+    "TiB": "Ti",
+    "kB/s": "KB/s",
     "bit": "bits",
-    "bit/s": "bps b/s",
-    "kbit/s": "kbps kb/s Kb/s",
-    "Mbit/s": "Mbps Mb/s",
-    "Gbit/s": "Gbps Gb/s",
+    "bit/s": "bps b/s bits/s",
+    "kbit/s": "kbps kb/s Kb/s Kbits/s",
+    "Mbit/s": "Mbps Mb/s Mbits/s",
+    "Gbit/s": "Gbps Gb/s Gbits/s",
     "lb": "lbs",
 }
 
@@ -65,7 +73,7 @@ def _spellings(in_any_case: bool) -> dict[str, list[str]]:
 
 def meanings(spelling: str) -> list[str]:
     """`m` is metres or minutes. Case counts only where it tells two units apart, as in `mW` and `MW`."""
-    spelling = re.sub("^[u\u03bc](?!sd)", "\u00b5", spelling, flags=re.I)
+    spelling = re.sub("^[u\u03bc](?!sd)", "\u00b5", spelling, flags=re.I).replace("/sec", "/s")
     return _spellings(False).get(spelling) or _spellings(True).get(spelling.lower(), [])
 
 

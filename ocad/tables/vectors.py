@@ -1,4 +1,4 @@
-"""A column whose cells are lists of numbers, all of one length, becomes a column for each position."""
+"""A column whose cells are lists of numbers, becomes columns: one for each position, if all are equally long."""
 
 import logging
 from collections.abc import Mapping
@@ -13,27 +13,31 @@ from ocad.tables.cells import are_gaps, as_text, parse_numbers
 from ocad.tables.chunk import Chunk, Role
 from ocad.tables.names import check_width, unique_names
 
+VARYING = 0
+"""As a length: such lists give their lowest and highest number, and how many they have."""
 _AS_TEXT = r"(?i)^\s*\[\s*(?:(?:[-+0-9.e]+|nan|none|null|-?inf|-?infinity)(?:[,\s]+|\]\s*$))+\]?\s*$"
-_SURELY_A_VECTOR = 8  # numbers. Shorter lists that differ in length are sets, as of ports
+_SURELY_A_VECTOR = 8  # numbers. Among such lists, an odd one is damaged
 
 log = logging.getLogger(__name__)
 
 
-def vector_length(column: pa.Array) -> int:
-    """0 if these cells are no vectors."""
+def vector_length(column: pa.Array) -> int | None:
+    """`VARYING` for lists of numbers that are no vectors, and None for any other cells."""
     if _entries(column[:0]) is None:
-        return 0
+        return None
     cells = column.filter(~_are_empty(column))
-    if not len(cells) or (lists := _entries(cells[:1])) is None or lists.null_count:
-        return 0
+    if not len(cells) or (first := _entries(cells[:1])) is None or first.null_count:
+        return None
     counts = np.bincount(pc.list_value_length(_entries(cells)).fill_null(0).to_numpy())
     length = int(counts.argmax())
-    is_vector = counts[length] == len(cells) or (length >= _SURELY_A_VECTOR and counts[length] > 0.9 * len(cells))
-    return length if is_vector else 0
+    if length > 1 and counts[length] >= (0.9 if length >= _SURELY_A_VECTOR else 1) * len(cells):
+        return length
+    return None if counts[0] else VARYING
 
 
 def entry_names(name: str, length: int) -> list[str]:
-    return [f"{name}.{position}" for position in range(length)]
+    parts = ("lowest", "highest", "n_items") if length == VARYING else range(length)
+    return [f"{name}.{part}" for part in parts]
 
 
 def with_vectors_opened(chunk: Chunk, lengths: Mapping[str, int]) -> Chunk:
@@ -57,22 +61,32 @@ def with_vectors_opened(chunk: Chunk, lengths: Mapping[str, int]) -> Chunk:
 def _matrices(lengths: Mapping[str, int], chunk: Chunk) -> dict[str, np.ndarray]:
     matrices = {}
     for name, length in lengths.items():
-        matrix, lists = np.full((len(chunk), length), np.nan), _entries(chunk.batch[name])
-        fits = np.zeros(len(chunk), bool)
-        if lists is not None:
-            fits = np.array(pc.equal(pc.list_value_length(lists), length).fill_null(False))
-            numbers, bad = parse_numbers(lists.filter(fits).flatten(), None)
-            matrix[fits] = numbers.reshape(-1, length)
-            fits[np.flatnonzero(fits)[bad // length]] = False
+        matrix, fits = _matrix(chunk.batch[name], length, len(entry_names(name, length)))
         if len(misfits := np.flatnonzero(~fits & ~_are_empty(chunk.batch[name]))):
-            if not chunk.is_occasional(f"{name}.0"):
-                advice = "If its lists are no vectors, train with the column in data.categorical or data.drop."
-                raise chunk.bad_cells(
-                    name, misfits, f"is not a list of {length:,} number(s), as the others are.\n{advice}"
-                )
-            log.warning("Key %s, which most records lack, has values that are no vectors. They count as gaps.", name)
+            if not chunk.is_occasional(entry_names(name, length)[0]):
+                advice = "To take any cell, train with the column in data.categorical or data.drop."
+                fault = "is no list of numbers" if length == VARYING else f"is not a list of {length:,} numbers"
+                raise chunk.bad_cells(name, misfits, f"{fault}, as the others are.\n{advice}")
+            log.warning("Key %s, which most records lack, has values that are no such lists. They count as gaps.", name)
         matrices[name] = matrix
     return matrices
+
+
+def _matrix(column: pa.Array, length: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """And which cells are such lists."""
+    matrix, lists = np.full((len(column), width), np.nan), _entries(column)
+    if lists is None:
+        return matrix, np.zeros(len(column), bool)
+    sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
+    fits = sizes > 0 if length == VARYING else sizes == length
+    numbers, bad = parse_numbers(lists.filter(fits).flatten(), None)
+    starts = sizes[fits].cumsum() - sizes[fits]
+    if length != VARYING:
+        matrix[fits] = numbers.reshape(-1, length)
+    elif fits.any():
+        matrix[fits] = np.c_[np.fmin.reduceat(numbers, starts), np.fmax.reduceat(numbers, starts), sizes[fits]]
+    fits[np.flatnonzero(fits)[np.searchsorted(starts, bad, "right") - 1]] = False
+    return matrix, fits
 
 
 def _entries(column: pa.Array) -> pa.Array | None:

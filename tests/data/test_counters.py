@@ -48,8 +48,20 @@ def role_of(values, name="x", **keys):
         draws().poisson(0.1, ROWS).cumsum(),
         pd.Series(draws().random(ROWS)).groupby(HOSTS).cumsum() + np.array([900, 10, 400])[HOSTS],
         process_ids(),
+        (draws().poisson(10, ROWS) * (np.arange(ROWS) < 500)).cumsum(),
+        draws().poisson(np.where(np.arange(ROWS) < 780, 10, 100)).cumsum(),
     ],
-    ids=["total", "newest first", "reset", "a little out of order", "rare events", "for each host", "process IDs"],
+    ids=[
+        "total",
+        "newest first",
+        "reset",
+        "a little out of order",
+        "rare events",
+        "for each host",
+        "process IDs",
+        "idle",
+        "busy",
+    ],
 )
 def test_what_counts_on_is_known_by_its_values(values):
     assert role_of(values) is Role.COUNTER
@@ -76,6 +88,11 @@ def test_a_measurement_stays_one(values):
 @pytest.mark.parametrize("name", ["_PID", "process.pid", "ParentProcessId", "thread_id"])
 def test_a_process_that_never_restarted_is_known_by_its_name(name):
     assert role_of(np.array([768, 446, 675])[HOSTS], name) is Role.IDENTIFIER
+
+
+def test_a_column_that_is_kept_though_it_only_rises_is_pointed_out():
+    rows = pd.DataFrame({"size": np.sort(draws().normal(50, 5, ROWS))})
+    assert "size only rises" in UserTable(train=rows).remarks()[0]
 
 
 def test_later_rows_of_a_meter_are_normal_and_a_fault_is_found(caplog):

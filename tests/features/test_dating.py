@@ -55,6 +55,14 @@ def test_syslog_gets_its_real_year_and_zone(tmp_path, start, name, written, keys
     assert found.tolist() == pd.date_range(start, periods=450, freq="40s", tz=BERLIN).repeat(3).tolist()
 
 
+@pytest.mark.parametrize("starts", [["2025-11-03", "2025-03-03"], ["2024-03-03", "2025-03-10"]])
+def test_each_file_has_its_own_year(trained, tmp_path, starts):
+    files = [syslog(tmp_path / name, f"{start} 08:00", 2) for name, start in zip("ab", starts, strict=True)]
+    assert set(pd.concat(trained.score_file(files)).window_start.str[:10]) == set(starts)
+    windows = UserTable(train=files, window="5m", holdout=0).train.rows
+    assert {start[:10] for start in windows.categories("window_start")} == set(starts)
+
+
 @pytest.mark.parametrize(("remark", "hour"), [("", 12), ("#Time Format: Local\n", 10)])
 def test_the_w3c_format_is_in_utc_unless_it_says_otherwise(tmp_path, remark, hour):
     (path := tmp_path / "u_ex.log").write_text(f"{remark}#Fields: date time c-ip\n2025-07-01 12:00:00 10.0.0.1\n")

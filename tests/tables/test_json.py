@@ -104,7 +104,7 @@ def test_the_items_of_a_list_share_its_columns_in_any_order(tmp_path):
     items = [{"do": "get", "ok": True, "size": 5}, {"do": "delete", "ok": False, "size": -70}]
     tags = [{"Name": "team", "Value": "ops"}]
     rows = cells(saved(tmp_path, as_lines({"n": 1, "a": each, "tags": tags} for each in (items, items[::-1]))))
-    merged = {"a.do": "delete,get", "a.ok": "0.5", "a.size": "-70", "a.n_items": "2"}
+    merged = {"a.do": "delete,get", "a.ok": "0.5", "a.size": "5", "a.lowest.size": "-70", "a.n_items": "2"}
     assert rows == [{"n": "1"} | merged | {"tags.team": "ops", "tags.n_items": "1"}] * 2
 
 
@@ -144,16 +144,50 @@ def test_a_column_of_vectors_scores_as_its_numbers_do(ocad, tmp_path, way):
         detector.score({"kind": "a", "x": [1, 2]})
 
 
-@given(st.integers(1, 12).flatmap(lambda n: st.lists(st.tuples(*[st.floats(allow_nan=False)] * n), min_size=2)))
+@given(st.integers(2, 12).flatmap(lambda n: st.lists(st.tuples(*[st.floats(allow_nan=False)] * n), min_size=2)))
 def test_any_vectors_read_back(tmp_path, rows):
     np.save(tmp_path / "a.npy", np.array(rows, ">f8"))
     for path in (saved(tmp_path, as_lines({"x": row} for row in rows)), tmp_path / "a.npy"):
         assert list(read_frame(path).itertuples(index=False, name=None)) == rows
 
 
-def test_lists_of_differing_lengths_are_no_vectors(tmp_path):
-    content = as_lines({"ports": ports} for ports in ([80, 443], [80, 443], [22]))
-    assert read_frame(saved(tmp_path, content)).ports.tolist() == ["[80, 443]", "[80, 443]", "[22]"]
+def test_lists_of_differing_lengths_give_their_range_and_their_length(tmp_path):
+    frame = read_frame(saved(tmp_path, as_lines({"x": each} for each in ([80, 443], [22], [9, None, -1]))))
+    assert frame.to_dict("list") == {"x.lowest": [80, 22, -1], "x.highest": [443, 22, 9], "x.n_items": [2, 1, 3]}
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"name": "DB_PASSWORD", "value": "hunter22", "type": "PLAINTEXT"},
+        {"ParameterKey": "DbPassword", "ParameterValue": "hunter22"},
+        {"key": "Authorization", "value": "hunter22", "enabled": True},
+    ],
+)
+def test_a_secret_in_a_list_keeps_its_name_and_is_masked(tmp_path, item):
+    records = [{"n": row % 9, "env": [{"name": "MODE", "value": "a", "type": "x"}, item]} for row in range(60)]
+    AnomalyClassifier().fit(records).detector_.save(tmp_path / "detector")
+    assert b"hunter22" not in (tmp_path / "detector").read_bytes()
+
+
+def test_a_lone_object_in_a_later_file_is_a_record_like_the_first_ones(tmp_path, caplog):
+    orders = [{"order": number, "items": [{"a": 1, "b": 2}] * 3} for number in range(3)]
+    for name, part in (("1", orders[:2]), ("2", orders[2:])):
+        (tmp_path / name).write_text(as_lines(part))
+    assert read_frame(tmp_path).order.tolist() == [0, 1, 2]
+    assert (len(read_frame(tmp_path / "2")), len(read_frame(tmp_path / "2", records="."))) == (3, 1)
+    assert "its rows are the list items, without order. If each object is one row, pass records=." in caplog.text
+
+
+def test_feedback_finds_records_with_vectors_and_without_their_optional_keys(ocad):
+    vectors = np.random.default_rng(0).normal(size=(200, 2)).round(2).tolist()
+    Path("train").write_text(as_lines({"x": x} | dict.fromkeys("abcd"[: row % 5], 1) for row, x in enumerate(vectors)))
+    Path("later").write_text(as_lines({"x": [9, row]} for row in range(3)))
+    ocad("train", *TRAIN, "data.train=train", "output_dir=run").succeeded()
+    ocad("score", "detector=run", "input=later", "top=2", "output=alerts.csv").succeeded()
+    read_scores("alerts.csv").assign(verdict=True).to_csv("judged.csv", index=False)
+    again = ocad("train", *TRAIN, "data.train=train", "data.feedback=judged.csv", "output_dir=again").succeeded()
+    assert "2 true alert(s)" in again.err
 
 
 def test_a_numpy_file_has_its_fields_names_or_says_what_is_wrong(tmp_path):

@@ -245,6 +245,21 @@ def test_any_repeated_messages_are_their_records(tmp_path, entries, form, block)
         assert cells(saved(tmp_path, "".join(short))) == cells(saved(tmp_path, "".join(full)))
 
 
+def test_macos_and_a_small_busybox_name_no_host(tmp_path):
+    log = "Jun  9 06:06:20 mac app[7]: on\nJun  9 06:06:21 --- last message repeated 2 times ---\n"
+    assert [(row["host"], row["message"]) for row in cells(saved(tmp_path, log))] == [("mac", "on")] * 3
+    (row,) = cells(saved(tmp_path, "Jun  9 06:06:20 dropbear[7]: Child connection\n"))
+    assert (row["host"], row["program"], row["message"]) == (None, "dropbear", "Child connection")
+
+
+def test_a_virtual_hosts_line_may_have_no_client(tmp_path):
+    log = "".join(f"www.example.org {line}" for line in requests(3).splitlines(keepends=True))
+    rows = cells(saved(tmp_path, re.sub(r"198\S+", "-", log, count=1)))
+    assert [(row["server"], row["client"] is None) for row in rows] == [
+        ("www.example.org", row == 0) for row in range(3)
+    ]
+
+
 def test_a_made_up_count_is_limited_and_hides_no_other(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(syslog_repeats, "MOST_REPEATS", 1000)
     log = "".join(f"Jun  9 06:06:20 a app: message repeated {count} times: [ {count}]\n" for count in (10**11, 150))

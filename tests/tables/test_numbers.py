@@ -16,8 +16,8 @@ from tests.tables.test_reader import saved
 NEGATIVES = ["-{}", "{}-", "({})", "\u2212{}", "\u2013{}", "{} CR", "-${}", "$-{}", "$({})", "{}- $", "{} $-"]
 IN_UNITS = {
     "ms": {"ms": 1, "s": 1e3, "sec": 1e3, "\u00b5s": 1e-3, "us": 1e-3, "min": 6e4, "m": 6e4, "h": 3.6e6},
-    "kB": {"kB": 1, "KB": 1, "B": 1e-3, "MB": 1e3, "KiB": 1.024, "GiB": 2**30 / 1e3},
-    "Mbit/s": {"Mbps": 1, "kbps": 1e-3, "Gb/s": 1e3, "MB/s": 8},
+    "kB": {"kB": 1, "KB": 1, "B": 1e-3, "MB": 1e3, "KiB": 1.024, "Gi": 2**30 / 1e3},
+    "Mbit/s": {"Mbps": 1, "kbps": 1e-3, "Gb/s": 1e3, "MB/s": 8, "KB/s": 0.008, "Gbits/sec": 1e3},
     "W": {"W": 1, "kW": 1e3, "MW": 1e6, "mW": 1e-3},
     "m": {"m": 1, "km": 1e3, "cm": 0.01, "ft": 0.3048},
     "mg/l": {"mg/L": 1, "\u00b5g/L": 1e-3, "ug/l": 1e-3},
@@ -85,10 +85,36 @@ def test_any_mix_of_units_reads_as_the_commonest(unit, space, data):
 
 
 @pytest.mark.parametrize(
-    "labels", [["<=50K", ">50K"], [">30", "<30", "NO"], ["2D", "3D"], ["12A", "14A"], ["4K", "8K"], ["1-5", "5+"]]
+    "labels",
+    [
+        ["<=50K", ">50K"],
+        [">30", "<30", "NO"],
+        ["2D", "3D"],
+        ["12A", "14A"],
+        ["4K", "8K"],
+        ["1-5", "5+"],
+        ["2", "2-", "2+"],
+        ["1099", "401k"],
+        ["1.5T", "2.0T", "V6"],
+        ["250m", "500m", "2"],
+    ],
 )
 def test_labels_in_the_form_of_bounds_or_multiples_stay_labels(labels):
     assert not Table.of(pd.DataFrame({"x": labels * 30})).is_numeric("x")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"<1 ms": 0.5, "1 ms": 1, "2 ms": 2},
+        {"9.99-": -9.99, "4.99-": -4.99},
+        {"0": 0, "1": 1, "2": 2, "3+": 3},
+        {"0": 0, "48 kB": 48},
+    ],
+)
+def test_a_few_values_are_numbers_if_most_are_plain_or_some_have_fractions(values):
+    cells = [next(iter(values))] * 40 + list(values)
+    assert Table.of(pd.DataFrame({"x": cells})).rows().whole().numbers("x").tolist() == [values[cell] for cell in cells]
 
 
 def test_a_column_that_is_nearly_all_below_its_limit_holds_numbers():

@@ -179,6 +179,7 @@ def test_a_windows_letter_deep_in_a_file_is_read(tmp_path, monkeypatch):
         ("cp1250", "Plzeň Přerov Děčín"),
         ("cp1252", "Málaga España León"),
         ("cp1252", "Tromsø Bodø Ålesund"),
+        ("cp1252", "£0.50 m³ 20°C 5µm"),
         ("shift_jis", "東京 大阪 さいたま 名古屋"),
         ("gbk", "北京 上海 广州"),
     ],
@@ -204,6 +205,11 @@ def test_a_bad_byte_names_the_key_with_which_it_changes_only_its_own_cell(tmp_pa
     frame = read_frame(path, header=True, encoding="utf-8")
     assert set(frame["from"]) == {"Zürich"}
     assert list(frame.index[frame.to != "Genève"]) == [place]
+
+
+def test_a_short_word_with_a_bad_byte_changes_only_its_own_cell(tmp_path):
+    content = b"a,b\n1,caf\xe9\n" + "2,Köln\n".encode() * 9
+    assert set(read_frame(saved(tmp_path, content)).b) == {"Köln", r"caf\xe9"}
 
 
 def test_a_file_keeps_one_encoding_to_its_end(tmp_path, monkeypatch):
