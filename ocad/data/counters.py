@@ -9,6 +9,7 @@ from ocad.tables import Chunk, Role, Rows
 _SAMPLE_ROWS = 3000
 _JUDGED_VALUES = 200  # so few that a log's slight disorder does not show
 _FEWEST_STEPS, _MOST_RESETS = 8, 10
+_LEAST_NEW = 0.2  # of the late rows. The others may be of processes that still run
 _JUDGED_ENTITIES, _MOST_OWNER_COLUMNS = 3, 10
 _TIP, _TAIL, _THINNING = 0.01, 0.1, 3
 _OF_OWNERS = (Role.CATEGORY, Role.IDENTIFIER, Role.ADDRESS)
@@ -38,11 +39,15 @@ def _entities(sample: Chunk, owners: Sequence[str]) -> Iterator[list[np.ndarray]
 
 
 def counts_on(numbers: np.ndarray) -> bool:
-    """Whether each new value lies beyond the last. A measurement's come in any order, or soon stop and turn back."""
+    """Whether later rows have left the first values behind, and each new value lies beyond the last.
+
+    A small count has its values in order too, since the higher ones are rarer. But the low ones keep coming.
+    """
     numbers = numbers[np.isfinite(numbers)]
-    firsts = np.sort(np.unique(numbers, return_index=True)[1])
-    if not len(firsts) or (firsts[-1] < 2 * len(numbers) / 3 and not is_in_order(numbers)):
+    early, _, late = np.array_split(numbers, 3)
+    if len(numbers) <= _FEWEST_STEPS or np.isin(late, early, invert=True).mean() < _LEAST_NEW:
         return False
+    firsts = np.sort(np.unique(numbers, return_index=True)[1])
     steps = np.diff(numbers[firsts[:: -(-len(firsts) // _JUDGED_VALUES)]])
     back, onward = sorted([np.count_nonzero(steps < 0), np.count_nonzero(steps > 0)])
     moves_on = bool(onward >= _FEWEST_STEPS and back <= min(onward / 4, _MOST_RESETS))

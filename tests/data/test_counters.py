@@ -77,9 +77,19 @@ def test_what_counts_on_is_known_by_its_values(values):
         np.linspace(0, 3, ROWS) + draws().normal(size=ROWS),
         (20 - 10 * np.cos(np.arange(ROWS) / 30)).round(),
         np.arange(ROWS) % 60,
+        np.where(np.arange(ROWS) % 90, np.arange(ROWS) % 2, np.arange(ROWS) // 90 + 2),
         np.repeat(draws().integers(20_000, 90_000, ROWS // 30), 30),
     ],
-    ids=["sorted", "sorted downward", "wandering", "slow trend", "cycle", "minute", "each customer's income"],
+    ids=[
+        "sorted",
+        "sorted downward",
+        "wandering",
+        "slow trend",
+        "cycle",
+        "minute",
+        "small count",
+        "each customer's income",
+    ],
 )
 def test_a_measurement_stays_one(values):
     assert role_of(values) is Role.NUMBER
