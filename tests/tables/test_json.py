@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ocad import AnomalyClassifier, Detector, InputError
+from ocad.tables import ReadOptions, binary, read_chunks
 from tests.making import FUZZED, read_frame
 from tests.running import read_scores
 from tests.tables.test_exports import TRAIN, as_lines
@@ -149,6 +150,12 @@ def test_any_vectors_read_back(tmp_path, rows):
     np.save(tmp_path / "a.npy", np.array(rows, ">f8"))
     for path in (saved(tmp_path, as_lines({"x": row} for row in rows)), tmp_path / "a.npy"):
         assert list(read_frame(path).itertuples(index=False, name=None)) == rows
+
+
+def test_a_parquet_file_of_vectors_is_read_in_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr(binary, "CHUNK_CELLS", 1000)
+    pd.DataFrame({"x": np.ones((30, 100)).tolist()}).to_parquet(tmp_path / "a")
+    assert list(map(len, read_chunks([tmp_path / "a"], ReadOptions()))) == [10, 10, 10]
 
 
 def test_lists_of_differing_lengths_give_their_range_and_their_length(tmp_path):
