@@ -82,7 +82,7 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
         )
     results = Results.of(detector, data.test, tuple(origin.settings.get("seen") or ()))
     metrics = all_metrics(results, detector, data, settings.config["measure"])
-    warn_of_oddities(results, metrics)
+    warn_of_oddities(results, metrics, detector.stage)
     with folder.locked():
         create(folder.path / _MARK)
         save_results(results, metrics, folder.path, data)

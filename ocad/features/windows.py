@@ -79,7 +79,7 @@ class Windows(Summing):
         state.lacking = {records.source: [name for name in always if found[name] not in records.names]}
         owned = self.owned(records.renamed({name: found[name] for name in self.names}))
         if len(owned) < len(records):
-            log.warning("%s has records without %s, which are in no window.", records.source, listing(self.entity))
+            log.warning("The input has records without %s, which are in no window.", listing(self.entity))
             state.unowned += len(records) - len(owned)
         sound, columns = owned.read_sound(self._read)
         if len(sound):

@@ -36,7 +36,7 @@ def describe_columns(read: TrainingSet, stage: Stage, encoder: Encoder) -> list[
             why = "nearly empty" if role.is_feature or role is Role.TEXT else role
             others["left out, but shown in alerts" if is_shown else "left out"].append(f"{name} ({why})")
     count = sum(map(len, learnt.values()))
-    heading = f"{count:,} columns make {encoder.width:,} features. ocad-inspect lists them all."
+    heading = f"{count:,} column(s) make {encoder.width:,} features. ocad-inspect lists them all."
     return [heading, *(_line(kind, names) for kind, names in (learnt | others).items() if names)]
 
 

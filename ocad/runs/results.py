@@ -7,10 +7,12 @@ from typing import Any
 from ocad.atomic import write_json
 from ocad.data import DataModule
 from ocad.detector import Detector
+from ocad.errors import listing
 from ocad.evaluation.measures import chosen_measures
 from ocad.evaluation.metrics import Metrics
 from ocad.evaluation.plots import draw_results
 from ocad.evaluation.results import Results
+from ocad.features.stage import Stage
 from ocad.runs.columns import describe_columns
 from ocad.triage.tally import exceeds
 
@@ -52,7 +54,7 @@ def save_results(results: Results, metrics: Metrics, folder: Path, data: DataMod
     return plots
 
 
-def warn_of_oddities(results: Results, metrics: Metrics) -> None:
+def warn_of_oddities(results: Results, metrics: Metrics, stage: Stage) -> None:
     for remark in [*results.calibration.caveats(), *results.tally.remarks()]:
         log.warning(remark)
     normal = metrics["rows"] - metrics["anomalies"]
@@ -63,6 +65,10 @@ def warn_of_oddities(results: Results, metrics: Metrics) -> None:
             f"are flagged, far more than fpr={calibration.fpr:g} predicts. They differ from the calibration rows. "
             "If they are normal, train on rows that include their like."
         )
-        if not metrics["anomalies"]:  # or they would be among the rows that moved
-            for move in results.tally.moves()[:1]:
-                log.warning("Drift: %s.", move)
+        moves = [] if metrics["anomalies"] else results.tally.moves()[:3]  # or those would be among the rows that moved
+        if moves and stage.makes_features:
+            log.warning(
+                "Drift: it is largest in %s.", listing(dict.fromkeys(stage.column_of(each.column) for each in moves))
+            )
+        elif moves:
+            log.warning("Drift: %s.", "; ".join(map(str, moves)))

@@ -69,7 +69,7 @@ class Training:
         if self.settings.is_dry_run:
             folder.set_status(DRY_RUN)
             return metrics
-        warn_of_oddities(results, metrics)
+        warn_of_oddities(results, metrics, detector.stage)
         self.tracker.results(results, metrics, self._save(plan, detector, results, metrics))
         folder.set_status(
             "finished",

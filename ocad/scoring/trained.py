@@ -36,7 +36,9 @@ class Trained:
 
     @property
     def time_column(self) -> str | None:
-        return next((name for name, role in self.encoder.roles.items() if role is Role.TIME), None)
+        """The first of those that most training rows filled."""
+        times = [name for name, role in self.encoder.roles.items() if role is Role.TIME]
+        return max(times, key=lambda name: self.encoder.remembered.shape.optional.get(name, 1), default=None)
 
     @property
     def expects_values(self) -> bool:

@@ -232,6 +232,7 @@ def test_cloudtrail_trains_on_some_files_and_scores_the_others(ocad, real):
     detector = Detector.load("run")
     assert "errorCode" in detector.encoder.names
     assert len(detector.encoder.names) < 100
+    assert detector.time_column == "eventTime"
     assert len((lines.out + lines.err).splitlines()) <= 25
     together = pd.concat(detector.score_file(files))
     apart = pd.concat(part for file in files for part in detector.score_file(file))
