@@ -39,19 +39,23 @@ def _entities(sample: Chunk, owners: Sequence[str]) -> Iterator[list[np.ndarray]
 
 
 def counts_on(numbers: np.ndarray) -> bool:
-    """Whether later rows have left the first values behind, and each new value lies beyond the last.
-
-    A small count has its values in order too, since the higher ones are rarer. But the low ones keep coming.
-    """
+    """Whether later rows have left the first values behind, and each new value lies beyond the last."""
     numbers = numbers[np.isfinite(numbers)]
-    early, _, late = np.array_split(numbers, 3)
-    if len(numbers) <= _FEWEST_STEPS or np.isin(late, early, invert=True).mean() < _LEAST_NEW:
+    if len(numbers) <= _FEWEST_STEPS or not _leaves_its_start(numbers):
         return False
     firsts = np.sort(np.unique(numbers, return_index=True)[1])
     steps = np.diff(numbers[firsts[:: -(-len(firsts) // _JUDGED_VALUES)]])
     back, onward = sorted([np.count_nonzero(steps < 0), np.count_nonzero(steps > 0)])
     moves_on = bool(onward >= _FEWEST_STEPS and back <= min(onward / 4, _MOST_RESETS))
     return moves_on and not _is_sorted_measurement(numbers)
+
+
+def _leaves_its_start(numbers: np.ndarray) -> bool:
+    """A small count or a cycle comes back to its first values, and a tank that fills and empties stays among them."""
+    early, middle, late = np.array_split(numbers, 3)
+    later = np.r_[middle, late]
+    beyond, new = (later < early.min()) | (later > early.max()), np.isin(late, early, invert=True)
+    return bool(min(beyond.mean(), new.mean()) >= _LEAST_NEW)
 
 
 def is_in_order(numbers: np.ndarray) -> bool:

@@ -43,7 +43,7 @@ def role_of(values, name="x", **keys):
     [
         totals(),
         totals()[::-1],
-        totals() % 2000,
+        totals() % 3000,
         totals() + draws().normal(0, 4, ROWS),
         draws().poisson(0.1, ROWS).cumsum(),
         pd.Series(draws().random(ROWS)).groupby(HOSTS).cumsum() + np.array([900, 10, 400])[HOSTS],
@@ -54,7 +54,7 @@ def role_of(values, name="x", **keys):
     ids=[
         "total",
         "newest first",
-        "reset",
+        "reset once",
         "a little out of order",
         "rare events",
         "for each host",
@@ -77,6 +77,7 @@ def test_what_counts_on_is_known_by_its_values(values):
         np.linspace(0, 3, ROWS) + draws().normal(size=ROWS),
         (20 - 10 * np.cos(np.arange(ROWS) / 30)).round(),
         np.arange(ROWS) % 60,
+        totals() % 700,
         np.where(np.arange(ROWS) % 90, np.arange(ROWS) % 2, np.arange(ROWS) // 90 + 2),
         np.repeat(draws().integers(20_000, 90_000, ROWS // 30), 30),
     ],
@@ -87,6 +88,7 @@ def test_what_counts_on_is_known_by_its_values(values):
         "slow trend",
         "cycle",
         "minute",
+        "tank",
         "small count",
         "each customer's income",
     ],
