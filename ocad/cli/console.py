@@ -7,7 +7,7 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from enum import IntEnum
 from functools import wraps
 from typing import Any, TextIO
@@ -47,13 +47,17 @@ def show_remarks() -> None:
 
 
 @contextmanager
-def hiding_remarks() -> Iterator[None]:
+def _remarks_to(handler: logging.Handler) -> Iterator[None]:
     logger = logging.getLogger("ocad")
-    shown, logger.handlers = logger.handlers, [logging.NullHandler()]
+    shown, logger.handlers = logger.handlers, [handler]
     try:
         yield
     finally:
         logger.handlers = shown
+
+
+def hiding_remarks() -> AbstractContextManager[None]:
+    return _remarks_to(logging.NullHandler())
 
 
 class _HeldRemarks(logging.Handler):
@@ -71,12 +75,11 @@ class _HeldRemarks(logging.Handler):
 @contextmanager
 def remarks_last() -> Iterator[None]:
     """So that they stand at the end of the screen, where they are read."""
-    logger, held = logging.getLogger("ocad"), _HeldRemarks()
-    shown, logger.handlers = logger.handlers, [held]
+    held = _HeldRemarks()
     try:
-        yield
+        with _remarks_to(held):
+            yield
     finally:
-        logger.handlers = shown
         for messages in map(list, held.by_form.values()):
             if len(messages) > _MOST_ALIKE:
                 messages = [f"{messages[0]} There are {len(messages) - 1:,} more like it."]

@@ -1,6 +1,7 @@
 """Numbers that count on, such as a meter's total, a monotonic clock or the IDs that a system hands out."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -19,7 +20,7 @@ def counters_among(normal: Rows, names: Sequence[str], roles: Mapping[str, Role]
     """Over the whole table, or for each of the entities whose rows take turns in it."""
     sample = normal.spread(_SAMPLE_ROWS).whole()
     owners = [name for name, role in roles.items() if role in _OF_OWNERS]
-    partitions = [[np.arange(len(sample))], *list(_entities(sample, owners))[:_MOST_OWNER_COLUMNS]]
+    partitions = [[np.arange(len(sample))], *islice(_entities(sample, owners), _MOST_OWNER_COLUMNS)]
     columns = {name: sample.numbers(name) for name in names}
     return [
         name

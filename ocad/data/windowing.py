@@ -54,10 +54,8 @@ def _timed(normal: Rows, windows: Windows, clock: Clock) -> pd.DataFrame:
     timekeeper, parts = Timekeeper(clock), [pd.DataFrame({"owner": [], "time": np.empty(0, np.int64), "file": []})]
     for chunk in filter(len, map(windows.owned, normal.chunks())):
         owners = owners_of(chunk, windows.entity)
-        times, files = (
-            timekeeper(chunk, clock.read(chunk), owners),
-            chunk.dating.files_of(chunk.lines),
-        )
+        times = timekeeper(chunk, clock.read(chunk), owners)
+        files = chunk.dating.files_of(chunk.lines)
         parts.append(pd.DataFrame({"owner": owners.to_pandas(), "time": times, "file": files}))
     return pd.concat(parts, ignore_index=True)
 

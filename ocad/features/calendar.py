@@ -79,9 +79,9 @@ class Timekeeper:
 
     def __call__(self, records: Chunk, written: np.ndarray, owners: pa.Array) -> np.ndarray:
         steps = np.diff(written, prepend=written[0] if self.last is None else self.last)
-        is_first, self.last = self.last is None, int(written[-1])
-        if is_first and records.dating.year and self.clock.lacks_year:
+        if self.last is None and records.dating.year and self.clock.lacks_year:
             self.turns = records.dating.year - LEAP_YEAR
+        self.last = int(written[-1])
         if self.clock.lacks_year:
             written = self._in_real_years(records, written, steps)
         if self.clock.lacks_date:

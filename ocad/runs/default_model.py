@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any, cast
 
 from hydra.core.config_loader import ConfigLoader
@@ -29,7 +29,7 @@ from ocad.runs.config import as_running, explaining, locate
 from ocad.settings import is_under
 from ocad.tables.captures import is_capture
 from ocad.tables.files import STANDARD_INPUT, find_files
-from ocad.tables.streams import EmptyFileError, unpacked
+from ocad.tables.streams import EmptyFileError, members_of, unpacked
 
 _GROUP = "hydra/rows"
 _TABLE, _OTHER = f"{_GROUP}=table", f"{_GROUP}=other"
@@ -138,8 +138,7 @@ def _holds_capture(file: IO[bytes]) -> bool:
         if not stream.magic.startswith(b"PK"):
             return is_capture(stream.magic)
     archive = zipfile.ZipFile(file)
-    members = [each for each in archive.infolist() if not each.is_dir()]
-    members = [each for each in members if not PurePosixPath(each.filename).name.startswith(".")]
+    members = members_of(archive)
     if len(members) != 1:
         return False
     with archive.open(members[0]) as member, unpacked(member, "data.train") as stream:

@@ -57,6 +57,10 @@ def parse_numbers(
     return numbers[codes], np.flatnonzero((np.isnan(numbers) & ~are_gaps(lower))[codes])
 
 
+def holds_text(column: pa.Array) -> bool:
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
 def as_text(column: pa.Array) -> pa.Array:
     if pa.types.is_string(column.type):
         return column

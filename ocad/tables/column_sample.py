@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ocad.errors import listing, quoted
-from ocad.tables.cells import as_text, parse_numbers
+from ocad.tables.cells import as_text, holds_text, parse_numbers
 from ocad.tables.chunk import Chunk, Role
 from ocad.tables.names import are_flags
 from ocad.tables.numbers import count_units
@@ -39,7 +39,7 @@ class ColumnSample:
     @cached_property
     def is_free(self) -> bool:
         """Whether bounds and the like are numbers here. A few whole values are labels, unless most are plain."""
-        if self.is_former or not self._is_text:
+        if self.is_former or not holds_text(self.column):
             return False
         if not self.are_few:
             return True
@@ -51,13 +51,9 @@ class ColumnSample:
         has_fractions = pc.match_substring_regex(values, r"\d[.,]\d").true_count > 0
         return bool(has_fractions or np.count_nonzero(~np.isnan(numbers)) > len(others))
 
-    @property
-    def _is_text(self) -> bool:
-        return self.column.type in (pa.string(), pa.large_string())
-
     def unit(self) -> str:
         """The commonest, if all cells convert to it. A 0 is often written without one."""
-        if self.name in self.chunk.declared or not self._is_text:
+        if self.name in self.chunk.declared or not holds_text(self.column):
             return ""
         cells = self.column.drop_null().cast(pa.string())
         cells = cells.filter(pc.not_equal(cells, "0"))

@@ -30,8 +30,11 @@ def encoding_of(text: bytes, source: str, options: ReadOptions, is_start_of_wide
     """`text` is the first part of the file that is not plain ASCII."""
     import chardet
 
-    pages = () if is_start_of_wide else ("cp1252",) if options.shape.is_former else _CODE_PAGES
-    sample = text[: io.DEFAULT_BUFFER_SIZE] if is_start_of_wide else _words_beyond_ascii(text)
+    pages: tuple[str, ...]
+    if is_start_of_wide:
+        sample, pages = text[: io.DEFAULT_BUFFER_SIZE], ()
+    else:
+        sample, pages = _words_beyond_ascii(text), ("cp1252",) if options.shape.is_former else _CODE_PAGES
     found = chardet.detect(
         sample,
         include_encodings=(*_UNICODE, *pages),

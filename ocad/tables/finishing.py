@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ocad.tables.cells import holds_text
 from ocad.tables.chunk import Chunk
 from ocad.tables.dating import written_by
 from ocad.tables.json_lines import batch_of
@@ -62,7 +63,7 @@ def _with_gaps_for(words: Sequence[str], chunk: Chunk) -> Chunk:
     def cleared(column: pa.Array) -> pa.Array:
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
-        if _is_text(column):
+        if holds_text(column):
             return pc.if_else(pc.match_substring_regex(column, pattern, ignore_case=True), None, column)
         if numbers and (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
             return pc.if_else(pc.is_in(column.cast(pa.float64(), safe=False), pa.array(numbers)), None, column)
@@ -71,17 +72,13 @@ def _with_gaps_for(words: Sequence[str], chunk: Chunk) -> Chunk:
     return replace(chunk, batch=pa.record_batch(list(map(cleared, chunk.batch.columns)), names=chunk.names))
 
 
-def _is_text(column: pa.Array) -> bool:
-    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
-
-
 def _with_objects_opened(chunk: Chunk, options: ReadOptions) -> Chunk:
     whole, flattened = set(match_names(options.named, chunk.names).values()), Flattening(options)
     names = []
     for name, column in zip(chunk.names, chunk.batch.columns, strict=True):
         if name in chunk.declared:
             continue
-        if _is_text(column):
+        if holds_text(column):
             is_asked = name in flattened.stems and (name not in whole or _has_braces(column))
             is_opened = is_asked or (name not in whole and _holds_objects(column))
         else:

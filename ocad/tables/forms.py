@@ -62,7 +62,7 @@ def text_chunks(
         chunks = pattern_chunks(blocks, form, source, options, first_line)
         is_syslog = "message" in form.declared
         return _with_repeats(chunks, earlier) if is_syslog and not options.shape.is_former else chunks
-    blocks = (block.replace(b"\r", b"\n") if b"\r" in block else block for block in blocks)
+    blocks = (block.replace(b"\r", b"\n") for block in blocks)
     if isinstance(form, Json):
         return json_chunks(blocks, form, source, options, first_line)
     if form.changes_fields:

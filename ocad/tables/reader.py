@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -20,7 +20,7 @@ from ocad.tables.files import Partition
 from ocad.tables.finishing import finished, with_earlier_keys
 from ocad.tables.forms import ends_in_header, form_of, text_chunks
 from ocad.tables.options import ReadOptions
-from ocad.tables.streams import EmptyFileError, Stream, open_stream, unpacked
+from ocad.tables.streams import EmptyFileError, Stream, members_of, open_stream, unpacked
 from ocad.tables.text import text_blocks
 from ocad.tables.workbooks import workbook_chunks
 from ocad.threads import PAUSE, Pause, without_pauses
@@ -129,8 +129,7 @@ def _zipped_chunks(file: BinaryIO, source: str, options: ReadOptions, is_zipped:
     """Workbooks and NumPy archives are zip files too."""
     try:
         archive = zipfile.ZipFile(file)
-        names = [each.filename for each in archive.infolist() if not each.is_dir()]
-        members = [name for name in names if not PurePosixPath(name).name.startswith(".")]  # macOS adds some
+        members = members_of(archive)
         if _WORKBOOK_MEMBERS.intersection(members):
             yield from workbook_chunks(file, source, options)
         elif members and all(member.endswith(".npy") for member in members):

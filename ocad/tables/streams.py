@@ -7,12 +7,13 @@ import lzma
 import os
 import re
 import sys
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Any, BinaryIO
 
 import pyarrow as pa
@@ -108,6 +109,12 @@ def unpacked(
             raise EmptyFileError(f"{name} is empty. Fetch or export it again.")
         room = 2 * _FIRST_BYTES  # so that a peek leaves no byte where `wait` cannot see it
         yield Stream(name, io.BufferedReader(raw, room), raw.magic, path, wait is not None, None if kind else wait)
+
+
+def members_of(archive: zipfile.ZipFile) -> list[str]:
+    """Its files, but for the hidden ones that macOS adds."""
+    names = [each.filename for each in archive.infolist() if not each.is_dir()]
+    return [name for name in names if not PurePosixPath(name).name.startswith(".")]
 
 
 def packing_of(start: bytes) -> str | None:

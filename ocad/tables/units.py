@@ -93,7 +93,9 @@ def converted(numbers: np.ndarray, spelling: str, unit: str) -> np.ndarray:
     pairs = [(old, new) for old in meanings(spelling) for new in meanings(unit) if _KIND_OF[old] == _KIND_OF[new]]
     if len(pairs) == 1:
         return _without_noise(_registry().convert(numbers, *pairs[0]))
-    multiples = MULTIPLES | {"B": 1e9} if unit in CURRENCIES else {} if unit else MULTIPLES
+    if unit and unit not in CURRENCIES:
+        return np.full(len(numbers), np.nan)
+    multiples = MULTIPLES | {"B": 1e9} if unit else MULTIPLES
     return _without_noise(numbers * multiples.get(spelling, np.nan))
 
 

@@ -1,4 +1,4 @@
-"""A column whose cells are lists of numbers, becomes columns: one for each position, if all are equally long."""
+"""A column whose cells are lists of numbers becomes columns: one for each position, if all are equally long."""
 
 import logging
 from collections.abc import Mapping
@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ocad.tables.cells import are_gaps, as_text, parse_numbers
+from ocad.tables.cells import are_gaps, as_text, holds_text, parse_numbers
 from ocad.tables.chunk import Chunk, Role
 from ocad.tables.names import check_width, unique_names
 
 VARYING = 0
 """As a length: such lists give their lowest and highest number, and how many they have."""
+_SUMMARY = ("lowest", "highest", "n_items")
 _AS_TEXT = r"(?i)^\s*\[\s*(?:(?:[-+0-9.e]+|nan|none|null|-?inf|-?infinity)(?:[,\s]+|\]\s*$))+\]?\s*$"
 _SURELY_A_VECTOR = 8  # numbers. Among such lists, an odd one is damaged
 
@@ -36,7 +37,7 @@ def vector_length(column: pa.Array) -> int | None:
 
 
 def entry_names(name: str, length: int) -> list[str]:
-    parts = ("lowest", "highest", "n_items") if length == VARYING else range(length)
+    parts = _SUMMARY if length == VARYING else range(length)
     return [f"{name}.{part}" for part in parts]
 
 
@@ -61,7 +62,7 @@ def with_vectors_opened(chunk: Chunk, lengths: Mapping[str, int]) -> Chunk:
 def _matrices(lengths: Mapping[str, int], chunk: Chunk) -> dict[str, np.ndarray]:
     matrices = {}
     for name, length in lengths.items():
-        matrix, fits = _matrix(chunk.batch[name], length, len(entry_names(name, length)))
+        matrix, fits = _matrix(chunk.batch[name], length)
         if len(misfits := np.flatnonzero(~fits & ~_are_empty(chunk.batch[name]))):
             if not chunk.is_occasional(entry_names(name, length)[0]):
                 advice = "To take any cell, train with the column in data.categorical or data.drop."
@@ -72,9 +73,9 @@ def _matrices(lengths: Mapping[str, int], chunk: Chunk) -> dict[str, np.ndarray]
     return matrices
 
 
-def _matrix(column: pa.Array, length: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+def _matrix(column: pa.Array, length: int) -> tuple[np.ndarray, np.ndarray]:
     """And which cells are such lists."""
-    matrix, lists = np.full((len(column), width), np.nan), _entries(column)
+    matrix, lists = np.full((len(column), length or len(_SUMMARY)), np.nan), _entries(column)
     if lists is None:
         return matrix, np.zeros(len(column), bool)
     sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
@@ -94,7 +95,7 @@ def _entries(column: pa.Array) -> pa.Array | None:
     kind = column.type
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         return column if pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type) else None
-    if kind not in (pa.string(), pa.large_string()):
+    if not holds_text(column):
         return None
     inner = pc.ascii_trim(pc.replace_substring(column, ",", " "), "[] \t\n")
     return pc.ascii_split_whitespace(pc.if_else(pc.match_substring_regex(column, _AS_TEXT), inner, None))
