@@ -12,7 +12,7 @@ import pandas as pd
 
 from benchmarks.markdown import markdown_table
 from benchmarks.search import train
-from ocad.data.folders import data_folder
+from ocad.data.base.downloads import data_folder
 from ocad.runs.folder import read_runs
 from ocad.runs.objective import DEVELOPMENT
 

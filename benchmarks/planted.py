@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
 from ocad.data import NORMAL, DataModule, Labelled
-from ocad.data.splits import hold_out
+from ocad.data.base.splits import hold_out
 from ocad.data.table import UserTable
 from ocad.tables import Role, Table
 

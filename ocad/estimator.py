@@ -10,10 +10,10 @@ from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ocad.data.labelled import Labelled
-from ocad.data.splits import FEWEST_ROWS
-from ocad.data.staging import staged
+from ocad.data.base.labelled import Labelled
+from ocad.data.base.splits import FEWEST_ROWS
 from ocad.data.table import UserTable
+from ocad.data.table.stages import staged
 from ocad.encoding import Encoder
 from ocad.errors import InputError, listing
 from ocad.features.stage import Stage
@@ -96,9 +96,9 @@ class AnomalyClassifier(OutlierMixin, BaseEstimator):
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
         settings: dict[str, Any] = {"seed": seed, "holdout": 0.0, **(self.data_params or {})}
         self.detector_ = fit(model, _WithKnown(known, **settings | {"train": rows}), loop, fpr=self.fpr).detector
-        keys, roles = self.detector_.stage.keys, self.detector_.encoder.roles
+        grain, roles = self.detector_.stage.grain, self.detector_.encoder.roles
         left_out = [f"{name} ({role})" for name, role in roles.items() if role.is_carried and role is not Role.TEXT]
-        if left_out and not keys.count and not keys.is_timed:
+        if left_out and not grain.is_summary and not grain.is_timed:
             log.warning("Left out %s. In data_params, numeric or categorical keeps a column.", listing(left_out))
         self.offset_ = -self.detector_.threshold
         return self

@@ -13,7 +13,7 @@ import pytest
 
 from ocad import Detector, access
 from ocad.atomic import replacing, write_text
-from ocad.data.folders import data_folder
+from ocad.data.base.downloads import data_folder
 from ocad.tables import ReadOptions, load_table, read_chunks
 from ocad.tables.writer import table_writer
 from tests.making import QUICK, flows, labelled_flows

@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import time
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +13,18 @@ import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pytest
+from safetensors import safe_open
 
-from ocad import Detector
+from ocad.compat.inputs import upgraded_encoder, upgraded_stage
 from ocad.encoding import Column, Encoder
 from ocad.export.graph import to_onnx
 from ocad.features.stored import stage_from_json, stage_to_json
-from ocad.features.summaries import ColumnSummary
 from ocad.masking import mask, masked, masked_cells
 from ocad.tables import Role, Table
 from ocad.tables.cells import GAPS
 from ocad.tables.roles import find_roles
 from tests.making import QUICK, connections, flows, readings, requests, scan, train_detector
-from tests.running import read_scores
+from tests.running import ROOT, read_scores
 
 SECRET = "Zq9hunter2Zq9x"
 MARK = re.compile("Zq9")  # in every planted secret, and so near its start that one which is cut short still has it
@@ -384,21 +385,23 @@ def test_a_measurement_under_a_secrets_name_is_watched_and_shown_and_a_cvv_is_ma
 def test_what_was_stored_with_raw_secrets_is_read_without_them():
     raw = Column("password", "categorical", categories=("", "16", "7", SECRET), spellings=(("007", "7"),))
     share = Column(f"share of password={SECRET}", "numeric")
-    stored = Encoder((raw, share), {"password": "category", share.name: "number"}).to_json()
-    encoder = Encoder.from_json(stored)
+    stored = {"columns": [asdict(raw), asdict(share)], "roles": [("password", "category"), (share.name, "number")]}
+    encoder = Encoder.from_json(upgraded_encoder(stored))
     assert not MARK.search(json.dumps(encoder.to_json()))
     assert Encoder.from_json(encoder.to_json()) == encoder
     assert [encoder.columns[0].code(cell) for cell in ("-", "0x10", "7", SECRET, "new")] == [0, 1, 2, 3, -1]
     summary = {"column": "password", "kind": "category", "common": [SECRET], "usual": [SECRET]}
-    assert ColumnSummary.from_json(summary).measures == encoder.names[1:]
+    windows = {"entity": None, "length": None, "clock": None, "summaries": [summary], "layout": ["password"]}
+    assert encoder.names[1] in stage_from_json(upgraded_stage({"windows": windows})).features
 
 
-def test_entities_that_were_stored_raw_are_read_as_digests(series_file):
-    stored = stage_to_json(Detector.load(series_file).stage)
+def test_entities_that_were_stored_raw_are_read_as_digests():
+    with safe_open(ROOT / "tests/fixtures/format4/series.safetensors", "np") as file:
+        stored = json.loads(file.metadata()["description"])["features"]
     stored["records"]["entity"], stored["context"]["entities"] = ["token"], [SECRET]
     for key in ("habits", "activity", "peaks"):
         stored["context"][key] *= 2
-    stage = stage_from_json(stored)
+    stage = stage_from_json(upgraded_stage(stored))
     assert not MARK.search(json.dumps(stage_to_json(stage)))
     assert list(stage.habits.positions(pa.array([SECRET, "other"]))) == [0, 1]
 

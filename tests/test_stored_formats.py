@@ -11,7 +11,7 @@ import torch
 from ocad import Detector
 from ocad.compat.detector_files import upgrade
 from ocad.detector.storage import FORMAT_VERSION
-from ocad.encoding import Column
+from ocad.encoding import Encoder
 from ocad.runs.folder import FORMAT_VERSION as RUN_FORMAT_VERSION
 from tests.running import logged_epochs, read_json, read_scores
 
@@ -114,7 +114,13 @@ def test_a_stored_detector_on_windows_gives_the_scores_that_it_gave(folder):
 
 @pytest.mark.parametrize(
     ("version", "name", "records"),
-    [(4, "series", "readings.csv"), (4, "habits", "log.csv"), (5, "shared", "log.csv")],
+    [
+        (4, "series", "readings.csv"),
+        (4, "habits", "log.csv"),
+        (5, "shared", "log.csv"),
+        (6, "series", "readings.csv"),
+        (6, "shared", "log.csv"),
+    ],
 )
 def test_a_stored_detector_with_context_gives_the_scores_that_it_gave(version, name, records):
     folder = FIXTURES / f"format{version}"
@@ -141,9 +147,10 @@ def test_a_stored_run_on_windows_without_context_is_skipped_and_trained_further(
 
 
 def test_a_category_that_was_stored_with_zeeks_escapes_matches_its_text():
-    description = {"encoder": {"columns": [{"name": "a", "kind": "categorical", "categories": ["x", r"caf\xc3\xa9"]}]}}
+    column = {"name": "a", "kind": "categorical", "categories": ["x", r"caf\xc3\xa9"]}
+    description = {"encoder": {"columns": [column], "roles": [("a", "category")]}, "features": {"packets": {}}}
     upgrade(description, version=2)
-    assert Column.from_json(description["encoder"]["columns"][0]).code("café") == 1
+    assert Encoder.from_json(description["encoder"]).columns[0].code("café") == 1
 
 
 @pytest.mark.parametrize(

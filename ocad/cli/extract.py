@@ -65,7 +65,7 @@ def run(
 
 def _write_features(path: Path, paths: list[Path], output: Path, keep: list[str]) -> Exit:
     detector = load_detector(path, None)
-    if not detector.stage.makes_features:
+    if not detector.stage.features:
         raise InputError(
             f"{path} has no windows, and takes its columns as they are. To extract packets, leave out detector."
         )
@@ -78,7 +78,7 @@ def _write_features(path: Path, paths: list[Path], output: Path, keep: list[str]
             texts = [each.name for each in chunk.batch.schema if is_secret(each.name) or not is_primitive(each.type)]
             write(chunk.without_secrets(set(texts) - plain).batch)
             rows += len(chunk)
-    print(f"Extracted {rows:,} {detector.stage.keys.noun}.", file=sys.stderr)
+    print(f"Extracted {rows:,} {detector.stage.grain.noun}.", file=sys.stderr)
     return Exit.DONE
 
 

@@ -79,14 +79,14 @@ class Outputs:
             raise InputError("state keeps the place in files, and a pipe cannot be read again. Follow a file.")
 
     def check_for(self, detector: "Detector", wait: str | None) -> None:
-        keys = detector.stage.keys
+        grain = detector.stage.grain
         if self.explain > len(detector.encoder.columns):
             raise InputError(f"explain={self.explain}: the detector has only {len(detector.encoder.columns)} columns.")
-        if wait and not keys.length:
+        if wait and not grain.length:
             raise InputError("wait needs a detector that was trained with data.window.")
-        if self.episodes and not keys.is_timed:
+        if self.episodes and not grain.is_timed:
             raise InputError("episodes needs a detector that was trained with data.window or data.time.")
-        if self.is_added_to and keys.count and not keys.length:
+        if self.is_added_to and grain.is_summary and not grain.length:
             raise InputError(
                 "This detector gives a row for each entity when the input ends. To follow, it needs data.window."
             )
@@ -96,7 +96,7 @@ class Outputs:
         from ocad.scoring.output import output, with_lateness
 
         is_located = bool(self.top or self.by or self.needs_cases or self.is_added_to or self.alerts_only)
-        if is_live and scored.keys.length:
+        if is_live and scored.grain.length:
             scored = with_lateness(scored)
         return output(scored.alerts() if self.alerts_only else scored, self.explain, is_located)
 
@@ -109,7 +109,7 @@ class Outputs:
         is_awaited = is_stream(self.table) and not (self.top or self.by or casebook)
         stream = screening.scored(screening.read(source.inputs, wait, is_awaited), threads)
         with table_writer(self.table) as write:
-            for scored in listed(stream, screening.stage.keys, bool(self.by), self.top, casebook):
+            for scored in listed(stream, screening.stage.grain, bool(self.by), self.top, casebook):
                 write(self.rows_of(scored, is_live=is_awaited and any(map(is_stream, source.inputs))))
             screening.require_sound_rows()
         self.summing_up(screening, casebook, source, {})()

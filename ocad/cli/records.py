@@ -13,10 +13,10 @@ import pyarrow as pa
 from ocad.cli.arguments import Items, keyword_command, load_detector, refuse_overwriting
 from ocad.cli.console import Exit, say
 from ocad.errors import InputError
-from ocad.features.calendar import Timekeeper
 from ocad.features.context import clock_of
-from ocad.features.memory import owners_of
-from ocad.features.times import Clock
+from ocad.features.history import owners_of
+from ocad.features.times.calendar import Timekeeper
+from ocad.features.times.clock import Clock
 from ocad.masking import has_mask
 from ocad.tables import Chunk, find_files, read_chunks
 from ocad.tables.names import find_columns, match_names, unique_names
@@ -64,7 +64,7 @@ def run(
     if rotated:
         paths = [*paths[:-1], *(path for path in Neighbours(paths[-1]).rotated if path not in paths), paths[-1]]
     refuse_overwriting([output], paths, copies_verdicts=True)
-    columns = by or loaded.stage.keys.entity
+    columns = by or loaded.stage.grain.entity
     if entity is not None and not columns:
         raise InputError("entity needs by=[COLUMN], since this detector was trained without data.entity.")
     if (start or end) and not loaded.time_column:
@@ -106,7 +106,7 @@ def _chosen(
         names = names or find_columns("by", columns, chunk.names, chunk.source)
         is_wanted = np.ones(len(chunk), bool)
         if start is not None or end is not None:
-            clock = clock or Clock.of(chunk, detector.time_column or "")
+            clock = clock or Clock.fit(chunk, detector.time_column or "")
             timekeeper = timekeeper or Timekeeper(clock)
             chunk, written = chunk.read_sound(clock.read)
             times = timekeeper(chunk, written, owners_of(chunk, names)) if len(chunk) else written

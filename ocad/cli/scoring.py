@@ -8,7 +8,7 @@ from ocad.cli.arguments import Items, keyword_command, load_detector
 from ocad.cli.console import Exit
 from ocad.cli.outputs import Outputs, conclude
 from ocad.cli.watch import watch
-from ocad.features.times import Duration, microseconds
+from ocad.features.times.clock import Duration, microseconds
 from ocad.settings import Count, Fraction, Natural
 from ocad.tables import find_files
 from ocad.tables.options import read_options

@@ -1,17 +1,22 @@
-"""Detector files of earlier formats."""
+"""The description in a detector file of an earlier format, as today's."""
 
 from typing import Any
 
 from ocad.compat import two_views  # noqa: F401 - importing a network makes its kind known
+from ocad.compat.inputs import upgraded_encoder, upgraded_stage
+from ocad.scoring.scorer import SCORE_LIMIT
 from ocad.tables.cells import unescaped
 
 
 def upgrade(description: dict[str, Any], version: int) -> None:
     if version < 2:
         description["features"] = {"packets": {"jitter": description["origin"].pop("jitter")}}
-    if version < 3:
-        description["floor"] = None
     if version < 4:
-        description["low_floor"] = None
         for column in description["encoder"]["columns"]:  # before format 3, Zeek's text was kept with its escapes
             column["spellings"] = [(unescaped(name), name) for name in column["categories"] if unescaped(name) != name]
+    if version < 6:
+        description["stage"] = upgraded_stage(description.pop("features"))
+        description["encoder"] = upgraded_encoder(description["encoder"])
+        for name in ("floor", "low_floor"):  # they came with formats 3 and 4
+            if description.get(name) is None:
+                description[name] = -SCORE_LIMIT

@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ocad.features.lateness import Lateness
-from ocad.features.watermark import Closed, Watermark, clock_at, our_time
+from ocad.features.windows.watermark import Closed, Lateness, Watermark, clock_at, our_time
 
 _KEPT_RECORDS, _VOTERS, _LATEST_RECORDS, _LEAP = 4096, 9, 9, 4
 

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ocad.data.base import DataModule
-from ocad.data.folders import data_folder
-from ocad.data.labelled import NORMAL, Labelled
-from ocad.data.prepared import TrainingSet
+from ocad.data.base.downloads import data_folder
+from ocad.data.base.labelled import NORMAL, Labelled
+from ocad.data.base.module import DataModule
+from ocad.data.base.prepared import TrainingSet
 from ocad.errors import InputError, listing
 from ocad.features.packets import PacketFeatures
 from ocad.features.stage import Stage

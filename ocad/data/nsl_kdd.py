@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ocad.data.base import DataModule
-from ocad.data.folders import data_folder, download
-from ocad.data.labelled import NORMAL, Labelled
+from ocad.data.base.downloads import data_folder, download
+from ocad.data.base.labelled import NORMAL, Labelled
+from ocad.data.base.module import DataModule
 from ocad.errors import InputError, listing, quoted, suggestion
 from ocad.settings import PathName, SettingError, checked
 from ocad.tables import Chunk, ReadOptions, Role, Table, load_table

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ocad.data.base import DataModule
-from ocad.data.labelled import NORMAL, Labelled
+from ocad.data.base.labelled import NORMAL, Labelled
+from ocad.data.base.module import DataModule
 from ocad.theory.densities import Density, hill
 
 _ROWS = 1000

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ocad.data.base import DataModule
-from ocad.data.folders import data_folder, download
-from ocad.data.labelled import NORMAL, Labelled
-from ocad.data.splits import hold_out
+from ocad.data.base.downloads import data_folder, download
+from ocad.data.base.labelled import NORMAL, Labelled
+from ocad.data.base.module import DataModule
+from ocad.data.base.splits import hold_out
 from ocad.errors import InputError, listing, suggestion
 from ocad.settings import FractionOrZero, Natural, PathName, SettingError, checked
 

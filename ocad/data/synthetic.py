@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ocad.data.base import DataModule
-from ocad.data.labelled import NORMAL, Labelled
-from ocad.data.prepared import TrainingSet
-from ocad.data.splits import Parts
+from ocad.data.base.labelled import NORMAL, Labelled
+from ocad.data.base.module import DataModule
+from ocad.data.base.prepared import TrainingSet
+from ocad.data.base.splits import Parts
 from ocad.detector import Detector
 from ocad.encoding import Column, Encoder
 from ocad.networks.perceptron import Perceptron

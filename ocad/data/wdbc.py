@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ocad.data.base import DataModule
-from ocad.data.labelled import NORMAL, Labelled
-from ocad.data.splits import hold_out
+from ocad.data.base.labelled import NORMAL, Labelled
+from ocad.data.base.module import DataModule
+from ocad.data.base.splits import hold_out
 
 
 class Wdbc(DataModule):

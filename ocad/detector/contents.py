@@ -8,8 +8,7 @@ from ocad.detector import storage
 from ocad.detector.detector import Detector
 from ocad.encoding import Column
 from ocad.features.context import Context
-from ocad.features.stored import stage_to_json
-from ocad.features.times import SECOND
+from ocad.features.times.clock import SECOND
 from ocad.features.windows import Windows
 from ocad.packets.columns import FEATURES
 from ocad.settings import PATH_KEYS
@@ -45,8 +44,8 @@ def contents(detector: Detector, path: Path) -> dict[str, Any]:
 
 
 def starts_from(detector: Detector) -> str:
-    if detector.stage.makes_features:
-        return "windows" if detector.stage.keys.count else "records"
+    if detector.stage.features:
+        return "windows" if detector.stage.grain.is_summary else "records"
     return "packets" if set(detector.encoder.names) <= set(FEATURES) else "rows"
 
 
@@ -61,7 +60,7 @@ def _windows(detector: Detector) -> dict[str, Any] | None:
     if not isinstance(windows := detector.stage.without_context(), Windows):
         return None
     return {
-        "entity": stage_to_json(windows)["windows"]["entity"],
+        "entity": windows.entity if len(windows.entity) > 1 else next(iter(windows.entity), None),
         "seconds": windows.length and windows.length / SECOND,
         "time": windows.clock and asdict(windows.clock),
         "lateness_seconds": windows.lateness / SECOND,
@@ -73,4 +72,4 @@ def _context(detector: Detector) -> dict[str, Any] | None:
     if not isinstance(context := detector.stage, Context) or not (clock := context.inner.clock):
         return None
     names = [name.replace("\0", " ") for name in context.habits.entities]
-    return {"time": clock.column, "time_zone": clock.zone, "entity": context.keys.entity, "with_habits": names}
+    return {"time": clock.column, "time_zone": clock.zone, "entity": context.grain.entity, "with_habits": names}

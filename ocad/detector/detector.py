@@ -78,7 +78,7 @@ class Detector(Trained):
         scorer.network.cpu().eval()
         blank = cls(stage, encoder, scorer, Calibration(np.zeros(1), fpr), np.empty((len(encoder.columns), 0)))
         detector = blank.with_threshold_from(calibration.chunks())
-        if stage.keys.is_timed:
+        if stage.grain.is_timed:
             _, earlier = zip(*encoder.values(fitted.spread(_EARLIER_ROWS).chunks()), strict=True)
             calibrated = detector.calibration.at_least(np.concatenate(list(map(detector.score_values, earlier))))
             detector = replace(detector, scorer=detector.scorer.raised_to(calibrated.scores), calibration=calibrated)
@@ -103,7 +103,7 @@ class Detector(Trained):
         scores, references = tensors.pop("calibration").numpy(), tensors.pop("references").numpy()
         network.load_state_dict({name.removeprefix("network."): tensor for name, tensor in tensors.items()})
         return cls(
-            stage_from_json(description["features"]),
+            stage_from_json(description["stage"]),
             Encoder.from_json(description["encoder"]),
             Scorer(network.eval(), *(description[key] for key in ("guard", "ceiling", "floor", "low_floor"))),
             Calibration(scores, description["fpr"]),
@@ -123,7 +123,7 @@ class Detector(Trained):
             "floor": self.scorer.floor,
             "low_floor": self.scorer.low_floor,
             "fpr": self.calibration.target_fpr,
-            "features": stage_to_json(self.stage),
+            "stage": stage_to_json(self.stage),
             "origin": asdict(self.origin),
         }
         tensors = {f"network.{name}": tensor for name, tensor in network.state_dict().items()}
@@ -185,8 +185,8 @@ class Detector(Trained):
         `source` is files or rows, and the keywords are as that command's keys. `by` is by default the windows' entity.
         """
         check_reasons(self, explain)
-        keys = self.stage.keys
-        if not (by := _names(by) or list(keys.entity)):
+        grain = self.stage.grain
+        if not (by := _names(by) or list(grain.entity)):
             raise InputError("rank needs the columns to group by, as in by=['host'].")
         if top is not None and (not isinstance(top, Integral) or top < 1):
             raise InputError(f"top is {top!r}. Give a whole number, from 1 up.")
@@ -195,7 +195,7 @@ class Detector(Trained):
             rows = screening.read(find_files(source), is_awaited=False)
         else:
             rows = screening.staged(*in_memory(self, source))
-        (ranked,) = listed(screening.scored(rows), keys, is_grouped=True, top=top)
+        (ranked,) = listed(screening.scored(rows), grain, is_grouped=True, top=top)
         screening.require_sound_rows()
         for remark in screening.remarks():
             log.warning(remark)

@@ -25,8 +25,8 @@ from ocad.triage.urgency import Notices
 def in_memory(trained: Trained, rows: Any) -> tuple[Stage, Iterator[Chunk]]:
     """A program's rows, and the stage that they still need. They may be records, or its rows of features already."""
     chunk, stage = read_memory(rows, "the input", trained.like_training(ReadOptions())), trained.stage
-    are_records = trained.encoder.names[-1] not in chunk.names if chunk.has_header else not stage.keys.count
-    if stage.makes_features and are_records:
+    are_records = trained.encoder.names[-1] not in chunk.names if chunk.has_header else not stage.grain.is_summary
+    if stage.features and are_records:
         return stage, in_chunks(chunk)
     return Stage(), in_chunks(trained.encoder.with_usual_gaps(chunk) if chunk.sparse else chunk)
 
@@ -55,7 +55,7 @@ class Screening:
             raise InputError("adapt follows a stream in time, so it needs a detector that was trained with data.time.")
         self.trained, self.tally, self.by, self._keep, self._adapt = trained, Tally(trained), by, keep, adapt
         self.options = trained.like_training(replace(options or ReadOptions(), named=(*by, *keep)))
-        self._allowed = Allowed(allow, self._who(), bool(trained.stage.keys.count)) if allow else None
+        self._allowed = Allowed(allow, self._who(), trained.stage.grain.is_summary) if allow else None
         if not self._allowed:  # its rules compare text
             self.options = replace(self.options, numeric=self._numeric)
         self._is_for_page = is_for_page
@@ -71,9 +71,9 @@ class Screening:
 
     def _who(self) -> Sequence[str]:
         """Where a rule without a column looks: in the entity, or else in `by`, or else in all that says who."""
-        keys, roles = self.trained.stage.keys, self.trained.encoder.roles
-        if keys.count or keys.entity:
-            return keys.entity
+        grain, roles = self.trained.stage.grain, self.trained.encoder.roles
+        if grain.is_summary or grain.entity:
+            return grain.entity
         return self.by or [name for name, role in roles.items() if role in (Role.ADDRESS, Role.IDENTIFIER)]
 
     def read(self, paths: Sequence[Path], wait: int | None = None, is_awaited: bool = True) -> Iterator[Chunk | Pause]:
@@ -91,8 +91,8 @@ class Screening:
 
     def marked(self, stage: Stage, records: Iterable[Chunk | Pause]) -> Iterable[Chunk | Pause]:
         """With those that windows are to leave out."""
-        if self._allowed and stage.keys.count:
-            return self._allowed.marked(stage.before_summing().live(records))
+        if self._allowed and stage.grain.is_summary:
+            return self._allowed.marked(stage.before_summing().fed(None, records))
         return records
 
     def _numeric(self, header: Chunk) -> list[str]:
@@ -159,7 +159,7 @@ class Screening:
         tally, skipped = self.tally.counts, self.options.skipped
         fpr, share = self.tally.calibration.fpr, tally.alerts / max(tally.rows, 1)
         sentences = [
-            f"Scored {tally.rows:,} {self.trained.stage.keys.noun} and flagged {tally.alerts:,} ({share:.2%}).",
+            f"Scored {tally.rows:,} {self.trained.stage.grain.noun} and flagged {tally.alerts:,} ({share:.2%}).",
             f"If all were normal, fpr={fpr:.3g} would flag about {fpr * tally.rows:,.0f}.",
         ]
         if self._allowed:

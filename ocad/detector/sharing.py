@@ -10,9 +10,9 @@ from ocad.encoding import Column
 from ocad.errors import listing
 from ocad.features.context import Context
 from ocad.features.digests import digest, is_digest, new_salt
-from ocad.features.hiding import known_entities, with_hidden_entities
-from ocad.features.summaries import ColumnSummary
+from ocad.features.pseudonyms import known_entities, with_hidden_entities
 from ocad.features.windows import Windows
+from ocad.features.windows.summaries import ColumnSummary
 from ocad.scoring.fingerprints import Fingerprints
 from ocad.tables import Role
 from ocad.tables.cells import category_name, is_gap, meaning
@@ -38,7 +38,7 @@ def for_sharing(detector: Detector) -> Detector:
     if isinstance(windows := stage.without_context(), Windows):
         summaries = tuple(map(names.hidden_summary, windows.summaries))
         for plain, hidden in zip(windows.summaries, summaries, strict=True):
-            renamed |= zip(plain.measures, hidden.measures, strict=True)
+            renamed |= {old.name: new.name for old, new in zip(plain.features, hidden.features, strict=True)}
         windows = replace(windows, summaries=summaries, fingerprint_prefix=Fingerprints(detector.stage, encoder).prefix)
         stage = replace(stage, inner=windows) if isinstance(stage, Context) else windows
     columns = tuple(
@@ -82,7 +82,7 @@ class _Names:
 
     def __init__(self, detector: Detector) -> None:
         self.salt = new_salt()
-        self._may_be_any_word = bool(detector.stage.keys.entity) and not known_entities(detector.stage)
+        self._may_be_any_word = bool(detector.stage.grain.entity) and not known_entities(detector.stage)
         forms = [*map(re.escape, sorted(_stored_names(detector), key=len, reverse=True)), *_ADDRESSES]
         self._name = re.compile(rf"(?<![^\W_])(?:{'|'.join(forms)})(?![^\W_])", re.I)
 

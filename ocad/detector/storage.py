@@ -16,7 +16,7 @@ from ocad.errors import InputError
 from ocad.version import __version__
 
 FILE_NAME = "detector.safetensors"
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 
 def write(path: Path, description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:

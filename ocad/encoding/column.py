@@ -1,6 +1,5 @@
 """What is known of one feature column: its range or its categories."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -37,11 +36,6 @@ class Column:
     """
     is_closed: bool = False
     """Whether the fitting rows seem to have shown all its categories, so that a new one is news."""
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        spellings = tuple((text, category) for text, category in stored.get("spellings", ()))
-        return cls(**{**stored, "categories": tuple(stored["categories"]), "spellings": spellings}).without_secrets()
 
     def without_secrets(self) -> Self:
         """It gives every cell the same code."""

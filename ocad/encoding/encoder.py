@@ -1,24 +1,24 @@
 """All feature columns of a table: finding them in a file, reading them and encoding them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
+from pydantic import TypeAdapter
 
 from ocad.encoding.column import UNSEEN, Column
 from ocad.encoding.fitting import categorical_column, scalar_columns
 from ocad.encoding.scaling import Scaling
 from ocad.errors import InputError, quoted
-from ocad.features.summaries import masked_share
 from ocad.tables import Chunk, Role, Rows
 from ocad.tables.cells import category_name, is_gap
 from ocad.tables.memory import in_chunks
 from ocad.tables.names import match_columns, match_names
 from ocad.tables.numbers import looks_numeric
-from ocad.tables.options import DecimalMark, ReadOptions, Remembered, Shape
+from ocad.tables.options import DecimalMark, ReadOptions, Remembered
 from ocad.threads import PAUSE, Pause, without_pauses
 
 _ENCODED_CELLS = 1 << 22
@@ -203,19 +203,16 @@ class Encoder:
         return Encoded(torch.from_numpy(features), outside)
 
     def to_json(self) -> dict[str, Any]:
-        columns = [asdict(column) for column in self.columns]
-        roles = list(self.roles.items())
-        others = {"decimal": self.decimal, "marks_gaps": self.marks_gaps, "remembered": self.remembered.keys}
-        shape = {} if self.remembered.shape.is_former else {"shape": asdict(self.remembered.shape)}
-        return {"columns": columns, "roles": roles} | others | shape
+        return _adapter().dump_python(self)
 
-    @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> Self:
-        columns = tuple(Column.from_json({**each, "name": masked_share(each["name"])}) for each in content["columns"])
-        roles = {masked_share(name): Role(role) for name, role in content["roles"]}
-        keys, shape = content.get("remembered", {}), Shape(**content.get("shape", {"is_former": True}))
-        remembered = Remembered(keys.get("pattern"), keys.get("records"), tuple(keys.get("gap_words", ())), shape)
-        return cls(columns, roles, content.get("decimal"), content.get("marks_gaps", False), remembered)
+    @staticmethod
+    def from_json(stored: Mapping[str, Any]) -> "Encoder":
+        return _adapter().validate_python(stored)
+
+
+@cache
+def _adapter() -> TypeAdapter[Encoder]:
+    return TypeAdapter(Encoder)
 
 
 def _all_numbers(chunk: Chunk, column: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from ocad.data.labelled import NORMAL, Labelled
+from ocad.data.base.labelled import NORMAL, Labelled
 from ocad.detector import Detector
 from ocad.evaluation.metrics import Metrics, detection_metrics
 from ocad.progress import progress_bar

@@ -1,1 +1,1 @@
-"""Stages from raw records to rows. Each is a small record, which a detector stores to treat new input alike."""
+"""Stages from a file's records to a detector's rows. Each is a frozen set of settings, which the detector stores."""

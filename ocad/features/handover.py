@@ -6,11 +6,11 @@ from typing import Any
 import pyarrow as pa
 
 from ocad.errors import listing
-from ocad.features.backlog import Backlog
 from ocad.features.context import Context, Histories
 from ocad.features.records import Records
 from ocad.features.stage import Stage
 from ocad.features.windows import OpenWindows, Windows
+from ocad.features.windows.backlog import Backlog
 
 log = logging.getLogger(__name__)
 

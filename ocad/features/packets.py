@@ -37,9 +37,10 @@ class PacketFeatures(Stage):
     jitter: Jitter = "published"
     """Whether a channel's first gap is the Unix time, as in the public data set, or 0."""
     max_streams: int = MAX_STREAMS
+    kind: Literal["packets"] = "packets"
 
     @classmethod
-    def behind(cls, rows: Rows, roles: Mapping[str, Role]) -> Self:
+    def fit(cls, rows: Rows, roles: Mapping[str, Role]) -> Self:
         """The stage that made rows which were extracted earlier. A CSV has no room for the record, but they show it."""
         columns = _jitter_columns(rows.table, [name for name, role in roles.items() if role.is_feature])
         if not columns:

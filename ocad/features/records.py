@@ -3,21 +3,25 @@
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
 
 from ocad.errors import InputError
-from ocad.features.calendar import Timekeeper
-from ocad.features.memory import Memory, Past, Sequences, hashes, owners_of
+from ocad.features.feature import Feature, Kind
+from ocad.features.history import Memory, Past, Sequences, hashes, owners_of
 from ocad.features.packets import PacketHeaders
-from ocad.features.silence import BETWEEN_FILES
-from ocad.features.stage import Keys, Reader, Stage, told
+from ocad.features.quantities import is_flag
+from ocad.features.stage import Grain, Reader, RowKind, Stage
 from ocad.features.texts import Text
-from ocad.features.times import SECOND, Clock, time_text
-from ocad.tables import Chunk, Role
+from ocad.features.times.calendar import Timekeeper
+from ocad.features.times.clock import BETWEEN_FILES, SECOND, Clock, time_text
+from ocad.tables import Chunk, Role, Rows
 from ocad.tables.names import match_columns
+from ocad.tables.roles import SAMPLE_ROWS
+from ocad.tables.units import BOOLEAN
 
 _FEWEST_TO_JUDGE_ORDER = 10
 _LONG_GAP = 8  # usual steps. A shorter one raises no alert anyway
@@ -40,36 +44,42 @@ class Order:
 
 @dataclass(frozen=True)
 class Records(Stage):
-    """Its rows keep all their columns and their order.
+    """Its rows keep all their columns and their order. With a clock they have the facts `time` and `gap`."""
 
-    With a clock they have the facts `start`, which is their time, and `gap`, the seconds since their entity's last.
-    """
-
-    features: tuple[str, ...]
+    columns: tuple[str, ...]
     """The numbers and categories."""
     units: Mapping[str, str]
     texts: tuple[Text, ...]
     layout: tuple[str, ...]
     entity: tuple[str, ...] = ()
     clock: Clock | None = None
+    kind: Literal["records"] = "records"
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        texts, clock = tuple(map(Text.from_json, stored["texts"])), stored["clock"] and Clock(**stored["clock"])
-        return cls(
-            tuple(stored["features"]), stored["units"], texts, tuple(stored["layout"]), tuple(stored["entity"]), clock
-        )
+    def fit(
+        cls, normal: Rows, roles: Mapping[str, Role], entity: tuple[str, ...] = (), clock: Clock | None = None
+    ) -> Self:
+        """`roles` are those of the columns beside the entity and the time."""
+        table, sample = normal.table, normal.spread(SAMPLE_ROWS).whole()
+        columns = tuple(name for name, role in roles.items() if role.is_feature)
+        units = {name: table.units.get(name, "") for name in columns if roles[name] is Role.NUMBER}
+        units |= {name: BOOLEAN for name, unit in units.items() if not unit and is_flag(sample.numbers(name))}
+        texts = tuple(Text.fit(sample, name) for name, role in roles.items() if role is Role.TEXT)
+        return cls(columns, units, texts, tuple(table.names), entity, clock)
 
     @property
-    def keys(self) -> Keys:
-        return Keys(entity=self.entity, is_timed=self.clock is not None)
+    def grain(self) -> Grain:
+        return Grain(RowKind.READING if self.clock else RowKind.RECORD, self.entity)
+
+    @cached_property
+    def features(self) -> dict[str, Feature]:
+        levels = [Feature(name, name, Kind.LEVEL, unit) for name, unit in self.units.items() if unit != BOOLEAN]
+        of_texts = [feature for text in self.texts for feature in text.features]
+        return {feature.name: feature for feature in (*levels, *of_texts)}
 
     @property
     def roles(self) -> dict[str, Role]:
-        return {name: Role.NUMBER for text in self.texts for name in text.names}
-
-    def column_of(self, feature: str) -> str:
-        return next((text.column for text in self.texts if feature in text.names), feature)
+        return {feature.name: Role.NUMBER for text in self.texts for feature in text.features}
 
     def before_summing(self) -> Stage:
         return PacketHeaders()
@@ -80,7 +90,7 @@ class Records(Stage):
     @property
     def names(self) -> list[str]:
         times = self.clock.columns if self.clock else []
-        needed = {*self.features, *self.entity, *times, *(text.column for text in self.texts)}
+        needed = {*self.columns, *self.entity, *times, *(text.column for text in self.texts)}
         return [name for name in self.layout if name in needed]
 
     def match(self, chunk: Chunk) -> dict[str, str]:
@@ -99,12 +109,11 @@ class Records(Stage):
         rows, written = replace(records.renamed(others | found), has_header=True).read_sound(self._checked)
         if not len(rows):
             return
-        columns, facts = {}, {}
+        columns, examples = {}, {}
         for text in self.texts:
             cells = rows.text(text.column)
-            for name, values in zip(text.names, text.measures(cells), strict=True):
-                columns[name] = values
-                facts[told(name).example] = cells
+            for feature, values in zip(text.features, text.measures(cells), strict=True):
+                columns[feature.name], examples[feature.name] = values, cells
         if state.timekeeper:
             owners = owners_of(rows, self.entity)
             times = state.timekeeper(rows, written, owners)
@@ -113,8 +122,8 @@ class Records(Stage):
             covered = times - state.between_files
             steps = covered - Past(state.memories, owners).before("time", covered[:, None], 1).ravel()
             _count_steps(state, steps, rows.source)
-            facts |= {"start": pa.array(times), "gap": pa.array(steps / SECOND)}
-        yield rows.with_columns(columns, facts)
+            rows = rows.with_facts(time=pa.array(times), gap=pa.array(steps / SECOND))
+        yield rows.with_columns(columns).with_facts(examples=examples)
 
     def flush(self, state: Order) -> Iterator[Chunk]:
         if state.back:

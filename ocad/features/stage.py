@@ -2,76 +2,49 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
-import pyarrow as pa
-
+from ocad.features.feature import Feature, Kind
 from ocad.tables import Chunk, Role
 from ocad.threads import PAUSE, Pause, without_pauses
 
-ALLOWED = "allowed"
-"""The fact that marks the records which windows are to leave out."""
-LATE, EARLY = "late", "early"
-"""The facts that mark the rows of live input whose windows had closed before, and those from the log's future."""
-PLACES = pa.list_(pa.struct({"source": pa.string(), "first": pa.int64(), "last": pa.int64()}))
-"""The type of the fact `places`: the files that hold a row's records, each with the first and last of their lines."""
+RECORDS = "records"
+"""The column with the number of records that a row sums up."""
 
 
-class Told(NamedTuple):
-    """The names of the facts with which a reason tells of a feature. A stage gives those that it has."""
-
-    reason: str
-    value: str
-    usual: str
-    """These stand in for the feature's name, its value and its normal one, in the records' own terms."""
-    example: str
-    """The text that the value is about, or that a count is mostly of."""
-    low: str
-    high: str
-    """The band in which the value is normal."""
-
-
-TOLD = tuple(f"{part} of " for part in Told._fields)
-
-
-DESCRIBED = "described "
-"""It starts the names of the facts with which a window describes its records."""
-
-
-def told(feature: str) -> Told:
-    return Told(*(prefix + feature for prefix in TOLD))
+class RowKind(StrEnum):
+    RECORD = "record"
+    """One record, judged alone."""
+    READING = "reading"
+    """One record with a time, judged by those before it."""
+    ENTITY = "entity"
+    """All records of one entity."""
+    WINDOW = "window"
+    """An entity's records in one stretch of time."""
 
 
 @dataclass(frozen=True)
-class Tail:
-    """How a feature's extremes are measured."""
-
-    least_deviation: float
-    """On the feature's scale. One that hardly varies in training would otherwise make much of very little."""
-    has_low_side: bool = False
-    """Whether a low value is odd too."""
-    news: float = 1.0
-    """How much a new value of it counts toward an alert's urgency."""
-    is_settled: bool = False
-    """Whether its centre is 0 and its deviation that least one, whatever the training rows show."""
-
-
-@dataclass(frozen=True)
-class Keys:
+class Grain:
     """What one of a stage's rows stands for."""
 
-    count: str | None = None
-    """The column with the number of its records, if a row sums several up."""
+    kind: RowKind = RowKind.RECORD
     entity: tuple[str, ...] = ()
-    """The columns that say whose they are."""
+    """The columns that say whose it is."""
     length: int | None = None
-    """The microseconds that they span."""
-    is_timed: bool = False
-    """Whether it has the fact `start`."""
+    """The microseconds that a window spans."""
+
+    @property
+    def is_summary(self) -> bool:
+        return self.kind in (RowKind.ENTITY, RowKind.WINDOW)
+
+    @property
+    def is_timed(self) -> bool:
+        return self.kind in (RowKind.READING, RowKind.WINDOW)
 
     @property
     def noun(self) -> str:
-        return "windows" if self.count else "rows"
+        return "windows" if self.is_summary else "rows"
 
 
 class Arrivals(NamedTuple):
@@ -109,43 +82,49 @@ class Reader(Protocol):
 
 @dataclass(frozen=True)
 class Stage:
-    """The protocol of all stages, and itself the one for records that are rows already.
+    """The base of all stages. By itself it hands records on as they are.
 
     A stage holds only settings, which the detector stores. All that it remembers of a stream is in the state that
     `start` gives. That is made of dataclasses, which a watch stores between two calls under their fields' names.
     """
 
+    # What its rows are
+
     @property
-    def keys(self) -> Keys:
-        return Keys()
+    def grain(self) -> Grain:
+        return Grain()
+
+    @property
+    def features(self) -> Mapping[str, Feature]:
+        """Those that it makes of a table's columns, by name. Without any, the columns themselves are the features."""
+        return {}
+
+    def feature(self, name: str) -> Feature:
+        return self.features.get(name) or Feature(name, name, Kind.CELL)
 
     @property
     def roles(self) -> Mapping[str, Role]:
         """Of the columns that it adds to the records, or gives another role."""
         return {}
 
-    @property
-    def makes_features(self) -> bool:
-        """Whether a table's features are other columns than its own."""
-        return bool(self.keys.count or self.roles)
+    # Its parts
 
-    @property
-    def tails(self) -> Mapping[str, Tail]:
-        """Of the features in which one extreme value makes a row odd."""
-        return {}
+    def reader(self, encoder: Reader) -> Reader:
+        return encoder
 
-    @property
-    def slow_counts(self) -> list[str]:
-        """What it adds up over hours and days."""
-        return []
+    def before_summing(self) -> "Stage":
+        """Its part that gives a row for each record, which is what labels and rules are about."""
+        return self
 
     def without_context(self) -> "Stage":
         """Its part whose rows do not depend on what training taught it about each entity."""
         return self
 
-    def is_of_the_past(self, feature: str) -> bool:
-        """Whether a feature depends on earlier rows, and so on where the input starts."""
-        return False
+    def describing(self) -> "Stage":
+        """The same stage, whose rows also have the facts that a page needs. Those take time."""
+        return self
+
+    # One stream
 
     def start(self, wait: int | None = None) -> Any:
         """`wait` is how many microseconds a row of live input may wait for late records."""
@@ -165,37 +144,6 @@ class Stage:
     def arrivals(self, state: Any) -> Arrivals:
         return Arrivals()
 
-    def describing(self) -> "Stage":
-        """The same stage, whose rows also have the facts that a page needs. Those take time."""
-        return self
-
-    def measure_of(self, feature: str) -> str:
-        """What a feature is worked out from, over time."""
-        return feature
-
-    def column_of(self, feature: str) -> str:
-        """The records' column that a feature is about, or else the feature itself."""
-        return feature
-
-    def before_summing(self) -> "Stage":
-        """Its part that gives a row for each record, which is what labels and rules are about."""
-        return self
-
-    def reader(self, encoder: Reader) -> Reader:
-        return encoder
-
-    def is_count(self, feature: str) -> bool:
-        """Whether a feature grows with what an entity does, over orders of magnitude."""
-        return False
-
-    def __call__(self, records: Iterable[Chunk]) -> Iterator[Chunk]:
-        return without_pauses(self.live(records))
-
-    def live(self, records: Iterable[Chunk | Pause], wait: int | None = None) -> Iterator[Chunk | Pause]:
-        state = self.start(wait)
-        yield from self.fed(state, records)
-        yield from self.flush(state)
-
     def fed(self, state: Any, records: Iterable[Chunk | Pause]) -> Iterator[Chunk | Pause]:
         """The rows of one stretch of a stream, which may go on later."""
         for chunk in records:
@@ -204,3 +152,9 @@ class Stage:
                 yield PAUSE
             else:
                 yield from self.push(state, chunk)
+
+    def __call__(self, records: Iterable[Chunk]) -> Iterator[Chunk]:
+        """The rows of a whole stream."""
+        state = self.start()
+        yield from without_pauses(self.fed(state, records))
+        yield from self.flush(state)

@@ -2,20 +2,28 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ocad.features.feature import Feature, Kind
 from ocad.tables import Chunk
 from ocad.tables.cells import are_gaps
 
 _MOST_KNOWN = 4096
 _LEAST_KNOWN = 5  # or a training row would vouch for itself, and seem less rare than a new row like it
+
+
+class TextMeasures(NamedTuple):
+    length: np.ndarray
+    entropy: np.ndarray
+    """The bits in each byte."""
+    rarity: np.ndarray
+    """-log of the share of training rows with that value."""
 
 
 @dataclass(frozen=True)
@@ -26,29 +34,24 @@ class Text:
     total: int
 
     @classmethod
-    def of(cls, sample: Chunk, column: str) -> Self:
+    def fit(cls, sample: Chunk, column: str) -> Self:
         counts = Counter(_checksums(_trimmed(sample.text(column)))).most_common(_MOST_KNOWN)
         return cls(column, tuple(sorted(each for each in counts if each[1] >= _LEAST_KNOWN)), len(sample))
 
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(stored["column"], tuple(map(tuple, stored["counts"])), stored["total"])
-
     @property
-    def names(self) -> list[str]:
-        return [f"{measure} of {self.column}" for measure in ("length", "entropy", "rarity")]
+    def features(self) -> list[Feature]:
+        return [Feature(f"{measure} of {self.column}", self.column, Kind.STATISTIC) for measure in TextMeasures._fields]
 
     @cached_property
     def _counts(self) -> dict[int, int]:
         return dict(self.counts)
 
-    def measures(self, cells: pa.Array) -> np.ndarray:
-        """(3, cells): the characters, the bits in each byte, and -log of the share of training rows with that value."""
+    def measures(self, cells: pa.Array) -> TextMeasures:
         coded = cells.dictionary_encode(null_encoding="encode")
         texts = _trimmed(coded.dictionary)
         counts = np.array([self._counts.get(each, 1) for each in _checksums(texts)])
         measures = np.stack([pc.utf8_length(texts).to_numpy(), _entropies(texts), np.log(self.total / counts)])
-        return np.asarray(measures.round(6)[:, coded.indices.to_numpy()])
+        return TextMeasures(*measures.round(6)[:, coded.indices.to_numpy()])
 
 
 def _trimmed(cells: pa.Array) -> pa.Array:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from ocad.data.base import DataModule
+from ocad.data.base.module import DataModule
 from ocad.detector import Detector, Origin
 from ocad.errors import InputError
 from ocad.networks import Network

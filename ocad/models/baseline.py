@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocad.data.base import DataModule
-from ocad.data.prepared import encode_rows
+from ocad.data.base.module import DataModule
+from ocad.data.base.prepared import encode_rows
 from ocad.errors import InputError
 from ocad.models.base import Model
 from ocad.networks.base import Network, Standardise

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
-from ocad.data.base import DataModule
-from ocad.data.batches import Batch
+from ocad.data.base.batches import Batch
+from ocad.data.base.module import DataModule
 from ocad.encoding import Encoder
 from ocad.models.module import NetworkModel
 from ocad.models.optimising import Cosine, Schedule

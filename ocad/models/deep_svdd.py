@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from ocad.data.base import DataModule
-from ocad.data.batches import Batch
+from ocad.data.base.batches import Batch
+from ocad.data.base.module import DataModule
 from ocad.models.module import NetworkModel
 from ocad.networks.hypersphere import Hypersphere
 from ocad.networks.perceptron import layers

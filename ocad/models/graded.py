@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from ocad.compat.run_folders import weights_without_cells
-from ocad.data.base import DataModule
-from ocad.data.batches import Batch
+from ocad.data.base.batches import Batch
+from ocad.data.base.module import DataModule
 from ocad.errors import InputError, suggestion
+from ocad.features.feature import Kind
 from ocad.models import prototypes
 from ocad.models.cells import cell_risk, layout
 from ocad.models.module import NetworkModel
@@ -100,8 +101,10 @@ class GradedClassifier(NetworkModel):
     def prepare(self, data: DataModule) -> None:
         if not data.synthetic_ratio:
             raise InputError("model=graded needs synthetic rows. Raise data.anomaly_ratio above 0.")
-        self.encoder, self._counts = data.encoder, list(filter(data.stage.is_count, data.encoder.names))
-        self._tails, self._is_log = data.stage.tails, bool(data.stage.slow_counts)
+        features = list(map(data.stage.feature, data.encoder.names))
+        self.encoder, self._counts = data.encoder, [feature.name for feature in features if feature.is_count]
+        self._tails = {feature.name: feature.tail for feature in features if feature.tail}
+        self._is_log = any(feature.kind is Kind.SLOW_COUNT for feature in data.stage.features.values())
         # A log's slow counts have already taken out its attackers. Trimming would take its rarer normal kinds instead.
         self._trimmed = 0.0 if self._is_log else self.contamination
         with _drawing_alike(data):

@@ -10,8 +10,8 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torchmetrics import MeanMetric
 
-from ocad.data.base import DataModule
-from ocad.data.batches import Batch, ScoringBatch
+from ocad.data.base.batches import Batch, ScoringBatch
+from ocad.data.base.module import DataModule
 from ocad.detector import Detector
 from ocad.encoding import Encoded
 from ocad.errors import InputError

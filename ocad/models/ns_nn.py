@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from ocad.data.base import DataModule
+from ocad.data.base.module import DataModule
 from ocad.models.theory import TheoryClassifier
 from ocad.networks.losses import MarginLoss
 from ocad.settings import Count, FractionOrZero, NonNegative, SettingError, checked

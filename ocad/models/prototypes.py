@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocad.data.base import DataModule
-from ocad.data.repeats import is_common
+from ocad.data.base.module import DataModule
+from ocad.data.base.repeats import is_common
 from ocad.encoding import Encoder
-from ocad.features.stage import Tail
+from ocad.features.feature import Tail
 from ocad.networks.graded.neighbours import NEIGHBOURS, Points
 from ocad.networks.graded.network import CROWD_ROWS
 from ocad.networks.graded.pieces import remoteness

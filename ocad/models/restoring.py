@@ -12,7 +12,8 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from ocad.data.base import DataModule
+from ocad.compat.inputs import upgraded_checkpoint
+from ocad.data.base.module import DataModule
 from ocad.encoding import Encoder
 from ocad.errors import InputError, listing
 from ocad.features.stage import Stage
@@ -32,8 +33,9 @@ class Inputs:
     seed: int
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(Encoder.from_json(stored["encoder"]), stage_from_json(stored), stored["seed"])
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        stored = upgraded_checkpoint(stored)
+        return cls(Encoder.from_json(stored["encoder"]), stage_from_json(stored["stage"]), stored["seed"])
 
 
 class Restorable(Model, LightningModule):
@@ -123,7 +125,7 @@ class Restorable(Model, LightningModule):
         checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = hyperparameters
         checkpoint["state_dict"].update(self._unplaced)
         if inputs := self._trained_for:
-            stored: dict[str, Any] = {"encoder": inputs.encoder.to_json(), **stage_to_json(inputs.stage)}
+            stored: dict[str, Any] = {"encoder": inputs.encoder.to_json(), "stage": stage_to_json(inputs.stage)}
             if self.network.can_be_saved:
                 stored["network"] = {"kind": self.network.kind, "settings": self.network.settings}
             checkpoint["ocad"] = json.dumps(stored | {"seed": inputs.seed, "left_out": left_out})
@@ -138,7 +140,7 @@ class Restorable(Model, LightningModule):
             self._datamodule().borrow((inputs.encoder, inputs.stage))
             self.prepare(self._datamodule())
 
-    def _load_before_setup(self, checkpoint: dict[str, Any], stored: Mapping[str, Any]) -> None:
+    def _load_before_setup(self, checkpoint: dict[str, Any], stored: dict[str, Any]) -> None:
         """Rebuild the network if it has a kind, and set aside all weights that have no place yet."""
         weights = checkpoint["state_dict"]
         if stored:

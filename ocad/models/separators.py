@@ -8,8 +8,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ocad.data.base import DataModule
-from ocad.data.batches import Batch
+from ocad.data.base.batches import Batch
+from ocad.data.base.module import DataModule
 from ocad.models.base import require_anomalies
 from ocad.models.module import NetworkModel
 from ocad.models.optimising import Schedule

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn import ensemble, neighbors, svm
 from torch import Tensor
 
-from ocad.data.base import DataModule
+from ocad.data.base.module import DataModule
 from ocad.models.base import require_anomalies
 from ocad.models.baseline import Baseline
 from ocad.settings import Count, Fraction, Positive, checked

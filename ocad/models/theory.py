@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ocad.data.base import DataModule
-from ocad.data.batches import Batch
+from ocad.data.base.batches import Batch
+from ocad.data.base.module import DataModule
 from ocad.models.base import require_anomalies
 from ocad.models.module import NetworkModel
 from ocad.networks.losses import LOSSES, MarginLoss, empirical_risk, hinge, logistic, risk_weights

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ocad.data.prepared import TrainingSet
+from ocad.data.base.prepared import TrainingSet
 from ocad.encoding import Encoder
 from ocad.errors import listing
 from ocad.features.context import clock_of
@@ -17,7 +17,7 @@ _WIDTH = 116
 
 def describe_columns(read: TrainingSet, stage: Stage, encoder: Encoder) -> list[str]:
     reader, clock = stage.reader(encoder), clock_of(stage)
-    keys = dict.fromkeys(stage.keys.entity, "entity") | dict.fromkeys(clock.columns if clock else (), "time")
+    keys = dict.fromkeys(stage.grain.entity, "entity") | dict.fromkeys(clock.columns if clock else (), "time")
     used = set(reader.names) - set(keys)
     categories = {column.name: len(column.categories) for column in encoder.columns if not column.is_scalar}
     vectors = {name: f"{name} ({length or 'of any length'})" for name, length in read.shape.vectors.items()}
@@ -32,7 +32,7 @@ def describe_columns(read: TrainingSet, stage: Stage, encoder: Encoder) -> list[
             detail = categories.get(name) or reader.units.get(name)
             learnt[str(role)].append(f"{name} ({detail})" if detail and detail != BOOLEAN else name)
         else:
-            is_shown = role.is_carried and not stage.keys.count
+            is_shown = role.is_carried and not stage.grain.is_summary
             why = "nearly empty" if role.is_feature or role is Role.TEXT else role
             others["left out, but shown in alerts" if is_shown else "left out"].append(f"{name} ({why})")
     count = sum(map(len, learnt.values()))

@@ -21,7 +21,7 @@ from ocad.runs.provenance import own_modules, versions
 from ocad.settings import flat_without
 
 if TYPE_CHECKING:
-    from ocad.data.dataset import DataSet
+    from ocad.data.base.module import DataModule
 
 FORMAT_VERSION = 2
 DRY_RUN, QUEUED = "dry run", "queued"
@@ -117,14 +117,15 @@ class RunFolder:
     def has_other_rows(self, fingerprint: str) -> bool:
         return self.has_work and not may_be_same_rows(self.status().get("train_rows", fingerprint), fingerprint)
 
-    def check_rows(self, data: "DataSet") -> str:
+    def check_rows(self, data: "DataModule") -> str:
         """Refuse to skip or resume a run whose training rows have changed since. It returns their fingerprint."""
         fingerprint = data.prepared_set.fingerprint()
         if self.has_other_rows(fingerprint) and self.detector.exists():  # an earlier ocad may have read them otherwise
             from ocad.detector import Detector
+            from ocad.tables.options import Conventions
 
             stored = Detector.load(self.detector)
-            if stored.encoder.remembered.shape.is_former:
+            if stored.encoder.remembered.shape.conventions != Conventions():
                 data.borrow((stored.encoder, stored.stage))
                 fingerprint = data.prepared_set.fingerprint()
         if self.has_other_rows(fingerprint):

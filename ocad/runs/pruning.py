@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from ocad.data.prepared import Prepared
+from ocad.data.base.prepared import Prepared
 from ocad.evaluation.metrics import development_figures
 from ocad.evaluation.summary import names_data_set
 from ocad.models import NetworkModel

@@ -66,9 +66,10 @@ def warn_of_oddities(results: Results, metrics: Metrics, stage: Stage) -> None:
             "If they are normal, train on rows that include their like."
         )
         moves = [] if metrics["anomalies"] else results.tally.moves()[:3]  # or those would be among the rows that moved
-        if moves and stage.makes_features:
+        if moves and stage.features:
             log.warning(
-                "Drift: it is largest in %s.", listing(dict.fromkeys(stage.column_of(each.column) for each in moves))
+                "Drift: it is largest in %s.",
+                listing(dict.fromkeys(stage.feature(each.column).column for each in moves)),
             )
         elif moves:
             log.warning("Drift: %s.", "; ".join(map(str, moves)))

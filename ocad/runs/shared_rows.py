@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ocad.access import Limit, note, noted
 from ocad.data import DataModule
-from ocad.data.base import BATCH_KEYS
+from ocad.data.base.module import BATCH_KEYS
 from ocad.runs.settings import Settings
 from ocad.tables.table import ParsedTables
 

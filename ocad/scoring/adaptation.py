@@ -23,13 +23,13 @@ class Novelty:
     """How many deviations a row lies from the nearest known value, in the feature in which that is most."""
 
     def __init__(self, trained: Trained) -> None:
-        encoder, tails = trained.encoder, trained.stage.tails
+        encoder = trained.encoder
         references = trained.references if trained.references.size else np.zeros((len(encoder.columns), 1))
         self.known = np.sort(encoder.encode(references).features.numpy().astype(float), axis=0)
         self.mean, self.variance = self.known.mean(axis=0), self.known.var(axis=0)
         self.least, self.weights = np.full(encoder.width, _LEAST_DEVIATION), np.ones(encoder.width)
         for position, column in enumerate(encoder.columns[index] for index in encoder.scalars):
-            if tail := tails.get(column.name):
+            if tail := trained.stage.feature(column.name).tail:
                 self.least[position], self.weights[position] = tail.least_deviation / (2 * column.halves[1]), tail.news
         self.deviation = np.sqrt(self.variance).clip(self.least)
 

@@ -2,18 +2,25 @@
 
 import json
 import zlib
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ocad.encoding import Encoder
-from ocad.features.memory import MIXER
+from ocad.features.history import MIXER
+from ocad.features.packets import PacketFeatures
+from ocad.features.records import Records
 from ocad.features.stage import Stage
-from ocad.features.stored import stage_to_json
+from ocad.features.windows import Windows
 from ocad.tables import Chunk, Role
 
 FINGERPRINT = "row_fingerprint"
+_NEVER_COUNTED = {"kind", "lateness", "describes", "fingerprint_prefix"}
+_COUNTED_IF_SET = {"is_utc", "knows_files"}
+_OF_WINDOWS_IF_SET = {"zone", "text", "is_usually_positive", "slow", "expected", "trained_records"}
 
 
 class Fingerprints:
@@ -24,21 +31,17 @@ class Fingerprints:
     """
 
     def __init__(self, stage: Stage, encoder: Encoder) -> None:
-        kept = [index for index, name in enumerate(encoder.names) if not stage.is_of_the_past(name)]
+        kept = [index for index, name in enumerate(encoder.names) if not stage.feature(name).is_of_the_past]
         features = [(encoder.columns[index].name, encoder.columns[index].is_scalar) for index in kept]
-        settings = stage_to_json(stage.without_context())
-        windows = settings.get("windows") or {}
-        windows.pop("lateness", None)  # these two change no value
-        (windows.get("clock") or {}).pop("has_dates", None)
-        if prefix := windows.get("fingerprint_prefix"):
-            self._kind = int(prefix.removeprefix("x"), 16)
+        inner = stage.without_context()
+        if isinstance(inner, Windows) and inner.fingerprint_prefix:
+            self._kind = int(inner.fingerprint_prefix.removeprefix("x"), 16)
         else:
-            self._kind = zlib.crc32(json.dumps([settings, features]).encode()) & 0xFFFF
+            self._kind = zlib.crc32(json.dumps([_settings(inner), features]).encode()) & 0xFFFF
         self._texts = {index: name for index, (name, is_scalar) in enumerate(features) if not is_scalar}
-        self._kept, self._entity, self.prefix = kept, stage.keys.entity, f"x{self._kind:04x}"
-        units = stage.reader(encoder).units
-        measures = [name for name, role in encoder.roles.items() if role is Role.MEASURE]
-        self._measures = {name: units.get(name, "") for name in measures if not stage.is_of_the_past(name)}
+        self._kept, self._entity, self.prefix = kept, stage.grain.entity, f"x{self._kind:04x}"
+        measures = [stage.feature(name) for name, role in encoder.roles.items() if role is Role.MEASURE]
+        self._measures = {each.name: each.unit for each in measures if not each.is_of_the_past}
 
     def __call__(self, chunk: Chunk, values: np.ndarray) -> np.ndarray:
         """As numbers. Values count in single precision, since a window's sums depend a little on its records' order."""
@@ -46,10 +49,9 @@ class Fingerprints:
         if not len(chunk):
             return sums
         measures = [chunk.numbers(name, unit=unit) for name, unit in self._measures.items() if name in chunk.names]
+        columns = [*(values[index] for index in self._kept), *measures]
         with np.errstate(over="ignore"):
-            singles = np.array([*(values[index] for index in self._kept), *measures], np.float32).reshape(
-                -1, len(chunk)
-            )
+            singles = np.array(columns, np.float32).reshape(-1, len(chunk))
         singles += 0  # which makes one of 0 and -0
         words = singles.view(np.uint32)
         words[np.isnan(singles)] = 1
@@ -61,6 +63,26 @@ class Fingerprints:
             sums += column
             sums *= MIXER
         return np.uint64(self._kind << 48) | sums >> np.uint64(16)
+
+
+def _settings(stage: Stage) -> dict[str, Any]:
+    """Those that decide a row's values. Users keep fingerprints for years, so their spelling here is fixed."""
+    if isinstance(stage, Windows):
+        windows = _counted(stage, _COUNTED_IF_SET | _OF_WINDOWS_IF_SET)
+        if stage.clock:
+            del windows["clock"]["has_dates"]
+        if len(stage.entity) < 2:
+            windows["entity"] = next(iter(stage.entity), None)
+        return _settings(PacketFeatures()) | {"windows": windows}
+    settings = _counted(stage, _COUNTED_IF_SET)
+    if isinstance(stage, Records):
+        return {"records": {"features": settings.pop("columns"), **settings}}
+    return {"packets": settings, "windows": None}
+
+
+def _counted(stage: Stage, if_set: set[str]) -> dict[str, Any]:
+    settings = asdict(stage, dict_factory=lambda pairs: {key: each for key, each in pairs if each or key not in if_set})
+    return {key: each for key, each in settings.items() if key not in _NEVER_COUNTED}
 
 
 def spelt(fingerprints: np.ndarray) -> pa.Array:

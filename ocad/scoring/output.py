@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ocad.features.stage import LATE, Keys
+from ocad.features.stage import Grain
 from ocad.scoring.fingerprints import FINGERPRINT, spelt
 from ocad.scoring.reasons import REASON_COLUMNS
 from ocad.scoring.scored import Scored
 from ocad.tables.names import loosely, match_names
 
-URGENCY = "urgency"
+URGENCY, LATE = "urgency", "late"
 _OF_SCORES = ("row", "score", "p_value", "anomaly")
 _OF_GROUPS = ("priority", "windows", "alerts", "episodes", "episode_start", "episode_end", "episode_alerts")
 
@@ -22,9 +22,9 @@ def output(scored: Scored, reasons: int, is_located: bool) -> pa.RecordBatch:
     """`is_located` adds the files and lines of each row."""
     first = [*_OF_SCORES, "silenced", *(("source", "line") if is_located else ())]
     columns = {name: scored.batch[name] for name in first if name in scored}
-    columns |= {output_name(name, scored.keys, URGENCY in scored): cells for name, cells in scored.cells.items()}
+    columns |= {output_name(name, scored.grain, URGENCY in scored): cells for name, cells in scored.cells.items()}
     columns |= {name: scored.batch[name] for name in _OF_GROUPS if name in scored}
-    if is_located and scored.keys.count:
+    if is_located and scored.grain.is_summary:
         columns["lines"] = pa.array(map(lines_text, scored.batch["places"].to_pylist()), pa.string())
     columns |= scored.explain(scored, reasons)
     columns |= {name: scored.batch[name] for name in (URGENCY, LATE) if name in scored}
@@ -32,27 +32,27 @@ def output(scored: Scored, reasons: int, is_located: bool) -> pa.RecordBatch:
 
 
 def with_lateness(windows: Scored) -> Scored:
-    facts = windows.input.facts if windows.input is not None else {}
-    return windows.with_columns({LATE: facts.get(LATE, np.zeros(len(windows), np.int8))})
+    late = None if windows.input is None else windows.input.facts.late
+    return windows.with_columns({LATE: np.zeros(len(windows), np.int8) if late is None else late})
 
 
-def output_name(name: str, keys: Keys, has_urgency: bool) -> str:
+def output_name(name: str, grain: Grain, has_urgency: bool) -> str:
     """An input's column must not take the name of one of ours."""
-    of_kind = ("lines", "priority", "windows", "episodes", LATE) if keys.count else ("source", "line")
+    of_kind = ("lines", "priority", "windows", "episodes", LATE) if grain.is_summary else ("source", "line")
     ours = (*_OF_SCORES, "alerts", FINGERPRINT, *of_kind, *([URGENCY] if has_urgency else []))
     stem, _, number = name.rpartition("_")
     return f"input_{name}" if name in ours or (stem in REASON_COLUMNS and number.isdigit()) else name
 
 
-def copies_in(output: Sequence[str], names: Sequence[str], keys: Keys) -> dict[str, str]:
+def copies_in(output: Sequence[str], names: Sequence[str], grain: Grain) -> dict[str, str]:
     """`{an input's column: its copy}` among an output's columns. Neither ours nor an analyst's verdict is one."""
     has_urgency = URGENCY not in names or f"input_{URGENCY}" in output
-    written = {output_name(name, keys, has_urgency): name for name in names}
+    written = {output_name(name, grain, has_urgency): name for name in names}
     ours = (*_OF_GROUPS, "silenced", "source", "line")
     theirs = [
         name
         for name in output
-        if name in written or (output_name(name, keys, has_urgency) == name and name not in ours)
+        if name in written or (output_name(name, grain, has_urgency) == name and name not in ours)
     ]
     found = match_names(written, [name for name in theirs if loosely(name) != "verdict"])
     return {written[name]: column for name, column in found.items()}

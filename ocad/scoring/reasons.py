@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.encoding import UNSEEN, Encoder
-from ocad.features.context import AGAINST_USUAL
-from ocad.features.stage import Stage, told
-from ocad.features.summing import Summing
+from ocad.features.feature import Feature, Kind
+from ocad.features.stage import Stage
+from ocad.features.windows import Windows
 from ocad.masking import is_secret, masked
 from ocad.scoring.expectation import expected
 from ocad.scoring.scored import Scored
@@ -39,7 +39,7 @@ def reasons(trained: Trained, scored: Scored, count: int) -> dict[str, pa.Array]
         for rank, reason in enumerate(found, 1):
             value = reason.value
             if reason.example:
-                value += f" (mostly {reason.example})" if scored.keys.count else f" ({reason.example})"
+                value += f" (mostly {reason.example})" if scored.grain.is_summary else f" ({reason.example})"
             for name, cell in zip(REASON_COLUMNS, (reason.name, value, reason.normal, reason.share), strict=True):
                 cells[f"{name}_{rank}"][row] = cell
     return {name: pa.array(column, REASON_COLUMNS[name.rpartition("_")[0]]) for name, column in cells.items()}
@@ -61,7 +61,7 @@ def reasons_by_row(trained: Trained, scored: Scored, count: int) -> dict[int, li
         row, column, value = int(flagged[alert]), trained.encoder.columns[index], values[index, alert]
         if not np.isfinite(normal):
             normal = column.fill
-        if scored.keys.count or scored.facts:
+        if scored.grain.is_summary or scored.facts.told or scored.facts.examples:
             value, normal = _rounded(value), _rounded(normal)
         said = scored.texts.get((numbers[row], index)) or column.text(value), column.text(normal)
         reason = Reason(column.name, column.name, *said, "", round(float(blame.shares[alert, index]), 4))
@@ -71,24 +71,24 @@ def reasons_by_row(trained: Trained, scored: Scored, count: int) -> dict[int, li
 
 def _in_own_terms(stage: Stage, scored: Scored, row: int, reason: Reason) -> Reason:
     """A feature that is a distance from the usual is told as its measure, in the records' own units."""
-    names, facts = told(reason.feature), scored.facts
-    if names.value in facts:
-        name = facts[names.reason][row].as_py() if names.reason in facts else reason.name.removesuffix(AGAINST_USUAL)
-        value, normal = (number_text(_rounded(facts[each][row].as_py())) for each in (names.value, names.usual))
+    feature = stage.feature(reason.feature)
+    if told := scored.facts.told.get(feature.title):
+        name = feature.title if told.name is None else told.name[row].as_py()
+        value, normal = (number_text(_rounded(each[row].as_py())) for each in (told.value, told.usual))
         reason = reason._replace(name=name, value=value, normal=normal)
-    examples = facts.get(told(reason.name).example)
+    examples = scored.facts.examples.get(feature.title)
     if examples is not None and (example := examples[row].as_py()):
-        example = masked(example, _column_of_example(stage, reason.name))
-        return reason._replace(example=example if scored.keys.count else example[:_LONGEST_EXAMPLE])
+        example = masked(example, _column_of_example(stage, stage.feature(feature.title)))
+        return reason._replace(example=example if scored.grain.is_summary else example[:_LONGEST_EXAMPLE])
     return reason
 
 
-def _column_of_example(stage: Stage, feature: str) -> str:
+def _column_of_example(stage: Stage, feature: Feature) -> str:
     """A peer is told by several columns together, and is a secret if any of them is."""
-    inner = stage.without_context()
-    if isinstance(inner, Summing) and inner.slow and feature in inner.slow.names:
-        return next(filter(is_secret, inner.slow.peer), "")
-    return inner.column_of(feature)
+    windows = stage.without_context()
+    if feature.kind is Kind.SLOW_COUNT and isinstance(windows, Windows) and windows.slow:
+        return next(filter(is_secret, windows.slow.peer), "")
+    return feature.column
 
 
 def _normal_values(trained: Trained, rows: np.ndarray, blamed: np.ndarray, references: np.ndarray) -> np.ndarray:

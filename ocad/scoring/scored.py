@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from ocad.features.stage import Keys
+from ocad.features.stage import Grain
 from ocad.tables import Chunk
+from ocad.tables.facts import Facts
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,12 @@ class Scored:
     batch: pa.RecordBatch
     cells: Mapping[str, pa.Array]
     """The input's columns that are shown beside those, with their secrets masked."""
-    keys: Keys
+    grain: Grain
     values: np.ndarray
     """(columns, rows), as `Encoder.read` returns them."""
     texts: Mapping[tuple[int, int], str]
     """What a flagged row's number does not tell, by `row` and column: a new category, or a port."""
-    facts: Mapping[str, pa.Array]
+    facts: Facts
     """Those of the stage with which reasons tell of its features. Whoever shows their text masks it."""
     explain: Callable[["Scored", int], dict[str, pa.Array]]
     """Gives so many reasons for each alert. They are costly, so they are worked out only for rows that are shown."""
@@ -51,7 +52,7 @@ class Scored:
         batch, cells = self.batch.take(rows), {name: column.take(rows) for name, column in self.cells.items()}
         left = set(batch["row"].to_pylist()) if self.texts else set()
         texts = {cell: text for cell, text in self.texts.items() if cell[0] in left}
-        facts = {name: fact.take(rows) for name, fact in self.facts.items()}
+        facts = self.facts.map(lambda fact: fact.take(rows))
         return replace(
             self, batch=batch, cells=cells, values=self.values[:, rows], texts=texts, facts=facts, input=None
         )
@@ -71,5 +72,5 @@ class Scored:
             cells={name: pa.concat_arrays([part.cells[name] for part in parts]) for name in parts[0].cells},
             values=np.hstack([part.values for part in parts]),
             texts={cell: text for part in parts for cell, text in part.texts.items()},
-            facts={name: pa.concat_arrays([part.facts[name] for part in parts]) for name in parts[0].facts},
+            facts=Facts.joined([part.facts for part in parts]),
         )

@@ -41,10 +41,10 @@ class Scorer:
     guard: bool
     ceiling: float = -SCORE_LIMIT
     """The highest score that a calibration row has, or would have if it were no further out than `FAR`."""
-    floor: float | None = -SCORE_LIMIT
-    """What a row that lies `BEYOND` is lifted to. Detectors from files before format 3 have none."""
-    low_floor: float | None = -SCORE_LIMIT
-    """The same for a row that lies `OUTSIDE`, from format 4 on. Calibrating again leaves it."""
+    floor: float = -SCORE_LIMIT
+    """What a row that lies `BEYOND` is lifted to."""
+    low_floor: float = -SCORE_LIMIT
+    """The same for a row that lies `OUTSIDE`. Calibrating again leaves it."""
     _rounds_alike: dict[tuple[int, int], bool] = field(default_factory=dict, init=False, repr=False, compare=False)
     """By the size of a small block and torch's threads, whether it gives the very scores of a full one."""
 
@@ -73,16 +73,15 @@ class Scorer:
         """Set the floor and raise the ceiling by these normal rows, and score them."""
         rows = Measured(*(np.concatenate(part) for part in zip(*parts, strict=True)))
         unlifted = rows.scores + np.log1p(np.minimum(rows.distance, FAR))
-        changed = replace(self, ceiling=max(self.ceiling, float(unlifted.max())))
-        if self.floor is not None:
-            changed = replace(changed, floor=_floor(unlifted, 0.99, rows.furthest >= BEYOND, usual_share=0.05))
+        floor = _floor(unlifted, 0.99, rows.furthest >= BEYOND, usual_share=0.05)
+        changed = replace(self, ceiling=max(self.ceiling, float(unlifted.max())), floor=floor)
         if self.ceiling == -SCORE_LIMIT:  # the first time
             changed = replace(changed, low_floor=_floor(unlifted, 0.75, rows.furthest >= OUTSIDE, usual_share=0.25))
         return changed, rows.scores + changed._guard(rows)
 
     def raised_to(self, scores: np.ndarray) -> Self:
         """For calibration scores that have been raised, so that far rows still lie above them."""
-        floor = self.floor if self.floor in (None, -SCORE_LIMIT) else float(np.quantile(scores, 0.99, method="higher"))
+        floor = self.floor if self.floor == -SCORE_LIMIT else float(np.quantile(scores, 0.99, method="higher"))
         return replace(self, ceiling=max(self.ceiling, float(scores.max())), floor=floor)
 
     def measure(self, encoded: Encoded) -> Measured:
@@ -93,8 +92,7 @@ class Scorer:
     @property
     def floors(self) -> dict[float, float]:
         """The least score of a row, by how far out its furthest value lies."""
-        floors = {OUTSIDE: self.low_floor, BEYOND: self.floor}
-        return {distance: floor for distance, floor in floors.items() if floor is not None}
+        return {OUTSIDE: self.low_floor, BEYOND: self.floor}
 
     def _guard(self, rows: Measured) -> np.ndarray:
         least = np.full(len(rows.scores), -SCORE_LIMIT)
@@ -130,7 +128,7 @@ class Scorer:
                 return size
         return BLOCK_ROWS
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Network, bool, float, float | None, float | None]]:
+    def __reduce__(self) -> tuple[type[Self], tuple[Network, bool, float, float, float]]:
         """Another machine must try its own rounding."""
         return type(self), (self.network, self.guard, self.ceiling, self.floor, self.low_floor)
 

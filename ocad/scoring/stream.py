@@ -9,13 +9,14 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ocad.encoding.encoder import Matches
 from ocad.errors import InputError, listing
-from ocad.features.calendar import Timekeeper
-from ocad.features.memory import Memory, Past, joined_names, owners_of
-from ocad.features.stage import DESCRIBED, PLACES, TOLD
-from ocad.features.times import Clock
+from ocad.features.history import Memory, Past, joined_names, owners_of
+from ocad.features.stage import RECORDS
+from ocad.features.times.calendar import Timekeeper
+from ocad.features.times.clock import Clock
 from ocad.masking import masked_cells
 from ocad.scoring.adaptation import Adaptation, EntityAlerts, Novelty
 from ocad.scoring.fingerprints import Fingerprints
@@ -23,6 +24,7 @@ from ocad.scoring.reasons import reasons, telling_texts
 from ocad.scoring.scored import Scored
 from ocad.scoring.trained import Trained
 from ocad.tables import Chunk
+from ocad.tables.facts import PLACES
 from ocad.tables.names import find_columns, loosely, match_names
 from ocad.threads import Pause, in_threads, without_pauses
 
@@ -53,10 +55,10 @@ class Scoring:
     def __init__(
         self, trained: Trained, by: Sequence[str], keep: Sequence[str], is_timed: bool, adapt: bool, progress: Progress
     ) -> None:
-        self._trained, self._keys = trained, trained.stage.keys
-        self._by, self._asked = by or self._keys.entity, list(dict.fromkeys([*by, *keep]))
+        self._trained, self._grain = trained, trained.stage.grain
+        self._by, self._asked = by or self._grain.entity, list(dict.fromkeys([*by, *keep]))
         self._plain = set(map(loosely, [*keep, *trained.reader.units]))
-        self._time = trained.time_column if is_timed or self._keys.is_timed else None
+        self._time = trained.time_column if is_timed or self._grain.is_timed else None
         self._novelty = Novelty(trained) if trained.time_column else None
         self._adaptation = Adaptation(self._novelty, progress.adapted) if self._novelty and adapt else None
         self._fingerprints, self._progress = Fingerprints(trained.stage, trained.encoder), progress
@@ -81,7 +83,7 @@ class Scoring:
 
     def _no_rows(self) -> Chunk:
         """Only windows are known to have the columns that they had in training."""
-        names = [*self._asked, *(self._trained.encoder.roles if self._keys.count else self._keys.entity)]
+        names = [*self._asked, *(self._trained.encoder.roles if self._grain.is_summary else self._grain.entity)]
         return Chunk(pa.record_batch({name: pa.array([], pa.string()) for name in names}), "", np.empty(0, int))
 
     def _table(self, chunk: Chunk, values: np.ndarray, scores: np.ndarray) -> Scored:
@@ -92,9 +94,7 @@ class Scoring:
         self._progress.rows += count
         columns = {
             "row": numbers,
-            "source": chunk.facts.get("source", pa.repeat(chunk.source, count)),
-            "line": chunk.facts.get("line", chunk.lines),
-            "places": chunk.facts.get("places", pa.nulls(count, PLACES)),
+            **_whereabouts(chunk),
             "fingerprint": self._fingerprints(chunk, values),
             "entity": entities,
             "time": self._times(chunk),
@@ -105,8 +105,8 @@ class Scoring:
         }
         texts = telling_texts(self._trained.encoder, chunk, values, np.flatnonzero(flags), numbers)
         explain = partial(reasons, self._trained)
-        facts = {name: fact for name, fact in chunk.facts.items() if name.startswith((*TOLD, DESCRIBED))}
-        return Scored(pa.record_batch(columns | in_stream), cells, self._keys, values, texts, facts, explain, chunk)
+        facts = chunk.facts.for_people()
+        return Scored(pa.record_batch(columns | in_stream), cells, self._grain, values, texts, facts, explain, chunk)
 
     def _in_stream(
         self, entities: pa.Array, values: np.ndarray, scores: np.ndarray
@@ -134,13 +134,15 @@ class Scoring:
             asked = self._asked_columns(chunk)
             roles = {**chunk.declared, **self._trained.encoder.roles}
             carried = [name for name, role in roles.items() if role.is_carried]
-            others = [name for name in (*carried, self._keys.count) if name in chunk.names and name not in asked]
+            if self._grain.is_summary:
+                carried.append(RECORDS)
+            others = [name for name in carried if name in chunk.names and name not in asked]
             self._progress.shown = list(dict.fromkeys([*self._asked, *others]))
         found, gaps = match_names(self._progress.shown, chunk.names), pa.nulls(len(chunk), pa.string())
         cells = {name: chunk.text(found[name]) if name in found else gaps for name in self._progress.shown}
         cells |= {name: masked_cells(cells[name], found[name]) for name in found if loosely(name) not in self._plain}
-        if self._keys.count in cells and self._keys.count in chunk.names:
-            cells[self._keys.count] = chunk.batch[self._keys.count].cast(pa.int64())
+        if self._grain.is_summary and RECORDS in cells and RECORDS in chunk.names:
+            cells[RECORDS] = chunk.batch[RECORDS].cast(pa.int64())
         return cells
 
     def _asked_columns(self, chunk: Chunk) -> list[str]:
@@ -154,11 +156,19 @@ class Scoring:
 
     def _times(self, chunk: Chunk) -> pa.Array:
         """Single rows were never promised to have times that can be read."""
-        if self._keys.is_timed and "start" in chunk.facts:
-            return chunk.facts["start"]
+        if self._grain.is_timed and chunk.facts.time is not None:
+            return chunk.facts.time
         if self._time and self._time in chunk.names and len(chunk):
             with suppress(InputError):
-                clock = self._progress.clock = self._progress.clock or Clock.of(chunk, self._time)
+                clock = self._progress.clock = self._progress.clock or Clock.fit(chunk, self._time)
                 times = clock.read(chunk)
                 return pa.array(Timekeeper(clock)(chunk, times, owners_of(chunk, ())) if clock.lacks_year else times)
         return pa.nulls(len(chunk), pa.int64())
+
+
+def _whereabouts(rows: Chunk) -> dict[str, pa.Array]:
+    """The `source` and `line` of a window are those of the first of its `places`."""
+    if (places := rows.facts.places) is None:
+        return {"source": pa.repeat(rows.source, len(rows)), "line": rows.lines, "places": pa.nulls(len(rows), PLACES)}
+    first = pc.list_element(places, 0)
+    return {"source": pc.struct_field(first, "source"), "line": pc.struct_field(first, "first"), "places": places}

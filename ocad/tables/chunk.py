@@ -16,6 +16,7 @@ from ocad.masking import masked_cells
 from ocad.tables.cells import as_text, category_name, parse_numbers
 from ocad.tables.damage import BadCellsError, Skipped, refuse_or_skip
 from ocad.tables.dating import Dating
+from ocad.tables.facts import Facts
 from ocad.tables.numbers import DecimalMark, bare, looks_numeric
 
 T = TypeVar("T")
@@ -69,8 +70,7 @@ class Chunk:
     """Whether the format leaves out a column in which all these rows have a gap."""
     skipped: Skipped | None = None
     """Where rows with a bad cell are counted, if they are to be left out and not refused."""
-    facts: Mapping[str, pa.Array] = field(default_factory=dict)
-    """What a stage knows of each row beside its columns, such as when a window starts."""
+    facts: Facts = field(default_factory=Facts)
     optional: Mapping[str, float] = field(default_factory=dict)
     """If it is `sparse`: the keys that some training records lacked, each with the share that had it."""
     dating: Dating = field(default_factory=Dating)
@@ -87,19 +87,18 @@ class Chunk:
         return f"{self.source}, {self.unit} {self.lines[row]}"
 
     def take(self, rows: np.ndarray) -> Self:
-        facts = {name: fact.take(rows) for name, fact in self.facts.items()}
+        facts = self.facts.map(lambda fact: fact.take(rows))
         return replace(self, batch=self.batch.take(rows), lines=self.lines[rows], facts=facts)
 
     def __getitem__(self, rows: slice) -> Self:
-        facts = {name: fact[rows] for name, fact in self.facts.items()}
+        facts = self.facts.map(lambda fact: fact[rows])
         return replace(self, batch=self.batch[rows], lines=self.lines[rows], facts=facts)
 
     @staticmethod
     def joined(parts: Sequence["Chunk"]) -> "Chunk":
         """Of chunks with the same columns and source."""
         batch, lines = pa.concat_batches([part.batch for part in parts]), np.concatenate([part.lines for part in parts])
-        facts = {name: pa.concat_arrays([part.facts[name] for part in parts]) for name in parts[0].facts}
-        return replace(parts[0], batch=batch, lines=lines, facts=facts)
+        return replace(parts[0], batch=batch, lines=lines, facts=Facts.joined([part.facts for part in parts]))
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """Only these columns, as `{new name: present name}`. One that is absent is all gaps."""
@@ -109,13 +108,16 @@ class Chunk:
         columns = [self.batch[name] if name in present else pa.nulls(len(self), pa.string()) for name in names.values()]
         return replace(self, batch=pa.record_batch(columns, names=list(names)))
 
-    def with_columns(self, columns: Mapping[str, Any], facts: Mapping[str, pa.Array]) -> Self:
+    def with_columns(self, columns: Mapping[str, Any]) -> Self:
         present = dict(zip(self.names, self.batch.columns, strict=True))
-        return replace(self, batch=pa.record_batch(present | dict(columns)), facts={**self.facts, **facts})
+        return replace(self, batch=pa.record_batch(present | dict(columns)))
+
+    def with_facts(self, **facts: Any) -> Self:
+        return replace(self, facts=replace(self.facts, **facts))
 
     def without_secrets(self, names: Iterable[str]) -> Self:
         """These columns become text, with their secrets masked."""
-        return self.with_columns({name: masked_cells(self.text(name), name) for name in names}, {})
+        return self.with_columns({name: masked_cells(self.text(name), name) for name in names})
 
     def is_occasional(self, name: str) -> bool:
         """Most training records lacked this key. Another kind of record may well use it for something else."""

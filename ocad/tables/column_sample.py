@@ -15,6 +15,7 @@ from ocad.tables.cells import as_text, holds_text, parse_numbers
 from ocad.tables.chunk import Chunk, Role
 from ocad.tables.names import are_flags
 from ocad.tables.numbers import count_units
+from ocad.tables.options import Conventions
 from ocad.tables.units import meanings
 
 _FEW_VALUES, _FEW_WORDS = 20, 5
@@ -30,7 +31,7 @@ class ColumnSample:
     name: str
     column: pa.Array
     chunk: Chunk
-    is_former: bool
+    conventions: Conventions
 
     @cached_property
     def are_few(self) -> bool:
@@ -39,7 +40,7 @@ class ColumnSample:
     @cached_property
     def is_free(self) -> bool:
         """Whether bounds and the like are numbers here. A few whole values are labels, unless most are plain."""
-        if self.is_former or not holds_text(self.column):
+        if not self.conventions.reads_free_numbers or not holds_text(self.column):
             return False
         if not self.are_few:
             return True
@@ -64,7 +65,8 @@ class ColumnSample:
         if 2 * units.total() <= len(cells) or (unit in _ALSO_IN_LABELS and self.are_few):
             return ""
         others = parse_numbers(cells, self.chunk.decimal, unit, self.is_free)[1]
-        if not len(others) and len(meanings(unit)) > 1 and not self.is_former:  # 250m beside 2 is Kubernetes' quarter
+        is_ambiguous = len(meanings(unit)) > 1 and self.conventions.reads_free_numbers
+        if is_ambiguous and not len(others):  # 250m beside 2 is Kubernetes' quarter
             others = np.flatnonzero(np.abs(parse_numbers(cells, self.chunk.decimal)[0]) > 0)
         if len(others) and not self.are_few:
             other = quoted(str(cells[int(others[0])]), column=self.name)

@@ -9,12 +9,6 @@ from itertools import islice
 from ocad.tables.options import ReadOptions
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-_CODE_PAGES = (
-    *(f"cp{page}" for page in (1250, 1251, 1252, 1253, 1254, 1256, 932, 949)),
-    "gb18030",
-    "big5hkscs",
-    "euc_jis_2004",
-)
 _JUDGED_WORDS = 200
 _OF_NO_LANGUAGE = re.compile(rb"[A-Za-z]{0,3}[\x80-\xff][A-Za-z]{0,2}[0-9]*")  # as a currency's sign or a unit is
 
@@ -34,7 +28,7 @@ def encoding_of(text: bytes, source: str, options: ReadOptions, is_start_of_wide
     if is_start_of_wide:
         sample, pages = text[: io.DEFAULT_BUFFER_SIZE], ()
     else:
-        sample, pages = _words_beyond_ascii(text), ("cp1252",) if options.shape.is_former else _CODE_PAGES
+        sample, pages = _words_beyond_ascii(text), options.conventions.code_pages
     found = chardet.detect(
         sample,
         include_encodings=(*_UNICODE, *pages),

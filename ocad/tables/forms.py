@@ -61,7 +61,7 @@ def text_chunks(
     if isinstance(form, LinePattern):
         chunks = pattern_chunks(blocks, form, source, options, first_line)
         is_syslog = "message" in form.declared
-        return _with_repeats(chunks, earlier) if is_syslog and not options.shape.is_former else chunks
+        return _with_repeats(chunks, earlier) if is_syslog and options.conventions.expands_repeats else chunks
     blocks = (block.replace(b"\r", b"\n") for block in blocks)
     if isinstance(form, Json):
         return json_chunks(blocks, form, source, options, first_line)

@@ -39,10 +39,10 @@ class Flattening:
 
     def __init__(self, options: ReadOptions) -> None:
         self.stems = {name[: point.start()] for name in options.named for point in re.finditer(r"\.", name)}
-        self._whole, self._is_former = set(options.named) - self.stems, options.shape.is_former
+        self._whole, self._opens_lists = set(options.named) - self.stems, options.conventions.opens_lists
 
     def __call__(self, record: Mapping[str, Any]) -> Record:
-        if _JOURNAL_KEY in record and not self._is_former:
+        if _JOURNAL_KEY in record and self._opens_lists:
             record = {key: _journal_text(value) for key, value in record.items()}
         return {name: _text(value) for name, value in self.cells(record, "")}
 
@@ -52,7 +52,7 @@ class Flattening:
             name = f"{prefix}{key}"
             if isinstance(value, str) and "{" in value and name not in self._whole and OBJECT_START.match(value):
                 inner = decoded(value)
-                value = inner if isinstance(inner, dict) or (inner and not self._is_former) else value
+                value = inner if isinstance(inner, dict) or (inner and self._opens_lists) else value
             if isinstance(value, dict):
                 yield from self.cells(value, f"{name}.")
             elif isinstance(value, list):
@@ -62,7 +62,7 @@ class Flattening:
 
     def _of_list(self, items: list[Any], name: str) -> Cells:
         """A list of numbers keeps its brackets, since only all records together show whether it is a vector."""
-        if self._is_former:
+        if not self._opens_lists:
             yield name, ",".join(map(str, items))
         elif any(map(_is_number, items)) and all(item is None or _is_number(item) for item in items):
             yield name, f"[{', '.join(map(str, items))}]"

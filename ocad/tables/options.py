@@ -75,6 +75,25 @@ Year = Annotated[int, Field(ge=1970, le=2100)]
 
 
 @dataclass(frozen=True)
+class Conventions:
+    """How cells are made of what a file holds. A detector keeps those that it was trained with."""
+
+    code_pages: tuple[str, ...] = (
+        *(f"cp{page}" for page in (1250, 1251, 1252, 1253, 1254, 1256, 932, 949)),
+        *("gb18030", "big5hkscs", "euc_jis_2004"),
+    )
+    """Those that a text may have, beside Unicode."""
+    opens_lists: bool = True
+    """Whether lists of objects and vectors give columns, or each list is one text."""
+    expands_repeats: bool = True
+    """Whether syslog's `message repeated N times` is N records."""
+    reads_free_numbers: bool = True
+    """Whether a column with cells such as `<0.5` or `50.00-` is one of numbers."""
+    surveys_keys: bool = True
+    """Whether JSON's columns come from all its records, and not from the first."""
+
+
+@dataclass(frozen=True)
 class Shape:
     """What training found out about its records, so that later ones make the same columns."""
 
@@ -82,8 +101,7 @@ class Shape:
     """The columns with gaps, each with the share of rows that filled it."""
     vectors: Mapping[str, int] = field(default_factory=dict)
     """The columns of vectors, each with their length."""
-    is_former: bool = False
-    """Before 0.5 a list was one text, `message repeated` one record, and text UTF-8 or cp1252."""
+    conventions: Conventions = Conventions()
 
 
 @dataclass(frozen=True)
@@ -116,6 +134,10 @@ class ReadOptions:
     """Where damaged rows are counted, if they are to be left out and not refused."""
     year: int | None = None
     shape: Shape = field(default_factory=Shape)
+
+    @property
+    def conventions(self) -> Conventions:
+        return self.shape.conventions
 
     @property
     def wants_numbered_columns(self) -> bool:

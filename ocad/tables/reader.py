@@ -54,7 +54,7 @@ def read_live(
                 yield chunk
             elif len(chunk):
                 last = finished(with_partition(chunk, path), options)
-                if is_first and chunk.sparse and not options.shape.is_former:
+                if is_first and chunk.sparse and options.conventions.surveys_keys:
                     options = replace(options, first_keys=tuple(last.names))
                 elif is_first:  # so that all later rows are read as these were
                     options = replace(options, named=(*options.named, *last.names))

@@ -32,7 +32,7 @@ def with_repeats(chunk: Chunk, earlier: LastMessages) -> Iterator[Chunk]:
     found = pc.extract_regex(messages, _REPEATED)
     counts = pc.struct_field(found, "count").cast(pa.int64()).fill_null(1).to_numpy()
     texts = pc.struct_field(found, "text")
-    chunk = chunk.with_columns({"message": pc.if_else(pc.not_equal(texts, "").fill_null(False), texts, messages)}, {})
+    chunk = chunk.with_columns({"message": pc.if_else(pc.not_equal(texts, "").fill_null(False), texts, messages)})
     means_last = np.asarray(pc.equal(pc.struct_field(found, "last"), "last ").fill_null(False))
     if means_last.any():
         chunk = _with_last_messages(chunk, means_last, earlier)

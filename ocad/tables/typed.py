@@ -14,7 +14,7 @@ from ocad.errors import InputError, listing
 from ocad.tables.chunk import Chunk, Role
 from ocad.tables.column_sample import ColumnSample
 from ocad.tables.names import match_columns, match_names
-from ocad.tables.options import CHUNK_CELLS, ReadOptions
+from ocad.tables.options import CHUNK_CELLS, Conventions, ReadOptions
 from ocad.tables.stray_cells import StrayCells
 from ocad.tables.survey import Survey
 from ocad.tables.vectors import entry_names, vector_length, with_vectors_opened
@@ -37,8 +37,8 @@ class Asked:
     """None where there are no keys to pass."""
 
     @property
-    def is_former(self) -> bool:
-        return bool(self.options and self.options.shape.is_former)
+    def conventions(self) -> Conventions:
+        return self.options.conventions if self.options else Conventions()
 
 
 @dataclass
@@ -60,7 +60,7 @@ def typed(chunks: Iterable[Chunk], source: str, facts: dict[str, Any], asked: As
     facts.update(sizes=[], has_header=first.has_header, decimal=first.decimal, unit=first.unit)
     facts.update(dating=asdict(first.dating) | {"written_by": [], "starts": []}, is_sparse=first.sparse)
     with SpooledTemporaryFile(_SCRATCH_IN_MEMORY) as scratch:
-        if first.sparse and asked.units is None and not asked.is_former:
+        if first.sparse and asked.units is None and asked.conventions.surveys_keys:
             named = (*asked.text, *asked.numeric, *(asked.options.named if asked.options else ()))
             survey = Survey(chunks, scratch, source, named)
             types = _types(survey.first_values(_JUDGED_ROWS), replace(first, source=source), asked, survey)
@@ -138,12 +138,12 @@ def _types(samples: Mapping[str, pa.Array], first: Chunk, asked: Asked, survey: 
     for name, column in samples.items():
         if name in as_text and name not in types.forced:
             continue
-        length = vector_length(column[:_JUDGED_ROWS]) if asked.units is None and not asked.is_former else None
+        length = vector_length(column[:_JUDGED_ROWS]) if asked.units is None and asked.conventions.opens_lists else None
         if length is not None:
             types.vectors[name] = length
             types.of_numbers |= dict.fromkeys(entry_names(name, length), "")
             continue
-        cells = ColumnSample(name, column[:: -(-len(column) // _JUDGED_ROWS) or 1], first, asked.is_former)
+        cells = ColumnSample(name, column[:: -(-len(column) // _JUDGED_ROWS) or 1], first, asked.conventions)
         unit = cells.unit() if asked.units is None else asked.units.get(name, "")
         may_be_mixed = survey is not None and (cells.are_few or 2 * survey.counts[name] < survey.rows)
         if name in types.forced or cells.are_numbers(unit, may_be_mixed):

@@ -34,9 +34,9 @@ def blinding_remarks(detector: Detector, calibration: Rows) -> list[str]:
 
 
 def _name(detector: Detector, chunk: Chunk, row: int) -> str:
-    keys = detector.stage.keys
-    if not keys.count and not keys.is_timed:
+    grain = detector.stage.grain
+    if not grain.is_summary and not grain.is_timed:
         return f"data row {chunk.lines[row]}"
     times = [name for name, role in detector.encoder.roles.items() if role is Role.TIME]
-    whose, when = (" ".join(str(chunk.text(name)[row]) for name in names) for names in (keys.entity, times))
-    return f"the {keys.noun[:-1]}{whose and f' of {whose}'}{when and f' at {when}'}"
+    whose, when = (" ".join(str(chunk.text(name)[row]) for name in names) for names in (grain.entity, times))
+    return f"the {grain.noun[:-1]}{whose and f' of {whose}'}{when and f' at {when}'}"

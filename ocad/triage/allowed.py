@@ -2,14 +2,12 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from ocad.errors import InputError, listing, quoted
-from ocad.features.stage import ALLOWED
 from ocad.masking import is_secret
 from ocad.scoring.scored import Scored
 from ocad.tables import Chunk
@@ -61,7 +59,7 @@ class Allowed:
         for chunk in chunks:
             if chunk is not PAUSE and (is_covered := self._covers(chunk, self._of_records)).any():
                 self.silenced_records += int(is_covered.sum())
-                chunk = replace(chunk, facts={ALLOWED: pa.array(is_covered)})
+                chunk = chunk.with_facts(is_allowed=pa.array(is_covered))
             yield chunk
 
     def remarks(self) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ocad.features.stage import told
+from ocad.features.stage import RECORDS
 from ocad.scoring.scored import Scored
 from ocad.triage.cases import Cases, Timeline
 
@@ -16,15 +16,19 @@ LATEST_ROWS, LATEST_ALERTS = 200_000, 10_000
 """The most that are kept of a stream without end."""
 _MOST_NUMBERS = 1 << 22
 _MOST_PARTS = 64
-_BANDS = told("")
+
+
+def band_columns(measure: str) -> list[str]:
+    return [f"{part} of {measure}" for part in ("value", "low", "high")]
 
 
 def measures_of(scored: Scored) -> pa.RecordBatch:
-    """The facts `value`, `low` and `high` of each feature that has a normal band."""
-    features = [name.removeprefix(_BANDS.low) for name in scored.facts if name.startswith(_BANDS.low)]
-    names = [name for each in map(told, features) for name in (each.value, each.low, each.high)]
-    keys = {name: scored.batch[name] for name in ("entity", "time", "row", "turn") if name in scored}
-    return pa.record_batch(keys | {name: scored.facts[name] for name in names})
+    """Whose each row is and when, and the `band_columns` of each measure that has a normal band."""
+    columns = {name: scored.batch[name] for name in ("entity", "time", "row", "turn") if name in scored}
+    for measure, told in scored.facts.told.items():
+        if told.low is not None:
+            columns |= zip(band_columns(measure), (told.value, told.low, told.high), strict=True)
+    return pa.record_batch(columns)
 
 
 @dataclass
@@ -64,7 +68,8 @@ class Casebook:
 
     def add(self, scored: Scored) -> None:
         rows = scored.batch.select(["entity", "time", "row", "surprise", "anomaly"])
-        rows = rows.append_column("records", scored.cells.get(scored.keys.count or "", pa.repeat(1, len(rows))))
+        records = scored.cells.get(RECORDS) if scored.grain.is_summary else None
+        rows = rows.append_column("records", pa.repeat(1, len(rows)) if records is None else records)
         if "silenced" in scored:
             if len(self.allowed) < LATEST_ROWS:
                 self.allowed.update(rows["entity"].filter(scored["silenced"] == 1).unique().to_pylist())
@@ -72,7 +77,7 @@ class Casebook:
         self.row_parts.append(rows)
         if len(alerts := scored.alerts()) or not self.alert_parts:
             self.alert_parts.append(alerts)
-        if any(name.startswith(_BANDS.low) for name in scored.facts):
+        if any(told.low is not None for told in scored.facts.told.values()):
             self._add_measures(measures_of(scored).filter(scored["anomaly"] == 0))
         if self.is_endless:
             self._forget_oldest()

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from ocad.features.times import time_text
+from ocad.features.times.clock import time_text
 from ocad.scoring.output import URGENCY
 from ocad.scoring.scored import Scored
 from ocad.triage.priority import priorities
@@ -45,14 +45,14 @@ class Cases:
     @classmethod
     def of(cls, timeline: Timeline, alerts: Scored) -> Self:
         """Single rows' entities are ranked by their worst alert."""
-        keys, entities, scores = alerts.keys, timeline.entities[timeline.flags], alerts["score"]
-        episodes = _episodes(timeline, keys.length)
+        grain, entities, scores = alerts.grain, timeline.entities[timeline.flags], alerts["score"]
+        episodes = _episodes(timeline, grain.length)
         sizes = np.bincount(episodes)
         worst = np.lexsort((-scores, episodes))[np.cumsum(sizes) - sizes]
         owners, counts = entities[worst], np.bincount(timeline.entities)
         highest = np.full(len(counts), -np.inf)
         np.maximum.at(highest, entities, scores)
-        priority = priorities(timeline.entities, timeline.surprises) if keys.count else highest
+        priority = priorities(timeline.entities, timeline.surprises) if grain.is_summary else highest
         columns = {
             "priority": priority[owners],
             "windows": counts[owners],
@@ -63,9 +63,9 @@ class Cases:
         }
         if URGENCY in alerts:
             columns[URGENCY] = highest_of(episodes, alerts[URGENCY])
-        if timeline.has_clock and (keys.length or not keys.count):
-            columns |= _spans(timeline.times[timeline.flags], episodes, keys.length or 0)
-        turns = np.arange(len(counts)) if keys.count else _first_worst(entities, scores, highest)
+        if timeline.has_clock and (grain.length or not grain.is_summary):
+            columns |= _spans(timeline.times[timeline.flags], episodes, grain.length or 0)
+        turns = np.arange(len(counts)) if grain.is_summary else _first_worst(entities, scores, highest)
         order = np.lexsort((-scores[worst], turns[owners], -highest[owners], -priority[owners]))
         ranked = alerts.take(worst).with_columns(columns).take(order)
         return cls(timeline, ranked, owners[order], alerts, np.argsort(order)[episodes])

@@ -3,17 +3,17 @@
 from collections import deque
 from collections.abc import Iterable
 
-from ocad.features.stage import Keys
+from ocad.features.stage import Grain
 from ocad.scoring.scored import Scored
 from ocad.triage.casebook import Casebook
 from ocad.triage.shortlist import shortlist
 
 
 def listed(
-    stream: Iterable[Scored], keys: Keys, is_grouped: bool, top: int | None, casebook: Casebook | None = None
+    stream: Iterable[Scored], grain: Grain, is_grouped: bool, top: int | None, casebook: Casebook | None = None
 ) -> Iterable[Scored]:
     """All rows, or the worst alerts, or one for each entity. A `casebook` sees all rows in any case."""
-    if is_grouped and keys.count:  # an entity is ranked by all its windows, and not by its worst
+    if is_grouped and grain.is_summary:  # an entity is ranked by all its windows, and not by its worst
         casebook = casebook or Casebook()
         deque(casebook(stream), maxlen=0)
         cases = casebook.cases()

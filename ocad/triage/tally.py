@@ -8,8 +8,7 @@ import numpy as np
 
 from ocad.encoding import UNSEEN
 from ocad.errors import listing
-from ocad.features.context import AGAINST_USUAL
-from ocad.features.silence import SILENCE
+from ocad.features.feature import Kind
 from ocad.scoring.trained import Trained
 from ocad.tables import Chunk
 from ocad.tables.cells import is_gap
@@ -46,7 +45,7 @@ class Tally:
     def __init__(self, detector: Trained) -> None:
         self.calibration, self.columns = detector.calibration, detector.encoder.columns
         self.counts, self._training = Counts(Sample.empty(len(self.columns))), detector.references
-        self._of_windows = bool(detector.stage.keys.count)
+        self._features = [detector.stage.feature(column.name) for column in self.columns]
         self._has_time = detector.time_column is not None
 
     def add(
@@ -63,7 +62,7 @@ class Tally:
         counts.alerts += int(np.count_nonzero(self.calibration.flags(scores)))
         counts.ties += int(np.count_nonzero(scores == self.calibration.threshold))
         if not np.isfinite(values).all():
-            has_records = ~values[[column.name == SILENCE for column in self.columns]].any(axis=0)
+            has_records = ~values[[feature.kind is Kind.SILENCE for feature in self._features]].any(axis=0)
             self._count("missing", (np.isnan(values) & has_records).sum(axis=1).tolist())
             self._count("infinite", np.isinf(values).sum(axis=1).tolist())
         pairs = zip(self.columns, values, strict=True)
@@ -110,15 +109,12 @@ class Tally:
 
     def by_column(self, oddity: str) -> dict[str, int]:
         counts = self.counts.oddities[oddity]
-        names = [column.name for column in self.columns if column.name in counts]
-        return {name.removesuffix(AGAINST_USUAL): counts[name] for name in names}
+        return {feature.title: counts[feature.name] for feature in self._features if feature.name in counts}
 
     def _remarkable(self, oddity: str) -> dict[str, int]:
         """A window of few records has no shares, which is no news."""
-        counts = self.by_column(oddity)
-        return {
-            name: count for name, count in counts.items() if not (self._of_windows and name.startswith("share of "))
-        }
+        shares = {feature.title for feature in self._features if feature.kind is Kind.SHARE}
+        return {name: count for name, count in self.by_column(oddity).items() if name not in shares}
 
     def to_json(self) -> dict[str, Any]:
         return {

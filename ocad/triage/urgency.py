@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ocad.features.stage import EARLY
 from ocad.scoring.adaptation import MOST_ENTITIES
 from ocad.scoring.output import URGENCY
 from ocad.scoring.scored import Scored
@@ -36,12 +35,12 @@ class Notices:
 
     def __call__(self, scored: Scored) -> Scored:
         urgencies, rows = np.zeros(len(scored)), np.flatnonzero(scored["anomaly"])
-        length, has_times = scored.keys.length, not scored.batch["time"].null_count
+        length, has_times = scored.grain.length, not scored.batch["time"].null_count
         steps = scored["time"] // length if length and has_times else scored["turn"]
         figures = (each[rows].tolist() for each in (steps, scored["novelty"], scored["surprise"]))
         entities = scored.batch["entity"].take(rows).to_pylist()
-        if scored.input is not None and EARLY in scored.input.facts:  # these must not end an incident of the present
-            entities = [f"{entity}\0{EARLY}" for entity in entities]
+        if scored.input is not None and scored.input.facts.are_early:  # these must not end an incident of the present
+            entities = [f"{entity}\0early" for entity in entities]
         alerts = zip(entities, *figures, strict=True)
         urgencies[rows] = [self._urgency(*alert) for alert in alerts]
         return scored.with_columns({URGENCY: urgencies})

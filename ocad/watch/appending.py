@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ocad import access
-from ocad.compat.outputs import lacking_columns
+from ocad.compat.watch_states import lacking_columns
 from ocad.errors import InputError, quoted
 from ocad.tables.neighbours import Neighbours
 from ocad.tables.options import MAX_LINE_BYTES

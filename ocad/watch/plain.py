@@ -15,7 +15,7 @@ from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from ocad.features.backlog import Backlog
+from ocad.features.windows.backlog import Backlog
 
 
 def plain(value: Any) -> Any:

@@ -17,13 +17,13 @@ from typing import Any, BinaryIO
 
 from ocad import access
 from ocad.atomic import remove_abandoned, replacing
-from ocad.compat import watch_states
+from ocad.compat import pickled_states, watch_states
 from ocad.errors import InputError
 from ocad.watch.frames import from_frames, to_frame
 from ocad.watch.plain import plain, restored
 from ocad.watch.step import Snapshot, Step
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MAGIC = b"ocad watch state"
 _HEADER, _CHECKSUM = struct.Struct("<16sIQI"), struct.Struct("<I")  # the second is that of the first
 _START = _HEADER.size + _CHECKSUM.size
@@ -81,8 +81,8 @@ class StateFile:
     def _read(self) -> list[dict[str, Any]]:
         with self.path.open("rb") as file:
             header = file.read(_START)
-            if header.startswith(watch_states.MAGIC):
-                return watch_states.converted(self.path, self._damaged)
+            if header.startswith(pickled_states.MAGIC):
+                return watch_states.upgraded(pickled_states.converted(self.path, self._damaged))
             if not header:
                 raise self._damaged("it is empty")
             if not header.startswith(_MAGIC):
@@ -97,7 +97,8 @@ class StateFile:
             raise self._damaged("it is cut off")
         if zlib.crc32(content) != checksum:
             raise self._damaged("it does not match its checksum")
-        return from_frames(memoryview(content))
+        frames = from_frames(memoryview(content))
+        return frames if version == FORMAT_VERSION else watch_states.upgraded(frames)
 
     def _damaged(self, fault: str) -> InputError:
         return InputError(

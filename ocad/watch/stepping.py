@@ -10,7 +10,7 @@ from ocad.detector.screening import Screening
 from ocad.errors import InputError
 from ocad.features.handover import handed_over
 from ocad.features.stored import stage_from_json, stage_to_json
-from ocad.features.watermark import clock_at
+from ocad.features.windows.watermark import clock_at
 from ocad.scoring.reasons import reasons
 from ocad.scoring.scored import Scored
 from ocad.tables import Chunk
@@ -67,7 +67,7 @@ class StepScorer:
         """Scores of two detectors cannot be compared, so another one starts anew with all that was learnt from them."""
         screening, stage = self.screening, self.screening.trained.stage
         earlier = stage if snapshot.stage == self._stage else stage_from_json(json.loads(snapshot.stage))
-        if earlier.keys != stage.keys:
+        if earlier.grain != stage.grain:
             raise InputError(
                 "This detector has another entity, window or time than the one that the watch began with.\n"
                 "Start a new watch for it, with a state and an output of its own."
@@ -85,7 +85,9 @@ class StepScorer:
 
 
 def _digest(screening: Screening) -> str:
-    """Of all that decides what a scored row is like."""
+    """Of all that decides what a scored row is like. States hold it, so its spelling is fixed."""
     trained, columns = screening.trained, screening.nothing().batch.schema.names
-    settings = json.dumps([trained.encoder.to_json(), trained.calibration.fpr, list(screening.by), columns])
+    encoder = trained.encoder.to_json()
+    encoder |= {"roles": list(encoder["roles"].items()), "remembered": trained.encoder.remembered.keys}
+    settings = json.dumps([encoder, trained.calibration.fpr, list(screening.by), columns])
     return hashlib.sha256(settings.encode() + trained.calibration.scores.tobytes()).hexdigest()

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ocad import InputError
-from ocad.data import base, prepared
-from ocad.data.batches import SEEN, SYNTHETIC, Batches
+from ocad.data.base import module, prepared
+from ocad.data.base.batches import SEEN, SYNTHETIC, Batches
 from tests.making import Frames, flows, labelled_flows
 
 
@@ -78,7 +78,7 @@ def test_epoch_steps_repeats_a_small_table():
 def test_rows_stay_on_a_gpu_if_they_leave_half_of_its_memory_free(monkeypatch, free, moved):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free, 80 << 30))
     rows = SimpleNamespace(nbytes=2 << 30, to=lambda device: "moved")
-    assert (base._kept_near(rows, torch.device("cuda")) == "moved") == moved
+    assert (module._kept_near(rows, torch.device("cuda")) == "moved") == moved
 
 
 def test_features_too_large_for_memory_are_mapped_from_a_file(monkeypatch):

@@ -9,7 +9,7 @@ from scipy import stats
 
 from ocad import AnomalyClassifier
 from ocad.data import UserTable
-from ocad.data.repeats import originals
+from ocad.data.base.repeats import originals
 from ocad.models import NetworkModel
 from ocad.models.catalogue import MODELS
 from ocad.scoring.calibration import Calibration

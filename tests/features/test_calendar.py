@@ -5,8 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from ocad.features.calendar import Timekeeper
-from ocad.features.times import HOUR, SECOND, Clock
+from ocad.features.times.calendar import Timekeeper
+from ocad.features.times.clock import HOUR, SECOND, Clock
 from ocad.tables.memory import from_memory, in_chunks
 from tests.features.test_context import features_of
 from tests.making import readings, train_on_series

@@ -6,9 +6,8 @@ import pytest
 
 from ocad import Detector, InputError
 from ocad.data import UserTable
-from ocad.features import memory
-from ocad.features.memory import Memory
-from ocad.tables import Chunk
+from ocad.features.history import Memory
+from ocad.tables import Chunk, memory
 from ocad.tables.memory import from_memory, in_chunks
 from tests.features.test_stages import as_table, with_restarts
 from tests.making import connections, readings, train_on_series, train_on_windows

@@ -9,9 +9,9 @@ import pytest
 
 from ocad import Detector
 from ocad.data import UserTable
-from ocad.features.calendar import Timekeeper
-from ocad.features.memory import owners_of
-from ocad.features.times import Clock
+from ocad.features.history import owners_of
+from ocad.features.times.calendar import Timekeeper
+from ocad.features.times.clock import Clock
 from ocad.tables import read_chunks
 from ocad.tables.options import read_options
 from tests.making import readings, train_on_series
@@ -32,7 +32,7 @@ def syslog(path, start, hours, written=None, without=()):
 
 def real_times(path, column="time", date=None, zone=None, **keys):
     (chunk,) = read_chunks([path], read_options(**keys))
-    clock = Clock.of(chunk, column, date, zone)
+    clock = Clock.fit(chunk, column, date, zone)
     return pd.to_datetime(Timekeeper(clock)(chunk, clock.read(chunk), owners_of(chunk, ())), unit="us", utc=True)
 
 

@@ -6,13 +6,13 @@ import pytest
 
 from ocad import Detector
 from ocad.data import UserTable
-from ocad.features import backlog, watermark
-from ocad.features.silence import LONGEST
-from ocad.features.times import SECOND
+from ocad.features.times.clock import SECOND
+from ocad.features.windows import backlog, watermark
+from ocad.features.windows.silence import LONGEST
 from ocad.tables.memory import from_memory, in_chunks
-from ocad.threads import PAUSE, without_pauses
+from ocad.threads import PAUSE
 from tests.features.test_context import features_of
-from tests.features.test_stages import as_table, with_restarts
+from tests.features.test_stages import as_table, live, with_restarts
 from tests.making import connections, scan, train_on_windows
 
 MIDNIGHT, DAY = 1_699_920_000, 86_400
@@ -136,7 +136,7 @@ def test_a_live_log_that_stops_gives_alerts_while_nothing_comes(office, monkeypa
         clock[0] = 3600 * SECOND
         yield PAUSE
 
-    rows = as_table(without_pauses(office.stage.live(records()))).to_pandas()
+    rows = as_table(live(office.stage, records())).to_pandas()
     assert 10 <= np.count_nonzero(rows.records == 0) <= 12
 
 
@@ -145,8 +145,8 @@ def test_a_live_stream_a_file_and_a_restart_give_the_same_windows(office, monkey
     records = records[(records.host != "10.0.0.3") | (records.ts // 3000 % 3 > 0)].sort_values("ts")
     whole, chunks = as_table(office.stage([from_memory(records)])), list(in_chunks(from_memory(records), 97))
     monkeypatch.setattr(watermark, "our_time", lambda: 0)
-    live = without_pauses(office.stage.live(each for chunk in chunks for each in (chunk, PAUSE)))
-    assert repr(as_table(live).to_pylist()) == repr(whole.to_pylist())
+    paused = live(office.stage, (each for chunk in chunks for each in (chunk, PAUSE)))
+    assert repr(as_table(paused).to_pylist()) == repr(whole.to_pylist())
     monkeypatch.setattr(backlog, "HELD_BYTES", 20_000)
     assert repr(as_table(with_restarts(office.stage, chunks)).to_pylist()) == repr(whole.to_pylist())
 

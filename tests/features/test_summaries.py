@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ocad.features.summaries import ColumnSummary
-from ocad.features.times import SECOND, Clock
+from ocad.features.times.clock import SECOND, Clock
 from ocad.features.windows import Windows
+from ocad.features.windows.summaries import ColumnSummary
 from ocad.tables import Chunk, Role
 from ocad.tables.memory import from_memory
 from ocad.tables.units import BOOLEAN
@@ -66,15 +66,15 @@ def test_records_at_a_steady_pace_give_their_mean_gap_and_their_number_is_no_fea
 
 
 def test_a_window_knows_its_start_its_lines_and_its_commonest_rare_value():
-    facts = {name: fact.to_pylist() for name, fact in summed_up(WINDOWS).facts.items()}
-    assert facts["start"] == [0, 60 * SECOND]
-    assert [(place["first"], place["last"]) for (place,) in facts["places"]] == [(0, 5), (6, 6)]
-    assert facts["example of records with a rare port"] == ["666", None]
+    facts = summed_up(WINDOWS).facts
+    assert list(facts.times) == [0, 60 * SECOND]
+    assert [(place["first"], place["last"]) for (place,) in facts.places.to_pylist()] == [(0, 5), (6, 6)]
+    assert facts.examples["records with a rare port"].to_pylist() == ["666", None]
 
 
 def test_only_counts_and_amounts_are_on_a_log_scale():
     others = {"share of port=80", "mean heat", "lowest heat", "highest heat", "regularity of gaps"}
-    assert {feature for feature in EXPECTED if not WINDOWS.is_count(feature)} == others
+    assert {feature for feature in EXPECTED if not WINDOWS.feature(feature).is_count} == others
 
 
 @pytest.mark.parametrize(
@@ -82,4 +82,4 @@ def test_only_counts_and_amounts_are_on_a_log_scale():
     [([0, 1, 1, 0], "flag"), ([0, 5, 900, 40], "amount"), ([20, 21, 19, 22], "level"), ([-1, 5, 900, 40], "level")],
 )
 def test_a_number_is_summed_up_as_its_values_suggest(values, kind):
-    assert ColumnSummary.of(from_memory({"x": values}), "x", Role.NUMBER, "").kind == kind
+    assert ColumnSummary.fit(from_memory({"x": values}), "x", Role.NUMBER, "").kind == kind

@@ -18,7 +18,7 @@ def names(count, seed=0):
 
 
 def test_length_entropy_and_rarity_are_what_their_names_say():
-    text = Text.of(from_memory({"q": ["abab"] * 8 + ["é"] * 2}), "q")
+    text = Text.fit(from_memory({"q": ["abab"] * 8 + ["é"] * 2}), "q")
     found = text.measures(pa.array([" abab", "aaaaaaab", "é", None, "-"]))
     assert found[0].tolist() == [4, 8, 1, 0, 0]
     assert found[1] == pytest.approx([1, 3 / 8 + 7 / 8 * math.log2(8 / 7), 1, 0, 0], abs=1e-6)

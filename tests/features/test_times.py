@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ocad import InputError
-from ocad.features.calendar import Timekeeper
-from ocad.features.times import Clock
+from ocad.features.times.calendar import Timekeeper
+from ocad.features.times.clock import Clock
 from ocad.tables import Role, Table
 from ocad.tables.memory import from_memory
 from ocad.tables.roles import find_roles
@@ -44,7 +44,7 @@ _MILLISECONDS = st.integers(0, 365 * 86_400_000) | st.integers(0, 365 * 86_400).
 
 def read(cells, name="t", **keys):
     chunk = from_memory({name: cells})
-    return Clock.of(chunk, name, **keys).read(chunk).tolist()
+    return Clock.fit(chunk, name, **keys).read(chunk).tolist()
 
 
 def microseconds(time):
@@ -74,14 +74,14 @@ def test_a_zones_name_that_means_two_things_is_named_until_the_zone_is_given():
 
 @pytest.mark.parametrize("number", [20240301000512, 202403010005, 20240301, 45356.0002, 15.9, 133537248000000000])
 def test_a_number_that_is_no_plausible_time_is_refused_where_training_had_dates(number):
-    clock = Clock.of(from_memory({"t": ["2024-03-01T00:00:02Z"]}), "t")
+    clock = Clock.fit(from_memory({"t": ["2024-03-01T00:00:02Z"]}), "t")
     assert clock.read(from_memory({"t": [1709251202, 1709251202000]})).tolist() == [1709251202_000_000] * 2
     with pytest.raises(InputError, match="not a plausible time"):
         clock.read(from_memory({"t": [number]}))
 
 
 def test_zeeks_clock_may_start_at_0_in_any_format():
-    clock = Clock.of(from_memory({"ts": [1709251202.5]}), "ts")
+    clock = Clock.fit(from_memory({"ts": [1709251202.5]}), "ts")
     assert clock.read(from_memory({"ts": [13.5], "id.orig_h": ["10.0.0.1"]})).tolist() == [13_500_000]
 
 
@@ -116,7 +116,7 @@ def test_a_year_that_may_come_first_and_a_rounded_number_are_refused():
 @pytest.mark.parametrize(("usual", "stray"), [("Oct 15", "Jan  1"), ("Mar 15", "Dec 31")])
 def test_a_host_with_its_clock_unset_changes_nobody_elses_year(usual, stray):
     chunk = from_memory({"t": [f"{day} 10:00:00" for day in (usual, stray, stray, usual, usual)]})
-    clock = Clock.of(chunk, "t")
+    clock = Clock.fit(chunk, "t")
     keeper = Timekeeper(clock)
     times = [time for part in (chunk[:2], chunk[2:4], chunk[4:]) for time in keeper(part, clock.read(part), None)]
     assert times[0] == times[3] == times[4]

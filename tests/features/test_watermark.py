@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from ocad.features.times import DAY, SECOND
-from ocad.features.watermark import Watermark, clock_at
+from ocad.features.times.clock import DAY, SECOND
+from ocad.features.windows.watermark import Watermark, clock_at
 
 MONTH, TEN_YEARS = 30 * 86_400, 3650 * 86_400
 

@@ -8,8 +8,8 @@ import pytest
 
 from ocad import Detector, InputError
 from ocad.data import UserTable
-from ocad.features import backlog
-from ocad.features.times import Clock
+from ocad.features.times.clock import Clock
+from ocad.features.windows import backlog
 from ocad.tables import ReadOptions, find_files, read_chunks
 from ocad.tables.memory import from_memory
 from tests.making import connections, scan
@@ -90,12 +90,12 @@ def test_either_key_works_alone_and_the_parts_follow_time(tmp_path):
 )
 def test_times_are_read_as_programs_write_them(cells):
     chunk = from_memory({"t": cells})
-    assert Clock.of(chunk, "t").read(chunk).tolist() == [1_700_000_000_500_000, 1_700_090_000_000_000]
+    assert Clock.fit(chunk, "t").read(chunk).tolist() == [1_700_000_000_500_000, 1_700_090_000_000_000]
 
 
 def test_a_date_that_reads_two_ways_names_the_key():
     with pytest.raises(InputError, match=r"data\.time_format='%d/%m/%Y %H:%M'"):
-        Clock.of(from_memory({"t": ["01/02/2024 10:00", "03/02/2024 10:00"]}), "t")
+        Clock.fit(from_memory({"t": ["01/02/2024 10:00", "03/02/2024 10:00"]}), "t")
 
 
 def test_a_window_is_an_anomaly_if_a_record_is(ocad):

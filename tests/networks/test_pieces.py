@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ocad.encoding import Column, Encoder
-from ocad.features.stage import Tail
+from ocad.features.feature import Tail
 from ocad.models import prototypes
 from ocad.models.graded import PIECES
 from ocad.networks.graded import Graded, pieces

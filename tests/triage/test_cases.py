@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from ocad.features.stage import PLACES, Keys
-from ocad.features.times import SECOND
+from ocad.features.stage import Grain, RowKind
+from ocad.features.times.clock import SECOND
 from ocad.scoring.scored import Scored
+from ocad.tables.facts import PLACES, Facts
 from ocad.triage.casebook import Casebook
 from ocad.triage.drift import Sample
 from ocad.triage.priority import priorities
@@ -21,7 +22,7 @@ def cases_of(surprises, **more):
     columns |= {"places": pa.nulls(count, PLACES), "score": surprises, "surprise": surprises}
     batch = pa.record_batch(columns | {"anomaly": (surprises > 5).astype(np.int8)} | more)
     casebook = Casebook()
-    casebook.add(Scored(batch, {}, Keys("records", ("host",), SECOND), np.empty((0, count)), {}, {}, None))
+    casebook.add(Scored(batch, {}, Grain(RowKind.WINDOW, ("host",), SECOND), np.empty((0, count)), {}, Facts(), None))
     return casebook.cases().episodes
 
 

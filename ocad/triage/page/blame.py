@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ocad.features.feature import Kind
 from ocad.features.stage import Stage
 from ocad.scoring.reasons import Reason, reasons_by_row
 from ocad.scoring.trained import Trained
@@ -41,7 +42,7 @@ def findings(trained: Trained, outline: Outline, in_depth: set[int], count: int)
     found = reasons_by_row(trained, outline.alerts.take(alerts), max(count, _OF_AN_ALERT))
     by_alert = {alert: _folded(found.get(at, []), trained.stage) for at, alert in enumerate(alerts.tolist())}
     numeric = {column.name for column in trained.encoder.columns if column.is_scalar}
-    normal = "expected" if trained.expects_values else "usual" if trained.stage.keys.is_timed else "normal"
+    normal = "expected" if trained.expects_values else "usual" if trained.stage.grain.is_timed else "normal"
     summed = (_summed([by_alert[alert] for alert in each], trained.stage)[:count] for each in chosen)
     return [
         [Finding(each.feature, each.name, _text(each, each.feature in numeric, normal)) for each in reasons]
@@ -53,10 +54,11 @@ def _folded(reasons: Sequence[Reason], stage: Stage) -> list[Reason]:
     """One that repeats a heavier one adds to its share: if it is about the same column, or counts the same records."""
     kept: list[Reason] = []
     for reason in reasons:
-        is_count = stage.without_context().is_count(reason.name) and _number(reason.value) > 1
-        column = stage.column_of(reason.feature)
+        feature = stage.feature(reason.feature)
+        is_measured = stage.feature(feature.title).kind in (Kind.LEVEL, Kind.SHARE, Kind.STATISTIC)
+        is_count = stage.grain.is_summary and not is_measured and _number(reason.value) > 1
         for at, earlier in enumerate(kept):
-            if stage.column_of(earlier.feature) == column or (is_count and earlier.value == reason.value):
+            if stage.feature(earlier.feature).column == feature.column or (is_count and earlier.value == reason.value):
                 kept[at] = earlier._replace(share=earlier.share + reason.share)
                 break
         else:
@@ -69,7 +71,7 @@ def _summed(alerts: Sequence[Sequence[Reason]], stage: Stage) -> list[Reason]:
     by_column = defaultdict(list)
     for reasons in alerts:
         for reason in reasons:
-            by_column[stage.column_of(reason.feature)].append(reason)
+            by_column[stage.feature(reason.feature).column].append(reason)
     typical = [
         _typical(reasons)._replace(share=sum(each.share for each in reasons) / len(alerts))
         for reasons in by_column.values()

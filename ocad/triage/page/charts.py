@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ocad.features.times import DAY, SECOND
+from ocad.features.times.clock import DAY, SECOND
 from ocad.scoring.calibration import MOST_SURPRISE
 from ocad.triage.cases import Timeline
 from ocad.triage.page.wording import moment, rounded_apart

@@ -8,11 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ocad.features.context import AGAINST_USUAL
-from ocad.features.stage import told
-from ocad.features.times import SECOND
+from ocad.features.stage import RECORDS
+from ocad.features.times.clock import SECOND
 from ocad.scoring.trained import Trained
-from ocad.triage.casebook import measures_of
+from ocad.triage.casebook import band_columns, measures_of
 from ocad.triage.page.blame import Finding, findings
 from ocad.triage.page.charts import BandPlot, Bars, course, timelines
 from ocad.triage.page.outline import Outline
@@ -90,7 +89,7 @@ class Entries:
         bars: Sequence[Bars | None] = [None] * self.shown
         if outline.kind == "entity" and outline.has_time:
             owners = outline.owners[: self.shown].tolist()
-            bars = timelines(outline.cases.timeline, owners, outline.alerts.keys.length or 1)
+            bars = timelines(outline.cases.timeline, owners, outline.alerts.grain.length or 1)
         entries = []
         for entry, timeline in enumerate(bars):
             parts = outline.parts(entry)
@@ -102,7 +101,7 @@ class Entries:
 
     def _figure(self, entry: int) -> str:
         outline, first = self.outline, self.outline.first_parts[entry]
-        if outline.kind == "entity" and outline.alerts.keys.count:
+        if outline.kind == "entity" and outline.alerts.grain.is_summary:
             leader = outline.cases.members[outline.worst[first]]
             return f"priority {outline.cases.episodes.batch['priority'][leader].as_py():.1f}"
         return f"score {rounded(outline.alerts.batch['score'][outline.worst[first]].as_py())}"
@@ -115,10 +114,10 @@ class Entries:
         spans = outline.spans[parts.start : parts.stop]
         when = f" {span(spans.min(), spans.max())}" if outline.kind == "entity" and outline.has_time else ""
         episodes = f", in {len(parts):,} episodes" if len(parts) > 1 else ""
-        if not alerts.keys.count:
+        if not alerts.grain.is_summary:
             among = f" among its {counted(is_own.sum(), 'row')}" if outline.kind == "entity" else ""
             return f"{counted(len(alerts), 'alert')}{among}{when}{episodes}."
-        flagged, whole = pc.sum(alerts.cells[alerts.keys.count]).as_py(), timeline.records[is_own].sum()
+        flagged, whole = pc.sum(alerts.cells[RECORDS]).as_py(), timeline.records[is_own].sum()
         amount = counted(flagged, "record")
         if outline.kind == "entity" and flagged < whole:
             amount = f"{flagged:,} of its {counted(whole, 'record')}"
@@ -142,12 +141,12 @@ class Entries:
         if outline.kind == "row":
             return ""
         if outline.kind == "entity":
-            if list(self.by) != list(outline.alerts.keys.entity):
+            if list(self.by) != list(outline.alerts.grain.entity):
                 selection.append(f"by=[{','.join(self.by)}]")
             selection.append(f"entity={self.titles[outline.entry_of[part]]}")
         if outline.has_time:
             start, end = outline.spans[part].tolist()
-            if not outline.alerts.keys.length:
+            if not outline.alerts.grain.length:
                 start, end = start // SECOND * SECOND, (end // SECOND + 1) * SECOND
             selection += [f"start={moment(start).isoformat()}", f"end={moment(end).isoformat()}"]
         return self.source.command(selection)
@@ -166,11 +165,10 @@ class Entries:
         first, last = np.searchsorted(own["time"].to_numpy(), episode).tolist()
         margin = max((last - first) // 2, _AROUND)
         own, courses = own[max(first - margin, 0) : last + margin + 1], []
-        for measure in (self.trained.stage.measure_of(each.feature) for each in found):
-            names = told(measure + AGAINST_USUAL)
-            if names.low in own.schema.names:
-                columns = (own[name].to_numpy(zero_copy_only=False) for name in (names.value, names.low, names.high))
-                figures = np.array(list(columns))
+        for measure in (self.trained.stage.feature(each.feature).measure for each in found):
+            names = band_columns(measure)
+            if set(names) <= set(own.schema.names):
+                figures = np.array([own[name].to_numpy(zero_copy_only=False) for name in names])
                 is_known = np.isfinite(figures).all(axis=0)
                 if is_known.sum() >= _FEWEST_POINTS:
                     courses.append(course(measure, own["time"].to_numpy()[is_known], figures[:, is_known], episode))

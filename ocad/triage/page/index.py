@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ocad.errors import printable
-from ocad.features.times import SECOND
+from ocad.features.times.clock import SECOND
 from ocad.tables import Role
 from ocad.triage.page.entries import Entries
 from ocad.triage.page.marks import feedback, labels, rules

@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.errors import printable
-from ocad.features.times import SECOND
+from ocad.features.stage import RECORDS
+from ocad.features.times.clock import SECOND
 from ocad.masking import masked, masked_cells
 from ocad.scoring.fingerprints import Fingerprints
 from ocad.scoring.output import URGENCY, output, output_name
@@ -40,15 +41,15 @@ def feedback(entries: Entries, count: int) -> dict[str, Any]:
     outline, trained, source = entries.outline, entries.trained, entries.source
     chosen = _chosen(outline, count)
     rows = np.concatenate([np.empty(0, int), *chosen])
-    table = _masked((outline.cases.episodes if outline.alerts.keys.count else outline.alerts).take(rows))
+    table = _masked((outline.cases.episodes if outline.alerts.grain.is_summary else outline.alerts).take(rows))
     alerts, checksums = _alerts(outline, rows), _checksums(table, source.is_watched)
     batch = output(table, 0, is_located=True)
     batch = batch.drop_columns([name for name in _UNNEEDED if name in table and name not in table.cells])
     batch = batch.drop_columns([name for name in batch.column_names if loosely(name) in _RESERVED])
     batch = batch.add_column(len(batch.columns) - 1, rounds.FOLDER, pa.repeat(printable(str(Path.cwd())), len(batch)))
-    if not table.keys.count and trained.time_column not in table.cells:
+    if not table.grain.is_summary and trained.time_column not in table.cells:
         batch = batch.add_column(len(batch.columns) - 1, rounds.CHECKSUM, pa.array(checksums, pa.string()))
-    if table.keys.length:
+    if table.grain.length:
         inputs = json.dumps(list(source.patterns))
         needed = [None if all(records for _, records, _ in windows) else inputs for windows in alerts]
         batch = batch.add_column(len(batch.columns) - 1, rounds.INPUTS, pa.array(needed, pa.string()))
@@ -64,7 +65,7 @@ def feedback(entries: Entries, count: int) -> dict[str, Any]:
         "columns": list(headers.values()),
         "identifiers": _copies(entries, headers, Role.IDENTIFIER, Role.ADDRESS),
         "times": _copies(entries, headers, Role.TIME),
-        "hasEpisodes": bool(table.keys.length),
+        "hasEpisodes": bool(table.grain.length),
         "lines": [[next(lines) for _ in each] for each in chosen],
     }
 
@@ -75,7 +76,7 @@ def _chosen(outline: Outline, count: int) -> list[np.ndarray]:
     lines, alerts, scores = 0, 0, outline.alerts["score"]
     for entry in range(min(count, outline.size)):
         members = outline.members(outline.parts(entry))
-        if outline.alerts.keys.count:
+        if outline.alerts.grain.is_summary:
             rows = np.unique(outline.cases.members[members])
             alerts += len(members)
         else:
@@ -88,13 +89,14 @@ def _chosen(outline: Outline, count: int) -> list[np.ndarray]:
 
 
 def _masked(rows: Scored) -> Scored:
-    texts = {name: masked_cells(cells, name) for name, cells in rows.cells.items() if name != rows.keys.count}
+    counted = RECORDS if rows.grain.is_summary else None
+    texts = {name: masked_cells(cells, name) for name, cells in rows.cells.items() if name != counted}
     return replace(rows, cells={**rows.cells, **texts})
 
 
 def _checksums(rows: Scored, is_watched: bool) -> list[str]:
     """Windows need none. A watch's file may have been rotated since the row was read."""
-    if rows.keys.count:
+    if rows.grain.is_summary:
         return [""] * len(rows)
     names = rows.batch["source"].to_pylist()
     sums = {name: rounds.UNKNOWN if is_watched else rounds.checksum(Path(name)) for name in set(names)}
@@ -103,26 +105,28 @@ def _checksums(rows: Scored, is_watched: bool) -> list[str]:
 
 def _owners(table: Scored) -> list[str]:
     """Whose windows each line is about. A row has no owner, since the next detector may have other identifiers."""
-    keys = table.keys
-    cells = [table.cells[name].to_pylist() for name in keys.entity if keys.count]
-    return [_hash(keys.count, keys.length, *(column[row] for column in cells)) for row in range(len(table))]
+    grain = table.grain
+    if not grain.is_summary:
+        return [_hash(None, None)] * len(table)
+    cells = [table.cells[name].to_pylist() for name in grain.entity]
+    return [_hash(RECORDS, grain.length, *(column[row] for column in cells)) for row in range(len(table))]
 
 
 def _copies(entries: Entries, headers: Mapping[str, str], *roles: Role) -> list[str]:
     """The headers of the single rows' columns that have these roles."""
     alerts, known = entries.outline.alerts, entries.trained.encoder.roles
-    names = [output_name(name, alerts.keys, URGENCY in alerts) for name in alerts.cells if known.get(name) in roles]
-    return [] if alerts.keys.count else [headers[name] for name in names if name in headers]
+    names = [output_name(name, alerts.grain, URGENCY in alerts) for name in alerts.cells if known.get(name) in roles]
+    return [] if alerts.grain.is_summary else [headers[name] for name in names if name in headers]
 
 
 def _alerts(outline: Outline, rows: np.ndarray) -> list[list[list[int]]]:
     """Each line's alerts: a window's start or a row's line, its number of records, and a part of its fingerprint."""
-    alerts, keys = outline.alerts, outline.alerts.keys
+    alerts, grain = outline.alerts, outline.alerts.grain
     prints = (alerts["fingerprint"] & np.uint64(rounds.PRINT)).astype(int)
-    if not keys.count:
+    if not grain.is_summary:
         return [[[line, 1, each]] for line, each in np.stack([alerts["line"], prints], axis=1)[rows].tolist()]
-    starts = outline.times // SECOND if keys.length else np.zeros(len(alerts), int)
-    figures = np.stack([starts, alerts.cells[keys.count].to_numpy(), prints], axis=1)
+    starts = outline.times // SECOND if grain.length else np.zeros(len(alerts), int)
+    figures = np.stack([starts, alerts.cells[RECORDS].to_numpy(), prints], axis=1)
     order = np.argsort(outline.cases.members, kind="stable")
     edges = np.r_[0, np.cumsum(np.bincount(outline.cases.members))]
     return [figures[order[edges[row] : edges[row + 1]]].tolist() for row in rows]

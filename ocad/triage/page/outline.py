@@ -25,14 +25,14 @@ class Outline:
     @classmethod
     def of(cls, cases: Cases, has_entities: bool) -> Self:
         """Rows without a time have no order that means anything, so they make no episodes."""
-        keys, episodes = cases.alerts.keys, np.arange(len(cases.owners))
+        grain, episodes = cases.alerts.grain, np.arange(len(cases.owners))
         if has_entities:
-            has_time = cases.timeline.has_clock and bool(keys.length or not keys.count)
+            has_time = cases.timeline.has_clock and bool(grain.length or not grain.is_summary)
             ranks = np.searchsorted(cases.leaders(), episodes, "right") - 1
             if has_time:
                 return cls("entity", cases, True, cases.members, ranks)
             return cls("entity", cases, False, ranks[cases.members], np.unique(ranks))
-        if keys.is_timed:
+        if grain.is_timed:
             return cls("episode", cases, True, cases.members, episodes)
         places = np.argsort(np.argsort(-cases.alerts["score"], kind="stable"))
         return cls("row", cases, False, places, np.arange(len(places)))
@@ -71,7 +71,7 @@ class Outline:
     @cached_property
     def spans(self) -> np.ndarray:
         """(parts, 2): when each starts and ends."""
-        ordered, length = self.times[self._order], self.alerts.keys.length or 0
+        ordered, length = self.times[self._order], self.alerts.grain.length or 0
         return np.stack([ordered[self._edges[:-1]], ordered[self._edges[1:] - 1] + length], axis=1)
 
     @cached_property

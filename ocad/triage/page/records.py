@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from ocad.features.context import AGAINST_USUAL
-from ocad.features.descriptions import EXAMPLES, commonest_of
-from ocad.features.stage import told
-from ocad.features.summaries import ColumnSummary
+from ocad.features.stage import RECORDS
 from ocad.features.windows import Windows
+from ocad.features.windows.summaries import ColumnSummary
 from ocad.masking import mask, masked
 from ocad.scoring.scored import Scored
 from ocad.scoring.trained import Trained
@@ -42,8 +40,8 @@ def short(text: str) -> str:
 
 def examples(trained: Trained, alerts: Scored) -> Examples | None:
     """A few records of these alerts, which are in the order of time, in the columns that the detector reads."""
-    if alerts.keys.count:
-        found = _of_windows(alerts.take(spread(np.flatnonzero(alerts.cells[alerts.keys.count]), _SHOWN)))
+    if alerts.grain.is_summary:
+        found = _of_windows(alerts.take(spread(np.flatnonzero(alerts.cells[RECORDS]), _SHOWN)))
     else:
         found = _of_rows(trained, alerts.take(spread(np.arange(len(alerts)), _SHOWN)))
     if not found:
@@ -53,11 +51,11 @@ def examples(trained: Trained, alerts: Scored) -> Examples | None:
 
 
 def _of_windows(alerts: Scored) -> list[dict[str, str]]:
-    kinds = EXAMPLES if len(alerts) == 1 else EXAMPLES[::2] if len(alerts) == 2 else EXAMPLES[1:2]
+    kinds = {1: ("first", "middle", "last"), 2: ("first", "last")}.get(len(alerts), ("middle",))
     found = {}
-    for record in (alerts.facts[kind][row].as_py() for row in range(len(alerts)) for kind in kinds):
+    for record in (alerts.facts.records[kind][row].as_py() for row in range(len(alerts)) for kind in kinds):
         place = f"{record['source']}:{record['line']}"
-        time = {"time ": f"{moment(record['time']):%Y-%m-%d %H:%M:%S}"} if alerts.keys.length else {}
+        time = {"time ": f"{moment(record['time']):%Y-%m-%d %H:%M:%S}"} if alerts.grain.length else {}
         cells = {
             name: masked(value, name) if isinstance(value, str) else _cell(value)
             for name, value in record.get("cells", {}).items()
@@ -72,7 +70,7 @@ def _of_rows(trained: Trained, alerts: Scored) -> list[dict[str, str]]:
         record = {name: _cell(cells[row].as_py()) for name, cells in alerts.cells.items()}
         for index, column in enumerate(trained.encoder.columns):
             value = alerts.values[index, row]
-            if not trained.stage.is_of_the_past(column.name):
+            if not trained.stage.feature(column.name).is_of_the_past:
                 text = _cell(value) if column.is_scalar else column.text(value)
                 record.setdefault(column.name, alerts.texts.get((number, index), text))
         record |= {name: _cell(fact[row].as_py()) for name, fact in _measures(trained, alerts).items()}
@@ -82,7 +80,7 @@ def _of_rows(trained: Trained, alerts: Scored) -> list[dict[str, str]]:
 
 def _measures(trained: Trained, alerts: Scored) -> dict[str, Any]:
     names = [name for name, role in trained.encoder.roles.items() if role is Role.MEASURE]
-    return {name: alerts.facts[told(name + AGAINST_USUAL).value] for name in names}
+    return {name: alerts.facts.told[name].value for name in names}
 
 
 def _cell(value: Any) -> str:
@@ -115,14 +113,14 @@ def _importance(summary: ColumnSummary) -> int:
 
 def _phrase(summary: ColumnSummary, alerts: Scored) -> str | None:
     """A window tells only of its commonest value, so each share is a lower bound."""
-    windows = list(filter(None, alerts.facts[commonest_of(summary.column)].to_pylist()))
+    windows = list(filter(None, alerts.facts.commonest[summary.column].to_pylist()))
     counts: Counter[str] = Counter()
     for window in windows:
         counts[window["value"]] += window["count"]
     if not counts.total():
         return None
     ((value, count),) = counts.most_common(1)
-    share = count / pc.sum(alerts.cells[alerts.keys.count or ""]).as_py()
+    share = count / pc.sum(alerts.cells[RECORDS]).as_py()
     distinct = max(len(counts), *(window["distinct"] for window in windows))
     is_everybodys = _importance(summary) == 2 and summary.common in ((value,), (mask(value),))
     value = masked(value, summary.column)

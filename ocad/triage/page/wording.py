@@ -3,7 +3,7 @@
 import math
 from datetime import datetime, timedelta
 
-from ocad.features.times import SECOND
+from ocad.features.times.clock import SECOND
 
 _SERVICES = {
     **{21: "FTP", 22: "SSH", 23: "Telnet", 25: "SMTP", 53: "DNS", 67: "DHCP", 69: "TFTP", 80: "HTTP", 88: "Kerberos"},

@@ -51,8 +51,8 @@ def write_page(
     reasons: int,
 ) -> None:
     """`by`, `top` and `reasons` are as the keys of `ocad-score`."""
-    keys, calibration = trained.stage.keys, trained.calibration
-    by = by or keys.entity
+    grain, calibration = trained.stage.grain, trained.calibration
+    by = by or grain.entity
     outline = Outline.of(casebook.cases(), has_entities=bool(by))
     shown, timeline = min(outline.size, top or MOST_SHOWN, MOST_SHOWN), outline.cases.timeline
     entries = Entries(trained, outline, casebook.measures(), source, by, shown, reasons or _REASONS)
@@ -65,12 +65,12 @@ def write_page(
         entries=entries.all(),
         listed=min(outline.size, top or outline.size),
         by=", ".join(by),
-        keys=keys,
+        grain=grain,
         expects_values=trained.expects_values,
         fpr=rounded(100 * calibration.fpr),
         band=BAND,
         threshold=height(calibration.surprises(np.array([calibration.threshold])))[0],
-        whole_timeline=timelines(timeline, [0], keys.length or 1)[0] if has_one_timeline else None,
+        whole_timeline=timelines(timeline, [0], grain.length or 1)[0] if has_one_timeline else None,
         quiet=len(quiet),
         quiet_names=sorted(map(entity_text, timeline.names.take(quiet[:_MOST_QUIET_LISTED]).to_pylist())),
         unexplained=max(len(outline.entry_of) - MOST_EXPLAINED, 0),

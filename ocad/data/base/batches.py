@@ -1,0 +1,125 @@
+"""Batches. Those for training are slices of real rows, joined by synthetic ones that are drawn as each is made."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ocad.data.base.labelled import Labelled
+from ocad.encoding import Encoder
+
+SEEN, SYNTHETIC = -1, -2
+_TEST_ROWS = 4096
+
+
+class Batch(NamedTuple):
+    """Normal rows come first, then seen anomalies, then synthetic ones."""
+
+    features: Tensor
+    labels: Tensor
+    """+1 for a normal row and -1 for an anomaly, as in Zhou et al."""
+    shares: Tensor
+    """Each row's share of its class, scaled so that a batch's weighted sum estimates the class mean."""
+    origins: Tensor
+    """A normal row's position among the normal rows, or else `SEEN` or `SYNTHETIC`."""
+
+    def counts(self) -> list[int]:
+        """Of the normal rows, the seen anomalies and the synthetic ones."""
+        origins = self.origins.cpu()
+        return [int(kind.sum()) for kind in (origins >= 0, origins == SEEN, origins == SYNTHETIC)]
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Deals each kind of row evenly over the steps, so that every batch has them in proportion.
+
+    Each rank takes its part of every step, and no row is repeated or dropped to even the ranks out.
+    """
+
+    normal: Tensor
+    seen: Tensor
+    synthetic: int
+    draw: Callable[[int, torch.Generator], Tensor]
+    size: int
+    seeds: Callable[[], tuple[int | None, int]]
+    """For the order of the real rows, and for the synthetic ones. Called at the start of each pass."""
+    device: torch.device
+    rank: int = 0
+    ranks: int = 1
+    passes: float = 1.0
+    """How much of the rows an epoch covers. Above 1, real rows repeat and synthetic ones stay fresh."""
+
+    def _counts(self) -> list[int]:
+        return [math.ceil(count * self.passes) for count in (len(self.normal), len(self.seen), self.synthetic)]
+
+    def __len__(self) -> int:
+        return math.ceil(sum(self._counts()) / (self.size * self.ranks))
+
+    def __iter__(self) -> Iterator[Batch]:
+        (order_seed, synthetic_seed), slots = self.seeds(), len(self) * self.ranks
+        generator = torch.Generator(self.device).manual_seed(synthetic_seed)
+        normal_count, seen_count, synthetic_count = self._counts()
+        normal_order = _order(len(self.normal), normal_count, order_seed)
+        seen_order = _order(len(self.seen), seen_count, order_seed)
+        normal_share, anomaly_share = slots / normal_count, slots / max(seen_count + synthetic_count, 1)
+        for slot in range(self.rank, slots, self.ranks):
+            normal, seen = normal_order[_part(normal_count, slot, slots)], seen_order[_part(seen_count, slot, slots)]
+            drawn = _part(synthetic_count, slot, slots)
+            synthetic = self.draw(drawn.stop - drawn.start, generator)
+            features = torch.cat([self._take(self.normal, normal), self._take(self.seen, seen), synthetic])
+            labels = features.new_full((len(features),), -1.0)
+            shares = features.new_full((len(features),), anomaly_share)
+            labels[: len(normal)].fill_(1.0)
+            shares[: len(normal)].fill_(normal_share)
+            origins = torch.cat([normal, torch.full_like(seen, SEEN), torch.full((len(synthetic),), SYNTHETIC)])
+            yield Batch(features, labels, shares, origins)
+
+    def _take(self, rows: Tensor, positions: Tensor) -> Tensor:
+        taken = rows.index_select(0, positions.to(rows.device, non_blocking=True))
+        return taken.to(self.device, non_blocking=True)
+
+
+def _order(rows: int, count: int, seed: int | None) -> Tensor:
+    """`count` positions, in which no row comes again before all have come."""
+    if seed is None or not count:
+        return torch.arange(count)
+    generator = torch.Generator().manual_seed(seed)
+    rounds = [torch.randperm(rows, generator=generator) for _ in range(math.ceil(count / rows))]
+    return torch.cat(rounds)[:count]
+
+
+def _part(count: int, slot: int, slots: int) -> slice:
+    return slice(count * slot // slots, count * (slot + 1) // slots)
+
+
+class ScoringBatch(NamedTuple):
+    """An `Encoded`, and which of its rows are labelled anomalies."""
+
+    features: Tensor
+    outside: np.ndarray
+    is_anomaly: Tensor
+
+
+@dataclass(frozen=True)
+class ScoringBatches:
+    """Every row once, in order. Rows are encoded as they are needed, so a large file is never in memory."""
+
+    labelled: Labelled
+    encoder: Encoder
+
+    @property
+    def _size(self) -> int:
+        return min(_TEST_ROWS, self.encoder.rows_at_once)
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.labelled) / self._size)
+
+    def __iter__(self) -> Iterator[ScoringBatch]:
+        for start in range(0, len(self.labelled), self._size):
+            part = self.labelled[start : start + self._size]
+            encoded = self.encoder.encode_rows(part.rows)
+            yield ScoringBatch(encoded.features, encoded.outside, torch.from_numpy(part.is_anomaly))

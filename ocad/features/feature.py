@@ -1,0 +1,70 @@
+"""What a column that a stage makes is about."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Kind(Enum):
+    CELL = auto()
+    """A record's own cell, which no stage has made."""
+    LEVEL = auto()
+    """Where a measurement stands, such as a temperature or its mean in a window."""
+    COUNT = auto()
+    AMOUNT = auto()
+    """How many records or values a window has, and how much of something that adds up, such as bytes."""
+    SHARE = auto()
+    """Of a window's records. One with few records has none."""
+    STATISTIC = auto()
+    """Any other number, such as a text's entropy. It is judged as it is."""
+    SLOW_COUNT = auto()
+    """A count over hours or a day."""
+    SILENCE = auto()
+    DEVIATION = auto()
+    """How far a level or a count is from its entity's habit."""
+    COURSE = auto()
+    """How a level has moved over the last rows."""
+    HOUR = auto()
+    """How rare it is for the entity to have a row at this hour."""
+
+
+@dataclass(frozen=True)
+class Tail:
+    """How a feature's extremes are measured."""
+
+    least_deviation: float
+    """On the feature's scale. One that hardly varies in training would otherwise make much of very little."""
+    has_low_side: bool = False
+    """Whether a low value is odd too."""
+    news: float = 1.0
+    """How much a new value of it counts toward an alert's urgency."""
+    is_settled: bool = False
+    """Whether its centre is 0 and its deviation that least one, whatever the training rows show."""
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    column: str
+    """The records' column that it is about. If there is none, a name that it shares with features like it."""
+    kind: Kind
+    unit: str = ""
+    """That of the column's numbers, if it keeps their scale."""
+    measure: str = ""
+    """For a deviation or a course, the feature that it is worked out from."""
+    tail: Tail | None = None
+    """It has one if a single extreme value of it makes a row odd."""
+
+    @property
+    def title(self) -> str:
+        """What people are told of. For a deviation that is its measure, in the records' own units."""
+        return self.measure if self.kind is Kind.DEVIATION else self.name
+
+    @property
+    def is_count(self) -> bool:
+        """Whether it grows with what an entity does in a window, over orders of magnitude."""
+        return self.kind in (Kind.COUNT, Kind.AMOUNT)
+
+    @property
+    def is_of_the_past(self) -> bool:
+        """Whether it depends on earlier rows, and so on where the input starts."""
+        return self.kind in (Kind.SLOW_COUNT, Kind.SILENCE, Kind.DEVIATION, Kind.COURSE, Kind.HOUR)

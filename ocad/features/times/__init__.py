@@ -1,0 +1,1 @@
+"""A record's time, as whole microseconds since 1970."""

@@ -1,0 +1,90 @@
+"""What a stage knows of its rows beside their columns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+PLACES = pa.list_(pa.struct({"source": pa.string(), "first": pa.int64(), "last": pa.int64()}))
+"""The files that hold a row's records, each with the first and last of their lines."""
+
+
+@dataclass(frozen=True)
+class Told:
+    """A feature in the records' own terms, for a reason or a plot."""
+
+    value: pa.Array
+    usual: pa.Array
+    name: pa.Array | None = None
+    """What it is called in each row, if that is not always its title."""
+    low: pa.Array | None = None
+    high: pa.Array | None = None
+    """The band in which the value is normal."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Each array has an item for each row. A stage gives those that it knows."""
+
+    time: pa.Array | None = None
+    """In microseconds. A window's is its start."""
+    gap: pa.Array | None = None
+    """The seconds since the entity's last record."""
+    window: pa.Array | None = None
+    """Its number, counted from 1970."""
+    places: pa.Array | None = None
+    """Of the type `PLACES`."""
+    late: pa.Array | None = None
+    """1 for a window of live input that had closed before."""
+    are_early: bool = False
+    """Whether all these rows are from the future of a live log, and so have wrong times."""
+    is_allowed: pa.Array | None = None
+    """Of records: whether windows are to leave them out."""
+    mark: pa.Array | None = None
+    """A number that stands for a label. A window has the highest of its records'."""
+    before: Mapping[str, pa.Array] = field(default_factory=dict)
+    """For each slow count, where it stood before the window."""
+    told: Mapping[str, Told] = field(default_factory=dict)
+    examples: Mapping[str, pa.Array] = field(default_factory=dict)
+    """Both go by a feature's title. An example is the text that its value is about, or that a count is mostly of."""
+    commonest: Mapping[str, pa.Array] = field(default_factory=dict)
+    """For each column of text, a window's commonest `value`, the `count` of that, and how many are `distinct`."""
+    records: Mapping[str, pa.Array] = field(default_factory=dict)
+    """A window's `first`, `middle` and `last` record, each with its `source`, `line`, `time` and `cells`."""
+
+    @property
+    def times(self) -> np.ndarray:
+        """Of rows that have them."""
+        assert self.time is not None
+        return np.asarray(self.time)
+
+    @property
+    def windows(self) -> np.ndarray:
+        assert self.window is not None
+        return np.asarray(self.window)
+
+    def for_people(self) -> "Facts":
+        """Only what reasons and pages show."""
+        return Facts(told=self.told, examples=self.examples, commonest=self.commonest, records=self.records)
+
+    def map(self, function: Callable[[pa.Array], pa.Array]) -> "Facts":
+        """With each array replaced by what the function makes of it."""
+        return _combined([self], lambda arrays: function(arrays[0]))
+
+    @staticmethod
+    def joined(parts: Sequence["Facts"]) -> "Facts":
+        return _combined(parts, pa.concat_arrays)
+
+
+def _combined(parts: Sequence[Any], combine: Callable[[Sequence[pa.Array]], pa.Array]) -> Any:
+    """One like the first part, each of whose arrays is made of those that all parts have in that place."""
+    first = parts[0]
+    if isinstance(first, pa.Array):
+        return combine(parts)
+    if isinstance(first, dict):
+        return {name: _combined([part[name] for part in parts], combine) for name in first}
+    if isinstance(first, Facts | Told):
+        return type(first)(**_combined([vars(part) for part in parts], combine))
+    return first
