@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from ocad.evaluation.plots import draw_results
 from ocad.garbage import collect_seldom
 from tests.making import connections, flows, readings, train_detector, train_on_series, train_on_windows
 from tests.running import run_main
@@ -59,10 +60,18 @@ def ocad(tmp_path, monkeypatch):
     return run_main
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_pictures():
+    """Drawing is nearly half of a small run's time. A command in a process of its own still draws."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ocad.runs.results.draw_results", lambda *arguments: [])
+        yield
+
+
 @pytest.fixture
-def no_pictures(monkeypatch):
-    """For tests of how runs are started, stopped and continued. Drawing is a quarter of a small run's time."""
-    monkeypatch.setattr("ocad.runs.results.draw_results", lambda *arguments: [])
+def pictures(monkeypatch):
+    """Runs in this process draw theirs."""
+    monkeypatch.setattr("ocad.runs.results.draw_results", draw_results)
 
 
 @pytest.fixture(scope="session")

@@ -227,7 +227,6 @@ def test_all_that_the_commands_write_of_private_rows_is_private_throughout(ocad,
     assert {mode(path) for path in Path("cache").rglob("*.arrow") if "kind" in path.read_text("latin-1")} == {0o600}
 
 
-@pytest.mark.usefixtures("no_pictures")
 def test_public_rows_give_ordinary_files_until_a_run_is_resumed_from_a_private_checkpoint(ocad):
     access.note_read(rows_in("read-before.csv", 0o600))
     keys = [*TRAIN, f"data.train={rows_in('train.csv', 0o644)}", "output_dir=run"]
@@ -238,7 +237,6 @@ def test_public_rows_give_ordinary_files_until_a_run_is_resumed_from_a_private_c
     assert not wider_than(0o600, *Path("run").glob("[!.]*"))
 
 
-@pytest.mark.usefixtures("no_pictures")
 def test_each_job_of_a_sweep_follows_its_own_rows(ocad):
     rows_in("closed.csv", 0o600), rows_in("open.csv", 0o644)
     keys = ["data=table", "data.train=closed.csv,open.csv", "model=knn,lof", "logger=none", "output_dir=sweep"]
@@ -249,7 +247,6 @@ def test_each_job_of_a_sweep_follows_its_own_rows(ocad):
     assert set(modes(*public).values()) == {0o644}
 
 
-@pytest.mark.usefixtures("no_pictures")
 def test_private_feedback_makes_a_private_detector(ocad):
     keys = [*TRAIN, f"data.train={rows_in('train.csv', 0o644)}"]
     ocad("train", *keys, "output_dir=first").succeeded()
@@ -259,7 +256,6 @@ def test_private_feedback_makes_a_private_detector(ocad):
     assert not wider_than(0o600, "run")
 
 
-@pytest.mark.usefixtures("no_pictures")
 def test_a_file_system_without_modes_stops_no_run(ocad, monkeypatch):
     rows_in("train.csv", 0o640)
     monkeypatch.setattr(Path, "chmod", refuse)

@@ -268,7 +268,7 @@ SCORE = ["input=../today.log", "bad_rows=skip"]
 
 
 @pytest.mark.parametrize("making", [a_table, a_series, windows, an_access_log])
-def test_no_command_tells_a_secret_and_all_work_as_without_masks(making, ocad, monkeypatch, no_pictures):
+def test_no_command_tells_a_secret_and_all_work_as_without_masks(making, ocad, monkeypatch):
     train, today, keys, column = making()
     Path("train.log").write_text(train)
     Path("today.log").write_text(today)

@@ -15,7 +15,6 @@ from tests.cli.offline_wandb import read_run
 from tests.making import pairs
 from tests.running import ROOT, read_json, run_process
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
 SEARCH = ["-m", "search=optuna", "trainer.max_epochs=2", "logger=none", "output_dir=search"]
 TABLE = ["data=table", "model=theory", "data.train=pairs.csv", "data.test=test.csv", "data.label=kind"]
 SPACE = ["model.width=interval(4,64)", "model.learning_rate=tag(log,interval(1e-4,1e-1))"]

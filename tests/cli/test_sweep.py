@@ -15,7 +15,6 @@ from tests.cli.offline_wandb import read_run
 from tests.making import QUICK, flows
 from tests.running import ROOT, read_json, run_process
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
 SWEEP = ["-m", "trainer.max_epochs=2", "hydra.sweep.dir=sweep"]
 
 

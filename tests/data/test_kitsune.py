@@ -41,6 +41,7 @@ def test_labels_stay_with_their_rows(layout, tmp_path):
         assert part.rows.whole().numbers("MI_dir_L5_weight").tolist() == part.is_anomaly.tolist() == labels.tolist()
 
 
+@pytest.mark.usefixtures("pictures")
 def test_a_run_reports_attacks_in_the_prefix_and_plots_scores_over_time(ocad, tmp_path):
     outcome = ocad("train", *write(tmp_path / "data", "uci"), *QUICK, "output_dir=run").succeeded()
     assert "1 attack rows lie in the training prefix, the first at row 10" in outcome.err

@@ -9,8 +9,6 @@ from ocad.data import Adbench, OddBench
 from tests.making import QUICK
 from tests.running import read_json
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
-
 
 def table(path, normal=200, anomalies=20):
     """The first column numbers the rows."""

@@ -11,7 +11,6 @@ from ocad.evaluation.report import write_report
 from ocad.evaluation.summary import Run, Summary
 from tests.running import ROOT, read_json
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
 SMALL = ["model.width=8", "logger=none"]
 STILL = ["model.learning_rate=1e-30", "trainer.warmup_steps=0", "trainer.patience=2"]  # no epoch beats the first
 

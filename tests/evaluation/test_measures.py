@@ -8,7 +8,6 @@ from ocad import Detector
 from tests.making import QUICK
 from tests.running import ROOT, read_json, read_scores
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
 OWN_MODEL = ["model=residual", "--config-dir", ROOT / "docs/example", "logger=none"]
 
 

@@ -14,8 +14,6 @@ from tests.cli.offline_wandb import read_run
 from tests.making import Frames, pairs
 from tests.running import read_json, read_scores
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
-
 
 class FromOneRow(Baseline):
     def fit(self, rows):

@@ -14,7 +14,6 @@ from tests.cli.offline_wandb import read_run
 from tests.making import QUICK
 from tests.running import logged_epochs, read_json
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
 STOPPING = ["model.width=16", "model.loss=logistic", "model.learning_rate=0.1", "trainer.warmup_steps=0", "logger=none"]
 
 

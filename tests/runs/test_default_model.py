@@ -15,7 +15,7 @@ from tests.making import QUICK, flows
 from tests.packets.making import pcap, pcapng, traffic
 from tests.running import ROOT, read_json, run_process
 
-pytestmark = pytest.mark.usefixtures("no_pictures", "files")
+pytestmark = pytest.mark.usefixtures("files")
 SHORT = [*QUICK, "trainer.max_epochs=1", "data.epoch_steps=2"]
 CLASSES = {"graded": "GradedClassifier", "theory": "TheoryClassifier", "knn": "NearestNeighbours"}
 

@@ -14,7 +14,6 @@ from ocad.training import Loop, fit
 from tests.making import QUICK
 from tests.running import read_json
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
 IS_AVAILABLE = torch.cuda.is_available
 
 

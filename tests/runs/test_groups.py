@@ -15,7 +15,6 @@ from tests.cli.offline_wandb import read_run
 from tests.making import QUICK
 from tests.running import ROOT, read_json, read_scores, run_process
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
 MOONS = ["data=moons", "--config-dir", ROOT / "docs/example"]
 RESULTS = {"detector.safetensors", "metrics.json", "scores.csv", "last.ckpt", "best.ckpt", "wandb"}
 IMPATIENT = ["scheduler=plateau", "scheduler.patience=0", "+scheduler.threshold=0.99"]

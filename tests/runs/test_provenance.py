@@ -8,7 +8,6 @@ import yaml
 from tests.making import QUICK
 from tests.running import ROOT
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
 KEYS = [*QUICK, "model.loss=own", "--config-dir=own"]
 
 

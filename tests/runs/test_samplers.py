@@ -10,7 +10,6 @@ from ocad.training import Loop, fit
 from tests.making import QUICK
 from tests.running import read_json
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
 OWN = """
 import torch
 

@@ -14,8 +14,6 @@ from tests.cli.offline_wandb import read_run
 from tests.making import QUICK, labelled_flows
 from tests.running import logged_epochs, read_json
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
-
 
 def counting(monkeypatch, owner, name):
     calls, function = [], getattr(owner, name)

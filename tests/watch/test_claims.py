@@ -81,7 +81,7 @@ def test_a_verdict_that_damages_its_row_counts(ocad, detector_file):
     ocad("score", f"detector={detector_file}", "input=live.log", "output=out.csv").refused("has verdicts")
 
 
-def test_verdicts_in_a_folder_of_results_are_not_replaced(ocad, no_pictures):
+def test_verdicts_in_a_folder_of_results_are_not_replaced(ocad):
     train = ["train", *QUICK, "output_dir=run"]
     evaluate = ["evaluate", "detector=run", "output_dir=again"]
     for command, folder in ((train, "run"), (evaluate, "again")):
