@@ -22,8 +22,8 @@ from ocad.features.stage import Stage
 from ocad.features.stored import stage_from_json, stage_to_json
 from ocad.gpus import load_linear_algebra
 from ocad.networks import Network
+from ocad.scoring.attribution import REFERENCE_ROWS
 from ocad.scoring.calibration import Calibration
-from ocad.scoring.explanation import REFERENCE_ROWS
 from ocad.scoring.output import output
 from ocad.scoring.scorer import Scorer
 from ocad.scoring.trained import Trained

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ocad.detector import Detector
 from ocad.encoding import UNSEEN, Column
-from ocad.encoding.scaling import DISTANCE_LIMIT, FEATURE_LIMIT, LOG_STEPS
+from ocad.encoding.encoder import DISTANCE_LIMIT, FEATURE_LIMIT, LOG_STEPS
 from ocad.export.operations import Portable, searchsorted
 from ocad.scoring.scorer import FAR, SCORE_LIMIT
 

@@ -10,7 +10,7 @@ from ocad.features.feature import Feature, Kind
 from ocad.features.stage import Stage
 from ocad.features.windows import Windows
 from ocad.masking import is_secret, masked
-from ocad.scoring.expectation import expected
+from ocad.scoring.attribution import expected
 from ocad.scoring.scored import Scored
 from ocad.scoring.trained import Trained
 from ocad.tables import Chunk

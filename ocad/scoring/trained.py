@@ -10,8 +10,8 @@ from ocad.encoding import Encoder
 from ocad.errors import InputError
 from ocad.features.stage import Reader, Stage
 from ocad.networks.cells import Cells
+from ocad.scoring.attribution import Blame, blame
 from ocad.scoring.calibration import Calibration
-from ocad.scoring.explanation import Blame, blame
 from ocad.scoring.scorer import Scorer
 from ocad.tables import Chunk, ReadOptions, Role
 

@@ -1,17 +1,19 @@
 """Find the rows that an output of `ocad-score` is about, in the files that were scored."""
 
 import json
+import logging
 import re
+import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal, DecimalException
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from ocad.data.table.copies import match_by_copies
 from ocad.encoding import Encoder
 from ocad.errors import InputError, listing
 from ocad.features.history import owners_of
@@ -20,17 +22,21 @@ from ocad.features.times.clock import SECOND, Clock
 from ocad.features.windows.silence import SETTLING
 from ocad.features.windows.windows import WINDOW_START
 from ocad.scoring.fingerprints import FINGERPRINT, Fingerprints, spelt
-from ocad.scoring.output import copies_in, files_in
-from ocad.tables import Chunk, ReadOptions, read_chunks
+from ocad.scoring.output import URGENCY, copies_in, files_in, output_name
+from ocad.tables import Chunk, ReadOptions, Role, read_chunks
+from ocad.tables.cells import category_name, is_gap
 from ocad.tables.damage import Skipped
 from ocad.tables.files import expanded, files_of, natural_order
 from ocad.tables.names import find_columns, match_names
 from ocad.tables.neighbours import Neighbours, is_rotated_name
+from ocad.tables.writer import inert
 from ocad.triage.page import rounds
 
 _NAME_THE_INPUT = "Name the files that were scored, in the same order, with data.feedback_from."
 _ALLOWED = "If an allow rule took records out of its window, remove its verdict."
 _EPISODE = ("episode_start", "episode_end")
+
+log = logging.getLogger(__name__)
 
 
 class Found(NamedTuple):
@@ -220,7 +226,7 @@ class ScoredAgain:
         if marks := self._marks(alerts):
             index = {pair: row for row, pair in enumerate(zip(keys, self.fingerprints(rows), strict=True))}
             return np.array([index.get(pair, -1) for pair in zip(wanted, marks, strict=True)])
-        return match_by_copies(alerts, wanted, rows, keys, self._grain, self._encoder.roles)
+        return _match_by_copies(alerts, wanted, rows, keys, self._grain, self._encoder.roles)
 
     def _keys_of_alerts(self, alerts: Chunk) -> np.ndarray:
         if self._grain.length:
@@ -306,3 +312,64 @@ def _needed(alerts: Chunk, column: str) -> str:
 
 def cells_of(rows: Chunk, column: str) -> list[str]:
     return list(rows.text(column).fill_null("").to_pylist()) if column in rows.names else [""] * len(rows)
+
+
+def _match_by_copies(
+    alerts: Chunk, wanted: np.ndarray, rows: Chunk, keys: np.ndarray, grain: Grain, roles: Mapping[str, Role]
+) -> np.ndarray:
+    """For each alert, the position of the row with its key and with every cell that it copied, or -1.
+
+    That is all there is to go by if the output's fingerprints are of other features than this run's.
+    """
+    names = [*grain.entity, RECORDS] if grain.is_summary else grain.entity
+    needed = [output_name(name, grain, f"input_{URGENCY}" in alerts.names) for name in names]
+    find_columns("data.feedback", needed, alerts.names, alerts.source)
+    copied = copies_in(alerts.names, rows.names, grain)
+    copied.pop(WINDOW_START, None)
+    log.warning(
+        "%s has no fingerprints of this run's features, so only these columns show that its rows are unchanged: %s.",
+        *(alerts.source, listing(copied) or "none"),
+    )
+    hidden = rows.without_secrets(copied)
+    theirs = zip(wanted, *(map(category_name, _as_written(alerts, copied[name])) for name in grain.entity), strict=True)
+    index: dict[tuple[object, ...], int] = {}
+    for form in (rows, hidden):
+        ours = zip(keys, *(map(category_name, _as_written(form, name)) for name in grain.entity), strict=True)
+        index |= {key: row for row, key in enumerate(ours)}
+    matches = np.array([index.get(key, -1) for key in theirs])
+    beside, masks = (form.take(matches.clip(min=0)) for form in (rows, hidden))
+    for name, copy in copied.items():
+        cells = zip(_as_written(alerts, copy), _as_written(beside, name), _as_written(masks, name), strict=True)
+        is_time = roles.get(name) is Role.TIME
+        matches[[shown != mask and not _may_be(shown, cell, is_time) for shown, cell, mask in cells]] = -1
+    return matches
+
+
+def _as_written(rows: Chunk, column: str) -> list[str]:
+    """The same for a cell of the input and for its copy, which a CSV may have escaped."""
+    return [cell.strip() for cell in inert(rows.text(column).fill_null("")).to_pylist()]
+
+
+def _may_be(copy: str, cell: str, is_time: bool) -> bool:
+    """A spreadsheet rounds long numbers, and writes times in its own form."""
+    if category_name(copy) == category_name(cell) or (is_gap(copy) and is_gap(cell)):
+        return True
+    try:
+        rounded, exact = Decimal(copy.replace(",", ".")), Decimal(cell.replace(",", "."))
+        last_digit = max(rounded.adjusted() + 1 - len(rounded.as_tuple().digits), rounded.adjusted() - 14)
+        return abs(rounded - exact) < Decimal(1).scaleb(last_digit)
+    except DecimalException:
+        is_respelt = re.sub(r"\d", "0", copy) != re.sub(r"\d", "0", cell)
+        return is_time and is_respelt and _in_one_minute(copy, cell)
+
+
+def _in_one_minute(copy: str, cell: str) -> bool:
+    """Whether day or month comes first. A form that shows too little to be read, such as `34:24.7`, may be any time."""
+    import pandas as pd
+
+    with warnings.catch_warnings(action="ignore"):
+        copies, times = (
+            [pd.to_datetime(text, errors="coerce", dayfirst=order, utc=True) for order in (False, True)]
+            for text in (copy, cell)
+        )
+    return any(pd.isna(one) or abs(one - other) < pd.Timedelta(minutes=1) for one in copies for other in times)

@@ -12,7 +12,7 @@ from ocad.features.context.habits import Habits, hour_of_week
 from ocad.features.feature import Feature, Kind, Tail
 from ocad.features.history import Memory, Past, owners_of
 from ocad.features.records import Order, Records
-from ocad.features.stage import Arrivals, Grain, Reader, Stage
+from ocad.features.stage import Arrivals, Grain, Reader, RowKind, Stage
 from ocad.features.times.calendar import to_local
 from ocad.features.times.clock import Clock
 from ocad.features.windows import OpenWindows, Windows
@@ -22,15 +22,15 @@ from ocad.tables import Chunk, Role
 from ocad.tables.facts import Told
 from ocad.tables.memory import in_chunks
 
-_ONE_ROW = 4  # the most deviations that it adds to a level or a spread, so that a spike does not linger in them
-_MOST_DEVIATIONS = 1e9
 GAP, HOUR_OF_DAY = "seconds since the last record", "hour of the day"
-_RECENT = {"rows": 12, "windows": 4}
+_RECENT = {RowKind.READING: 12, RowKind.WINDOW: 4}
 _WANDERING = 20.0  # how many times its deviation in training such a measure is taken to have
 _OF_SLOW_COUNTS = 2 / 3  # as a deviation. An entity has one chance a day to be extreme, and a window's count hundreds
 _CELLS_AT_ONCE = 1 << 18
 _OF_A_COURSE, _OF_STILLNESS = 0.05, 0.25  # these vary more from day to day than a level does
 _LATE = 10  # times the usual gap
+_ONE_ROW = 4  # the most deviations that it adds to a level or a spread, so that a spike does not linger in them
+_MOST_DEVIATIONS = 1e9
 BAND = 3  # deviations
 STEP = "step of "
 _COURSES = {
@@ -55,37 +55,14 @@ class Observed(NamedTuple):
     """How many rows on end have had the value of the one before them."""
 
 
-def observed(past: Past, values: np.ndarray, levels: int, depth: int) -> Observed:
-    """Only the first `levels` of the measures are followed."""
-    previous, recent, still = np.full(values.shape, np.nan), np.full(values.shape, np.nan), np.zeros(values.shape)
-    if levels:
-        finite = np.where(np.isfinite(values[:, :levels]), values[:, :levels], np.nan)
-        before = past.before("values", finite, depth)
-        for earlier in before.transpose(1, 0, 2):  # so that a missing reading leaves the last one in place
-            previous[:, :levels] = np.where(np.isnan(earlier), previous[:, :levels], earlier)
-        known = np.count_nonzero(~np.isnan(before), axis=1)
-        recent[:, :levels] = np.where(known, np.nansum(before, axis=1) / known.clip(1), np.nan)
-        # A mean of equal values can differ from them in the last bit.
-        still[:, :levels] = past.streaks("still", np.isclose(finite, previous[:, :levels], rtol=1e-13, atol=0))
-    return Observed(values, previous, recent, still)
-
-
 class Course(NamedTuple):
+    """How a measure has moved over an entity's last rows."""
+
     level: np.ndarray
     """The mean of the last distances."""
     step: np.ndarray
     spread: np.ndarray
     """The last step and the root mean square of the last ones, in usual steps."""
-
-
-def course(past: Past, distances: np.ndarray, usual_steps: np.ndarray, depth: int) -> Course:
-    """Of the distances from the usual. Rows that an entity has not had yet, and missing readings, count as usual."""
-    known = np.where(np.isfinite(distances), distances.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS), np.nan)
-    recent = np.concatenate([past.before("distances", known, depth), known[:, None]], axis=1)
-    steps = np.diff(recent, axis=1) / usual_steps[:, None]
-    level = np.nansum(recent[:, 1:].clip(-_ONE_ROW, _ONE_ROW), axis=1) / depth
-    spread = np.sqrt(np.nan_to_num(steps.clip(-_ONE_ROW, _ONE_ROW) ** 2, nan=1).mean(axis=1))
-    return Course(level.round(9), np.nan_to_num(steps[:, -1]).round(9), spread.round(9))
 
 
 @dataclass
@@ -203,7 +180,7 @@ class Context(Stage):
             counts = np.asarray(rows.facts.gap) if name == GAP else rows.numbers(name)
             columns.append(np.log1p(counts.clip(min=0)))
         values = np.array(columns).reshape(len(columns), len(rows)).T
-        return observed(past, values, len(self.levels), _RECENT[self.grain.noun])
+        return _observed(past, values, len(self.levels), _RECENT[self.grain.kind])
 
     def _judged(self, state: Histories[Any], rows: Chunk) -> Iterator[Judged]:
         owners, habits = owners_of(rows, self.grain.entity), self.habits
@@ -269,7 +246,7 @@ class Context(Stage):
     ) -> Iterator[Judged]:
         fields = ("step", "local_deviation", "longest_still", "is_total")
         steps, local, longest, is_total = (self.habits.of(each, who)[:, watched] for each in fields)
-        found = course(past, distances, steps, _RECENT[self.grain.noun])
+        found = _course(past, distances, steps, _RECENT[self.grain.kind])
         usual_steps, none = steps * deviation, np.zeros(len(who))
         levels = np.where(local, 0, found.level)  # a measure that wanders is never at its usual level for long
         stillness = np.where(still > longest, still, 0) / np.where(longest, longest, np.inf)
@@ -293,6 +270,31 @@ def against_usual(measure: str) -> str:
 def clock_of(stage: Stage) -> Clock | None:
     inner = stage.without_context()
     return inner.clock if isinstance(inner, Records | Windows) else None
+
+
+def _observed(past: Past, values: np.ndarray, levels: int, depth: int) -> Observed:
+    """Only the first `levels` of the measures are followed."""
+    previous, recent, still = np.full(values.shape, np.nan), np.full(values.shape, np.nan), np.zeros(values.shape)
+    if levels:
+        finite = np.where(np.isfinite(values[:, :levels]), values[:, :levels], np.nan)
+        before = past.before("values", finite, depth)
+        for earlier in before.transpose(1, 0, 2):  # so that a missing reading leaves the last one in place
+            previous[:, :levels] = np.where(np.isnan(earlier), previous[:, :levels], earlier)
+        known = np.count_nonzero(~np.isnan(before), axis=1)
+        recent[:, :levels] = np.where(known, np.nansum(before, axis=1) / known.clip(1), np.nan)
+        # A mean of equal values can differ from them in the last bit.
+        still[:, :levels] = past.streaks("still", np.isclose(finite, previous[:, :levels], rtol=1e-13, atol=0))
+    return Observed(values, previous, recent, still)
+
+
+def _course(past: Past, distances: np.ndarray, usual_steps: np.ndarray, depth: int) -> Course:
+    """Of the distances from the usual. Rows that an entity has not had yet, and missing readings, count as usual."""
+    known = np.where(np.isfinite(distances), distances.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS), np.nan)
+    recent = np.concatenate([past.before("distances", known, depth), known[:, None]], axis=1)
+    steps = np.diff(recent, axis=1) / usual_steps[:, None]
+    level = np.nansum(recent[:, 1:].clip(-_ONE_ROW, _ONE_ROW), axis=1) / depth
+    spread = np.sqrt(np.nan_to_num(steps.clip(-_ONE_ROW, _ONE_ROW) ** 2, nan=1).mean(axis=1))
+    return Course(level.round(9), np.nan_to_num(steps[:, -1]).round(9), spread.round(9))
 
 
 def _expected(

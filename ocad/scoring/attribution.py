@@ -1,4 +1,4 @@
-"""Which columns are to blame for a score, measured from a near normal row, as in Sipple (2020)."""
+"""Which columns are to blame for a score, measured from a near normal row as in Sipple (2020), and what would fit."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocad.encoding import Encoder
+from ocad.encoding import Column, Encoder
 from ocad.networks.cells import Cells
 from ocad.scoring.scorer import Scorer
 
@@ -15,6 +15,9 @@ _STEPS = 32
 _MOST_ROWS_AT_ONCE = 128
 _LEAST_RISE, _NEGLIGIBLE_ODDS = 0.01, 0.001
 _CELLS_AT_ONCE = 1 << 15  # of rows and features. Each is held `_STEPS` times
+_PLACES = (1 - np.cos(np.linspace(0, np.pi, 96))) / 2  # quantiles, which crowd toward the tails
+_FEATURES_AT_ONCE = 1 << 18
+_CERTAIN = 1e4  # as a logit
 
 
 @dataclass(frozen=True)
@@ -84,3 +87,38 @@ def swapped(scorer: Scorer, normal: Tensor, odd: Tensor, owners: Tensor, differe
     scores = scorer.network.anomaly_score(torch.cat([odd[:, None], mended], dim=1).flatten(0, 1)).view(len(odd), -1)
     falls = torch.where(tried.values > 0, scores[:, :1] - scores[:, 1:], 0)
     return torch.zeros_like(differences).scatter(1, tried.indices, falls)
+
+
+def expected(values: np.ndarray, index: int, references: np.ndarray, encoder: Encoder, scorer: Scorer) -> np.ndarray:
+    """For each of the rows `values`, what it should hold in the column `index`.
+
+    Values from the normal rows are tried there. Wrong cells were drawn from those too, so by Bayes' rule a value's
+    chance in this row is its chance in any row, over the odds that it is wrong. The answer is the median number, or the
+    likeliest category.
+    """
+    column = encoder.columns[index]
+    tried, shares = _candidates(column, references[index])
+    size, answers = max(_FEATURES_AT_ONCE // (len(tried) * encoder.width), 1), []
+    for start in range(0, values.shape[1], size):
+        rows = np.repeat(values[:, start : start + size], len(tried), axis=1)
+        rows[index] = np.resize(tried, rows.shape[1])
+        with torch.inference_mode():
+            logits = scorer.network(scorer.placed(encoder.encode(rows).features))[:, encoder.cells.index(index)]
+        is_held = torch.from_numpy(values[index, start : start + size, None] == tried)  # and so it is not the answer
+        logits = logits.cpu().view(-1, len(tried)).masked_fill(is_held, _CERTAIN)
+        chances = (torch.from_numpy(shares).log() - logits).softmax(dim=1).numpy()
+        best = chances.cumsum(axis=1) >= 0.5 if column.is_scalar else chances
+        answers.append(tried[best.argmax(axis=1)])
+    return np.concatenate(answers)
+
+
+def _candidates(column: Column, normal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Ascending values, and how many of the normal ones each stands for."""
+    normal = np.sort(normal[np.isfinite(normal)])
+    if not len(normal):
+        return np.array([column.fill]), np.ones(1)
+    if column.is_scalar and len(np.unique(normal)) > len(_PLACES):
+        marks = np.unique(normal[np.round(_PLACES * (len(normal) - 1)).astype(int)])
+        normal = marks[np.searchsorted((marks[1:] + marks[:-1]) / 2, normal)]
+    tried, counts = np.unique(normal, return_counts=True)
+    return tried, counts.astype(float)
