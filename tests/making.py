@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ocad import AnomalyClassifier
-from ocad.data import DataModule, Labelled
+from ocad.data import DataModule, Labelled, UserTable
 from ocad.tables import ReadOptions, find_files, load_table
 
 FUZZED = int(os.environ.get("OCAD_FUZZ", "100"))
@@ -110,6 +110,11 @@ def readings(count, seed=0, start="2025-03-03", every="1min", level=50.0):
 
 def train_on_series(rows, **keys):
     return AnomalyClassifier(fpr=0.01, data_params={"time": "time"} | keys).fit(rows).detector_
+
+
+def stage_of(rows, **keys):
+    """As training makes it, without any network."""
+    return UserTable(train=rows, holdout=0, **keys).stage
 
 
 def requests(count, seed=0):

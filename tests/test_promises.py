@@ -25,7 +25,7 @@ def test_1_test_rows_and_labels_change_nothing_in_the_detector(ocad):
     labelled_flows(seed=2).assign(bytes=1e9, service="new", kind="long").to_csv("b.csv", index=False)
     for name in "ab":
         table = ["data=table", "data.train=train.csv", f"data.test={name}.csv", "data.label=kind"]
-        ocad("train", *table, *QUICK, f"output_dir={name}").succeeded()
+        ocad("train", *table, *QUICK, "data.epoch_steps=5", f"output_dir={name}").succeeded()
     first, second = Detector.load("a"), Detector.load("b")
     assert first.encoder == second.encoder
     assert first.threshold == second.threshold

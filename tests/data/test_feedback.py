@@ -26,13 +26,14 @@ def leaks(seed):
 def test_false_alerts_are_learnt_as_normal_without_hiding_the_true_ones(ocad, model, listing):
     flows(1500).to_csv("normal.csv", index=False)
     pd.concat([backups(1), leaks(2), flows(40, 3)]).to_csv("today.csv", index=False)
-    ocad("train", *TRAIN, f"model={model}", "output_dir=before").succeeded()
+    keys = [*TRAIN, f"model={model}", "model.width=128"]
+    ocad("train", *keys, "output_dir=before").succeeded()
     ocad("score", "detector=before", "input=today.csv", listing, "output=alerts.csv").succeeded()
     alerts = read_scores("alerts.csv")
     alerts.assign(Verdict=np.select([alerts.row < 30, alerts.row < 60], ["FALSE", "true"], "")).to_csv(
         "seen.csv", index=False
     )
-    keys = [*TRAIN, f"model={model}", "data.feedback=seen.csv", "output_dir=after"]
+    keys += ["data.feedback=seen.csv", "output_dir=after"]
     if listing == "explain=1":
         ocad("train", *keys).refused("data.feedback_from")
         keys.append("data.feedback_from=today.csv")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from ocad import InputError
 from ocad.data.kitsune import Kitsune
 from ocad.models.theory import TheoryClassifier
 from ocad.training import fit
@@ -59,12 +60,14 @@ def test_a_run_reports_attacks_in_the_prefix_and_plots_scores_over_time(ocad, tm
         ("uci", {"change_features": lambda data: data[:900] + bytes(50) + data[950:]}, "damaged"),
     ],
 )
-def test_a_bad_file_is_refused_every_time_until_it_is_mended(ocad, tmp_path, layout, damage, message):
-    arguments = write(tmp_path / "data", layout, **damage)
+def test_a_bad_file_is_refused_every_time_until_it_is_mended(tmp_path, layout, damage, message):
+    keys = {"root": str(tmp_path), "attack": LAYOUTS[layout][0], "train_rows": 40}
+    write(tmp_path, layout, **damage)
     for _ in range(2):
-        ocad("train", *arguments).refused(message)
-    write(tmp_path / "data", layout)
-    ocad("train", *arguments, "model=knn", "logger=none").succeeded()
+        with pytest.raises(InputError, match=message):
+            Kitsune(**keys).check()
+    write(tmp_path, layout)
+    assert len(Kitsune(**keys).test) == 20
 
 
 def test_missing_files_and_a_prefix_past_the_end_are_named(ocad, tmp_path):

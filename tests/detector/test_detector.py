@@ -5,7 +5,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from ocad import Detector, InputError
-from ocad.scoring.explanation import integrated_gradients
+from ocad.scoring.attribution import integrated_gradients
 from tests.making import flows, pairs, train_detector
 
 ROWS = flows(40, seed=1)

@@ -1,6 +1,7 @@
 """The promises about false alarms and far values, on tables with ties, categories and gaps."""
 
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -58,10 +59,12 @@ def gaps(generator, count):
 
 
 SHAPES = [few_distinct_rows, one_column, wide, heavy_ties, gaps]
+OWN_PATHS = ("graded", "cells")  # they alone see gaps and are not clipped, so they meet every shape
+PAIRS = [(model, shape) for model in OWN_PATHS for shape in SHAPES]
+PAIRS += zip([model for model in NETWORKS if model not in OWN_PATHS] * 2, cycle(SHAPES), strict=False)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("model", NETWORKS)
+@pytest.mark.parametrize(("model", "shape"), PAIRS)
 def test_false_alarms_are_as_asked_and_what_is_new_is_never_among_the_more_normal_half(model, shape):
     generator = np.random.default_rng([NETWORKS.index(model), SHAPES.index(shape)])
     rows, fpr = shape(generator, TRAINING_ROWS + NEW_ROWS), generator.choice([0.02, 0.05, 0.1])

@@ -9,7 +9,7 @@ from ocad.features.times.calendar import Timekeeper
 from ocad.features.times.clock import HOUR, SECOND, Clock
 from ocad.tables.memory import from_memory, in_chunks
 from tests.features.test_context import features_of
-from tests.making import readings, train_on_series
+from tests.making import readings, stage_of
 
 BERLIN = "Europe/Berlin"
 
@@ -62,8 +62,8 @@ def test_shuffled_times_of_day_stay_in_one_day():
 
 
 def test_a_days_window_starts_at_local_midnight_and_may_have_25_hours():
-    detector = train_on_series(readings(24 * 30, every="1h"), window="1d", time_zone=BERLIN)
-    found = features_of(detector, readings(73, start=pd.Timestamp("2024-10-26", tz=BERLIN), every="1h"))
+    stage = stage_of(readings(24 * 30, every="1h"), time="time", window="1d", time_zone=BERLIN)
+    found = features_of(stage, readings(73, start=pd.Timestamp("2024-10-26", tz=BERLIN), every="1h"))
     assert found.window_start.tolist() == ["2024-10-25T22:00:00Z", "2024-10-26T22:00:00Z", "2024-10-27T23:00:00Z"]
     assert found.records.tolist() == [24, 25, 24]
 

@@ -6,14 +6,15 @@ import pytest
 
 from ocad import Detector, InputError
 from ocad.data import UserTable
+from ocad.features import history
 from ocad.features.history import Memory
-from ocad.tables import Chunk, memory
+from ocad.tables import Chunk
 from ocad.tables.memory import from_memory, in_chunks
 from tests.features.test_stages import as_table, with_restarts
-from tests.making import connections, readings, train_on_series, train_on_windows
+from tests.making import QUICK, connections, readings, stage_of, train_on_series, train_on_windows
 from tests.running import read_json, read_scores
 
-TRAIN = ["data=table", "model=graded", "logger=none", "data.train=train.csv", "output_dir=run"]
+TRAIN = ["data=table", "logger=none", "data.train=train.csv", "output_dir=run"]
 TAGS = {"vibration": (0.5, 0.03), "temperature": (70, 1), "speed": (1480, 15)}
 
 
@@ -26,13 +27,13 @@ def tagged(count, seed, tags=TAGS):
     return pd.concat(parts, ignore_index=True)
 
 
-def features_of(detector, rows):
-    return Chunk.joined(list(detector.stage([from_memory(rows)]))).batch.to_pandas()
+def features_of(stage, rows):
+    return Chunk.joined(list(stage([from_memory(rows)]))).batch.to_pandas()
 
 
 def test_a_rows_step_level_and_spread_are_what_their_names_say(series_file):
     detector, rows = Detector.load(series_file), readings(60, seed=1)
-    (habit, _), found = detector.stage.habits.habits[-1], features_of(detector, rows)[12:]
+    (habit, _), found = detector.stage.habits.habits[-1], features_of(detector.stage, rows)[12:]
     assert (habit.centre, habit.deviation, habit.step) == pytest.approx((50, 1, 2**0.5), rel=0.05)
     distances = (rows.value - habit.centre) / habit.deviation
     steps = distances.diff() / habit.step
@@ -136,7 +137,7 @@ def test_the_hour_and_the_day_of_the_week_count_and_follow_the_zones_clocks():
 
 
 def test_hours_that_training_does_not_cover_twice_do_not_count():
-    assert not train_on_series(office_load("2025-03-03", 1)).stage.habits.habits[-1][0].profile
+    assert not stage_of(office_load("2025-03-03", 1), time="time").habits.habits[-1][0].profile
 
 
 def test_ordinary_work_at_an_hour_when_a_host_never_works_is_odd():
@@ -158,14 +159,21 @@ def test_a_measure_that_wanders_is_judged_by_its_recent_level():
     assert flags[250] == 1
 
 
+def test_a_measure_that_wanders_has_no_recent_level_to_be_blamed_on():
+    """On a steady climb each value lies above those before it, which would pass for a shift."""
+    noise, climb = readings(900), np.arange(900) / 20
+    later = noise.assign(value=noise.value + 3 * climb)[600:]
+    wandering, steady = (stage_of(noise.assign(value=noise.value + each)[:600], time="time") for each in (climb, 0))
+    assert features_of(wandering, later)["value against usual"][12:].mean() > 0.5
+    assert not features_of(wandering, later)["recent level of value"].any()
+    assert features_of(steady, later)["recent level of value"][12:].min() > 3
+
+
 @pytest.mark.parametrize("size", [1, 7, 100])
 def test_chunks_and_restarts_do_not_change_a_series(size):
-    detector, rows = train_on_series(tagged(100, 0), entity="tag"), tagged(40, 5).sort_values("time")
+    stage, rows = stage_of(tagged(100, 0), time="time", entity="tag"), tagged(40, 5).sort_values("time")
     rows.loc[rows.index[::9], "value"] = np.nan
-    found, whole = (
-        with_restarts(detector.stage, in_chunks(from_memory(rows), size)),
-        detector.stage([from_memory(rows)]),
-    )
+    found, whole = with_restarts(stage, in_chunks(from_memory(rows), size)), stage([from_memory(rows)])
     assert repr(as_table(found).to_pylist()) == repr(as_table(whole).to_pylist())
 
 
@@ -176,7 +184,7 @@ def test_no_later_row_has_a_say(series_file):
 
 
 def test_past_its_limit_a_memory_forgets_the_longest_silent(monkeypatch, caplog):
-    monkeypatch.setattr(memory, "MOST_KEYS", 8)
+    monkeypatch.setattr(history, "MOST_KEYS", 8)
     remembered = Memory.empty(np.zeros((), int))
     for key in [*range(1, 9), 1, 9]:
         remembered.put(np.array([key], np.uint64), np.array([key]))
@@ -185,10 +193,10 @@ def test_past_its_limit_a_memory_forgets_the_longest_silent(monkeypatch, caplog)
 
 
 def test_records_with_the_newest_first_train_but_are_not_scored():
-    detector = train_on_series(readings(300)[::-1])
-    assert detector.stage == train_on_series(readings(300)).stage
+    stage = stage_of(readings(300)[::-1], time="time")
+    assert stage == stage_of(readings(300), time="time")
     with pytest.raises(InputError, match="newest records first"):
-        detector.score(readings(50)[::-1])
+        features_of(stage, readings(50)[::-1])
 
 
 def test_a_series_goes_through_every_command(ocad):
@@ -207,10 +215,10 @@ def test_a_series_goes_through_every_command(ocad):
     ocad("extract", "detector=run", "input=later.csv", "output=features.parquet").succeeded()
     features = pd.read_parquet("features.parquet")
     np.testing.assert_allclose(Detector.load("run").score(features), read_scores("out.csv").score)
-    assert "ocad-extract" in ocad("export", "detector=run", "output=model.onnx").succeeded().out
     read_scores("out.csv")[100:103].assign(verdict="true").to_csv("verdicts.csv", index=False)
     again = ["data.time=time", "data.entity=[site,tag]", "data.feedback=verdicts.csv", "output_dir=taught"]
-    assert "3 true alert(s)" in ocad("train", *TRAIN, *again).succeeded().err
+    assert "3 true alert(s)" in ocad("train", *TRAIN, *again, "model=theory", *QUICK).succeeded().err
+    assert "ocad-extract" in ocad("export", "detector=taught", "output=model.onnx").succeeded().out
 
 
 def test_a_damaged_reading_is_skipped_before_it_gets_into_the_history(ocad, series_file):
@@ -230,11 +238,10 @@ def test_a_code_for_an_error_in_training_does_not_blind_its_column():
 
 
 def test_an_entitys_number_may_be_spelt_otherwise():
-    detector, later = (
-        train_on_series(tagged(200, 0, {"1": (5, 1), "2": (90, 1)}), entity="tag"),
-        tagged(20, 5, {"1": (5, 1)}),
-    )
-    np.testing.assert_array_equal(detector.score(later.assign(tag="1.0")), detector.score(later))
+    stage = stage_of(tagged(200, 0, {"1": (5, 1), "2": (90, 1)}), time="time", entity="tag")
+    later = tagged(20, 5, {"1": (5, 1)})
+    plain, respelt = (features_of(stage, later.assign(tag=tag)).drop(columns="tag") for tag in ("1", "1.0"))
+    pd.testing.assert_frame_equal(respelt, plain)
 
 
 def test_a_log_of_nothing_but_times_can_be_scored():

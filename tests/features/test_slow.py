@@ -35,7 +35,7 @@ def office():
 def test_distinct_values_are_counted_from_midnight_and_in_blocks_of_hours(office):
     records = pd.concat([day(1, hosts=2)[-900:], day(2, hosts=2)[:1500]])
     records["dst_port"] = np.random.default_rng(0).integers(1, 900, len(records))
-    found = features_of(office, records).set_index(["host", "window_start"]).sort_index()
+    found = features_of(office.stage, records).set_index(["host", "window_start"]).sort_index()
     for name, period in (("today", DAY), ("in these 4 hours", DAY // 6)):
         is_new = ~records.assign(period=records.ts // period).duplicated(["host", "period", "dst_port"])
         so_far = is_new.groupby([records.host, records.ts // period]).cumsum()
@@ -54,13 +54,13 @@ def test_distinct_values_are_counted_from_midnight_and_in_blocks_of_hours(office
     ids=["a clock", "two records a call", "one gap twice the other", "after a long pause"],
 )
 def test_steady_calls_count_the_gaps_that_are_like_the_one_before(office, gaps, expected):
-    found = features_of(office, calls(np.cumsum([0, *gaps])))
+    found = features_of(office.stage, calls(np.cumsum([0, *gaps])))
     assert found[found.records > 0]["steady calls to one peer today"].iloc[-1] == expected
 
 
 def test_many_calls_at_random_times_are_not_steady(office):
     times = np.sort(np.random.default_rng(0).uniform(0, DAY, 5000))
-    assert features_of(office, calls(times))["steady calls to one peer today"].max() < 10
+    assert features_of(office.stage, calls(times))["steady calls to one peer today"].max() < 10
 
 
 @pytest.mark.parametrize(
@@ -112,12 +112,12 @@ def test_a_host_that_always_has_records_is_missed_and_one_that_never_came_is_nam
 def test_a_last_record_from_the_future_makes_nobody_silent(office, host, ahead):
     records = day(1, hosts=3)
     records = records[: np.searchsorted(records.ts, MIDNIGHT + DAY + 7200) + 1]
-    found = features_of(office, pd.concat([records, scan(host, records.ts.max() + ahead, count=1)]))
+    found = features_of(office.stage, pd.concat([records, scan(host, records.ts.max() + ahead, count=1)]))
     assert (len(found), found.records.min()) == (24 * 3 + 2, 1)
 
 
 def test_a_host_that_is_gone_gives_a_bounded_number_of_rows(office):
-    found = features_of(office, pd.concat([day(1, hosts=1)[:200], day(400, hosts=1)[:200]]))
+    found = features_of(office.stage, pd.concat([day(1, hosts=1)[:200], day(400, hosts=1)[:200]]))
     assert np.count_nonzero(found.records == 0) == LONGEST
 
 

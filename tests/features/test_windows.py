@@ -117,7 +117,8 @@ def test_mistakes_in_the_keys_are_named(ocad):
     ocad("train", *WINDOWS, "data.train=log.csv", "data.window=soon").refused("data.window", "5m")
     ocad("train", *WINDOWS, "data.train=log.csv", "data.entity=hots").refused("data.entity", "host")
     for form in ("%Q", "%Y-%Y", "iso"):
-        ocad("train", *WINDOWS, "data.train=log.csv", "data.window=5m", f"data.time_format={form}").refused("%d/%m")
+        with pytest.raises(InputError, match="%d/%m"):
+            UserTable(train="log.csv", window="5m", time_format=form)
 
 
 def test_a_captures_packets_are_counted(tmp_path):
@@ -151,7 +152,7 @@ def test_every_record_of_a_real_log_is_in_one_window(ocad, real, name, entity):
     (records,) = read_chunks([log], ReadOptions())
     labels = ",".join(name for name in records.names if "label" in name.lower())
     keys = [f"data.train={log}", f"data.entity={entity}", "data.window=10s", f"data.drop=[{labels}]"]
-    ocad("train", *WINDOWS, *keys).succeeded()
+    ocad("train", *WINDOWS, *keys, "trainer.max_epochs=1", "data.epoch_steps=2").succeeded()
     ocad("score", "detector=run", f"input={log}", "output=out.csv", "report=out.html").succeeded()
     counts = read_scores("out.csv").groupby(entity).records.sum()
     assert counts.to_dict() == records.batch.to_pandas()[entity].value_counts().to_dict()
