@@ -12,7 +12,7 @@ from ocad import AnomalyClassifier
 from ocad.detector.screening import Screening
 from ocad.tables import ReadOptions, load_table, read_chunks
 from ocad.tables.roles import find_roles
-from ocad.triage.shortlist import shortlist
+from ocad.triage.ranking import shortlist
 
 ROWS = 2_000_000
 

@@ -13,7 +13,7 @@ from ocad.cli.console import say
 from ocad.errors import InputError
 from ocad.tables.names import loosely
 from ocad.tables.writer import STANDARD_OUTPUT, check_writable, is_stream, table_writer
-from ocad.triage.page.source import Source
+from ocad.triage.page.command import Source
 from ocad.triage.verdicts import VERDICT, has_verdicts
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class Outputs:
     def write(self, screening: "Screening", source: Source, wait: int | None, threads: int) -> None:
         """All of them, from input that ends."""
         from ocad.triage.casebook import Casebook
-        from ocad.triage.lists import listed
+        from ocad.triage.ranking import listed
 
         casebook = Casebook() if self.needs_cases else None
         is_awaited = is_stream(self.table) and not (self.top or self.by or casebook)
@@ -132,7 +132,7 @@ class Outputs:
                 with table_writer(self.episodes) as write_table:
                     write_table(output(casebook.cases().episodes, self.explain, is_located=True))
             if casebook and self.report and overview:
-                from ocad.triage.page.writing import write_page
+                from ocad.triage.page.render import write_page
 
                 write_page(self.report, screening.trained, casebook, overview, source, self.by, self.top, self.explain)
 

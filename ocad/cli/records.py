@@ -23,7 +23,7 @@ from ocad.tables.names import find_columns, match_names, unique_names
 from ocad.tables.neighbours import Neighbours
 from ocad.tables.options import read_options
 from ocad.tables.writer import STANDARD_OUTPUT, table_writer
-from ocad.triage.page.source import entity_text
+from ocad.triage.page.command import entity_text
 
 if TYPE_CHECKING:
     from ocad.detector import Detector

@@ -13,9 +13,9 @@ from ocad.settings import Count, Fraction, Natural
 from ocad.tables import find_files
 from ocad.tables.options import read_options
 from ocad.tables.writer import STANDARD_OUTPUT, is_stream
-from ocad.triage.page.source import Source
+from ocad.triage.page.command import Source
+from ocad.watch.inputs import Watched
 from ocad.watch.launch import admit_hangups
-from ocad.watch.watched import Watched
 
 if TYPE_CHECKING:
     from ocad.detector.screening import Screening

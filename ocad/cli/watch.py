@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from ocad.cli.outputs import Outputs, conclude
 from ocad.errors import Interrupted
-from ocad.triage.page.source import Source
+from ocad.triage.page.command import Source
+from ocad.watch.inputs import Watched
 from ocad.watch.signals import Signals
-from ocad.watch.watched import Watched
 
 if TYPE_CHECKING:
     from ocad.detector.screening import Screening
-    from ocad.watch.watching import Watch
+    from ocad.watch.loop import Watch
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +38,8 @@ def watch(
     signals, shared_threads = Signals(), cache(threads)
     try:
         with signals.handled():
-            from ocad.watch.stepping import StepScorer
-            from ocad.watch.watching import Duties, Watch
+            from ocad.watch.loop import Duties, Watch
+            from ocad.watch.scorer import StepScorer
 
             duties = Duties(inputs, outputs.table, outputs.state, load_scorer, outputs.rows_of, sum_up, _end)
             running = Watch(duties, signals)

@@ -24,6 +24,11 @@ def upgraded(frames: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return frames
 
 
+def with_later_entries(entries: dict[str, Any]) -> dict[str, Any]:
+    """At first, a state did not hold what each file's earlier lines say about those to come."""
+    return {f"{at} earlier": [[], []] for at in range(entries.get("files", 0))} | entries
+
+
 def lacking_columns(output: Path) -> list[str]:
     """A CSV or TSV file that a watch of release 0.4 began goes on without the column `late`."""
     if not output.is_file():

@@ -29,7 +29,7 @@ from ocad.scoring.scorer import Scorer
 from ocad.scoring.trained import Trained
 from ocad.tables import Chunk, Rows, find_files
 from ocad.tables.options import read_options
-from ocad.triage.lists import listed
+from ocad.triage.ranking import listed
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -17,9 +17,9 @@ from ocad.tables.memory import in_chunks
 from ocad.tables.names import loosely
 from ocad.tables.reader import read_live
 from ocad.threads import Pause, without_pauses
-from ocad.triage.allowed import Allowed
+from ocad.triage.allow import Allowed
+from ocad.triage.incidents import Notices
 from ocad.triage.tally import Overview, Tally
-from ocad.triage.urgency import Notices
 
 
 def in_memory(trained: Trained, rows: Any) -> tuple[Stage, Iterator[Chunk]]:

@@ -1,6 +1,6 @@
 """What must be kept of a stream to rank its entities and draw them: its alerts, and a little of all other rows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -46,11 +46,6 @@ class Casebook:
     numbers: int = 0
     """How many those are."""
     _cases: Cases | None = field(default=None, init=False)
-
-    def __call__(self, stream: Iterable[Scored]) -> Iterator[Scored]:
-        for scored in stream:
-            self.add(scored)
-            yield scored
 
     @property
     def rows(self) -> int:
@@ -107,10 +102,8 @@ class Casebook:
             [-1, *numbers[-LATEST_ROWS - 1 : -LATEST_ROWS], *alerts["row"][-LATEST_ALERTS - 1 : -LATEST_ALERTS]]
         )
         self.forgotten += int((numbers <= first).sum())
-        self.row_parts, self.alert_parts = (
-            [rows.filter(numbers > first)],
-            [alerts.take(np.flatnonzero(alerts["row"] > first))],
-        )
+        self.row_parts = [rows.filter(numbers > first)]
+        self.alert_parts = [alerts.take(np.flatnonzero(alerts["row"] > first))]
         if (measures := self.measures()) is not None:
             self._keep_measures(measures.filter(pc.greater(measures["row"], first)))
             if self.numbers < _MOST_NUMBERS // 4:

@@ -9,8 +9,7 @@ import pyarrow as pa
 from ocad.features.times.clock import time_text
 from ocad.scoring.output import URGENCY
 from ocad.scoring.scored import Scored
-from ocad.triage.priority import priorities
-from ocad.triage.urgency import highest_of
+from ocad.triage.incidents import highest_of
 
 _FURTHEST_STEP = 2  # in windows, so that one quiet window does not end an episode
 
@@ -100,3 +99,19 @@ def _spans(times: np.ndarray, episodes: np.ndarray, length: int) -> dict[str, pa
 def _joined_lists(lists: pa.Array, groups: np.ndarray) -> pa.Array:
     ordered = lists.take(np.argsort(groups, kind="stable"))
     return pa.ListArray.from_arrays(ordered.offsets.take(np.r_[0, np.cumsum(np.bincount(groups))]), ordered.values)
+
+
+def priorities(entities: np.ndarray, surprises: np.ndarray) -> np.ndarray:
+    """How far each entity's windows, taken together, are from what chance would give an entity with that many.
+
+    For the k that gives most: the mean of its k highest surprises, less what chance gives, times the cube root of k.
+    Among n normal windows that mean is about 1 + log(n / k), so that mere volume earns nothing.
+    """
+    order = np.lexsort((-surprises, entities))
+    entities, surprises, sizes = entities[order], surprises[order], np.bincount(entities)
+    starts = np.cumsum(sizes) - sizes
+    counts = np.arange(1, len(order) + 1) - starts[entities]
+    sums = np.cumsum(surprises)
+    means = (sums - np.r_[0, sums][starts][entities]) / counts
+    found = (means - 1 - np.log(sizes[entities] / counts)) * np.cbrt(counts)
+    return np.maximum.reduceat(found, starts).round(3) if len(order) else np.empty(0)

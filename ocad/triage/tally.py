@@ -86,12 +86,8 @@ class Tally:
 
     @property
     def drifts(self) -> bool:
-        return exceeds(
-            self.counts.alerts,
-            self.counts.rows - self.counts.silenced_rows,
-            self.calibration.fpr,
-            len(self.calibration.scores),
-        )
+        rows = self.counts.rows - self.counts.silenced_rows
+        return exceeds(self.counts.alerts, rows, self.calibration.fpr, len(self.calibration.scores))
 
     def moves(self) -> list[Move]:
         return moves(self.columns, self.counts.sample.values, self._training)

@@ -8,9 +8,9 @@ from ocad.tables import Chunk, ReadOptions
 from ocad.tables.reader import read_live
 from ocad.tables.writer import is_stream
 from ocad.threads import PAUSE
-from ocad.watch.following import Following, Losses
-from ocad.watch.growing_text import Reading
-from ocad.watch.watched import Watched
+from ocad.watch.inputs import Watched
+from ocad.watch.parser import Reading
+from ocad.watch.rotation import Losses, RotatingLog
 
 _EXAMPLE_ROWS = 100
 
@@ -24,7 +24,7 @@ class Feed:
         paths, reading = [*inputs.earlier, inputs.log], Reading(options, match, inputs.is_followed)
         piped = max((at + 1 for at, path in enumerate(paths) if is_stream(path)), default=0)
         self._piped = read_live(paths[:piped], options, match) if piped else None
-        self._files = Following(replace(inputs, earlier=paths[piped:-1]), reading, saved) if paths[piped:] else None
+        self._files = RotatingLog(replace(inputs, earlier=paths[piped:-1]), reading, saved) if paths[piped:] else None
         self._match, self._skipped = match, options.skipped
         self._latest: list[Chunk] = []
         if saved and self._skipped:

@@ -9,11 +9,6 @@ from contextvars import ContextVar
 launched_at: ContextVar[int] = ContextVar("launched_at")
 
 
-def wall_clock() -> int:
-    """In microseconds since 1970."""
-    return time.time_ns() // 1000
-
-
 @contextmanager
 def launching() -> Iterator[None]:
     """SIGHUP waits in here until `admit_hangups`, by when it is known what that is to do."""

@@ -12,9 +12,8 @@ from ocad.features.windows import backlog
 from ocad.tables import ReadOptions, read_chunks
 from ocad.tables.memory import from_memory, in_chunks
 from ocad.threads import without_pauses
-from ocad.watch.frames import from_frames, to_frame
-from ocad.watch.plain import plain, restored
-from ocad.watch.step import Snapshot
+from ocad.watch.serialization import from_frames, plain, restored, to_frame
+from ocad.watch.state import Snapshot
 from tests.making import connections
 from tests.packets.making import frame, pcap
 from tests.running import read_json

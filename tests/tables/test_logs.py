@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from ocad import Detector, InputError
 from ocad.tables import read_chunks, syslog_repeats, text
 from ocad.tables.options import read_options
-from ocad.watch.frames import from_frames, to_frame
-from ocad.watch.growing_text import GrowingText, Reading
+from ocad.watch.parser import GrowingText, Reading
+from ocad.watch.serialization import from_frames, to_frame
 from tests.making import FUZZED, requests
 from tests.running import read_scores
 from tests.tables.test_reader import saved

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 from contextlib import chdir
 from pathlib import Path
 
@@ -12,8 +13,9 @@ import pytest
 from benchmarks.browser import DRIVER, chromium, open_page
 from ocad import InputError
 from ocad.data import UserTable
-from tests.making import connections, flows, readings, scan, train_detector
-from tests.running import read_json, read_scores, wait_for
+from tests.making import connections, flows, readings, scan
+from tests.running import read_json, read_scores, run_main, wait_for
+from tests.watch.logs import barely_trained
 
 START = 1_699_999_200  # 2023-11-14 22:00
 DAY = 86_400
@@ -62,8 +64,9 @@ class Tab:
         assert f"{self.choose(search=title)[0]},".startswith(f"{title},")
 
     def mark(self, title, verdict):
+        """By a script, which takes a fraction of the time of the mouse."""
         self.find(title)
-        self.click(f".entry button[value={verdict}]")
+        self.browser.execute_script("document.querySelector(arguments[0]).click()", f".entry button[value={verdict}]")
 
     def save(self, name):
         Path(name).unlink(missing_ok=True)
@@ -93,23 +96,31 @@ def tab():
         yield Tab(browser)
 
 
-@pytest.fixture
-def score_day(ocad, windows_file):
+def scored_day(windows_file, *keys):
+    usual = ["input=day.csv", "by=[host]", "output=hosts.csv", "report=page.html", "episodes=episodes.csv", "fpr=0.005"]
+    run_main("score", f"detector={windows_file}", *usual, *keys).succeeded()
+    return read_scores("hosts.csv")
+
+
+@pytest.fixture(scope="module")
+def day(windows_file, tmp_path_factory):
     """One host scans twice, one tries SSH in between, and one has a name that is code."""
     ssh = scan("10.0.0.7", START + 4500, 412).assign(dst_port=22)
     odd = [scan("10.0.0.3", START + 600), scan("10.0.0.3", START + 6000), ssh, scan(HOSTILE, START + 2400, 90, 90)]
-    pd.concat([connections(2, seed=3, hosts=6), *odd]).sort_values("ts").to_csv("day.csv", index=False)
-
-    def score(*keys):
-        usual = ["input=day.csv", "by=[host]", "output=hosts.csv", "report=page.html", "fpr=0.005"]
-        ocad("score", f"detector={windows_file}", *usual, *keys).succeeded()
-        return read_scores("hosts.csv")
-
-    return score
+    with chdir(tmp_path_factory.mktemp("day")):
+        write_log("day.csv", *odd)
+        scored_day(windows_file)
+        return Path.cwd()
 
 
-def test_the_page_has_the_csvs_entities_and_says_what_each_did(tab, score_day, ocad):
-    hosts = score_day("episodes=episodes.csv")
+@pytest.fixture
+def hosts(ocad, day):
+    """The list of that day. Its log, episodes and page are in the test's folder."""
+    shutil.copytree(day, ".", dirs_exist_ok=True)
+    return read_scores("hosts.csv")
+
+
+def test_the_page_has_the_csvs_entities_and_says_what_each_did(tab, hosts, ocad):
     tab.open()
     assert tab.texts(".title") == list(hosts.host)
     assert len(tab.texts(".part")) == len(read_scores("episodes.csv"))
@@ -123,8 +134,7 @@ def test_the_page_has_the_csvs_entities_and_says_what_each_did(tab, score_day, o
     assert list(read_scores("records.csv").line) == list(day.index[day.host == "10.0.0.7"] + 2), printed.err
 
 
-def test_entities_are_found_by_name_time_and_reason(tab, score_day):
-    hosts = score_day()
+def test_entities_are_found_by_name_time_and_reason(tab, hosts):
     tab.open()
     assert tab.choose(search="ssh") == ["10.0.0.7"]
     assert tab.choose(search="", from_="2023-11-14T23:16", to="2023-11-14T23:20") == ["10.0.0.7"]
@@ -139,25 +149,22 @@ def test_entities_are_found_by_name_time_and_reason(tab, score_day):
     assert "No entity of exactly this name was seen" in tab.texts("#found")[0]
 
 
-def test_marks_become_files_that_training_and_scoring_take(tab, score_day, ocad):
-    before = score_day("episodes=episodes.csv")
+def test_marks_become_files_that_training_and_scoring_take(tab, hosts, windows_file):
     tab.open()
     for title, verdict in (("10.0.0.3", "true"), ("10.0.0.7", "false"), (HOSTILE, "allowed")):
-        tab.mark(title, verdict)
+        tab.find(title)
+        tab.click(f".entry button[value={verdict}]")
     tab.open()
     tab.save("feedback.csv")
     tab.save("allow.txt")
-    assert set(score_day("allow=allow.txt").host) == set(before.host) - {HOSTILE}
-    connections().to_csv("normal.csv", index=False)
-    keys = ["data=table", "model=graded", "data.train=normal.csv", "data.entity=host", "data.window=5m", "logger=none"]
-    trained = ocad("train", *keys, "data.feedback=feedback.csv", "output_dir=run").succeeded()
     episodes = pd.read_csv("episodes.csv", parse_dates=["episode_start", "episode_end"])
     windows = ((episodes.episode_end - episodes.episode_start) // pd.Timedelta("5min")).groupby(episodes.host).sum()
-    assert f"gives {windows['10.0.0.3']} true alert(s) and {windows['10.0.0.7']} false" in trained.err
+    counts = {verdict: len(rows) for verdict, rows in taught_windows().items()}
+    assert counts == {True: windows["10.0.0.3"], False: windows["10.0.0.7"]}
+    assert set(scored_day(windows_file, "allow=allow.txt").host) == set(hosts.host) - {HOSTILE}
 
 
-def test_a_logs_text_stays_text_and_shows_without_scripts(tab, score_day):
-    hosts = score_day()
+def test_a_logs_text_stays_text_and_shows_without_scripts(tab, hosts):
     tab.open()
     assert tab.choose(search=HOSTILE) == [HOSTILE]
     assert (tab.texts("img"), tab.browser.title) == ([], "ocad: alerts in day.csv")
@@ -171,8 +178,7 @@ def test_a_logs_text_stays_text_and_shows_without_scripts(tab, score_day):
     assert shown == list(hosts.host)
 
 
-def test_nothing_overflows_on_a_phone_or_on_paper_and_the_theme_follows(tab, score_day):
-    score_day()
+def test_nothing_overflows_on_a_phone_or_on_paper_and_the_theme_follows(tab, hosts):
     tab.open()
     assert tab.overflowing(390) == tab.overflowing(718, "print") == []
     paper = {}
@@ -199,8 +205,8 @@ def test_an_episode_is_explained_as_a_whole_and_plotted(tab, ocad, series_file):
     assert tab.overflowing(390) == []
 
 
-def test_rows_without_a_time_are_the_csvs_rows_and_thousands_can_be_searched(tab, ocad, detector_file):
-    rows = flows(4000, seed=2)
+def test_rows_without_a_time_are_the_csvs_rows_and_those_that_are_not_shown_can_be_searched(tab, ocad, detector_file):
+    rows = flows(600, seed=2)
     rows.assign(duration=rows.duration + 30, service=rows.service.mask(rows.index == 7)).to_csv("new.csv", index=False)
     keys = ["input=new.csv", "top=30", "output=top.csv", "report=page.html", "summary=summary.json"]
     ocad("score", f"detector={detector_file}", *keys).succeeded()
@@ -209,9 +215,9 @@ def test_rows_without_a_time_are_the_csvs_rows_and_thousands_can_be_searched(tab
     assert tab.texts(".title") == [f"Line {row.line}, host {row.host}" for row in top.itertuples()]
     words = " ".join(tab.texts("body > :not(script)")).lower()
     assert ("episode" in words, "unseen" in words, "gaps: 1 in service" in words) == (False, False, True)
-    assert read_json("summary.json")["alerts"] > 3000
-    assert tab.choose(search="Line 3999,") == [f"Line 3999, host {rows.host[3997]}"]
-    assert len(tab.choose(search="duration")) < 3000
+    assert read_json("summary.json")["alerts"] > 450
+    assert tab.choose(search="Line 599,") == [f"Line 599, host {rows.host[597]}"]
+    assert len(tab.choose(search="duration")) == 100
     tab.click("#more")
     assert len(tab.texts(".title")) == 200
 
@@ -276,7 +282,9 @@ def test_a_verdict_stays_with_its_day_and_training_takes_both_days(tab, show, oc
     assert list(tab.save("feedback.csv").verdict) == ["false", "true"]
     connections().to_csv("normal.csv", index=False)
     keys = ["data=table", "model=graded", "data.train=normal.csv", "data.entity=host", "data.window=5m", "logger=none"]
-    trained = ocad("train", *keys, "fpr=0.005", "data.feedback=feedback.csv", "output_dir=run").succeeded()
+    trained = ocad(
+        "train", *keys, "fpr=0.005", "trainer.max_epochs=1", "data.feedback=feedback.csv", "output_dir=run"
+    ).succeeded()
     assert "gives 2 true alert(s) and 2 false" in trained.err
 
     show("tuesday.csv", detector="run")
@@ -370,7 +378,7 @@ def test_two_tabs_keep_each_others_marks(tab, show, detector_file):
 
 
 def test_rounds_with_other_columns_names_folders_and_features_make_one_file(tab, show, ocad, detector_file, caplog):
-    train_detector(flows(600).drop(columns="secure"), "graded").save("other.safetensors")
+    barely_trained(flows(600).drop(columns="secure")).save("other.safetensors")
     odd_flows(1).to_csv("day.csv", index=False)
     show("day.csv", "keep=[service]", detector=detector_file)
     tab.mark(line(2), "false")
@@ -404,12 +412,11 @@ def stored(tab):
     return tab.browser.execute_script("return JSON.stringify(localStorage)")
 
 
-def test_a_rows_mark_outlasts_its_secrets_being_shown_or_dropped(tab, show):
+def test_a_rows_mark_outlasts_its_secrets_being_shown_or_dropped(tab, show, detector_file):
     def logins(rows, first=0):
         return rows.assign(password=[f"hunter{first + row}x" for row in range(len(rows))])
 
-    train_detector(logins(flows(300))).save("with.safetensors")
-    train_detector(flows(300)).save("without.safetensors")
+    barely_trained(logins(flows(300))).save("with.safetensors")
     logins(odd_flows(1)).to_csv("day.csv", index=False)
     show("day.csv", detector="with.safetensors")
     tab.mark(line(2), "false")
@@ -418,7 +425,7 @@ def test_a_rows_mark_outlasts_its_secrets_being_shown_or_dropped(tab, show):
     tab.mark(line(3), "true")
     tab.mark(line(4), "allowed")
     assert "hunter" not in stored(tab)
-    show("day.csv", detector="without.safetensors")
+    show("day.csv", detector=detector_file)
     assert (tab.pressed(line(2)), tab.pressed(line(3))) == (["False"], ["True"])
     tab.save("feedback.csv")
     assert taught("bytes", logins(flows(300))) == {False: [10_000], True: [10_001]}

@@ -11,8 +11,8 @@ from ocad.features.times.clock import SECOND
 from ocad.scoring.scored import Scored
 from ocad.tables.facts import PLACES, Facts
 from ocad.triage.casebook import Casebook
+from ocad.triage.cases import priorities
 from ocad.triage.drift import Sample
-from ocad.triage.priority import priorities
 
 
 def cases_of(surprises, **more):

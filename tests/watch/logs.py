@@ -10,9 +10,19 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from ocad import AnomalyClassifier
 from tests.making import flows
 
 LIVE = Path("live.log")
+
+
+class Killed(BaseException):
+    """It ends a watch in this process as a kill would, before anything more is saved."""
+
+
+def barely_trained(rows, **keys):
+    """For a test that asks nothing of the network. The keys are those of `data`."""
+    return AnomalyClassifier(fpr=0.02, data_params=keys, trainer_params={"max_epochs": 1}).fit(rows).detector_
 
 
 def numbered_lines(rows, form="csv"):

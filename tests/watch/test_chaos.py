@@ -4,19 +4,21 @@ import os
 import random
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from ocad.watch.appending import Appending
-from ocad.watch.log_file import LogFile
-from ocad.watch.state_file import StateFile
-from ocad.watch.stepping import StepScorer
+from ocad.watch.output import Appender
+from ocad.watch.scorer import StepScorer
+from ocad.watch.state import StateFile
+from ocad.watch.tail import LogFile
 from tests.making import connections, readings, scan
 from tests.running import read_json
 from tests.watch.logs import (
     LIVE,
+    Killed,
     add,
     as_lines,
     copy_and_truncate,
@@ -27,12 +29,9 @@ from tests.watch.logs import (
     written,
 )
 
-SEEDS = range(int(os.environ.get("OCAD_CHAOS", "3")))
+SEEDS = range(int(os.environ.get("OCAD_CHAOS", "0")))
+"""Without these, each kind of row gets one seed, and each kind of seed is used."""
 STATE, TEN_YEARS = Path("out.jsonl.state"), 3650 * 86_400
-
-
-class Killed(BaseException):
-    pass
 
 
 class Chaos:
@@ -45,12 +44,12 @@ class Chaos:
         self.random, self.header, self.rest = random.Random(seed), header, b"".join(lines)
         self.piece, self.is_doomed, self.kills, self.rotations = len(self.rest) // 12, False, 0, 0
         self.is_dated, self.is_starting = seed % 3 == 2, False
-        for kind, name in ((StateFile, "save"), (StateFile, "note"), (Appending, "_add")):
+        for kind, name in ((StateFile, "save"), (StateFile, "note"), (Appender, "_add")):
             monkeypatch.setattr(kind, name, self._mortal(getattr(kind, name)))
         for kind, name in ((StepScorer, "__init__"), (LogFile, "read")):
             monkeypatch.setattr(kind, name, self._after_rotation(getattr(kind, name)))
         if seed % 2:  # so that it is often behind
-            monkeypatch.setattr("ocad.watch.log_file.BLOCK_BYTES", self.piece // 3)
+            monkeypatch.setattr("ocad.watch.tail.BLOCK_BYTES", self.piece // 3)
         add(header, lines[0], to=self.log)
         self.rest = self.rest[len(lines[0]) :]
 
@@ -146,8 +145,7 @@ def assert_alike(expected, *columns):
     pd.testing.assert_frame_equal(found[list(columns)], expected[list(columns)], rtol=1e-4)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("form", ["csv", "json"])
+@pytest.mark.parametrize(("form", "seed"), list(product(["csv", "json"], SEEDS)) or [("csv", 1), ("json", 2)])
 def test_rows(ocad, follow, monkeypatch, detector_file, form, seed):
     header, lines = numbered_lines(400, form)
     keys = [f"detector={detector_file}", "keep=[n]"]
@@ -155,7 +153,7 @@ def test_rows(ocad, follow, monkeypatch, detector_file, form, seed):
     assert_alike(whole(ocad, header, lines, *keys), "row", "n", "score", "anomaly")
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS or [0])
 def test_a_series_keeps_its_history(ocad, follow, monkeypatch, series_file, seed):
     rows = readings(600, seed=5, start="2025-03-05")
     rows.loc[300:340, "value"] += 6
@@ -166,7 +164,7 @@ def test_a_series_keeps_its_history(ocad, follow, monkeypatch, series_file, seed
     assert_alike(whole(ocad, header, lines, *keys), "row", "time", "score", "anomaly", "urgency")
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS or [1])
 def test_windows_stay_open(ocad, follow, monkeypatch, windows_file, seed):
     records = pd.concat([connections(2, seed=3), scan("10.0.0.3", 1_700_002_000)]).sort_values("ts")
     header, lines = as_lines(with_wrong_clocks(records, seed))

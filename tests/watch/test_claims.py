@@ -96,7 +96,7 @@ def test_a_watch_leaves_its_episodes_alone_once_they_have_verdicts(follow, windo
         Path("episodes.csv").write_text("row,host,verdict\n3,10.9.9.9,true\n")
         yield
 
-    monkeypatch.setattr("ocad.watch.refreshing.Refreshing.if_due", lambda self: None)
+    monkeypatch.setattr("ocad.watch.loop.Refresher.if_due", lambda self: None)
     header, lines = as_lines(pd.concat([connections(1, seed=3), scan("10.9.9.9", 1_699_999_800)]).sort_values("ts"))
     add(header, *lines)
     assert "has verdicts" in follow(events(), f"detector={windows_file}", "episodes=episodes.csv").err

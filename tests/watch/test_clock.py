@@ -18,9 +18,10 @@ def found():
 
 def as_it_happens(records, clock, every=60):
     """Each record is written at its time `came`."""
+    lines = np.array(as_lines(records.drop(columns="came"))[1], object)
     for minute in range(START + every, int(records.came.max()) + 2 * every, every):
         clock.seconds_ahead += every
-        add(*as_lines(records[records.came.between(minute - every, minute, "left")].drop(columns="came"))[1])
+        add(*lines[records.came.between(minute - every, minute, "left").to_numpy()])
         yield
 
 
@@ -52,7 +53,7 @@ def test_after_a_line_ten_years_ahead_a_scan_is_urgent_and_a_dead_host_is_missed
     records = pd.concat([records, wrong]).sort_values("came")
     header, lines = as_lines(records.drop(columns="came"))
     add(header)
-    follow(as_it_happens(records, clock, every=150), f"detector={windows_file}")
+    follow(as_it_happens(records, clock, every=150), f"detector={windows_file}", "state=none")
     rows, expected = found(), whole(ocad, header, lines, f"detector={windows_file}")
     is_wrong = rows.window_start > "2033"
     assert_as_in(expected, rows[~is_wrong].reset_index()[: 23 * 12], least=23 * 12)
@@ -65,7 +66,7 @@ def test_one_clock_that_runs_ahead_closes_nobodys_windows(follow, windows_file):
     records = connections(1, seed=3, hosts=4)
     header, lines = as_lines(records.assign(ts=records.ts + 900 * (records.host == "10.0.0.2")))
     add(header)
-    follow(replay(lines, 8), f"detector={windows_file}", "summary=summary.json")
+    follow(replay(lines, 8), f"detector={windows_file}", "state=none", "summary=summary.json")
     assert len(found()) >= 36
     assert not found().duplicated(["host", "window_start"]).any()
     assert read_json("summary.json")["late_records"] == 0
@@ -78,7 +79,7 @@ def test_a_watch_recovers_when_the_whole_logs_clock_is_set_right_again(follow, w
         records.assign(ts=records.ts + 30 * 86_400 * records.ts.between(START + 1200, START + 2400))
     )
     add(header)
-    follow(replay(lines, 120), f"detector={windows_file}")
+    follow(replay(lines, 120), f"detector={windows_file}", "state=none")
     rows = found()
     after = rows[rows.index > rows.index[rows.window_start > "2023-12"].max()]
     assert after[(after.host == "10.0.0.3") & (after.records > 200)].urgency.max() > 0
@@ -106,7 +107,7 @@ def test_what_was_written_while_it_was_away_is_read_before_any_window_closes(oca
     ocad("score", *keys).succeeded()
     add(*lines[-280:])
     clock.seconds_ahead += 9000
-    monkeypatch.setattr("ocad.watch.log_file.BLOCK_BYTES", 400)
+    monkeypatch.setattr("ocad.watch.tail.BLOCK_BYTES", 400)
     ocad("score", *keys).succeeded()
     assert_as_in(whole(ocad, header, lines, keys[0]), found(), least=35 * 12)
 
@@ -119,7 +120,8 @@ def delayed(records, delays):
 
 def test_a_host_that_is_always_late_is_never_silent_and_soon_has_whole_windows(follow, clock, windows_file):
     records = delayed(connections(2, seed=3), 17 * 60)
-    follow(as_it_happens(records[records.came < START + 7200], clock, every=100), f"detector={windows_file}")
+    events = as_it_happens(records[records.came < START + 7200], clock, every=100)
+    follow(events, f"detector={windows_file}", "state=none")
     rows = found()
     own, counts = rows[rows.host == "10.0.0.2"], records[records.host == "10.0.0.2"].groupby(records.ts // 300).size()
     assert rows.records.min() > 0
@@ -148,5 +150,6 @@ def test_a_stall_of_the_whole_log_delays_no_later_silence(follow, clock, windows
     records = records[(records.host != "10.0.0.2") | (records.ts < START + 7500)]
     records = records.assign(came=records.ts.mask(records.ts.between(START + 1800, START + 6000), START + 6000))
     add(as_lines(records.drop(columns="came"))[0])
-    follow(as_it_happens(records[records.ts < START + 8400], clock, every=200), f"detector={windows_file}")
+    events = as_it_happens(records[records.ts < START + 8400], clock, every=200)
+    follow(events, f"detector={windows_file}", "state=none")
     assert found()[found().host == "10.0.0.2"].records.tolist()[-3:] == [0, 0, 0]

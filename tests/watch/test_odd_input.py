@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from ocad.watch.content import Content
-from tests.making import connections, flows, train_detector
-from tests.running import read_json
-from tests.watch.logs import LIVE, add, as_lines, numbered_lines, numbers, rename, replay, written
+from ocad.watch.tail import Content
+from tests.making import connections, flows
+from tests.running import read_json, read_scores
+from tests.watch.logs import LIVE, add, as_lines, barely_trained, numbered_lines, numbers, rename, replay, written
 
 HEADER, LINES = numbered_lines(40)
 JSON_LINES = numbered_lines(40, "json")[1]
@@ -44,8 +44,36 @@ def test_an_odd_line_is_counted(follow, keys, lines, at_once):
     assert (numbers(), read_json("summary.json")["bad_rows"]) == (list(range(40)), 1)
 
 
+def test_damaged_rows_are_named_counted_and_skipped(ocad, detector, detector_file):
+    rows = flows(300, seed=1)
+    lines = rows.to_csv(index=False).splitlines()
+    damage = {210: "1,2", 220: "10.0.0.1,soon,1,100,1,web", 230: "10.0.0.1,\0\0", 240: '10.0.0.1,"20,1,100,1,web'}
+    for number, line in damage.items():
+        lines.insert(number - 1, line)
+    Path("log.csv").write_text("\n".join(lines))
+    keys = [f"detector={detector_file}", "input=log.csv", "output=out.csv"]
+    ocad("score", *keys).refused("log.csv, line")
+    outcome = ocad("score", *keys, "bad_rows=skip", "summary=summary.json").succeeded()
+    assert list(read_scores("out.csv").score) == pytest.approx(detector.score(rows), rel=1e-5)
+    assert read_json("summary.json")["bad_rows"] == 4
+    assert all(f"line {number}" in outcome.err for number in damage)
+
+
+def test_json_that_starts_within_a_line_is_still_json(ocad, detector_file):
+    Path("log.json").write_text(flows(20).to_json(orient="records", lines=True)[17:])
+    keys = [f"detector={detector_file}", "input=log.json", "output=out.csv"]
+    ocad("score", *keys).refused("line 1", "JSON")
+    ocad("score", *keys, "bad_rows=skip").succeeded()
+    assert len(read_scores("out.csv")) == 19
+
+
+def test_a_file_of_only_damaged_rows_is_no_success(ocad, detector_file):
+    flows(20).assign(duration="soon").to_csv("log.csv", index=False)
+    ocad("score", f"detector={detector_file}", "input=log.csv", "output=out.csv", "bad_rows=skip").refused("All 20")
+
+
 def test_an_open_quote_does_not_hold_up_runs_from_cron(ocad, keys, monkeypatch):
-    monkeypatch.setattr("ocad.watch.growing_text._QUOTE_SECONDS", 0.1)
+    monkeypatch.setattr("ocad.watch.parser._QUOTE_SECONDS", 0.1)
     add(HEADER, *LINES[:20], b'7,"web\n', *LINES[20:])
     ocad("score", *keys, "input=live.log", "output=out.jsonl", "state=state").succeeded()
     assert (numbers(), read_json("summary.json")["bad_rows"]) == (list(range(40)), 1)
@@ -133,7 +161,7 @@ def test_sighup_keeps_the_detector_if_the_new_one_needs_an_absent_column(
 @pytest.fixture(scope="module")
 def greedy_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("detector") / "greedy.safetensors"
-    train_detector(flows(300).assign(flags=lambda rows: rows.duration * 2), epoch_steps=1).save(path)
+    barely_trained(flows(300).assign(flags=lambda rows: rows.duration * 2)).save(path)
     return path
 
 

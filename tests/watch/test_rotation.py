@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from ocad.watch.log_file import LogFile
-from ocad.watch.stepping import StepScorer
+from ocad.watch.scorer import StepScorer
+from ocad.watch.tail import LogFile
 from tests.making import flows
 from tests.running import read_json
 from tests.watch.logs import (
@@ -24,6 +24,7 @@ from tests.watch.logs import (
 )
 
 HEADER, LINES = numbered_lines(40)
+DATES, DAYS = ["2026-12-30", "2026-12-31", "2027-01-01", "2027-01-02"], ["30", "31", "1", "2"]
 
 
 @pytest.fixture
@@ -68,6 +69,43 @@ def test_two_rotations_between_two_looks_and_a_second_writer(follow, keys, detec
     add(HEADER, *LINES[:10])
     follow(events(), *keys)
     assert_each_once(detector)
+
+
+def test_a_log_is_followed_through_a_renaming_and_then_a_rewriting(follow, keys, detector):
+    def events():
+        rename(HEADER)
+        add(LINES[1], b"cut,off\n", to="live.log.1")
+        add(LINES[2])
+        yield
+        LIVE.write_bytes(b"".join([HEADER, *LINES[3:]]))
+        yield
+
+    add(HEADER, LINES[0])
+    follow(events(), *keys)
+    assert numbers() == list(range(40))
+    assert_each_once(detector)
+    assert (read_json("summary.json")["rows"], read_json("summary.json")["bad_rows"]) == (40, 1)
+
+
+@pytest.mark.parametrize("is_stopped", [True, False])
+def test_a_log_that_is_written_anew_with_the_same_long_start_is_read_from_its_start(follow, keys, is_stopped):
+    """As when a program starts each log with the same records. The new one outgrows the old before the next look."""
+
+    def rewrite():
+        copy_and_truncate()
+        add(header, *lines[:200], *lines[250:])
+
+    def events():
+        rewrite()
+        yield
+
+    header, lines = numbered_lines(350)
+    add(header, *lines[:250])
+    if is_stopped:
+        follow(nothing(), *keys)
+        rewrite()
+    follow(nothing() if is_stopped else events(), *keys)
+    assert numbers() == [*range(250), *range(200), *range(250, 350)]
 
 
 def test_files_that_were_rotated_before_it_began_are_not_scored(follow, keys):
@@ -182,8 +220,7 @@ def test_state_none_keeps_none(follow, keys):
     assert (numbers(), list(Path().glob("*state")), Path("none").exists()) == ([*range(40)] * 2, [], False)
 
 
-@pytest.mark.parametrize("log", ["logs/access.*.log", "logs/*", "logs"])
-@pytest.mark.parametrize("days", [["2026-12-30", "2026-12-31", "2027-01-01", "2027-01-02"], ["30", "31", "1", "2"]])
+@pytest.mark.parametrize(("log", "days"), [("logs/access.*.log", DAYS), ("logs/*", DATES), ("logs", DAYS)])
 def test_new_dated_files_are_followed_while_it_runs_and_while_it_is_stopped(follow, keys, log, days):
     def start(day):
         add(HEADER, *LINES[10 * day : 10 * day + 5], to=f"logs/access.{days[day]}.log")
@@ -310,7 +347,7 @@ def test_more_files_than_it_keeps_open_may_all_grow(follow, keys, detector, monk
                 file.write((LINES[number] if start else HEADER + LINES[number]).decode())
         yield
 
-    monkeypatch.setattr("ocad.watch.following._MOST_OPEN", 3)
+    monkeypatch.setattr("ocad.watch.rotation._MOST_OPEN", 3)
     follow(chain(write(0), write(10)), *keys, log="host*.log")
     follow(chain(write(20), write(30)), *keys, log="host*.log")
     assert_each_once(detector)

@@ -6,10 +6,11 @@ import subprocess
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 from tests.making import connections, scan
 from tests.running import ROOT, script, wait_for
-from tests.watch.logs import add, as_lines, has_lines, numbered_lines, require, whole, written
+from tests.watch.logs import Killed, add, as_lines, has_lines, numbered_lines, require, whole, written
 
 UNIT = (ROOT / "docs/example/ocad-watch.service").read_text().replace("/opt/ocad/.venv/bin/ocad-score", script("score"))
 
@@ -58,12 +59,16 @@ def test_its_command_goes_on_after_a_real_kill(tmp_path, monkeypatch, detector_f
     assert [int(row["n"]) for row in written("alerts.jsonl")] == list(range(200))
 
 
-def test_the_readmes_command_survives_a_kill_a_rotation_and_a_line_ten_years_ahead(ocad, windows_file):
+def test_the_readmes_command_survives_a_kill_a_rotation_and_a_line_ten_years_ahead(ocad, watch, windows_file):
     def write(part):
         add(*part, to=log)
 
+    def kill():
+        yield
+        raise Killed
+
     (line,) = re.findall(r"(?m)^ocad-score .*follow=true.*", (ROOT / "README.md").read_text())
-    command, log = [script("score"), *shlex.split(line)[1:]], Path(re.search(r"input=(\S+)", line)[1])
+    keys, log = shlex.split(line)[1:], Path(re.search(r"input=(\S+)", line)[1])
     start = 1_699_999_200
     records = pd.concat([connections(2, seed=3), scan("10.0.0.3", start + 600), scan("10.0.0.4", start + 6000)])
     header, lines = as_lines(records[(records.host != "10.0.0.5") | (records.ts < start + 4500)].sort_values("ts"))
@@ -74,16 +79,13 @@ def test_the_readmes_command_survives_a_kill_a_rotation_and_a_line_ten_years_ahe
     shutil.copy(windows_file, "office")
     log.parent.mkdir(parents=True)
     write([header, *lines[:2001]])
-    for count, stop in ((2, signal.SIGKILL), (len(expected), signal.SIGTERM)):
-        with subprocess.Popen(command) as process:
-            try:
-                wait_for(has_lines("alerts.jsonl", count))
-            finally:
-                process.send_signal(stop)
-        if stop == signal.SIGKILL:
-            write(lines[2001:2500])
-            log.rename(f"{log}.1")
-            write([header, *lines[2500:]])
+    with pytest.raises(Killed):
+        watch(kill(), *keys)
+    assert len(written("alerts.jsonl")) >= 2
+    write(lines[2001:2500])
+    log.rename(f"{log}.1")
+    write([header, *lines[2500:]])
+    watch(iter([None]), *keys)
     columns = ["host", "window_start", "records"]
     found, expected = pd.DataFrame(written("alerts.jsonl")), expected.reset_index()
     pd.testing.assert_frame_equal(found[columns], expected[columns])

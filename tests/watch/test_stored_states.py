@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ocad.watch.state_file import FORMAT_VERSION, StateFile
+from ocad.watch.state import FORMAT_VERSION, StateFile
 from tests.running import read_scores
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

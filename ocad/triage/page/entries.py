@@ -12,11 +12,11 @@ from ocad.features.stage import RECORDS
 from ocad.features.times.clock import SECOND
 from ocad.scoring.trained import Trained
 from ocad.triage.casebook import band_columns, measures_of
-from ocad.triage.page.blame import Finding, findings
 from ocad.triage.page.charts import BandPlot, Bars, course, timelines
+from ocad.triage.page.command import Source, entity_text
+from ocad.triage.page.findings import Finding, findings
 from ocad.triage.page.outline import Outline
 from ocad.triage.page.records import Examples, examples, short, targets
-from ocad.triage.page.source import Source, entity_text
 from ocad.triage.page.wording import counted, moment, rounded, span
 
 _DETAILED_OF_AN_ENTRY, _MOST_DETAILED, _MOST_PLOTTED = 3, 500, 40

@@ -65,6 +65,7 @@ def _of_windows(alerts: Scored) -> list[dict[str, str]]:
 
 
 def _of_rows(trained: Trained, alerts: Scored) -> list[dict[str, str]]:
+    measures = [name for name, role in trained.encoder.roles.items() if role is Role.MEASURE]
     found = []
     for row, number in enumerate(alerts["row"]):
         record = {name: _cell(cells[row].as_py()) for name, cells in alerts.cells.items()}
@@ -73,14 +74,9 @@ def _of_rows(trained: Trained, alerts: Scored) -> list[dict[str, str]]:
             if not trained.stage.feature(column.name).is_of_the_past:
                 text = _cell(value) if column.is_scalar else column.text(value)
                 record.setdefault(column.name, alerts.texts.get((number, index), text))
-        record |= {name: _cell(fact[row].as_py()) for name, fact in _measures(trained, alerts).items()}
+        record |= {name: _cell(alerts.facts.told[name].value[row].as_py()) for name in measures}
         found.append({"file and line": f"{alerts['source'][row]}:{alerts['line'][row]}"} | record)
     return found
-
-
-def _measures(trained: Trained, alerts: Scored) -> dict[str, Any]:
-    names = [name for name, role in trained.encoder.roles.items() if role is Role.MEASURE]
-    return {name: alerts.facts.told[name].value for name in names}
 
 
 def _cell(value: Any) -> str:

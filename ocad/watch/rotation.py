@@ -15,11 +15,10 @@ from ocad.tables import Chunk
 from ocad.tables.files import natural_order
 from ocad.tables.neighbours import Neighbours
 from ocad.tables.reader import with_partition
-from ocad.watch.content import Content, opened
-from ocad.watch.growing_text import GrowingText, Reading
+from ocad.watch.inputs import Watched
 from ocad.watch.launch import launched_at
-from ocad.watch.log_file import LogFile
-from ocad.watch.watched import Watched
+from ocad.watch.parser import GrowingText, Reading
+from ocad.watch.tail import Content, LogFile
 
 QUIET_SECONDS = 60
 """After this long without a write, a rotated file counts as complete."""
@@ -61,7 +60,7 @@ def _digest(head: bytes) -> bytes:
     return hashlib.blake2b(head, digest_size=16).digest()
 
 
-class Following:
+class RotatingLog:
     """`saved` is where an earlier run stood."""
 
     def __init__(self, inputs: Watched, reading: Reading, saved: dict[str, Any] | None) -> None:
@@ -171,7 +170,7 @@ class Following:
         matches = self._inputs.matches()
         self._path = self._inputs.live_among(matches)
         with ExitStack() as if_unused:
-            if live := opened(self._path):
+            if live := _opened(self._path):
                 if_unused.enter_context(closing(live))
             head = live.head() if live else b""
             emptied = [file for file in self._open_files() if file.has_been_emptied]
@@ -218,7 +217,7 @@ class Following:
         if known:
             self._files.remove(known)
         elif content:
-            self._live = self._taken_up(content, head, self._files)
+            self._live = self._taken_up(content, head)
             if not self._live and not self._inputs.is_pattern:
                 self._live = LogFile.of(content, self._reading)
         if self._live:
@@ -226,7 +225,7 @@ class Following:
             self._files.append(self._live)
         return self._live is not known
 
-    def _taken_up(self, content: Content, head: bytes, files: list[LogFile]) -> LogFile | None:
+    def _taken_up(self, content: Content, head: bytes) -> LogFile | None:
         """Unless there is nothing new in it."""
         file = LogFile.of(content, self._reading)
         for aside in self._set_aside:
@@ -238,7 +237,7 @@ class Following:
                 self._set_aside = [each for each in self._set_aside if each is not aside]
                 self._complete = [digest for digest in self._complete if digest != aside.digest]
                 return file
-        is_old = _digest(head) in self._complete or any(_is_copy(head, other) for other in files)
+        is_old = _digest(head) in self._complete or any(_is_copy(head, other) for other in self._files)
         return None if is_old or not head else file
 
     def _forget_unread(self, neighbours: Neighbours) -> None:
@@ -302,9 +301,11 @@ class Following:
             is_open = any(file.place.inode == key[1] for file in self._open_files())
             if is_open or key in self._judged or not (content := _if_readable(path)):
                 continue
-            if file := self._taken_up(content, head := content.head(), self._files):
-                self._files.insert(len(self._files) - bool(self._live), file)
-                if (taken := taken + 1) == _MOST_OPEN:
+            head = content.head()
+            if file := self._taken_up(content, head):
+                self._put_before_live(file)
+                taken += 1
+                if taken == _MOST_OPEN:
                     self._has_missed_more = True
                     return
                 continue
@@ -318,7 +319,10 @@ class Following:
             file = LogFile.of(Content(path), self._reading, may_grow=False)
         except OSError as error:
             raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-        self._files.insert(len(self._files) - bool(self._live), file)
+        self._put_before_live(file)
+
+    def _put_before_live(self, file: LogFile) -> None:
+        self._files.insert(-1 if self._live else len(self._files), file)
 
     def _complete_files(self) -> Iterator[Chunk]:
         """A renamed file stays open, since its writer may go on in it. One that cannot grow is done with."""
@@ -345,10 +349,18 @@ class Following:
                 yield from self._of(file, file.end())
 
 
+def _opened(path: Path) -> Content | None:
+    """A rotation may have taken it away since it was seen."""
+    try:
+        return Content(path) if path.is_file() else None
+    except FileNotFoundError:
+        return None
+
+
 def _if_readable(path: Path) -> Content | None:
     """A rotation gives a file its owner and mode in several steps, which is worth waiting for. A lasting bar is not."""
     try:
-        return opened(path)
+        return _opened(path)
     except PermissionError as error:
         if time.time() - path.stat().st_ctime < QUIET_SECONDS:
             raise

@@ -9,16 +9,12 @@ from pathlib import Path
 import pytest
 
 from ocad import InputError
-from ocad.watch.state_file import StateFile
+from ocad.watch.state import StateFile
 from tests.making import connections
-from tests.watch.logs import add, as_lines, numbered_lines, numbers, replay
+from tests.watch.logs import Killed, add, as_lines, numbered_lines, numbers, replay
 
 HEADER, LINES = numbered_lines(300)
 STATE = Path("out.jsonl.state")
-
-
-class Killed(BaseException):
-    pass
 
 
 @pytest.fixture
@@ -109,7 +105,7 @@ def test_a_backlog_is_saved_when_windows_have_just_closed(ocad, clock, monkeypat
 
     waiting, really_save, clock.monotonic_ns = [], StateFile.save, itertools.count().__next__
     monkeypatch.setattr(StateFile, "save", save)
-    monkeypatch.setattr("ocad.watch.log_file.BLOCK_BYTES", 4000)
+    monkeypatch.setattr("ocad.watch.tail.BLOCK_BYTES", 4000)
     header, lines = as_lines(connections(6, seed=3))
     add(header, *lines)
     ocad("score", f"detector={windows_file}", "input=live.log", "output=out.jsonl", "state=state").succeeded()

@@ -1,4 +1,4 @@
-"""Put the page together."""
+"""Fill the templates, and write the page."""
 
 import base64
 import hashlib
@@ -14,12 +14,12 @@ from ocad.errors import listing, printable
 from ocad.features.context import BAND
 from ocad.scoring.trained import Trained
 from ocad.triage.casebook import Casebook
-from ocad.triage.page.blame import MOST_EXPLAINED
 from ocad.triage.page.charts import height, timelines
+from ocad.triage.page.command import Source, entity_text
 from ocad.triage.page.entries import Entries
+from ocad.triage.page.findings import MOST_EXPLAINED
 from ocad.triage.page.index import packed_index, quiet_entities
 from ocad.triage.page.outline import Outline
-from ocad.triage.page.source import Source, entity_text
 from ocad.triage.page.wording import rounded
 from ocad.triage.tally import Overview
 

@@ -35,6 +35,23 @@ def test_an_incident_is_one_notice_until_it_gets_much_worse(score):
     assert not found.urgency[found.anomaly == 0].any()
 
 
+def test_an_incident_that_creeps_up_gets_another_notice_although_no_step_is_a_leap(score):
+    """It starts 10 deviations out, and gains one a row. So it is twelve times as bad after about 110 rows."""
+    found = score(400, (200, 400, 12), *((row, 400, 1) for row in range(201, 400)))
+    first, second = notices(found, 200)
+    assert first == 200
+    assert (2 ** found.urgency[second] - 1) / (2 ** found.urgency[first] - 1) == pytest.approx(12, rel=0.05)
+
+
+def test_an_incident_that_creeps_past_the_one_before_it_gets_another_notice(score):
+    """It starts milder than the first, so its own notice is hardly urgent."""
+    found = score(300, (200, 210, 30), (240, 300, 25), *((row, 300, 1) for row in range(241, 300)))
+    before, start, worse = notices(found, 200)
+    assert (before, start) == (200, 240)
+    assert found.urgency[start] < 0.1
+    assert found.urgency[worse] == pytest.approx(found.urgency[before] + 1, abs=0.25)  # twice as bad
+
+
 def test_urgency_is_on_the_scale_of_deviations_and_no_later_row_has_a_say(score):
     found = score(300, (200, 210, 34))
     assert found.urgency[200] == pytest.approx(np.log2(1 + 34 - 2.5), abs=0.2)  # the highest known is 2.5 out

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 from ocad import Detector
-from tests.making import connections, flows, scan, train_on_windows
+from tests.making import connections, flows, scan
 from tests.running import read_json, read_scores, wait_for
-from tests.watch.logs import add, as_lines, numbered_lines, numbers, rename, replay, written
+from tests.watch.logs import add, as_lines, barely_trained, numbered_lines, numbers, rename, replay, written
 
 START = 1_699_999_200
 HEADER, LINES = numbered_lines(300)
@@ -30,9 +30,40 @@ def test_alerts_only_writes_the_flagged_rows_with_their_lines(ocad, detector, de
     assert [row["line"] for row in written()] == [number + 2 for number in numbers()]
 
 
+def test_lists_cannot_be_followed(ocad, detector_file):
+    flows(3).to_csv("log.csv", index=False)
+    ocad("score", f"detector={detector_file}", "input=log.csv", "follow=true", "top=3").refused("follow")
+
+
+def test_all_of_a_small_file_is_scored_before_anything_is_added(follow, detector_file):
+    def events():
+        counts.append(len(written()))
+        yield
+
+    counts = []
+    flows(1200, seed=1).to_csv("live.log", index=False)
+    follow(events(), f"detector={detector_file}")
+    assert counts == [1200]
+
+
+def test_a_window_closes_while_the_log_is_quiet_and_takes_late_records_until_then(follow, clock, windows_file):
+    def events():
+        clock.seconds_ahead += 5
+        yield
+
+    end = START + 300
+    header, lines = as_lines(pd.concat([scan("10.0.0.3", end - 100, 99, 99), scan("10.0.0.3", end - 200, 1)]))
+    add(header, *lines)
+    without_late = "row,score,p_value,anomaly,source,line,host,window_start,records,lines,urgency,row_fingerprint"
+    Path("out.csv").write_text(f"{without_late}\n7,0,1,0,,,earlier,,1,,0,\n")  # as release 0.4 began it
+    follow(events(), f"detector={windows_file}", "wait=0s", output="out.csv")
+    found = read_scores("out.csv")[["host", "records", "anomaly"]]
+    assert found.values.tolist() == [["earlier", 1, 0], ["10.0.0.3", 100, 1]]
+
+
 def test_the_summary_the_episodes_and_the_page_are_there_while_it_runs(follow, windows_file, monkeypatch):
-    monkeypatch.setattr("ocad.watch.refreshing.REFRESH_SECONDS", 0)
-    monkeypatch.setattr("ocad.watch.refreshing._RESTING", 0)
+    monkeypatch.setattr("ocad.watch.loop._REFRESH_SECONDS", 0)
+    monkeypatch.setattr("ocad.watch.loop._RESTING", 0)
     header, lines = as_lines(pd.concat([connections(2, seed=3), scan("10.9.9.9", START + 4000)]).sort_values("ts"))
 
     def events():
@@ -54,7 +85,7 @@ def test_the_summary_the_episodes_and_the_page_are_there_while_it_runs(follow, w
 
 
 def test_sighup_takes_up_another_detector_and_keeps_the_open_windows(follow, windows_file):
-    successor = train_on_windows(connections(seed=9).drop(columns="state"))
+    successor = barely_trained(connections(seed=9).drop(columns="state"), entity="host", window="5m")
     records = connections(2, seed=3)
     header, lines = as_lines(records)
 
@@ -119,7 +150,7 @@ def test_training_shows_how_late_records_come_and_later_ones_are_counted(follow)
         ends = records.ts + 500 * (np.random.default_rng(0).random(len(records)) < 0.2)
         return records.iloc[np.argsort(ends.to_numpy())]
 
-    train_on_windows(logged_at_their_end(connections())).save("late")
+    barely_trained(logged_at_their_end(connections()), entity="host", window="5m").save("late")
     header, lines = as_lines(logged_at_their_end(connections(1, seed=3)))
     late = {}
     for wait in ([], ["wait=2m"]):

@@ -17,7 +17,7 @@ from ocad.tables import Chunk
 from ocad.tables.damage import Skipped
 from ocad.threads import PAUSE, Pause
 from ocad.triage.casebook import Casebook
-from ocad.watch.step import Snapshot, Step
+from ocad.watch.state import Snapshot, Step
 
 
 class StepScorer:

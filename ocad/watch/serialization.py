@@ -1,10 +1,12 @@
-"""The dataclasses of a watch's memory as plain values, and back.
+"""The dataclasses of a watch's memory as plain values, those as bytes, and both back.
 
 Only their fields' names are stored, and their annotations say what to make of each value. So a class can be moved or
 renamed, and a stored state can name no code.
 """
 
+import json
 import math
+import struct
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
@@ -14,8 +16,11 @@ from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
+import pyarrow as pa
 
 from ocad.features.windows.backlog import Backlog
+
+_SIZES = struct.Struct("<QQ")  # of the JSON, and of all that follows it
 
 
 def plain(value: Any) -> Any:
@@ -73,7 +78,7 @@ def _of_dataclass(kind: Any) -> Callable[[Any], Any]:
     annotations = get_type_hints(kind)
 
     def restore(stored: Any) -> Any:
-        if isinstance(stored, kind):  # as a migration may leave it
+        if isinstance(stored, kind):  # a migration may give a subclass, whose behaviour no plain value can hold
             return stored
         return kind(**{name: restored(item, annotations[name]) for name, item in stored.items()})
 
@@ -86,3 +91,67 @@ def _member(kinds: tuple[Any, ...], stored: Any) -> Any:
     if len(kinds) == 1:
         return kinds[0]
     return next(kind for kind in kinds if stored.keys() <= set(_stored_fields(get_origin(kind) or kind)))
+
+
+def to_frame(values: Any) -> list[Any]:
+    """Plain values' JSON, and then the bytes and arrays to which it points. In pieces, so that no array is copied."""
+    pieces: list[Any] = []
+    size = 0
+
+    def pointer(value: Any) -> dict[str, Any]:
+        nonlocal size
+        description, content = _described(value)
+        pieces.append(content)
+        size += len(content)
+        return description | {"from": size - len(content), "to": size}
+
+    text = json.dumps(values, default=pointer, allow_nan=False, separators=(",", ":")).encode()
+    return [_SIZES.pack(len(text), size), text, *pieces]
+
+
+def from_frames(content: memoryview) -> list[Any]:
+    frames = []
+    while content:
+        text_size, size = _SIZES.unpack_from(content)
+        start = _SIZES.size + text_size
+        frames.append(_values(bytes(content[_SIZES.size : start]), content[start : start + size]))
+        content = content[start + size :]
+    return frames
+
+
+def _values(text: bytes, rest: memoryview) -> Any:
+    def followed(entry: dict[str, Any]) -> Any:
+        return _made(entry, rest[entry["from"] : entry["to"]]) if "binary" in entry else entry
+
+    return json.loads(text, object_hook=followed)
+
+
+def _described(value: Any) -> tuple[dict[str, Any], Any]:
+    if isinstance(value, bytes):
+        return {"binary": "bytes"}, value
+    if isinstance(value, np.ndarray):
+        return {"binary": "numbers", "dtype": value.dtype.str, "shape": value.shape}, value.ravel().view(np.uint8).data
+    if isinstance(value, pa.Array):
+        return {"binary": "column"}, _as_stream(pa.record_batch([value], ["column"]))
+    return {"binary": "table" if isinstance(value, pa.Table) else "batch"}, _as_stream(value)
+
+
+def _as_stream(rows: pa.Table | pa.RecordBatch) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        writer.write(rows)
+    return sink.getvalue()
+
+
+def _made(description: dict[str, Any], content: memoryview) -> Any:
+    """Each is a copy, so that none holds on to the whole file."""
+    kind = description["binary"]
+    if kind == "bytes":
+        return bytes(content)
+    if kind == "numbers":
+        return np.frombuffer(content, description["dtype"]).reshape(description["shape"]).copy()
+    stream = pa.ipc.open_stream(bytes(content))
+    if kind == "table":
+        return stream.read_all()
+    batch = stream.read_next_batch()
+    return batch if kind == "batch" else batch["column"]

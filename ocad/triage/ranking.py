@@ -1,18 +1,44 @@
-"""The worst alerts of a stream, alone or one for each entity. Memory grows with the list, not with the stream."""
+"""Which rows of a scored table make the list that was asked for: all, the worst alerts, or one for each entity."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from ocad.features.stage import Grain
 from ocad.scoring.output import URGENCY
 from ocad.scoring.scored import Scored
-from ocad.triage.urgency import highest_of
+from ocad.triage.casebook import Casebook
+from ocad.triage.incidents import highest_of
 
 _HELD_VALUES = 1 << 21
 
 
+def listed(
+    stream: Iterable[Scored], grain: Grain, is_grouped: bool, top: int | None, casebook: Casebook | None = None
+) -> Iterable[Scored]:
+    """A `casebook` sees all rows in any case."""
+    if is_grouped and grain.is_summary:  # an entity is ranked by all its windows, and not by its worst
+        casebook = casebook or Casebook()
+        for scored in stream:
+            casebook.add(scored)
+        cases = casebook.cases()
+        return [cases.episodes.take(cases.leaders()[:top])]
+    if casebook:
+        stream = _seen_by(casebook, stream)
+    return [shortlist(stream, top, is_grouped)] if is_grouped or top else stream
+
+
+def _seen_by(casebook: Casebook, stream: Iterable[Scored]) -> Iterator[Scored]:
+    for scored in stream:
+        casebook.add(scored)
+        yield scored
+
+
 def shortlist(stream: Iterable[Scored], top: int | None, is_grouped: bool) -> Scored:
-    """Worst first. If `is_grouped`, each entity's worst alert stands for it, and `alerts` counts all of them."""
+    """Worst first. If `is_grouped`, each entity's worst alert stands for it, and `alerts` counts all of them.
+
+    Memory grows with the list, not with the stream.
+    """
     parts: list[Scored] = []
     waiting = 0
     for scored in stream:

@@ -1,24 +1,100 @@
-"""One file of a log, and how far it has been read."""
+"""Tailing one file of a log: its bytes, how far they have been read, and how to know it again after a rotation."""
 
+import os
+import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from ocad.access import note_read
+from ocad.errors import InputError
 from ocad.tables import Chunk, read_chunks
 from ocad.tables.captures import frames_in, is_capture
 from ocad.tables.forms import is_read_whole
 from ocad.tables.reader import is_text
+from ocad.tables.streams import packing_of, refusing_damage, unpacker
 from ocad.tables.text import BLOCK_BYTES
 from ocad.threads import PAUSE, Pause
-from ocad.watch.content import Content, head_of
-from ocad.watch.growing_text import GrowingText, Reading
+from ocad.watch.parser import GrowingText, Reading
 
+_PIECE_BYTES = 1 << 18
+_HEAD_BYTES = 4096
+_HOLE = b"\0" * 4  # no text starts with as many
 _MARK_BYTES = 256
 _MAGIC_BYTES = 4
+
+
+def head_of(start: bytes) -> bytes:
+    """Enough of a file's start to tell it from all others. That must reach past its header, however wide."""
+    return start[: start.find(b"\n", 0, _PIECE_BYTES) + 1 + _HEAD_BYTES]
+
+
+class Content:
+    """An open file's bytes, unpacked, whatever becomes of its name."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._file = path, path.open("rb")
+        self.inode = self.stat.st_ino
+        self._packing = packing_of(os.pread(self._file.fileno(), 16, 0))
+        self._unpacked: Any = None
+        self._position = 0
+
+    @property
+    def stat(self) -> os.stat_result:
+        return os.fstat(self._file.fileno())
+
+    @property
+    def is_packed(self) -> bool:
+        return self._packing is not None
+
+    @property
+    def quiet_seconds(self) -> float:
+        return time.time() - self.stat.st_mtime
+
+    @property
+    def is_deleted(self) -> bool:
+        return not self.stat.st_nlink
+
+    def close(self) -> None:
+        self._file.close()
+
+    def read(self, offset: int, size: int) -> bytes:
+        if not self._packing:
+            return os.pread(self._file.fileno(), size, offset)
+        with refusing_damage(self._packing, str(self.path)):
+            if self._unpacked is None or offset < self._position:
+                own = os.fdopen(os.dup(self._file.fileno()), "rb")
+                own.seek(0)
+                self._unpacked, self._position = unpacker(self._packing, own), 0
+            while self._position < offset:
+                if not self._next(min(offset - self._position, _PIECE_BYTES)):
+                    break
+            return self._next(size)
+
+    def _next(self, size: int) -> bytes:
+        data = bytes(self._unpacked.read(size))
+        self._position += len(data)
+        return data
+
+    def origin(self) -> int:
+        """Where its text starts. Emptied under a writer that does not append, a file has NULs up to its old end."""
+        if self.read(0, len(_HOLE)) != _HOLE:
+            return 0
+        offset = 0
+        while (piece := self.read(offset, _PIECE_BYTES)) and not piece.strip(b"\0"):
+            offset += len(piece)
+        return offset + len(piece) - len(piece.lstrip(b"\0"))
+
+    def head(self) -> bytes:
+        """It is empty for an archive that is still being written."""
+        try:
+            return head_of(self.read(self.origin(), _PIECE_BYTES + _HEAD_BYTES))
+        except InputError:
+            self._unpacked = None
+            return b""
 
 
 @dataclass
@@ -40,6 +116,8 @@ class Bookmark:
 
 
 class LogFile:
+    """One file of a log, which gives its rows a block at a time."""
+
     def __init__(self, place: Bookmark, text: GrowingText, content: Content | None) -> None:
         self.place, self.text, self.content = place, text, content
         self.is_at_end = False
@@ -55,10 +133,8 @@ class LogFile:
     @classmethod
     def from_saved(cls, saved: dict[str, Any], reading: Reading) -> Self:
         """It has no content until it is found again."""
-        text = GrowingText.from_saved(
-            {key: saved[key] for key in GrowingText(reading).saved() if key in saved}, reading
-        )
-        return cls(Bookmark(**{key: saved[key] for key in asdict(Bookmark("", 0))}), text, None)
+        place = Bookmark(**{each.name: saved[each.name] for each in fields(Bookmark)})
+        return cls(place, GrowingText.from_saved(saved, reading), None)
 
     def saved(self) -> dict[str, Any]:
         return asdict(self.place) | self.text.saved()

@@ -34,7 +34,7 @@ class Pending(NamedTuple):
         return self.lines if self.offset else self.header + self.lines
 
 
-class Appending:
+class Appender:
     """With `is_durable`, lines are on the disk before it says that they are written."""
 
     def __init__(self, path: Path, is_durable: bool) -> None:

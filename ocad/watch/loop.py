@@ -2,9 +2,11 @@
 
 import logging
 import os
+import sys
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,28 +18,32 @@ from ocad.errors import InputError, Interrupted
 from ocad.quiet import without_notes
 from ocad.scoring.scored import Scored
 from ocad.tables.writer import is_stream
-from ocad.watch import launch
-from ocad.watch.appending import Appending, Pending
 from ocad.watch.claims import claiming
 from ocad.watch.feed import Feed
-from ocad.watch.following import UnreadableError
-from ocad.watch.refreshing import Refreshing, Writing
+from ocad.watch.inputs import Watched
+from ocad.watch.output import Appender, Pending
+from ocad.watch.rotation import UnreadableError
+from ocad.watch.scorer import StepScorer
 from ocad.watch.signals import Signals
-from ocad.watch.state_file import StateFile
-from ocad.watch.step import Step
-from ocad.watch.stepping import StepScorer
-from ocad.watch.watched import Watched
+from ocad.watch.state import StateFile, Step
 
-POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 _MOST_STEPS_BEHIND = 16  # after which windows close although there is more to read
 _WORK_FOR_A_SAVE = 40  # in a backlog, times as long as the last one took
 _MOST_ODD_AT_THE_START = 20  # lines. More, and no sound one, are the wrong log
+_REFRESH_SECONDS = 2.0
+_RESTING = 10  # times as long as the last refresh took
+_TURN_SECONDS = 0.00002
+
+Writing = Callable[[], None]
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Duties:
+    """What the command asks of a watch."""
+
     inputs: Watched
     output: Path
     state: Path | None
@@ -51,8 +57,8 @@ class Duties:
 class Watch:
     def __init__(self, duties: Duties, signals: Signals) -> None:
         self._duties, self._signals, self.scorer = duties, signals, duties.load()
-        self._output = Appending(duties.output, is_durable=duties.state is not None)
-        self._refreshing = Refreshing(lambda: duties.sum_up(self))
+        self._output = Appender(duties.output, is_durable=duties.state is not None)
+        self._refresher = Refresher(lambda: duties.sum_up(self))
         self._state: StateFile | None = None
         self._place: dict[str, Any] = {}
         self._unwritten: list[pa.RecordBatch] = []
@@ -102,7 +108,7 @@ class Watch:
     def _loop(self) -> None:
         """Our clock is the wall clock at the start. It never goes back, and takes no steps that the machine's does."""
         is_followed = self._duties.inputs.is_followed
-        offset = max(launch.wall_clock(), self.scorer.now + 1) - time.monotonic_ns() // 1000
+        offset = max(time.time_ns() // 1000, self.scorer.now + 1) - time.monotonic_ns() // 1000
         while True:
             try:
                 records, is_all = self.feed.read()
@@ -120,9 +126,9 @@ class Watch:
                 if self.feed.has_ended or (is_all and not is_followed):
                     return
                 if is_followed:
-                    self._refreshing.if_due()
+                    self._refresher.if_due()
             if is_idle:
-                time.sleep(POLL_SECONDS)
+                time.sleep(_POLL_SECONDS)
 
     def _may_close(self, is_all: bool) -> bool:
         """Whether windows may. After an absence the log's clock has run on, but its records are still to be read."""
@@ -146,7 +152,7 @@ class Watch:
         if not (scored or step.records or has_changed or self._has_unsaved_steps):
             return
         self._unwritten += map(self._duties.as_output, scored)
-        self._place, self._refreshing.is_stale = place, True
+        self._place, self._refresher.is_stale = place, True
         if is_all or (scored and time.monotonic_ns() >= self._next_save):
             self._save_and_write(None if self._has_unsaved_steps else step)
         else:
@@ -154,7 +160,8 @@ class Watch:
 
     def _save_and_write(self, step: Step | None = None) -> None:
         """Without a step, it takes a snapshot."""
-        pending, self._unwritten, self._has_unsaved_steps = self._output.prepare(self._unwritten), [], False
+        pending = self._output.prepare(self._unwritten)
+        self._unwritten, self._has_unsaved_steps = [], False
         if self._state:
             start = time.monotonic_ns()
             self._state.save(self._place | {"pending": pending and tuple(pending)}, self.scorer.snapshot(), step)
@@ -174,12 +181,57 @@ class Watch:
             log.warning("At %s, SIGHUP changed nothing. %s", time.strftime("%X"), error)
             return
         self.scorer = successor
-        self._refreshing.is_stale = True
+        self._refresher.is_stale = True
         self._save_and_write()
         log.warning("At %s, SIGHUP loaded the detector again.", time.strftime("%X"))
 
     def _end(self) -> None:
         """The place stays as the last step left it, since the stop may have come in the middle of reading."""
         self._save_and_write()
-        self._refreshing.at_the_end()
+        self._refresher.at_the_end()
         self._duties.conclude(self)
+
+
+class Refresher:
+    """It writes the files that sum a watch up again and again, in a thread of their own, so that no alert waits.
+
+    `prepare` copies what is to be written, and returns what writes it.
+    """
+
+    def __init__(self, prepare: Callable[[], Writing]) -> None:
+        self.is_stale = True
+        self._prepare, self._due = prepare, 0.0
+        self._thread = ThreadPoolExecutor(1)
+        self._running: Future[None] | None = None
+
+    def if_due(self) -> None:
+        if self._running and self._running.done():
+            self._wait()
+        if self.is_stale and not self._running and time.monotonic() >= self._due:
+            self.is_stale, self._running = False, self._thread.submit(self._timed, self._prepare())
+
+    def at_the_end(self) -> None:
+        self._wait()
+        self._prepare()()
+
+    def _wait(self) -> None:
+        running, self._running = self._running, None
+        if running:
+            running.result()
+
+    def _timed(self, write: Writing) -> None:
+        start = time.monotonic()
+        with _short_turns():
+            write()
+        self._due = time.monotonic() + max(_REFRESH_SECONDS, _RESTING * (time.monotonic() - start))
+
+
+@contextmanager
+def _short_turns() -> Iterator[None]:
+    """A step of scoring gives the GIL up in hundreds of calls, and each time waits a turn for it: 5 ms by default."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(_TURN_SECONDS)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)

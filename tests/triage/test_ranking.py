@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 
 from ocad.scoring.calibration import Calibration
-from ocad.triage.priority import priorities
-from tests.making import connections, flows, scan, train_detector
+from ocad.triage.cases import priorities
+from tests.making import connections, flows, scan
 from tests.running import read_json, read_scores
+from tests.watch.logs import barely_trained
 
 START = 1_699_999_200
 HOSTILE = "<script>alert(1)</script><img src=x>"
@@ -103,7 +104,7 @@ def test_drift_names_the_columns_that_moved_and_no_other(ocad, detector_file):
 def test_a_reason_about_a_port_gives_the_port(ocad):
     generator = np.random.default_rng(0)
     ports = np.r_[generator.choice([443, 80], 990), generator.integers(2000, 40_000, 10)]
-    train_detector(pd.DataFrame({"dst_port": ports, "size": generator.random(1000)}), "graded").save("d.safetensors")
+    barely_trained(pd.DataFrame({"dst_port": ports, "size": generator.random(1000)})).save("d.safetensors")
     Path("new.csv").write_text("dst_port,size\n4444,0.5\n")
     ocad("score", "detector=d.safetensors", "input=new.csv", "explain=1", "output=out.csv").succeeded()
     assert read_scores("out.csv")[["reason_1", "value_1"]].values.tolist() == [["dst_port", 4444]]

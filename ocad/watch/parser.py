@@ -1,4 +1,4 @@
-"""The rows of a text file that comes a piece at a time, with all that it takes to go on from any of them."""
+"""Parsing a text file that comes a piece at a time, with all that it takes to go on from any of its rows."""
 
 import logging
 import time
@@ -26,6 +26,7 @@ _SAMPLE_LINES = 1000
 _HEADER_LINES = 20
 _QUOTE_SECONDS = 2.0  # for which a row with an open quote waits for its end, if damaged rows are skipped
 _ODD_FIRST_LINES = 3
+_SAVED_AS_THEY_ARE = ("sample", "has_form", "is_inherited", "held")
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +61,9 @@ class GrowingText:
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any], reading: Reading) -> Self:
-        text = cls(reading, **{key: value for key, value in saved.items() if key not in ("cutter", "earlier")})
-        fields, messages = saved.get("earlier", ([], []))
-        text.earlier = Earlier(list(fields), dict(messages))
+        text = cls(reading, **{name: saved[name] for name in _SAVED_AS_THEY_ARE})
+        fields, messages = saved["earlier"]
+        text.keys, text.earlier = saved["keys"], Earlier(list(fields), dict(messages))
         if cutter := saved["cutter"]:
             state = cutter["decoder_state"] and tuple(cutter["decoder_state"])
             text.cutter = LineCutter(**cutter | {"decoder_state": state})
@@ -73,12 +74,8 @@ class GrowingText:
         return self.reading.options
 
     def saved(self) -> dict[str, Any]:
-        return {
+        return {name: getattr(self, name) for name in _SAVED_AS_THEY_ARE} | {
             "cutter": self.cutter and asdict(self.cutter),
-            "sample": self.sample,
-            "has_form": self.has_form,
-            "is_inherited": self.is_inherited,
-            "held": self.held,
             "keys": list(self.keys),
             "earlier": [list(self.earlier.fields), list(map(list, self.earlier.messages.items()))],
         }

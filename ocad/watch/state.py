@@ -12,6 +12,7 @@ import struct
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,15 +20,48 @@ from ocad import access
 from ocad.atomic import remove_abandoned, replacing
 from ocad.compat import pickled_states, watch_states
 from ocad.errors import InputError
-from ocad.watch.frames import from_frames, to_frame
-from ocad.watch.plain import plain, restored
-from ocad.watch.step import Snapshot, Step
+from ocad.features.context import Histories
+from ocad.features.records import Order
+from ocad.features.windows import OpenWindows
+from ocad.packets.streams import Streams
+from ocad.scoring.stream import Progress
+from ocad.tables import Chunk
+from ocad.triage.casebook import Casebook
+from ocad.triage.incidents import Notices
+from ocad.triage.tally import Counts
+from ocad.watch.serialization import from_frames, plain, restored, to_frame
 
 FORMAT_VERSION = 3
 _MAGIC = b"ocad watch state"
 _HEADER, _CHECKSUM = struct.Struct("<16sIQI"), struct.Struct("<I")  # the second is that of the first
 _START = _HEADER.size + _CHECKSUM.size
 _MOST_STEPS = 200
+
+
+@dataclass(frozen=True)
+class Step:
+    records: list[Chunk]
+    is_pause: bool
+    """Whether windows may close after them."""
+    now: int
+    """The wall clock, in microseconds since 1970."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All that scoring remembers."""
+
+    detector: str
+    """A digest of it."""
+    stage: str
+    """As JSON, like a detector file's."""
+    of_stage: Histories[Any] | OpenWindows | Order | Streams | None
+    progress: Progress
+    notices: Notices
+    counts: Counts
+    silenced_records: int
+    casebook: Casebook | None
+    now: int
 
 
 class StateFile:
@@ -42,6 +76,7 @@ class StateFile:
         for frame in self._frames:
             kept = {name: value for name, value in self.entries.items() if name not in frame["removed"]}
             self.entries = kept | frame["entries"]
+        self.entries = watch_states.with_later_entries(self.entries)
 
     def recalled(self) -> tuple[Snapshot, list[Step]]:
         """Only once, since they are large."""
