@@ -11,8 +11,8 @@ ROWS = ROWS.assign(service=["web", "mail", "a>1 & b=2 #3", "2024-03"], packets=[
 
 @pytest.fixture
 def allow(ocad, detector_file):
-    def score(*rules):
-        ROWS.to_csv("rows.csv", index=False)
+    def score(*rules, rows=ROWS):
+        rows.to_csv("rows.csv", index=False)
         Path("allow.txt").write_text("\n".join(rules))
         return ocad("score", f"detector={detector_file}", "input=rows.csv", "allow=allow.txt", "output=out.csv")
 
@@ -36,6 +36,11 @@ def allow(ocad, detector_file):
 def test_a_rule_silences_what_it_says(allow, rule, silenced):
     assert "Nothing matched" not in allow(rule).succeeded().err
     assert read_scores("out.csv").silenced.tolist() == silenced
+
+
+def test_a_range_covers_its_addresses_as_a_server_on_ipv6_logs_them(allow):
+    allow("10.0.0.0/24", rows=ROWS.assign(host="::ffff:" + ROWS.host)[:3]).succeeded()
+    assert read_scores("out.csv").silenced.tolist() == [1, 1, 0]
 
 
 @pytest.mark.parametrize(

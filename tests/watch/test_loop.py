@@ -138,6 +138,15 @@ def test_a_full_disk_leaves_only_whole_lines(ocad, detector_file, has_state, fol
     assert [int(row["n"]) for row in written()[1:]] == [*range(0 if has_state else first), *range(300)]
 
 
+def test_rows_are_not_added_to_a_table_with_other_columns(follow, detector_file):
+    add(HEADER, *LINES[:3])
+    follow(iter(()), f"detector={detector_file}", "keep=[n]", output="out.csv")
+    before = Path("out.csv").read_bytes()
+    add(*LINES[3:6])
+    follow(iter(()), f"detector={detector_file}", "keep=[n]", "explain=1", output="out.csv").refused("other columns")
+    assert Path("out.csv").read_bytes() == before
+
+
 def test_a_torn_line_of_an_earlier_run_is_not_joined_to_the_next(follow, detector_file):
     add(b'{"row": 0, "n": "-1"}\n{"row": 1, "sco', to="out.jsonl")
     add(HEADER, *LINES[:3])

@@ -72,6 +72,14 @@ def test_a_file_of_only_damaged_rows_is_no_success(ocad, detector_file):
     ocad("score", f"detector={detector_file}", "input=log.csv", "output=out.csv", "bad_rows=skip").refused("All 20")
 
 
+def test_damaged_rows_from_before_a_restart_stay_in_the_summary(follow, keys):
+    for lines in ([HEADER, *LINES[:20]], LINES[20:]):
+        add(*lines, b"restarting\n")
+        follow(iter(()), *keys)
+    summary = read_json("summary.json")
+    assert (summary["bad_rows"], len(summary["first_bad_rows"])) == (2, 2)
+
+
 def test_an_open_quote_does_not_hold_up_runs_from_cron(ocad, keys, monkeypatch):
     monkeypatch.setattr("ocad.watch.parser._QUOTE_SECONDS", 0.1)
     add(HEADER, *LINES[:20], b'7,"web\n', *LINES[20:])
