@@ -60,7 +60,7 @@ logs: $(INSTALLED) ## Measure what is found in series, sensor tables and logs
 search: $(INSTALLED) ## Compare searches by TPE with random ones and the defaults, on NSL-KDD; it resumes
 	$(BIN)/python -m benchmarks.search $(ARGS)
 
-reproduce: $(INSTALLED) ## Rerun both papers and rewrite docs/reproduction.md; it resumes
+reproduce: $(INSTALLED) ## Rerun both papers and rewrite their tables in docs/results.md; it resumes
 	$(BIN)/python -m benchmarks.reproduce $(ARGS)
 
 pins: ## Write the versions in .venv to constraints.txt

@@ -60,8 +60,8 @@ def main() -> None:
             for own in sweeps(step, arguments.slow):
                 if code := subprocess.run([sys.executable, ROOT / "train.py", *keys, *own], check=False).returncode:
                     sys.exit(code)
-        tables.fill(ROOT / "docs/reproduction.md", step, writers[step]())
-    print("The figures are in docs/reproduction.md.")
+        tables.fill(ROOT / "docs/results.md", step, writers[step]())
+    print("The figures are in docs/results.md.")
 
 
 main()

@@ -1,4 +1,4 @@
-"""The tables of docs/reproduction.md, from run folders."""
+"""The papers' tables in docs/results.md, from run folders."""
 
 import re
 from collections.abc import Sequence
