@@ -26,7 +26,7 @@ TRAIN = ["data=table", "model=theory", *QUICK, "trainer.max_epochs=1"]
 def _as_a_new_process(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OCAD_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("ocad.tables.table.CACHE_FROM_BYTES", 0)
+    monkeypatch.setattr("ocad.tables.cache.CACHE_FROM_BYTES", 0)
     umask = os.umask(0o022)
     with access.afresh():
         yield

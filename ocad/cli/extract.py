@@ -15,7 +15,7 @@ from ocad.masking import is_secret
 from ocad.packets.columns import FEATURES, MAX_STREAMS
 from ocad.settings import Count
 from ocad.tables import Chunk, ReadOptions, find_files, read_chunks
-from ocad.tables.captures import frame_chunks, is_capture
+from ocad.tables.formats.captures import frame_chunks, is_capture
 from ocad.tables.names import find_columns
 from ocad.tables.streams import open_stream
 from ocad.tables.writer import table_writer

@@ -19,8 +19,8 @@ from ocad.features.times.calendar import Timekeeper
 from ocad.features.times.clock import Clock
 from ocad.masking import has_mask
 from ocad.tables import Chunk, find_files, read_chunks
+from ocad.tables.files import Neighbours
 from ocad.tables.names import find_columns, match_names, unique_names
-from ocad.tables.neighbours import Neighbours
 from ocad.tables.options import read_options
 from ocad.tables.writer import STANDARD_OUTPUT, table_writer
 from ocad.triage.page.command import entity_text

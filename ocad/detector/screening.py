@@ -12,10 +12,9 @@ from ocad.scoring.scored import Scored
 from ocad.scoring.stream import Progress, Scoring
 from ocad.scoring.trained import Trained
 from ocad.tables import Chunk, ReadOptions, Role
-from ocad.tables.finishing import read_memory
 from ocad.tables.memory import in_chunks
 from ocad.tables.names import loosely
-from ocad.tables.reader import read_live
+from ocad.tables.reader import read_live, read_memory
 from ocad.threads import Pause, without_pauses
 from ocad.triage.allow import Allowed
 from ocad.triage.incidents import Notices

@@ -14,7 +14,7 @@ from ocad.packets.columns import FEATURES, MAX_STREAMS
 from ocad.packets.headers import Ends, address_text, parse, port_text
 from ocad.packets.streams import Streams
 from ocad.tables import Chunk, Role, Rows, Table
-from ocad.tables.captures import holds_frames
+from ocad.tables.formats.captures import holds_frames
 from ocad.tables.names import match_names
 
 Jitter = Literal["published", "relative"]

@@ -39,7 +39,9 @@ def read_frames(pieces: Iterator[bytes], source: str, live: bool = False) -> Ite
     pieces, data = chain([data], pieces), b""
     try:
         for piece in pieces:
-            data = (data + piece)[reader.read(data + piece, frames) :]
+            data += piece
+            taken = reader.read(data, frames)
+            data = data[taken:]
             if frames and (live or len(frames) >= _BATCH_FRAMES):
                 yield frames
                 count, frames = count + len(frames), []
@@ -94,9 +96,8 @@ class _Pcap:
             if start + captured > end:
                 break
             position = start + captured
-            frames.append(
-                (seconds + fraction / ticks, max((length or captured) - self.checksum, 0), link, data[start:position])
-            )
+            on_the_wire = max((length or captured) - self.checksum, 0)
+            frames.append((seconds + fraction / ticks, on_the_wire, link, data[start:position]))
         return position
 
 
@@ -118,10 +119,10 @@ class _Pcapng:
         while position + 12 <= len(data):
             kind, size = struct.unpack_from(f"{self.order}II", data, position)
             if kind == pcapng.PCAPNG_BT_SHB:
-                self.order = (
-                    ">" if int.from_bytes(data[position + 8 : position + 12]) == pcapng.BYTE_ORDER_MAGIC else "<"
-                )
-                (size, magic), self.links = struct.unpack_from(f"{self.order}II", data, position + 4), []
+                is_big_endian = int.from_bytes(data[position + 8 : position + 12]) == pcapng.BYTE_ORDER_MAGIC
+                self.order = ">" if is_big_endian else "<"
+                self.links = []
+                size, magic = struct.unpack_from(f"{self.order}II", data, position + 4)
                 if magic != pcapng.BYTE_ORDER_MAGIC:
                     raise _DamagedError
             if size % 4 or not 12 <= size <= _LARGEST_RECORD:
@@ -140,9 +141,8 @@ class _Pcapng:
         return position
 
     def _interface(self, block: bytes) -> _Interface:
-        described = (pcapng.InterfaceDescriptionBlockLE if self.order == "<" else pcapng.InterfaceDescriptionBlock)(
-            block
-        )
+        layout = pcapng.InterfaceDescriptionBlockLE if self.order == "<" else pcapng.InterfaceDescriptionBlock
+        described = layout(block)
         options = {option.code: option.data for option in described.opts}
         resolution = options.get(pcapng.PCAPNG_OPT_IF_TSRESOL, b"\x06")[0]
         (offset,) = struct.unpack(f"{self.order}q", options.get(pcapng.PCAPNG_OPT_IF_TSOFFSET, bytes(8)))
@@ -157,9 +157,8 @@ class _Pcapng:
         interface = self.links[index]
         seconds, fraction = divmod(high << 32 | low, interface.ticks)
         time = interface.offset + seconds + fraction / interface.ticks
-        size = max(
-            (length or captured) - (self._checksum(block, 28 + captured + -captured % 4) or interface.checksum), 0
-        )
+        checksum = self._checksum(block, 28 + captured + -captured % 4) or interface.checksum
+        size = max((length or captured) - checksum, 0)
         return time, size, _supported(interface.link, self.source), block[28 : 28 + captured]
 
     def _checksum(self, block: bytes, position: int) -> int:

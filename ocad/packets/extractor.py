@@ -66,9 +66,8 @@ class Extractor:
                 "There are over %d streams of one kind, so the longest silent are forgotten.", len(self._states[0])
             )
         packets = np.array(numbers).reshape(-1, 8)
-        return Packets(
-            statistics.update(self._states, packets, self._relative), packets[:, 0], parsed, self._cold(packets[:, 0])
-        )
+        times = packets[:, 0]
+        return Packets(statistics.update(self._states, packets, self._relative), times, parsed, self._cold(times))
 
     def _cold(self, times: np.ndarray) -> np.ndarray:
         """A silence of ten half-lives, as between the captures of two days, empties the statistics again."""

@@ -42,15 +42,8 @@ def parse(link: int, frame: bytes) -> Ends:
         source, destination = frame[start + 8 : start + 24], frame[start + 24 : start + 40]
         return sender, receiver, source, destination, *_ipv6_ports(frame, start), False, missing
     if kind == _ARP and len(frame) >= start + 28:
-        return (
-            sender,
-            receiver,
-            frame[start + 14 : start + 18],
-            frame[start + 24 : start + 28],
-            *_NO_PORTS,
-            True,
-            missing,
-        )
+        source, destination = frame[start + 14 : start + 18], frame[start + 24 : start + 28]
+        return sender, receiver, source, destination, *_NO_PORTS, True, missing
     return sender, receiver, sender, receiver, *_NO_PORTS, False, missing
 
 

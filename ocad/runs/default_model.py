@@ -27,8 +27,8 @@ from ocad.errors import InputError
 from ocad.quiet import without_notes
 from ocad.runs.config import as_running, explaining, locate
 from ocad.settings import is_under
-from ocad.tables.captures import is_capture
 from ocad.tables.files import STANDARD_INPUT, find_files
+from ocad.tables.formats.captures import is_capture
 from ocad.tables.streams import EmptyFileError, members_of, unpacked
 
 _GROUP = "hydra/rows"

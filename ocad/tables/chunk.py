@@ -1,7 +1,8 @@
-"""Some rows of a table, with what it takes to name a cell in a message."""
+"""Some rows of a table, with what it takes to name a bad cell in a message, or to skip its row."""
 
 import logging
 import re
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -14,12 +15,11 @@ import pyarrow as pa
 from ocad.errors import InputError, quoted
 from ocad.masking import masked_cells
 from ocad.tables.cells import as_text, category_name, parse_numbers
-from ocad.tables.damage import BadCellsError, Skipped, refuse_or_skip
-from ocad.tables.dating import Dating
 from ocad.tables.facts import Facts
 from ocad.tables.numbers import DecimalMark, bare, looks_numeric
 
 T = TypeVar("T")
+_MOST_NAMED = 20
 _ON_A_WORD = "Correct the cell or leave it empty. If the word stands for a missing value, name it with gap_words."
 
 log = logging.getLogger(__name__)
@@ -53,6 +53,62 @@ class Role(StrEnum):
     def is_carried(self) -> bool:
         """Whether alerts show the column, to say who and when."""
         return self in (Role.IDENTIFIER, Role.COUNTER, Role.ADDRESS, Role.TIME, Role.TEXT, Role.CONTEXT)
+
+
+@dataclass(frozen=True)
+class Dating:
+    """What is known of a file's times beside what they say themselves."""
+
+    written_by: tuple[float | None, ...] = (None,)
+    """For each file, the Unix time by which its records had been written. None stands for now."""
+    starts: tuple[int, ...] = (0,)
+    """In a table of several files, how many rows come before each."""
+    year: int | None = None
+    """That of the first record, if the user has named it."""
+    is_utc: bool = False
+    """Whether its format has all times in UTC, without saying so in each."""
+
+    def files_of(self, lines: np.ndarray) -> np.ndarray:
+        """Lines count from 1 in files and tables, and from 0 in memory."""
+        return np.asarray(np.searchsorted(self.starts, lines).clip(min=1) - 1)
+
+
+class BadCellsError(InputError):
+    """It has a message for each of these rows of a chunk, or for the first at least."""
+
+    def __init__(self, messages: list[str], rows: np.ndarray) -> None:
+        super().__init__(messages, rows)
+        self.messages, self.rows = messages, rows
+
+    def __str__(self) -> str:
+        return self.messages[0]
+
+
+class Skipped:
+    """Counts all rows that are left out as damaged, and names the first few as they are found."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.named: list[str] = []
+        self._lock = threading.Lock()  # blocks are parsed in several threads
+
+    def __repr__(self) -> str:
+        """It is part of a cached table's key."""
+        return "Skipped()"
+
+    def add(self, fault: str) -> None:
+        with self._lock:
+            self.count += 1
+            if len(self.named) < _MOST_NAMED:
+                self.named.append(fault)
+                log.warning("Skipped: %s", fault)
+
+
+def refuse_or_skip(message: str, skipped: Skipped | None) -> None:
+    """The message's first line names the fault, and any other says what to do."""
+    if skipped is None:
+        raise InputError(message)
+    skipped.add(message.partition("\n")[0])
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
-"""The files that names, globs and folders stand for."""
+"""Files by their names: those that a glob or a folder stands for, a log's rotated ones, and their dates."""
 
 import glob
 import logging
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
@@ -12,10 +14,17 @@ from urllib.parse import unquote
 from ocad.errors import InputError, listing
 
 STANDARD_INPUT = Path("-")
+PACKED_ENDINGS = (".gz", ".bz2", ".xz", ".zst")
 _NO_DATA = re.compile(r"\..*|_[^=]*|thumbs\.db|desktop\.ini|(?:readme|licen[cs]e)(?:\..*)?|.*\.md", re.I)
 _HIVE_GAP = "__HIVE_DEFAULT_PARTITION__"
+_PACKED = f"(?:{'|'.join(map(re.escape, PACKED_ENDINGS))})?"
+_STAMP = r"\d[\d:_.T-]*"
+_INNER_STAMP = rf"(?:\.{_STAMP}|[_-](?=[\d:_.T-]{{7}}){_STAMP})"
+_DATE = re.compile(r"(?<!\d)(20\d\d)([-_.]?)(\d\d)\2(\d\d)")
+_AROUND_A_NAME = timedelta(days=183)  # a file may be named for its first day or for its last
 
 log = logging.getLogger(__name__)
+
 
 if TYPE_CHECKING:
     _ConcretePath = Path
@@ -90,3 +99,44 @@ def _in_folder(folder: Path) -> list[Path]:
 
 def natural_order(path: Path) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
+
+
+def is_rotated_name(name: str, log: Path) -> bool:
+    """As `a.log.1`, `a.log-20240131.gz`, `a.log.1.old`, `a.1.log` and `a-2024-01-31.log` are, and `a-2.log` is not."""
+    if name == log.name or not name.startswith(log.stem):
+        return False
+    stem, suffix = re.escape(log.stem), re.escape(log.suffix)
+    after = rf"{stem}(?:{suffix})?[._-](?:{_STAMP}|old|bak)"
+    within = rf"{stem}(?:{_INNER_STAMP}|\.old){suffix}"
+    with_added_extension = rf"{stem}{suffix}{_INNER_STAMP}\.[A-Za-z]+"
+    return bool(re.fullmatch(rf"(?:{after}|{within}|{with_added_extension}){_PACKED}", name))
+
+
+class Neighbours:
+    """As they were at one look."""
+
+    def __init__(self, log: Path) -> None:
+        self._by_inode: dict[int, Path] = {}
+        found = {}
+        with suppress(FileNotFoundError, PermissionError), os.scandir(log.parent) as entries:
+            for entry in entries:
+                self._by_inode[entry.inode()] = log.parent / entry.name
+                if is_rotated_name(entry.name, log) and entry.is_file():
+                    with suppress(FileNotFoundError):
+                        found[log.parent / entry.name] = entry.stat().st_mtime_ns
+        self.rotated: list[Path] = sorted(sorted(found, key=natural_order, reverse=True), key=found.__getitem__)
+        """The oldest first."""
+
+    def named(self, inode: int) -> Path | None:
+        return self._by_inode.get(inode)
+
+
+def written_by(path: Path) -> float | None:
+    """A copy has the time of copying, so a date in its name counts too, as in `messages-20250301`."""
+    limits = []
+    with suppress(OSError):
+        limits.append(path.stat().st_mtime)
+    for year, _, month, day in _DATE.findall(path.name):
+        with suppress(ValueError):
+            limits.append((datetime(int(year), int(month), int(day), tzinfo=UTC) + _AROUND_A_NAME).timestamp())
+    return min(limits, default=None)

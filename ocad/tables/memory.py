@@ -26,14 +26,14 @@ def has_names(rows: Any) -> bool:
     return _are_dicts(rows) or (hasattr(rows, "columns") and not isinstance(rows, np.ndarray))
 
 
-def from_memory(rows: Any, source: str = "the input", options: ReadOptions | None = None) -> Chunk:
+def from_memory(rows: Any, source: str = "the input", flattening: Flattening | None = None) -> Chunk:
     if hasattr(rows, "iloc") and not hasattr(rows, "columns") and rows.index.inferred_type == "string":
         rows = rows.to_dict()  # one row of a DataFrame
     if isinstance(rows, str | PathLike):
         raise InputError(f"{source} is a file's name, not rows. Read the file first, or use a detector's score_file.")
     is_sparse = _are_dicts(rows)
     if is_sparse:
-        columns = _columns_of_dicts(rows, source, Flattening(options or ReadOptions()))
+        columns = _columns_of_dicts(rows, source, flattening or Flattening(ReadOptions()))
         names, arrays = unique_names(columns), list(columns.values())
     elif hasattr(rows, "iloc") and hasattr(rows, "columns"):
         names, arrays = unique_names(map(str, rows.columns)), [as_array(column) for _, column in rows.items()]

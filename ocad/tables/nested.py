@@ -1,14 +1,24 @@
-"""A record with objects and lists in it, as a row of cells."""
+"""Objects and lists, in a record or in a table's cells, as columns of their own."""
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ocad.errors import InputError, quoted
 from ocad.masking import is_secret
-from ocad.tables.options import ReadOptions
+from ocad.tables.cells import holds_text
+from ocad.tables.chunk import Chunk
+from ocad.tables.names import match_names, unique_names
+from ocad.tables.options import MAX_COLUMNS, ReadOptions
 
 Record = dict[str, str | None]
 Cells = Iterator[tuple[str, Any]]
@@ -24,6 +34,7 @@ DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=
 OBJECT_START = re.compile(r'^\s*(?:\[\s*)?\{\s*["}]')
 """Of an object, or of a list of them."""
 _JOURNAL_KEY = "__REALTIME_TIMESTAMP"
+_MOST_GAPS = 20_000_000  # in one chunk, if under a hundredth of its cells are filled
 
 
 def decoded(text: str) -> Any:
@@ -125,3 +136,75 @@ def _text(value: Any) -> str | None:
         return None
     text = str(value)
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def batch_of(records: Sequence[Record], source: str) -> pa.RecordBatch:
+    keys = dict.fromkeys(chain.from_iterable(records))
+    if len(keys) > MAX_COLUMNS or len(keys) * len(records) > max(_MOST_GAPS, 100 * sum(map(len, records))):
+        raise too_many_keys(keys, source)
+    columns = [pa.array([record.get(key) for record in records], pa.string()) for key in keys]
+    return pa.record_batch(columns, names=unique_names(keys))
+
+
+def too_many_keys(keys: Iterable[str], source: str) -> InputError:
+    ((field, number),) = Counter(key.partition(".")[0] if "." in key else "" for key in keys).most_common(1)
+    holder = f"the field {quoted(field)}" if field else "the top level"
+    return InputError(
+        f"{source}: {holder} has {number:,} different keys, and each would be a column. Remove them.\n"
+        f"The limit is {MAX_COLUMNS:,} columns, or fewer if nearly all cells are gaps."
+    )
+
+
+def with_objects_opened(chunk: Chunk, options: ReadOptions, flattened: Flattening) -> Chunk:
+    """A column whose cells are objects, or JSON's text for them, gives way to a column for each key."""
+    whole = set(match_names(options.named, chunk.names).values())
+    names = []
+    for name, column in zip(chunk.names, chunk.batch.columns, strict=True):
+        if name in chunk.declared:
+            continue
+        if holds_text(column):
+            is_asked = name in flattened.stems and (name not in whole or _has_braces(column))
+            is_opened = is_asked or (name not in whole and _holds_objects(column))
+        else:
+            is_opened = _has_fields(column.type) and (name in flattened.stems or name not in whole)
+        if is_opened and name not in options.shape.vectors:
+            names.append(name)
+    if not names:
+        return chunk
+    chunk, opened = chunk.read_sound(lambda rows: {name: _opened(rows, name, flattened) for name in names})
+    parts = [opened[name] if name in opened else chunk.batch.select([name]) for name in chunk.names]
+    names = unique_names(name for part in parts for name in part.schema.names)
+    batch = pa.record_batch([column for part in parts for column in part.columns], names=names)
+    return replace(chunk, batch=batch, sparse=True)
+
+
+def _has_braces(column: pa.Array) -> bool:
+    return re.search(b"{", column.buffers()[2] or b"") is not None
+
+
+def _holds_objects(column: pa.Array) -> bool:
+    if not _has_braces(column):
+        return False
+    filled = pc.not_equal(column, "[]").true_count
+    return bool(2 * pc.match_substring_regex(column, OBJECT_START.pattern).true_count > filled)
+
+
+def _has_fields(kind: pa.DataType) -> bool:
+    """Whether its values are objects, or lists of them."""
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
+    return bool(pa.types.is_struct(kind.value_type if is_list else kind))
+
+
+def _opened(chunk: Chunk, name: str, flattened: Flattening) -> pa.RecordBatch:
+    records = [_cells(name, cell, flattened) for cell in chunk.batch[name].to_pylist()]
+    if broken := [row for row, record in enumerate(records) if OBJECT_START.match(record.get(name) or "")]:
+        raise chunk.bad_cells(name, np.array(broken), "is not whole JSON.\nbad_rows=skip leaves such rows out.")
+    return batch_of(records, chunk.source)
+
+
+def _cells(name: str, cell: Any, flattened: Flattening) -> Record:
+    """An empty cell makes no column."""
+    try:
+        return flattened({name: cell}) if cell and cell != "[]" else {}
+    except RecursionError:
+        return {name: str(cell)}

@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from ocad.settings import checked
-from ocad.tables.chunk import Chunk
-from ocad.tables.damage import Skipped
+from ocad.tables.chunk import Chunk, Skipped
 from ocad.tables.numbers import DecimalMark
 
 MAX_COLUMNS = 10_000

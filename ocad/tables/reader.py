@@ -1,50 +1,80 @@
-"""The one table reader. It knows a format by the file's content, whatever its name."""
+"""The one table reader: files of any format, or rows in memory, as chunks or as a whole table."""
 
 import logging
 import re
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from ocad.access import note_read
 from ocad.errors import InputError, listing, quoted
-from ocad.tables.binary import matlab_chunks, numpy_chunks, parquet_chunks
-from ocad.tables.captures import frame_chunks, is_capture
-from ocad.tables.chunk import Chunk
-from ocad.tables.files import Partition
-from ocad.tables.finishing import finished, with_earlier_keys
-from ocad.tables.forms import ends_in_header, form_of, text_chunks
+from ocad.tables.cache import cached
+from ocad.tables.cells import holds_text
+from ocad.tables.chunk import Chunk, Skipped
+from ocad.tables.files import Partition, written_by
+from ocad.tables.formats.registry import stream_chunks
+from ocad.tables.memory import from_memory
+from ocad.tables.names import match_names
+from ocad.tables.nested import Flattening, with_objects_opened
+from ocad.tables.numbers import looks_numeric
 from ocad.tables.options import ReadOptions
-from ocad.tables.streams import EmptyFileError, Stream, members_of, open_stream, unpacked
-from ocad.tables.text import text_blocks
-from ocad.tables.workbooks import workbook_chunks
+from ocad.tables.streams import EmptyFileError, open_stream
+from ocad.tables.table import Table
+from ocad.tables.types import Asked, Keep, Metadata, typed
+from ocad.tables.vectors import with_vectors_opened
 from ocad.threads import PAUSE, Pause, without_pauses
 
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum(?:me|a)?:?|gesamt:?|totale?:?", re.I)
-_PARQUET, _ZIP, _OLD_WORKBOOK, _MATLAB = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", (b"MATLAB 5", b"MATLAB 7")
-_NUMPY = b"\x93NUMPY"
-_OTHER_ARCHIVES = (b"7z\xbc\xaf", b"Rar!\x1a")
-_WORKBOOK_MEMBERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 log = logging.getLogger(__name__)
 
 
-def read_chunks(
-    paths: Sequence[Path], options: ReadOptions, on_header_only: Callable[[Chunk], object] | None = None
-) -> Iterator[Chunk]:
-    """The rows of each file in turn. No chunk is empty: a text file with no rows goes to `on_header_only` instead."""
-    return without_pauses(read_live(paths, options, on_header_only))
+def load_table(
+    paths: Sequence[Path],
+    options: ReadOptions,
+    *,
+    text: Collection[str] = (),
+    numeric: Collection[str] = (),
+    units: Mapping[str, str] | None = None,
+    stage: Callable[[Iterable[Chunk]], Iterator[Chunk]] | None = None,
+    prepare: Callable[[Chunk], Chunk] | None = None,
+    variant: str = "",
+    always_cache: bool = False,
+) -> Table:
+    """Read files as one table, through the cache if they are large.
+
+    Columns outside `text` and `numeric` get their type from the first rows. `stage` turns raw records into rows.
+    `prepare` then checks or renames each chunk, and `variant` stands for it in the cache's key.
+    """
+    source, asked = listing(paths, most=2), Asked(text, numeric, units, options)
+    for path in paths:  # their rows may come from a cache, unread
+        note_read(path)
+
+    def parse(keep: Keep) -> Metadata:
+        skipped = Skipped() if options.skipped else None
+        chunks = read_chunks(paths, replace(options, skipped=skipped))
+        chunks = stage(chunks) if stage else chunks
+        metadata = typed(map(prepare, chunks) if prepare else chunks, source, asked, keep)
+        return replace(metadata, skipped=skipped.count if skipped else 0)
+
+    recipe = repr((options, stage, sorted(text), sorted(numeric), units, variant))
+    return cached(paths, source, recipe, parse, always_cache)
+
+
+def read_chunks(paths: Sequence[Path], options: ReadOptions) -> Iterator[Chunk]:
+    """The rows of each file in turn. No chunk is empty."""
+    return without_pauses(read_live(paths, options))
 
 
 def read_live(
     paths: Sequence[Path], options: ReadOptions, on_header_only: Callable[[Chunk], object] | None = None
 ) -> Iterator[Chunk | Pause]:
-    """Like `read_chunks`, with a pause whenever a pipe has to be waited for."""
+    """With a pause whenever a pipe has to be waited for. A text file with no rows goes to `on_header_only`."""
     without_rows, is_first = [], True
     keys: list[str] = []
     for path in paths:
@@ -72,10 +102,17 @@ def read_live(
         log.warning("Skipped %d file(s) with no rows: %s.", len(without_rows), listing(without_rows, most=3))
 
 
+def read_memory(rows: Any, source: str, options: ReadOptions) -> Chunk:
+    """Rows that a program holds, read as a file's are."""
+    flattening = Flattening(options)
+    chunk = with_objects_opened(from_memory(rows, source, flattening), options, flattening)
+    return _with_gaps_and_vectors(chunk, options)
+
+
 def _file_chunks(path: Path, options: ReadOptions, may_be_empty: bool) -> Iterator[Chunk | Pause]:
     try:
         with open_stream(path) as stream:
-            yield from _chunks(stream, options)
+            yield from stream_chunks(stream, options)
     except EmptyFileError:
         if not may_be_empty:
             raise
@@ -84,11 +121,8 @@ def _file_chunks(path: Path, options: ReadOptions, may_be_empty: bool) -> Iterat
 def with_partition(chunk: Chunk, path: Path) -> Chunk:
     if not isinstance(path, Partition):
         return chunk
-    batch = chunk.batch
-    for name, value in path.columns().items():
-        if name not in chunk.names:
-            batch = batch.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(chunk)))
-    return replace(chunk, batch=batch)
+    absent = {name: pa.scalar(value, pa.string()) for name, value in path.columns().items() if name not in chunk.names}
+    return chunk.with_columns({name: pa.repeat(value, len(chunk)) for name, value in absent.items()})
 
 
 def _refuse_totals(chunk: Chunk) -> None:
@@ -99,57 +133,47 @@ def _refuse_totals(chunk: Chunk) -> None:
             raise InputError(f"{chunk.place(len(chunk) - 1)} looks like a row of totals ({quoted(cell)}). Remove it.")
 
 
-def is_text(start: bytes) -> bool:
-    binary = (_PARQUET, _ZIP, _OLD_WORKBOOK, _NUMPY, *_MATLAB, *_OTHER_ARCHIVES)
-    return not is_capture(start) and not start.startswith(binary)
+def finished(chunk: Chunk, options: ReadOptions) -> Chunk:
+    """What any format's cells go through once they are read: objects and vectors become columns, and gap words gaps."""
+    dating = replace(chunk.dating, written_by=(written_by(Path(chunk.source)),))
+    chunk = replace(chunk, dating=dating, skipped=options.skipped)
+    if not chunk.sparse and chunk.unit != "packet":  # JSON's objects are open already
+        chunk = with_objects_opened(chunk, options, Flattening(options))
+    return _with_gaps_and_vectors(chunk, options)
 
 
-def _chunks(stream: Stream, options: ReadOptions, is_zipped: bool = False) -> Iterator[Chunk | Pause]:
-    if is_capture(stream.magic):
-        yield from frame_chunks(stream)
-    elif stream.magic.startswith(_OTHER_ARCHIVES):
-        raise InputError(f"{stream.name} is a 7-Zip or RAR archive. Unpack it first.")
-    elif is_text(stream.magic):
-        yield from _text_chunks(stream, options)
-    else:
-        with stream.seekable() as file:
-            if stream.magic.startswith(_PARQUET):
-                yield from parquet_chunks(file, stream.name)
-            elif stream.magic.startswith(_ZIP):
-                yield from _zipped_chunks(file, stream.name, options, is_zipped)
-            elif stream.magic.startswith(_NUMPY):
-                yield from numpy_chunks(file, stream.name)
-            elif stream.magic.startswith(_MATLAB):
-                yield from matlab_chunks(file, stream.name)
-            else:
-                yield from workbook_chunks(file, stream.name, options)
+def with_earlier_keys(chunk: Chunk, keys: list[str], options: ReadOptions) -> Chunk:
+    """A key that is asked for stays a column once it has come. `keys` are those so far, and gain the new ones."""
+    if not chunk.sparse:
+        return chunk
+    keys[:] = dict.fromkeys([*keys, *match_names(options.named, chunk.names).values()])
+    return chunk.renamed({name: name for name in (*chunk.names, *keys)})
 
 
-def _zipped_chunks(file: BinaryIO, source: str, options: ReadOptions, is_zipped: bool) -> Iterator[Chunk | Pause]:
-    """Workbooks and NumPy archives are zip files too."""
-    try:
-        archive = zipfile.ZipFile(file)
-        members = members_of(archive)
-        if _WORKBOOK_MEMBERS.intersection(members):
-            yield from workbook_chunks(file, source, options)
-        elif members and all(member.endswith(".npy") for member in members):
-            yield from numpy_chunks(file, source)
-        elif len(members) == 1 and not is_zipped and not archive.getinfo(members[0]).flag_bits & 1:
-            with archive.open(members[0]) as member, unpacked(member, source) as stream:
-                yield from _chunks(stream, options, is_zipped=True)
-        else:
-            raise InputError(f"{source} is a zip archive of {listing(members, most=3)}. Unpack it first.")
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError):
-        raise InputError(
-            f"{source} is cut off or damaged, or packed in a rare way. Unpack or fetch it again."
-        ) from None
+def _with_gaps_and_vectors(chunk: Chunk, options: ReadOptions) -> Chunk:
+    optional = options.shape.optional if chunk.sparse else {}
+    chunk = replace(chunk, optional=optional, dating=replace(chunk.dating, year=options.year))
+    return with_vectors_opened(_with_gaps_for(options.gap_words, chunk), options.shape.vectors)
 
 
-def _text_chunks(stream: Stream, options: ReadOptions) -> Iterator[Chunk | Pause]:
-    blocks = text_blocks(stream, options)
-    first = next(filter(None, blocks), b"")
-    while stream.live and ends_in_header(first) and (more := next(filter(None, blocks), b"")):
-        first += more
-    if not stream.live and first.count(b"\n") == 1:  # a second line without a line break comes on its own
-        first += next(blocks, b"")
-    return text_chunks(form_of(first.decode(), stream.name, options), chain([first], blocks), stream.name, options)
+def _with_gaps_for(words: Sequence[str], chunk: Chunk) -> Chunk:
+    """In any case, and a number also with zeros after its point."""
+    if not words:
+        return chunk
+    forms = (re.escape(word.strip()) + (r"(?:[.,]0+)?" if looks_numeric(word) else "") for word in words)
+    pattern = rf"^\s*(?:{'|'.join(forms)})\s*$"
+    numbers = []
+    for word in words:
+        with suppress(ValueError):
+            numbers.append(float(word))
+
+    def cleared(column: pa.Array) -> pa.Array:
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        if holds_text(column):
+            return pc.if_else(pc.match_substring_regex(column, pattern, ignore_case=True), None, column)
+        if numbers and (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+            return pc.if_else(pc.is_in(column.cast(pa.float64(), safe=False), pa.array(numbers)), None, column)
+        return column
+
+    return replace(chunk, batch=pa.record_batch(list(map(cleared, chunk.batch.columns)), names=chunk.names))

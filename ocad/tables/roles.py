@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from http import HTTPStatus
 
 import numpy as np
 
 from ocad.masking import is_secret
 from ocad.tables.cells import is_gap, parse_numbers
 from ocad.tables.chunk import Chunk, Role
-from ocad.tables.codes import are_codes
 from ocad.tables.names import are_flags, words
 from ocad.tables.producers import PRODUCERS, producers_of, times_among
 from ocad.tables.table import Rows, Table
@@ -55,6 +55,13 @@ _HINTS = {pattern: role for producer in PRODUCERS for pattern, role in producer.
 _OF_A_PROCESS = r"\b(?:p?pid|tid|tgid|(?:process|proc|thread|session|logon) ?id)$"
 _NEARLY_ALL = 0.95
 _COUNTING_WORDS = {"count", "ct", "cnt", "num", "n", "unique", "distinct", "per", "is", "same", "has"}
+_CODE_WORDS = {
+    *("code", "status", "event", "type", "kind", "category", "opcode", "errno", "facility", "signature", "sid"),
+    *("qtype", "qclass", "rcode", "statuscode", "eventid", "eventcode", "syscall"),
+}
+_NUMBERING_WORDS = {"id", "number", "num", "no"}
+_FEW_CODES, _MANY_CODES = 50, 1000
+_RECURRING = 0.95
 
 
 def find_roles(rows: Rows, names: Sequence[str]) -> dict[str, Role]:
@@ -139,7 +146,7 @@ def _role_of_numbers(numbers: np.ndarray, name: str, named: Role | None, table_r
     if named is Role.PORT and -1 <= low <= high <= 65_535:
         return Role.PORT
     is_quantity = not _QUANTITY_WORDS.isdisjoint(words(name)[-1:]) or not _COUNTING_WORDS.isdisjoint(words(name)[:1])
-    if named is Role.CATEGORY or (named is not Role.ADDRESS and are_codes(numbers, name, is_quantity)):
+    if named is Role.CATEGORY or (named is not Role.ADDRESS and _are_codes(numbers, name, is_quantity)):
         return Role.CATEGORY
     distinct = len(np.unique(numbers)) == len(numbers) >= 20
     dense = high - low < 2 * table_rows
@@ -199,3 +206,42 @@ def _role_of_text(values: list[str], counts: np.ndarray, named: Role | None) -> 
     if len(present) > _MANY_CATEGORIES or len(present) > max(20, total / 2):
         return Role.TEXT if wordy else Role.IDENTIFIER
     return Role.TEXT if np.mean([len(value.split()) for value in present]) >= 5 else Role.CATEGORY
+
+
+def names_a_code(name: str) -> bool:
+    """A code is a whole number that names something, as a status does, and so is neither added nor compared."""
+    parts = words(name)
+    last = parts[-2:-1] if len(parts) > 1 and parts[-1] in _NUMBERING_WORDS else parts[-1:]
+    return not _CODE_WORDS.isdisjoint(last)
+
+
+def recur(values: np.ndarray) -> bool:
+    """Whether the last third has hardly any value that is new, as a batch's or a session's number would be."""
+    earlier, later = np.split(values, [2 * len(values) // 3])
+    return len(values) >= 20 and bool(np.isin(later, earlier).mean() >= _RECURRING)
+
+
+def _are_codes(numbers: np.ndarray, name: str, is_named_as_quantity: bool) -> bool:
+    distinct = np.unique(numbers)
+    if distinct.tolist() == [0, 1]:
+        return False
+    if names_a_code(name) and not is_named_as_quantity:
+        return len(distinct) <= min(max(len(numbers) / 10, 2), _MANY_CODES)
+    if not 2 <= len(distinct) <= min(len(numbers) / 10, _FEW_CODES) or not recur(numbers):
+        return False
+    is_numbering = words(name)[-1:] in (["id"], ["number"])
+    return _are_statuses(distinct) or (not is_named_as_quantity and (is_numbering or _are_scattered(distinct)))
+
+
+def _are_statuses(distinct: np.ndarray) -> bool:
+    """HTTP's, and a few that only some servers have. Round prices and sizes are not."""
+    are_known = np.isin(distinct, list(HTTPStatus))
+    return bool(200 in distinct and are_known.mean() >= 0.8 and (distinct[are_known] % 100).any())
+
+
+def _are_scattered(distinct: np.ndarray) -> bool:
+    """A quantity with so few values has small ones, or round ones, or ones that follow each other."""
+    if len(distinct) < 4 or not 100 <= distinct[0] < distinct[-1] < 1e6:
+        return False
+    steps = np.diff(distinct).astype(np.int64)
+    return bool(np.ptp(distinct) > 10 * len(distinct) and np.gcd.reduce(steps) == 1 and np.mean(distinct % 5 > 0) > 0.5)

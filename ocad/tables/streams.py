@@ -6,7 +6,9 @@ import io
 import lzma
 import os
 import re
+import select
 import sys
+import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -23,16 +25,19 @@ from ocad.access import note_read
 from ocad.errors import InputError
 from ocad.progress import progress_bar
 from ocad.tables.files import STANDARD_INPUT
-from ocad.tables.live import Wait, arrivals, waiting_on
 
 _MAGIC_BYTES = 8
 _FIRST_BYTES = 1 << 16
+GATHER_SECONDS = 0.3
 _COMPRESSIONS: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
     "gzip": (rb"\x1f\x8b", gzip.open),
     "bzip2": (rb"BZh[1-9](?:1AY&|\x17rE8)", bz2.open),
     "xz": (rb"\xfd7zXZ", lzma.open),
     "Zstandard": (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", lambda file: pa.input_stream(file, "zstd")),
 }
+
+Wait = Callable[[float], bool]
+"""Waits up to so many seconds for something to read, and says whether there is."""
 
 
 class EmptyFileError(InputError):
@@ -75,7 +80,7 @@ class Stream:
 
     def pieces(self, size: int) -> Iterator[bytes]:
         """An empty one is a pause: all that has been written so far has been read."""
-        return arrivals(self.file, self.wait, size) if self.wait else iter(partial(self.file.read, size), b"")
+        return _arrivals(self.file, self.wait, size) if self.wait else iter(partial(self.file.read, size), b"")
 
     def seekable(self) -> BinaryIO:
         return self.path.open("rb") if self.path else io.BytesIO(self.file.read())
@@ -90,7 +95,7 @@ def open_stream(path: Path) -> Iterator[Stream]:
         except OSError as error:
             raise InputError(f"{name} cannot be read: {error.strerror}.") from None
         note_read(path)
-        wait = None if file.seekable() else waiting_on(file)
+        wait = None if file.seekable() else _waiting_on(file)
         progress = stack.enter_context(progress_bar(path.name, None if wait else os.fstat(file.fileno()).st_size, "B"))
         with unpacked(file, name, None if wait or path == STANDARD_INPUT else path, wait, progress) as stream:
             yield stream
@@ -134,3 +139,25 @@ def refusing_damage(kind: str | None, name: str) -> Iterator[None]:
             raise
         fault = f"a {kind} file that is cut off" if isinstance(error, EOFError) else f"a damaged {kind} file ({error})"
         raise InputError(f"{name} is {fault}. Fetch or copy it again.") from None
+
+
+def _arrivals(file: io.BufferedIOBase, wait: Wait, size: int) -> Iterator[bytes]:
+    """Pieces of about `size` bytes. If input is slower than that, what has come, and then an empty piece as a pause."""
+    piece, deadline = bytearray(file.read1(size)), time.monotonic() + GATHER_SECONDS
+    while True:
+        is_ready = wait(max(deadline - time.monotonic(), 0))
+        more = file.read1(size) if is_ready else b""
+        piece += more
+        if is_ready and more and len(piece) < size and time.monotonic() < deadline:
+            continue
+        if piece:
+            yield bytes(piece)
+        if is_ready and not more:
+            return
+        if len(piece) < size:
+            yield b""
+        piece, deadline = bytearray(), time.monotonic() + GATHER_SECONDS
+
+
+def _waiting_on(pipe: Any) -> Wait:
+    return lambda seconds: bool(select.select([pipe], [], [], seconds)[0])

@@ -3,22 +3,26 @@
 import codecs
 import io
 import logging
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from ocad.errors import InputError
-from ocad.tables.damage import refuse_or_skip
-from ocad.tables.encodings import encoding_of, is_wide
+from ocad.tables.chunk import refuse_or_skip
 from ocad.tables.options import MAX_DOCUMENT_BYTES, MAX_LINE_BYTES, ReadOptions
 from ocad.tables.streams import Stream
 
 BLOCK_BYTES = 4 << 20
 _MOST_THREADS = 4
 _DOS_END_MARK = b"\x1a"
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_JUDGED_WORDS = 200
+_OF_NO_LANGUAGE = re.compile(rb"[A-Za-z]{0,3}[\x80-\xff][A-Za-z]{0,2}[0-9]*")  # as a currency's sign or a unit is
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +47,8 @@ class LineCutter:
     @classmethod
     def for_text(cls, start: bytes, source: str, options: ReadOptions) -> Self:
         start = start[: io.DEFAULT_BUFFER_SIZE]
-        if not options.encoding and is_wide(start):
-            return cls(encoding_of(start, source, options, is_start_of_wide=True))
+        if not options.encoding and _is_wide(start):
+            return cls(_encoding_of(start, source, options, is_start_of_wide=True))
         is_one_value = b"\n" not in start and start.removeprefix(codecs.BOM_UTF8)[:1] in (b"[", b"{")
         return cls(options.encoding, longest=MAX_DOCUMENT_BYTES if is_one_value else MAX_LINE_BYTES)
 
@@ -79,7 +83,7 @@ class LineCutter:
         data = self.rest + piece
         if data.isascii() or (lines := data if is_final else data[: self._end_of_lines(data)]).isascii():
             return data
-        self.encoding = encoding_of(lines, source, options)
+        self.encoding = _encoding_of(lines, source, options)
         return self._decoded(data, self.encoding, source, options, is_final)
 
     def _decoded(self, piece: bytes, encoding: str, source: str, options: ReadOptions, is_final: bool) -> bytes:
@@ -139,3 +143,39 @@ def _without_binary(block: bytes, first_line: int, source: str, options: ReadOpt
             )
             lines[position] = b""
     return b"\n".join(lines)
+
+
+def _is_wide(start: bytes) -> bool:
+    """UTF-16 and UTF-32 always have NUL bytes in a table."""
+    return b"\0" in start[: io.DEFAULT_BUFFER_SIZE]
+
+
+def _encoding_of(text: bytes, source: str, options: ReadOptions, is_start_of_wide: bool = False) -> str:
+    """chardet says, once for each file. `text` is the first part of the file that is not plain ASCII."""
+    import chardet
+
+    pages: tuple[str, ...]
+    if is_start_of_wide:
+        sample, pages = text[: io.DEFAULT_BUFFER_SIZE], ()
+    else:
+        sample, pages = _words_beyond_ascii(text), options.conventions.code_pages
+    found = chardet.detect(
+        sample,
+        include_encodings=(*_UNICODE, *pages),
+        no_match_encoding="utf-8",
+        empty_input_encoding="cp1252",
+        compat_names=False,
+    )
+    encoding = codecs.lookup(found["encoding"] or "utf-8").name
+    if encoding not in _UNICODE:
+        log.warning("%s is not all UTF-8, and is read as %s (%sencoding= decides).", source, encoding, options.section)
+    return encoding
+
+
+def _words_beyond_ascii(text: bytes) -> bytes:
+    """chardet's models are of prose. In a table, the digits and one value's repeats would drown the few letters."""
+    words: dict[bytes, None] = {}
+    for found in islice(re.finditer(rb"[\x80-\xff][0-9@-\xff]*", text), _JUDGED_WORDS):
+        letters_before = re.split(rb"[^A-Za-z]", text[max(found.start() - 20, 0) : found.start()])[-1]
+        words[letters_before + found[0]] = None
+    return b"".join(word + b" " for word in words if not _OF_NO_LANGUAGE.fullmatch(word))

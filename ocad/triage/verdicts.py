@@ -8,7 +8,7 @@ from ocad.errors import InputError
 from ocad.quiet import without_notes
 from ocad.tables import read_chunks
 from ocad.tables.cells import is_gap
-from ocad.tables.damage import Skipped
+from ocad.tables.chunk import Skipped
 from ocad.tables.names import loosely
 from ocad.tables.options import ReadOptions
 

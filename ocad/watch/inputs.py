@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from ocad.errors import InputError
-from ocad.tables.files import expanded, files_of, find_files, natural_order
-from ocad.tables.neighbours import PACKED_ENDINGS, is_rotated_name
+from ocad.tables.files import PACKED_ENDINGS, expanded, files_of, find_files, is_rotated_name, natural_order
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from ocad import access
 from ocad.compat.watch_states import lacking_columns
 from ocad.errors import InputError, quoted
-from ocad.tables.neighbours import Neighbours
+from ocad.tables.files import Neighbours
 from ocad.tables.options import MAX_LINE_BYTES
 from ocad.tables.writer import STANDARD_OUTPUT, is_read_when_closed, is_stream, text_form
 

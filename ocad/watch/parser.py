@@ -11,15 +11,15 @@ from typing import Any, Self
 from ocad.errors import InputError
 from ocad.quiet import without_notes
 from ocad.tables import Chunk, ReadOptions
-from ocad.tables.damage import Skipped
-from ocad.tables.dialect import Dialect
-from ocad.tables.finishing import finished, with_earlier_keys
-from ocad.tables.forms import Earlier, Form, ends_in_header, form_of, text_chunks
-from ocad.tables.json_lines import Json
+from ocad.tables.chunk import Skipped
+from ocad.tables.formats import Earlier, Form
+from ocad.tables.formats.delimited import Dialect, end_of_whole_rows
+from ocad.tables.formats.json import Json
+from ocad.tables.formats.registry import ends_in_header, form_of, text_chunks
 from ocad.tables.names import loosely
 from ocad.tables.options import MAX_LINE_BYTES
+from ocad.tables.reader import finished, with_earlier_keys
 from ocad.tables.text import LineCutter, count_lines
-from ocad.tables.whole_rows import end_of_whole_rows
 from ocad.threads import without_pauses
 
 _SAMPLE_LINES = 1000

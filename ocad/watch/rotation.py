@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 from ocad.errors import InputError
 from ocad.tables import Chunk
-from ocad.tables.files import natural_order
-from ocad.tables.neighbours import Neighbours
+from ocad.tables.files import Neighbours, natural_order
 from ocad.tables.reader import with_partition
 from ocad.watch.inputs import Watched
 from ocad.watch.launch import launched_at

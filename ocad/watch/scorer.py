@@ -14,7 +14,7 @@ from ocad.features.windows.watermark import clock_at
 from ocad.scoring.reasons import reasons
 from ocad.scoring.scored import Scored
 from ocad.tables import Chunk
-from ocad.tables.damage import Skipped
+from ocad.tables.chunk import Skipped
 from ocad.threads import PAUSE, Pause
 from ocad.triage.casebook import Casebook
 from ocad.watch.state import Snapshot, Step

@@ -12,9 +12,9 @@ import numpy as np
 from ocad.access import note_read
 from ocad.errors import InputError
 from ocad.tables import Chunk, read_chunks
-from ocad.tables.captures import frames_in, is_capture
-from ocad.tables.forms import is_read_whole
-from ocad.tables.reader import is_text
+from ocad.tables.formats.captures import frames_in, is_capture
+from ocad.tables.formats.json import is_read_whole
+from ocad.tables.formats.registry import is_text
 from ocad.tables.streams import packing_of, refusing_damage, unpacker
 from ocad.tables.text import BLOCK_BYTES
 from ocad.threads import PAUSE, Pause

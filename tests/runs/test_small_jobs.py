@@ -7,7 +7,7 @@ import pytest
 
 from ocad.data.base import module
 from ocad.errors import Interrupted
-from ocad.tables import table
+from ocad.tables import reader
 from ocad.training import checkpoints
 from ocad.training.history import History
 from tests.cli.offline_wandb import read_run
@@ -29,7 +29,7 @@ def test_a_sweep_parses_once_and_encodes_once_for_each_seed_with_the_results_of_
     rows = labelled_flows()
     rows.assign(duration=rows.duration.where(rows.index % 9 > 0)).to_csv("rows.csv", index=False)  # cells marks gaps
     keys = ["data=table", "data.train=rows.csv", "data.label=kind", "data.epoch_steps=2", *QUICK]
-    parsed, prepared = counting(monkeypatch, table, "typed"), counting(monkeypatch, module, "_prepare")
+    parsed, prepared = counting(monkeypatch, reader, "typed"), counting(monkeypatch, module, "_prepare")
     ocad(
         "train", "-m", *keys, "model=cells,theory", "data.batch_size=32,64", "seed=0,1", "output_dir=sweep"
     ).succeeded()

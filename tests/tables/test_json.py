@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ocad import AnomalyClassifier, Detector, InputError
-from ocad.tables import ReadOptions, binary, read_chunks
+from ocad.tables import ReadOptions, read_chunks
+from ocad.tables.formats import parquet
 from tests.making import FUZZED, read_frame
 from tests.running import read_scores
 from tests.tables.test_exports import TRAIN, as_lines
@@ -153,7 +154,7 @@ def test_any_vectors_read_back(tmp_path, rows):
 
 
 def test_a_parquet_file_of_vectors_is_read_in_pieces(tmp_path, monkeypatch):
-    monkeypatch.setattr(binary, "CHUNK_CELLS", 1000)
+    monkeypatch.setattr(parquet, "CHUNK_CELLS", 1000)
     pd.DataFrame({"x": np.ones((30, 100)).tolist()}).to_parquet(tmp_path / "a")
     assert list(map(len, read_chunks([tmp_path / "a"], ReadOptions()))) == [10, 10, 10]
 

@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ocad import Detector, InputError
-from ocad.tables import read_chunks, syslog_repeats, text
+from ocad.tables import read_chunks, text
+from ocad.tables.formats import logs
 from ocad.tables.options import read_options
 from ocad.watch.parser import GrowingText, Reading
 from ocad.watch.serialization import from_frames, to_frame
@@ -261,7 +262,7 @@ def test_a_virtual_hosts_line_may_have_no_client(tmp_path):
 
 
 def test_a_made_up_count_is_limited_and_hides_no_other(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(syslog_repeats, "MOST_REPEATS", 1000)
+    monkeypatch.setattr(logs, "MOST_REPEATS", 1000)
     log = "".join(f"Jun  9 06:06:20 a app: message repeated {count} times: [ {count}]\n" for count in (10**11, 150))
     messages = [row["message"] for row in cells(saved(tmp_path, log))]
     assert (messages.count("150"), len(messages) <= 1002) == (150, True)

@@ -25,10 +25,9 @@ from ocad.scoring.fingerprints import FINGERPRINT, Fingerprints, spelt
 from ocad.scoring.output import URGENCY, copies_in, files_in, output_name
 from ocad.tables import Chunk, ReadOptions, Role, read_chunks
 from ocad.tables.cells import category_name, is_gap
-from ocad.tables.damage import Skipped
-from ocad.tables.files import expanded, files_of, natural_order
+from ocad.tables.chunk import Skipped
+from ocad.tables.files import Neighbours, expanded, files_of, is_rotated_name, natural_order
 from ocad.tables.names import find_columns, match_names
-from ocad.tables.neighbours import Neighbours, is_rotated_name
 from ocad.tables.writer import inert
 from ocad.triage.page import rounds
 

@@ -28,13 +28,13 @@ from ocad.features.times.calendar import TimeZone
 from ocad.features.times.clock import Duration, TimeFormat, microseconds
 from ocad.settings import FractionOrZero, PathName, SettingError, checked
 from ocad.tables import Chunk, ReadOptions, Rows, Table, find_files, load_table, read_chunks
-from ocad.tables.damage import Skipped
+from ocad.tables.chunk import Skipped
 from ocad.tables.files import Partition
-from ocad.tables.finishing import read_memory
 from ocad.tables.memory import from_memory, has_names, in_chunks
 from ocad.tables.names import match_names, numbered
 from ocad.tables.options import BadRows, DecimalMark, Pattern, Remembered, Separator, TextEncoding, Words, Year
-from ocad.tables.typed import Asked
+from ocad.tables.reader import read_memory
+from ocad.tables.types import Asked
 
 Files = PathName | Sequence[PathName]
 

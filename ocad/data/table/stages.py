@@ -22,7 +22,7 @@ from ocad.features.windows import Windows
 from ocad.features.windows.fit import fit_windows
 from ocad.quiet import without_notes
 from ocad.tables import Chunk, Role, Rows, Table
-from ocad.tables.damage import Skipped
+from ocad.tables.chunk import Skipped
 from ocad.tables.names import find_columns
 from ocad.tables.roles import SAMPLE_ROWS
 

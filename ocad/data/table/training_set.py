@@ -19,11 +19,10 @@ from ocad.features.records import Records
 from ocad.features.stage import Stage
 from ocad.features.windows import Windows
 from ocad.tables import Role, Rows, Table
-from ocad.tables.codes import recur
-from ocad.tables.damage import Skipped
+from ocad.tables.chunk import Skipped
 from ocad.tables.names import find_columns, match_names
 from ocad.tables.options import Shape
-from ocad.tables.roles import SAMPLE_ROWS, find_roles, names_a_process
+from ocad.tables.roles import SAMPLE_ROWS, find_roles, names_a_process, recur
 
 
 @dataclass(frozen=True)

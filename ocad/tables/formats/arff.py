@@ -6,8 +6,9 @@ from functools import partial
 
 from ocad.errors import InputError
 from ocad.tables.chunk import Role
-from ocad.tables.dialect import Dialect
+from ocad.tables.formats.delimited import Dialect
 from ocad.tables.names import check_width, unique_names
+from ocad.tables.options import ReadOptions
 
 _ROLES = {"{": Role.CATEGORY, "date": Role.TIME} | dict.fromkeys(("real", "numeric", "integer"), Role.NUMBER)
 _START = re.compile(r"(?:\s|%.*+)*+@relation\b", re.I)
@@ -22,7 +23,7 @@ _ESCAPES = {"n": "\\n", "r": "\\r", "t": "\t"}  # a line break stays spelt out, 
 log = logging.getLogger(__name__)
 
 
-def arff_dialect(head: str, source: str) -> Dialect | None:
+def arff_dialect(head: str, source: str, options: ReadOptions) -> Dialect | None:
     if not _START.match(head):
         return None
     data = re.search(r"^[ \t]*@data\b.*\n", head, re.I | re.M)

@@ -1,50 +1,25 @@
-"""Tables of typed arrays: Parquet, NumPy and MATLAB files."""
+"""NumPy's and MATLAB's files of arrays."""
 
 import logging
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from tokenize import TokenError
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
 from ocad.errors import InputError, listing
 from ocad.tables.chunk import Chunk
-from ocad.tables.memory import as_array, flat, from_memory, in_chunks
-from ocad.tables.names import check_width, numbered, unique_names
-from ocad.tables.options import CHUNK_CELLS
+from ocad.tables.memory import as_array, from_memory, in_chunks
+from ocad.tables.names import numbered, unique_names
+from ocad.tables.options import ReadOptions
 
 log = logging.getLogger(__name__)
 
 
-def parquet_chunks(file: BinaryIO, source: str) -> Iterator[Chunk]:
-    from pyarrow import parquet
-
-    try:
-        reader = parquet.ParquetFile(file)
-        names = unique_names(flat(reader.schema_arrow.empty_table()).column_names)
-        check_width(len(names), source)
-        first = 1
-        for batch in reader.iter_batches(max(1, CHUNK_CELLS // _values_in_a_row(reader.metadata))):
-            columns = [column.combine_chunks() for column in flat(pa.table(batch)).columns]
-            yield Chunk(pa.record_batch(columns, names=names), source, first + np.arange(batch.num_rows), "row")
-            first += batch.num_rows
-    except (pa.ArrowException, OSError):
-        raise InputError(f"{source} is a Parquet file that is cut off or damaged. Fetch or export it again.") from None
-
-
-def _values_in_a_row(metadata: Any) -> int:
-    """On average in the first group of rows. A vector is one column, and may have thousands."""
-    if not metadata.num_row_groups:
-        return 1
-    group = metadata.row_group(0)
-    values = sum(group.column(position).num_values for position in range(group.num_columns))
-    return int(max(values // max(group.num_rows, 1), metadata.num_columns, 1))
-
-
-def numpy_chunks(file: BinaryIO, source: str) -> Iterator[Chunk]:
+def numpy_chunks(file: BinaryIO, source: str, options: ReadOptions) -> Iterator[Chunk]:
     """Of one array, or of an archive of several."""
     file.seek(0)
     try:
@@ -64,7 +39,7 @@ def _named(array: np.ndarray) -> dict[str, np.ndarray]:
     return {numbered(1)[0]: array}
 
 
-def matlab_chunks(file: BinaryIO, source: str) -> Iterator[Chunk]:
+def matlab_chunks(file: BinaryIO, source: str, options: ReadOptions) -> Iterator[Chunk]:
     from scipy import io, sparse
 
     try:

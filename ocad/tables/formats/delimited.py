@@ -1,26 +1,38 @@
-"""Work out from a file's first lines how its table is laid out."""
+"""CSV and its kin. The first lines show the dialect. Then the text is cut where rows end, and parsed block by block."""
 
 import csv
 import io
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice, zip_longest
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
 
 from ocad.errors import InputError, quoted
-from ocad.tables.cells import is_gap
-from ocad.tables.chunk import Role
+from ocad.tables.cells import is_gap, unescaped
+from ocad.tables.chunk import Chunk, Dating, Role, Skipped, refuse_or_skip
+from ocad.tables.formats import Earlier
 from ocad.tables.names import check_width, numbered, unique_names
 from ocad.tables.numbers import decimal_evidence, is_amount, looks_numeric
 from ocad.tables.options import MAX_LINE_BYTES, DecimalMark, ReadOptions
-from ocad.tables.producers import producers_of
+from ocad.tables.producers import FOOTERS, producers_of
 from ocad.tables.streams import EmptyFileError
+from ocad.tables.text import count_lines, parsing_threads
+from ocad.threads import PAUSE, Pause, in_threads
 
 _SEPARATORS = "\t;|,"
 _SAMPLE_ROWS, _TITLE_ROWS = 200, 20
 _NAME_WORDS = 3
+_FOOTER = re.compile(rb"(?m)^(?:%s)\s*\Z" % FOOTERS)
+_FOOTER_BYTES = 2048
 
 log = logging.getLogger(__name__)
 Row = Sequence[str]
@@ -44,9 +56,35 @@ class Dialect:
     header_line: bytes = b""
     annotations: tuple[bytes, ...] = ()
     """How the lines above the header start. They come again wherever it does."""
-    changes_fields: bool = False
-    """Whether a later header may name other columns."""
     is_utc: bool = False
+
+    def chunks(
+        self, blocks: Iterable[bytes], source: str, options: ReadOptions, first_line: int, earlier: Earlier
+    ) -> Iterator[Chunk | Pause]:
+        """Cells stay text, but in `numeric` columns. A file without rows gives one chunk that has only its columns."""
+        columns = pa.record_batch({name: pa.array([], pa.string()) for name in self.names})
+        header = Chunk(columns, source, np.empty(0, int), "line", self.has_header, self.decimal, self.declared)
+        header = replace(header, dating=Dating(is_utc=self.is_utc))
+        numeric = list(options.numeric(header)) if options.numeric and self.decimal != "comma" else []
+
+        def parse(block: Block) -> Chunk:
+            """Straight to float64 takes half the time. From a block with anything odd in it on, all cells are text."""
+            if numeric:
+                with suppress(pa.ArrowInvalid):
+                    return _parse(block, self, header, options.skipped, tuple(numeric))
+                numeric.clear()
+            return _parse(block, self, header, options.skipped, ())
+
+        has_rows = False
+        rows = _whole_rows(blocks, self, source, options.skipped, first_line)
+        for chunk in in_threads(parse, rows, parsing_threads()):
+            if chunk is PAUSE:
+                yield chunk
+            elif len(chunk):
+                has_rows = True
+                yield chunk
+        if not has_rows:
+            yield header
 
     def advice(self, is_last: bool) -> str:
         """On a line that makes no row."""
@@ -57,6 +95,7 @@ class Dialect:
 
 
 def sniff(head: str, source: str, options: ReadOptions) -> Dialect:
+    """Any text that is of no other format is taken for this one."""
     hint = re.match(r'"?sep=([,;|:\t ])"?.*\n', head)  # Excel's first line
     if hint:
         head = "\n" + head[hint.end() :]
@@ -173,10 +212,11 @@ def find_header(rows: Sequence[Row], source: str, options: ReadOptions) -> tuple
 
 def _unnamed_last(names: Row, body: Sequence[Row]) -> str | None:
     """Its name, if the rows end in sentences. Numbers there may have been split at their decimal commas."""
-    known = [producer.unnamed_last for producer in producers_of(names) if producer.unnamed_last]
+    if known := [producer.unnamed_last for producer in producers_of(names) if producer.unnamed_last]:
+        return known[0]
     sentences = sum(len(row[-1].split()) > _NAME_WORDS for row in body)
     are_row_names = len({row[0] for row in body}) == len(body) and all(row[0].isdigit() for row in body)
-    return known[0] if known else "" if 2 * sentences > len(body) > 1 and not are_row_names else None
+    return "" if 2 * sentences > len(body) > 1 and not are_row_names else None
 
 
 def _stands_over_a_header(later: Sequence[Row]) -> bool:
@@ -264,3 +304,181 @@ def find_decimal(rows: Sequence[Row], separator: str, source: str, options: Read
     if either_way and separator != ",":
         log.warning("%s: %s reads two ways, and is taken as a fraction. %s", source, quoted(either_way[0]), advice)
     return "point" if either_way else None
+
+
+class Block(NamedTuple):
+    text: bytes
+    lines: range
+
+
+def _whole_rows(
+    blocks: Iterable[bytes], dialect: Dialect, source: str, skipped: Skipped | None, first_line: int
+) -> Iterator[Block | Pause]:
+    """Cut where rows end, which a line break inside quotes does not."""
+    pending = _Pending(dialect, source, skipped, first_line)
+    for block in blocks:
+        if block:
+            pending.add(block)
+            yield from pending.take(may_wait=True)
+        else:
+            yield from pending.take(may_wait=skipped is None)
+            yield PAUSE
+    yield from pending.take(may_wait=False)
+    if pending.text:
+        log.warning("%s: skipped the footer from line %d on.", source, pending.line)
+
+
+class _Pending:
+    """The text that has been read, and not yet passed on."""
+
+    def __init__(self, dialect: Dialect, source: str, skipped: Skipped | None, first_line: int) -> None:
+        self._dialect, self._source, self._skipped = dialect, source, skipped
+        self._lines_to_skip = max(dialect.skip + 1 - first_line, 0)
+        self.text, self.line = b"", first_line + self._lines_to_skip
+
+    def add(self, block: bytes) -> None:
+        *skipped_lines, block = block.split(b"\n", self._lines_to_skip)
+        self._lines_to_skip -= len(skipped_lines)
+        block = self._dialect.tidy(block) if self._dialect.tidy else self._without_headers(block)
+        self.text = _without_padding(self.text + block, self._dialect)
+
+    def take(self, may_wait: bool) -> Iterator[Block]:
+        """The whole rows. One with an open quote stays if it `may_wait` for more, and is damaged if not."""
+        while True:
+            end = end_of_whole_rows(self._above_footer(), self._dialect)
+            whole, self.text = self.text[:end], self.text[end:]
+            if whole:
+                lines = range(self.line, self.line + count_lines(whole))
+                self.line = lines.stop
+                yield Block(whole, lines)
+            if not self._above_footer() or (may_wait and len(self.text) <= MAX_LINE_BYTES):
+                return
+            refuse_or_skip(
+                f"{self._source}, line {self.line} opens a quote that is never closed.\n"
+                f"If quotes in this file are only characters, pass {self._dialect.section}quotes=false.\n"
+                + self._dialect.advice(is_last=count_lines(self.text) == 1),
+                self._skipped,
+            )
+            self.text = self.text.partition(b"\n")[2]
+            self.line += 1
+
+    def _above_footer(self) -> bytes:
+        footer = _FOOTER.search(self.text, max(0, len(self.text) - _FOOTER_BYTES))
+        return self.text[: footer.start()] if footer and len(self._dialect.names) > 1 else self.text
+
+    def _without_headers(self, block: bytes) -> bytes:
+        """Files that were joined each bring their own."""
+        header = self._dialect.header_line
+        for mark in filter(block.__contains__, self._dialect.annotations):
+            block = re.sub(rb"(?m)^%s.*" % re.escape(mark), b"", block)
+        if not header or header not in block:
+            return block
+        block, count = re.subn(rb"(?m)^%s$" % re.escape(header), b"", block)
+        if count:
+            log.warning("%s: skipped the header where it stands again among the rows.", self._source)
+        return block
+
+
+def _without_padding(text: bytes, dialect: Dialect) -> bytes:
+    """Arrow would take spaces that align the columns for cells, or for part of one. Those in quotes stay."""
+    separator = dialect.separator.encode()
+    if not dialect.has_quotes or b" " not in text:
+        return text
+    if separator == b" ":
+        padding = rb"(?m:^ +| +$)| +(?= )"
+    elif separator + b' "' in text:
+        padding = rb'(?<=%s) +(?=")' % re.escape(separator)
+    else:
+        return text
+    return re.sub(rb'("[^"]*")|' + padding, rb"\1", text)
+
+
+def end_of_whole_rows(text: bytes, dialect: Dialect) -> int:
+    """Where the last row ends that has no open quote."""
+    if not dialect.has_quotes or b'"' not in text:
+        return len(text)
+    in_cell = rb"[^%s\n]" % re.escape(dialect.separator.encode())
+    on_one_line = rb'"(?:[^"\n]++|"")*+"'
+    # A cell may span lines only if it ends where its quote closes. Else two stray quotes would swallow rows.
+    over_lines = rb'"(?:[^"]++|"")*+"(?= *+(?!%s))' % in_cell
+    quoted_cell = rb"(?<!%s)(?:%s|%s)" % (in_cell, on_one_line, over_lines)
+    mere_character = rb'(?<=%s)"' % in_cell
+    row = rb'[^"\n]*+(?:(?:%s|%s)[^"\n]*+)*+\n' % (quoted_cell, mere_character)
+    rows = re.match(rb"(?:%s)*+" % row, text)
+    return rows.end() if rows else 0
+
+
+def _parse(block: Block, dialect: Dialect, header: Chunk, skipped: Skipped | None, numeric: Collection[str]) -> Chunk:
+    source, data = header.source, block.text
+    misfits: list[arrow_csv.InvalidRow] = []
+
+    def note(row: arrow_csv.InvalidRow) -> str:
+        misfits.append(row)
+        return "skip"
+
+    table = arrow_csv.read_csv(
+        pa.py_buffer(data),
+        arrow_csv.ReadOptions(column_names=dialect.names, use_threads=False, block_size=len(data) + 1),
+        arrow_csv.ParseOptions(
+            delimiter=dialect.separator,
+            quote_char='"' if dialect.has_quotes else False,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=note,
+        ),
+        arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(dialect.names, pa.string()) | dict.fromkeys(numeric, pa.float64()),
+            null_values=list(dialect.gaps),
+            strings_can_be_null=True,
+            check_utf8=False,
+        ),
+    )
+    batch = pa.record_batch(
+        [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns],
+        names=dialect.names,
+    )
+    lines, misfit_lines = _line_numbers(batch, misfits, block.lines)
+    for row, line in zip(misfits, misfit_lines, strict=True):
+        if re.match(r"(?:#|//)(?!\S*\d)", row.text):  # `#120` may be a row's name
+            log.warning("%s: skipped comment lines among the rows.", source)
+        elif row.text.strip(dialect.separator + " \t"):
+            fault = f"{source}, line {line} has {row.actual_columns} columns where {len(dialect.names)} are expected."
+            is_short = row.actual_columns < len(dialect.names)
+            advice = dialect.advice(is_last=is_short and line == block.lines[-1])
+            refuse_or_skip(
+                f"{fault}\n{advice}" if is_short else f"{fault}\nPut quotes around cells with separators.\n{advice}",
+                skipped,
+            )
+    if dialect.has_byte_escapes and b"\\" in data:
+        batch = pa.record_batch(list(map(_unescaped, batch.columns)), names=dialect.names)
+    return without_blank_rows(replace(header, batch=batch, lines=lines))
+
+
+def _line_numbers(
+    batch: pa.RecordBatch, misfits: list[arrow_csv.InvalidRow], span: range
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where each of the batch's rows starts, and each row that was left out of it. A quoted cell may span lines."""
+    is_misfit = np.zeros(batch.num_rows + len(misfits), bool)
+    is_misfit[[row.number - 1 for row in misfits]] = True
+    lines = span.start + np.arange(len(is_misfit))
+    if len(lines) < len(span):
+        breaks = np.zeros(len(lines), int)
+        texts = [column for column in batch.columns if pa.types.is_string(column.type)]
+        breaks[~is_misfit] = sum(pc.count_substring(column, "\n").fill_null(0).to_numpy() for column in texts)
+        breaks[is_misfit] = [row.text.count("\n") for row in misfits]
+        lines += np.cumsum(breaks) - breaks
+    return lines[~is_misfit], lines[is_misfit]
+
+
+def _unescaped(column: pa.Array) -> pa.Array:
+    if not pa.types.is_string(column.type) or not pc.any(pc.match_substring(column, "\\")).as_py():
+        return column
+    coded = column.dictionary_encode()
+    return pa.array(map(unescaped, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
+
+
+def without_blank_rows(chunk: Chunk) -> Chunk:
+    if any(column.null_count == 0 for column in chunk.batch.columns):
+        return chunk
+    filled = np.logical_or.reduce([column.is_valid().to_numpy(zero_copy_only=False) for column in chunk.batch.columns])
+    return chunk if filled.all() else chunk.take(np.flatnonzero(filled))

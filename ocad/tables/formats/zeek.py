@@ -5,10 +5,11 @@ from functools import partial
 
 from ocad.errors import InputError
 from ocad.tables.chunk import Role
-from ocad.tables.codes import names_a_code
-from ocad.tables.dialect import Dialect
+from ocad.tables.formats.delimited import Dialect
 from ocad.tables.names import check_width, unique_names, words
+from ocad.tables.options import ReadOptions
 from ocad.tables.producers import PRODUCERS
+from ocad.tables.roles import names_a_code
 
 _ROLES = {
     "addr": Role.ADDRESS,
@@ -20,7 +21,7 @@ _ROLES = {
 } | dict.fromkeys(("count", "int", "double", "interval"), Role.NUMBER)
 
 
-def zeek_dialect(head: str, source: str) -> Dialect | None:
+def zeek_dialect(head: str, source: str, options: ReadOptions) -> Dialect | None:
     if not re.match(r"\s*#(?:separator|fields)", head):
         return None
     code = re.match(r"\s*#separator \\x([0-7][0-9a-fA-F])", head)

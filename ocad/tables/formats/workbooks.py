@@ -13,8 +13,7 @@ import pyarrow as pa
 from ocad.errors import InputError, listing, suggestion
 from ocad.tables.cells import number_text
 from ocad.tables.chunk import Chunk
-from ocad.tables.delimited import without_blank_rows
-from ocad.tables.dialect import find_decimal, find_header
+from ocad.tables.formats.delimited import find_decimal, find_header, without_blank_rows
 from ocad.tables.memory import in_chunks
 from ocad.tables.options import DecimalMark, ReadOptions
 

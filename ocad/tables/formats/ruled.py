@@ -7,20 +7,21 @@ from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
-from ocad.tables.dialect import Dialect, sniff
+from ocad.tables.formats import first_lines
+from ocad.tables.formats.delimited import Dialect, sniff
 from ocad.tables.options import ReadOptions
 from ocad.tables.producers import FOOTERS
 
 _BARS = "|\u2502"
 _RULE = re.compile(r"[-=+|: \u2500-\u257f]*")
-_HEADER_LINES, _SAMPLE_LINES = 10, 200
+_HEADER_LINES = 10
 
 log = logging.getLogger(__name__)
 Cutter = Callable[[str], list[str]]
 
 
 def ruled_dialect(head: str, source: str, options: ReadOptions) -> Dialect | None:
-    lines = head.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    lines = first_lines(head)
     for at, (header, rule) in enumerate(pairwise(lines[:_HEADER_LINES])):
         cut = _cutter(header, rule, lines[at + 2 :]) if header.strip() and not _is_rule(header) else None
         if cut and not options.separator:
