@@ -25,6 +25,7 @@ from ocad.tables.cells import GAPS
 from ocad.tables.roles import find_roles
 from tests.making import QUICK, connections, flows, readings, requests, scan, train_detector
 from tests.running import ROOT, read_scores
+from tests.tables.making import TRAIN
 
 SECRET = "Zq9hunter2Zq9x"
 MARK = re.compile("Zq9")  # in every planted secret, and so near its start that one which is cut short still has it
@@ -263,7 +264,7 @@ def an_access_log():
     return with_tokens(requests(400)), today, [], "path"
 
 
-TRAIN = ["data=table", "model=graded", "fpr=0.02", "data.train=../train.log", "logger=none", "trainer.max_epochs=1"]
+TRAINING = [*TRAIN, "fpr=0.02", "data.train=../train.log"]
 SCORE = ["input=../today.log", "bad_rows=skip"]
 
 
@@ -285,7 +286,7 @@ def test_no_command_tells_a_secret_and_all_work_as_without_masks(making, ocad, m
         run("score", "detector=run", *SCORE, f"output={output}", *more)
         return read_scores(output)
 
-    run("train", *TRAIN, *keys, "output_dir=run")
+    run("train", *TRAINING, *keys, "output_dir=run")
     run("inspect", "detector=run", "json=true")
     scores = score("all.csv", "explain=3", "summary=summary.json", "report=rows.html")
     groups = score("groups.csv", f"by=[{column}]", "explain=3", "report=groups.html")
@@ -307,10 +308,10 @@ def test_no_command_tells_a_secret_and_all_work_as_without_masks(making, ocad, m
     groups.nlargest(1, "records" if making is windows else "score").assign(verdict="true").to_csv(
         "feedback.csv", index=False
     )
-    run("train", *TRAIN, *keys, "data.feedback=feedback.csv", "output_dir=taught")
+    run("train", *TRAINING, *keys, "data.feedback=feedback.csv", "output_dir=taught")
 
     read_scores("feedback.csv").drop(columns="row_fingerprint").to_csv("feedback.csv", index=False)
-    run("train", *TRAIN, *keys, "data.feedback=feedback.csv", "output_dir=taught_by_copies")
+    run("train", *TRAINING, *keys, "data.feedback=feedback.csv", "output_dir=taught_by_copies")
 
     assert not MARK.search("".join(said))
     assert [path for path in Path().rglob("*") if path.is_file() and MARK.search(text_of(path))] == []
@@ -321,7 +322,7 @@ def test_no_command_tells_a_secret_and_all_work_as_without_masks(making, ocad, m
     # The same rows under names that say nothing, and are as long, hold no secret.
     for name, text in (("train", train), ("today", today)):
         Path(f"../{name}.log").write_text(harmless(text))
-    run("train", *TRAIN, *map(harmless, keys), "output_dir=plain")
+    run("train", *TRAINING, *map(harmless, keys), "output_dir=plain")
     run("score", "detector=plain", *SCORE, "output=plain.csv")
     assert "masked-" not in text_of("plain.csv") + text_of("plain/detector.safetensors")
     assert scores.anomaly.any()

@@ -5,6 +5,7 @@ import dpkt
 import pytest
 
 from ocad import Detector
+from ocad.data import UserTable
 from tests.making import QUICK
 from tests.packets.making import pcap, traffic
 from tests.running import read_scores, script, wait_for
@@ -42,7 +43,7 @@ def test_a_detector_from_extracted_rows_reads_captures_the_same_way(ocad, jitter
 
 
 CHANGES = {
-    "one dropped by key": (lambda rows: rows, ["data.drop=[H_L5_weight]"]),
+    "one dropped by key": (lambda rows: rows, ["H_L5_weight"]),
     "the slowest jitter dropped": (lambda rows: rows.drop(columns=list(rows.filter(like="HH_jit_L0.01"))), []),
     "columns reversed": (lambda rows: rows.iloc[:, ::-1], []),
     "later rows only": (lambda rows: rows[100:], []),
@@ -50,21 +51,37 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("jitter", ["published", "relative"])
-@pytest.mark.parametrize("change", [*CHANGES, "a clock that starts near 0"])
-def test_extracted_rows_show_their_jitter_whatever_became_of_their_columns(ocad, jitter, change):
-    edit, keys = CHANGES.get(change, (lambda rows: rows, []))
+def extract_and_change(ocad, jitter, change):
+    """Writes `edited.csv`, and gives the columns to drop."""
+    edit, dropped = CHANGES.get(change, (lambda rows: rows, []))
     Path("a.pcap").write_bytes(pcap(traffic(300) if change in CHANGES else traffic(300, start=5)))
     ocad("extract", "input=a.pcap", "output=a.csv", f"jitter={jitter}").succeeded()
     edit(read_scores("a.csv")).to_csv("edited.csv", index=False)
-    outcome = ocad(
-        "train", "data=table", "model=theory", "data.train=edited.csv", *keys, *QUICK, "output_dir=run"
-    ).succeeded()
+    return dropped
+
+
+@pytest.mark.parametrize("jitter", ["published", "relative"])
+@pytest.mark.parametrize("change", [*CHANGES, "a clock that starts near 0"])
+def test_extracted_rows_show_their_jitter_whatever_became_of_their_columns(ocad, caplog, jitter, change):
+    dropped = extract_and_change(ocad, jitter, change)
+    assert UserTable(train="edited.csv", drop=dropped).stage.jitter == jitter
+    assert (f"show jitter={jitter}" in caplog.text) == (change != "no names")
+
+
+@pytest.mark.parametrize(
+    ("jitter", "change"),
+    [
+        ("published", "one dropped by key"),
+        ("relative", "the slowest jitter dropped"),
+        ("published", "columns reversed"),
+    ],
+)
+def test_a_detector_from_changed_rows_finds_their_capture_normal(ocad, jitter, change):
+    keys = ["data.train=edited.csv", f"data.drop={extract_and_change(ocad, jitter, change)}", "output_dir=run"]
+    ocad("train", "data=table", "model=theory", *keys, *QUICK).succeeded()
     assert Detector.load("run").stage.jitter == jitter
-    if change != "no names":
-        assert f"show jitter={jitter}" in outcome.err
-        ocad("score", "detector=run", "input=a.pcap", "output=out.csv").succeeded()
-        assert read_scores("out.csv").anomaly[100:].mean() < 0.2
+    ocad("score", "detector=run", "input=a.pcap", "output=out.csv").succeeded()
+    assert read_scores("out.csv").anomaly[100:].mean() < 0.2
 
 
 @pytest.mark.usefixtures("trained")

@@ -1,14 +1,17 @@
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from ocad import InputError
-from ocad.tables import ReadOptions, load_table, text
+from ocad.tables import ReadOptions, Role, load_table, text
+from ocad.tables.options import read_options
 
 
 @pytest.fixture
@@ -31,6 +34,17 @@ def never(chunk):
 def test_a_second_load_parses_nothing_and_keeps_every_digit(source):
     assert load(source) == load(source, never) == {"x": [1500000000.000001] * 4, "y": [6.0000000000000013e17] * 4}
     assert list(source.parent.iterdir()) == [source]
+
+
+def test_a_cached_table_knows_all_that_a_parsed_one_does(source):
+    source.write_text("wait;x\n1,5 ms;[1, 2]\n1;2;3\n2,5 ms;[3, 4]\n")
+    paths, options = [source, shutil.copy(source, source.with_name("b.csv"))], read_options(bad_rows="skip")
+    parsed = load_table(paths, options)
+    assert (parsed.units, parsed.vectors, parsed.skipped, parsed.dating.starts) == ({"wait": "ms"}, {"x": 2}, 2, (0, 2))
+    load_table(paths, options, always_cache=True)
+    mapped = load_table(paths, options, prepare=never, always_cache=True)
+    assert replace(mapped, batches=parsed.batches) == parsed
+    assert mapped.declared["x.0"] is Role.NUMBER
 
 
 def test_an_edit_shows_even_with_the_same_size_and_time(source, tmp_path):

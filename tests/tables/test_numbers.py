@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ocad import AnomalyClassifier, InputError
+from ocad import InputError
 from ocad.tables import Table
 from ocad.tables.cells import parse_numbers
 from tests.making import FUZZED, read_frame
-from tests.tables.test_reader import saved
+from tests.tables.making import fitted, saved
 
 NEGATIVES = ["-{}", "{}-", "({})", "\u2212{}", "\u2013{}", "{} CR", "-${}", "$-{}", "$({})", "{}- $", "{} $-"]
 IN_UNITS = {
@@ -124,7 +124,7 @@ def test_a_column_that_is_nearly_all_below_its_limit_holds_numbers():
 
 def test_a_detector_converts_a_unit_that_training_never_had():
     waits = np.random.default_rng(0).integers(300, 900, 200)
-    detector = AnomalyClassifier().fit(pd.DataFrame({"wait": [f"{each} ms" for each in waits]})).detector_
+    detector = fitted(pd.DataFrame({"wait": [f"{each} ms" for each in waits]}))
     assert detector.score({"wait": ["0.5 s", "6.44 s"]}).tolist() == detector.score({"wait": [500, 6440]}).tolist()
     with pytest.raises(InputError, match="have the unit ms"):
         detector.score({"wait": "5 kg"})

@@ -5,6 +5,8 @@ import io
 import json
 import lzma
 import re
+import subprocess
+import sys
 import zipfile
 from datetime import timedelta
 
@@ -20,6 +22,7 @@ from scipy.io import savemat
 from ocad import InputError
 from ocad.tables import ReadOptions, Role, find_files, read_chunks, text
 from tests.making import read_frame
+from tests.tables.making import saved
 
 TABLE = pd.DataFrame(
     {"size": [1.5, 2000.25, np.nan, -4.0], "name": ["café", "b, c", "d", "e"], "count": [1.0, 2, 3, 4]}
@@ -79,11 +82,6 @@ SAVED = {
     "arff": f"{ARFF}1.5,café,1\n2000.25, 'b, c',2\n% more\n?,d,3\n-4,e,4\n".encode(),
     "zeek": f"{ZEEK}1.5\tcafé\t1\n2000.25\tb, c\t2\n-\td\t3\n-4\te\t4\n#close\t2024\n".encode(),
 }
-
-
-def saved(folder, content):
-    (folder / "table").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return folder / "table"
 
 
 def assert_is_the_table(frame):
@@ -362,3 +360,9 @@ def test_any_bytes_give_rows_or_a_message(tmp_path, content):
     except InputError as error:
         outcome = "table" in str(error)
     assert outcome
+
+
+def test_the_names_that_every_model_imports_load_no_reader_or_writer():
+    program = "import sys; from ocad.tables import Chunk, Role, Rows, Table; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert not {f"ocad.tables.{name}" for name in ("formats", "reader", "cache", "writer")}.intersection(loaded)

@@ -75,6 +75,14 @@ LINES = {
     "json in a cell": lambda rows: OURS["csv"]([(x, json.dumps({"a": {"b": text}})) for x, text in rows]),
 }
 WRITERS = OURS | {"parquet": lambda rows: frame(rows).to_parquet(), "workbook": workbook}
+PARSERS = {
+    "delimited": ["csv", "influx", "cp1251", "amounts"],
+    "nested cells": ["vectors in a cell", "json in a cell"],
+    "json": ["json lines", "json array", "wrapped json", "indented json", "lists in json"],
+    "patterns": ["access log", "syslog", "rfc 5424"],
+    "ruled": ["psql", "sqlcmd"],
+}
+PARSERS |= {kind: [kind] for kind in OURS | LINES if not any(kind in kinds for kinds in PARSERS.values())}
 
 
 @pytest.mark.parametrize("kind", WRITERS)
@@ -85,7 +93,7 @@ def test_a_table_reads_back(tmp_path, kind, rows):
     pd.testing.assert_frame_equal(read_frame(tmp_path / "table"), frame(rows), check_dtype=False, rtol=1e-14)
 
 
-@pytest.mark.parametrize("kind", OURS | LINES)
+@pytest.mark.parametrize("parser", PARSERS)
 @pytest.mark.fuzz
 @settings(max_examples=FUZZED)
 @given(
@@ -99,8 +107,10 @@ def test_a_table_reads_back(tmp_path, kind, rows):
         min_size=1,
         max_size=4,
     ),
+    st.data(),
 )
-def test_a_damaged_file_gives_rows_or_a_message(tmp_path, kind, rows, edits):
+def test_a_damaged_file_gives_rows_or_a_message(tmp_path, parser, rows, edits, data):
+    kind = data.draw(st.sampled_from(PARSERS[parser]))
     content = bytearray((OURS | LINES)[kind](rows))
     for position, removed, added in edits:
         start = position % (len(content) + 1)

@@ -9,14 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ocad import AnomalyClassifier, Detector, InputError
+from ocad import Detector, InputError
 from ocad.tables import ReadOptions, read_chunks
 from ocad.tables.formats import parquet
 from tests.making import FUZZED, read_frame
 from tests.running import read_scores
-from tests.tables.test_exports import TRAIN, as_lines
-from tests.tables.test_logs import cells
-from tests.tables.test_reader import saved
+from tests.tables.making import TRAIN, as_lines, cells, fitted, saved
 
 _VALUES = {
     "bytes": st.integers(0, 999),
@@ -33,6 +31,7 @@ _ANY_JSON = st.recursive(
         st.lists(inner, max_size=3)
         | st.dictionaries(st.sampled_from(["a", "a.0", "a.b", "name", "value", "", "__REALTIME_TIMESTAMP"]), inner)
     ),
+    max_leaves=20,
 )
 
 
@@ -88,7 +87,7 @@ def test_rare_keys_are_left_out_only_among_many(tmp_path, caplog):
 
 def test_a_key_that_most_records_lack_may_hold_anything(tmp_path, caplog):
     records = [{"took": row % 7} | ({"version": row} if row % 5 == 0 else {}) for row in range(300)]
-    detector = AnomalyClassifier(data_params={"numeric": ["version"]}).fit(records).detector_
+    detector = fitted(records, numeric=["version"])
     (found,) = detector.score_file(saved(tmp_path, as_lines([{"took": 1, "version": "$LATEST"}, {"took": 1}])))
     assert found.score[0] == found.score[1]
     assert "Key version, which most records lack" in caplog.text
@@ -174,7 +173,7 @@ def test_lists_of_differing_lengths_give_their_range_and_their_length(tmp_path):
 )
 def test_a_secret_in_a_list_keeps_its_name_and_is_masked(tmp_path, item):
     records = [{"n": row % 9, "env": [{"name": "MODE", "value": "a", "type": "x"}, item]} for row in range(60)]
-    AnomalyClassifier().fit(records).detector_.save(tmp_path / "detector")
+    fitted(records).save(tmp_path / "detector")
     assert b"hunter22" not in (tmp_path / "detector").read_bytes()
 
 

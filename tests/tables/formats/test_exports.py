@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocad import AnomalyClassifier, Detector, InputError
+from ocad import Detector, InputError
+from ocad.data import UserTable
 from ocad.tables import text
 from tests.making import connections, flows, read_frame
 from tests.running import read_scores
-from tests.tables.test_logs import cells
-from tests.tables.test_reader import saved
+from tests.tables.making import TRAIN, as_lines, cells, fitted, saved
 
 _CELL = st.text('ab ,"\\{é', max_size=5).map("x{}x".format)
 _RECORDS = st.lists(
@@ -34,11 +34,6 @@ WRAPPERS = {
     "as jq prints": lambda records: "\n".join(json.dumps(record, indent=2) for record in records),
     "in a text": lambda records: as_lines({**record, "who": json.dumps(record["who"])} for record in records),
 }
-TRAIN = ["data=table", "model=graded", "logger=none"]
-
-
-def as_lines(records):
-    return "".join(json.dumps(record) + "\n" for record in records)
 
 
 @given(_RECORDS, st.sampled_from(sorted(WRAPPERS)))
@@ -149,8 +144,7 @@ def test_gap_words_give_the_scores_of_empty_cells_and_are_remembered(ocad):
     expected = list(read_scores("clean.out.csv").score)
     assert list(read_scores("worded.out.csv").score) == expected
     assert list(Detector.load("worded").score(worded)) == pytest.approx(expected, rel=1e-5)
-    fitted = AnomalyClassifier(data_params={"gap_words": ["unavailable", "bad input", -9999]}).fit(worded)
-    assert "duration" in fitted.detector_.encoder.units
+    assert "duration" in fitted(worded, gap_words=["unavailable", "bad input", -9999]).encoder.units
     ocad("score", "detector=clean", "input=worded.csv").refused("gap_words")
     ocad("score", "detector=clean", "input=worded.csv", "gap_words=[unavailable,bad input]").succeeded()
 
@@ -178,13 +172,12 @@ def test_training_skips_damaged_rows_as_scoring_does(ocad, keys):
     ocad("train", *TRAIN, *keys, "data.train=damaged.csv").refused("line 302", "data.bad_rows=skip")
 
 
-def test_a_log_without_a_header_makes_the_windows_of_one_with(ocad):
-    records = connections(2).set_axis([f"column_{number}" for number in range(1, 7)], axis=1)
+def test_a_log_without_a_header_makes_the_windows_of_one_with(tmp_path):
+    records, windows = connections(2).set_axis([f"column_{number}" for number in range(1, 7)], axis=1), []
     for header in (True, False):
-        records.to_csv(f"{header}.csv", index=False, header=header)
-        keys = [f"data.train={header}.csv", "data.window=1m", f"output_dir=with-{header}"]
-        ocad("train", *TRAIN, *keys).succeeded()
-    assert read_scores("with-False/scores.csv").score.equals(read_scores("with-True/scores.csv").score)
+        records.to_csv(tmp_path / f"{header}.csv", index=False, header=header)
+        windows.append(UserTable(train=tmp_path / f"{header}.csv", window="1m").train.rows.whole().batch.to_pandas())
+    pd.testing.assert_frame_equal(*windows)
 
 
 def test_an_identifier_that_varies_like_a_category_is_pointed_out(ocad):

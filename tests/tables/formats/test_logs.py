@@ -12,14 +12,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ocad import Detector, InputError
-from ocad.tables import read_chunks, text
+from ocad.tables import text
 from ocad.tables.formats import logs
 from ocad.tables.options import read_options
 from ocad.watch.parser import GrowingText, Reading
 from ocad.watch.serialization import from_frames, to_frame
 from tests.making import FUZZED, requests
 from tests.running import read_scores
-from tests.tables.test_reader import saved
+from tests.tables.making import TRAIN, cells, saved
 
 _WORD = st.text("abcXYZ019._-é", min_size=1, max_size=8).filter(lambda word: word != "-")
 _PHRASE = st.lists(_WORD | st.sampled_from(['\\"', "\\x16", "[1]", "a:", "/?x=1,2;"]), min_size=1, max_size=4)
@@ -35,10 +35,6 @@ SYSLOGS = {
     "rfc 5424": '<165>1 {time:%Y-%m-%dT%H:%M:%S}Z {host} {program} {pid} ID47 [a@1 b="x\\]"][c] {message}',
     "rfc 5424, bare": "<13>1 {time:%Y-%m-%dT%H:%M:%S}Z {host} {program} - - - {message}",
 }
-
-
-def cells(path, **keys):
-    return [row for chunk in read_chunks([path], read_options(**keys)) for row in chunk.batch.to_pylist()]
 
 
 def picked(rows, like):
@@ -143,7 +139,7 @@ def test_the_detector_stores_its_pattern_and_takes_a_table_too(ocad, tmp_path):
     log = [f"2025-03-17 08:00:00,{n:03} [{row.level}] job done in {row.took} ms\n" for n, row in rows.iterrows()]
     pattern = r"data.pattern='\[(?<level>\w+)\] (job|task) done in (?P<took>\d+) ms'"
     train = saved(tmp_path, "".join(log[:-1]))
-    ocad("train", "data=table", f"data.train={train}", pattern, "model=graded", "output_dir=run").succeeded()
+    ocad("train", *TRAIN, f"data.train={train}", pattern, "output_dir=run").succeeded()
     ocad("score", "detector=run", f"input={saved(tmp_path, ''.join(log))}", "output=log.csv").succeeded()
     rows.to_csv("table.csv", index=False)
     ocad("score", "detector=run", "input=table.csv", "output=rows.csv").succeeded()
@@ -153,8 +149,8 @@ def test_the_detector_stores_its_pattern_and_takes_a_table_too(ocad, tmp_path):
 
 def test_a_detector_that_read_a_log_as_numbered_columns_still_does(ocad, tmp_path):
     path = saved(tmp_path, re.sub(' "-" .*', "", requests(200)))
-    keys = ["data.separator=space", "data.header=false", "data.drop=[column_4]", "model=graded", "logger=none"]
-    ocad("train", "data=table", f"data.train={path}", *keys, "output_dir=run").succeeded()
+    keys = ["data.separator=space", "data.header=false", "data.drop=[column_4]"]
+    ocad("train", *TRAIN, f"data.train={path}", *keys, "output_dir=run").succeeded()
     detector = Detector.load("run")
     (as_it_comes,), (as_trained,) = detector.score_file(path), detector.score_file(path, separator="space")
     assert list(as_it_comes.score) == list(as_trained.score)
@@ -172,8 +168,7 @@ def test_a_web_servers_scanner_comes_first_also_when_the_log_is_followed(ocad, t
 
 
 def test_a_live_log_may_start_with_a_torn_line(ocad, tmp_path):
-    keys = ["model=graded", "logger=none", "output_dir=run"]
-    ocad("train", "data=table", f"data.train={saved(tmp_path, requests(300))}", *keys).succeeded()
+    ocad("train", *TRAIN, f"data.train={saved(tmp_path, requests(300))}", "output_dir=run").succeeded()
     for log in (requests(1)[30:], requests(1)[30:] + requests(9)):
         (tmp_path / "live.log").write_text(log)
         ocad("score", "detector=run", "input=live.log", "state=state", "bad_rows=skip", "output=out.csv").succeeded()
