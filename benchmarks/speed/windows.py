@@ -16,11 +16,14 @@ _TYPES = "time string addr port addr port enum string interval string string".sp
 _READ = """
 import sys, time
 from ocad.tables import ReadOptions, find_files, read_chunks
-from ocad.tables.typed import typed
+from ocad.tables.types import Asked, typed
 start = time.perf_counter()
 chunks = read_chunks(find_files(sys.argv[1]), ReadOptions())
-for _ in typed(chunks, "", {}, (), ["ts"], None) if sys.argv[2] == "typed" else chunks:
-    pass
+if sys.argv[2] == "typed":
+    typed(chunks, "", Asked(numeric=["ts"]), lambda batch: None)
+else:
+    for _ in chunks:
+        pass
 print(time.perf_counter() - start)
 """
 
