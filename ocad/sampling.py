@@ -104,20 +104,6 @@ def shuffled(encoder: Encoder, rows: Tensor) -> Tensor:
     return rows.gather(0, donors.index_select(1, _positions(encoder.owners, rows.device)))
 
 
-def graded(encoder: Encoder, normal: Tensor, donors: Tensor, levels: Tensor) -> Tensor:
-    """Rows between the data (level 0) and the donors (level 1), from standardised rows of each.
-
-    At level t, each column is replaced with probability t^2, and the numeric ones that stay get noise of t standard
-    deviations. A categorical column is replaced whole, so its one-hot block stays valid.
-    """
-    device, levels = normal.device, levels[:, None]
-    numeric = _numeric(encoder)
-    noise = levels * torch.randn(len(normal), len(numeric), device=device)
-    noisy = normal.index_add(1, _positions(numeric, device), noise.to(normal.dtype))
-    replaced = torch.rand(len(normal), len(encoder.columns), device=device) < levels.square()
-    return torch.where(replaced.index_select(1, _positions(encoder.owners, device)), donors, noisy)
-
-
 def with_wrong_cells(encoder: Encoder, normal: Tensor, donors: Tensor) -> tuple[Tensor, Tensor]:
     """The rows with some cells changed, and which those are, in the order of `encoder.cells`.
 

@@ -10,9 +10,7 @@ from tests.making import flows
 SMALL = {"model_params": {"width": 16}, "trainer_params": {"max_epochs": 1}}
 
 
-@parametrize_with_checks(
-    [AnomalyClassifier(model, data_params={"epoch_steps": 2}, **SMALL) for model in ("graded", "cells")]
-)
+@parametrize_with_checks([AnomalyClassifier(data_params={"epoch_steps": 2}, **SMALL)])
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
 

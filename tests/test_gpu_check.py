@@ -1,7 +1,6 @@
 """The logic of `make gpu`, with the CPU in the GPU's place."""
 
-import subprocess
-import sys
+import runpy
 import warnings
 from functools import partial
 
@@ -13,7 +12,6 @@ from benchmarks.gpu.bench import Bench
 from ocad.data import Wdbc
 from ocad.models import TheoryClassifier
 from ocad.models.catalogue import MODELS
-from tests.running import ROOT
 
 
 @pytest.fixture
@@ -48,7 +46,8 @@ def test_throughput_runs_whole_jobs(bench):
     assert len(list(bench.folder.glob("1/*/metrics.json"))) == 2
 
 
-def test_without_a_gpu_it_says_so():
-    done = subprocess.run([sys.executable, "-m", "benchmarks.gpu"], cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 1
-    assert "can use no GPU" in done.stderr
+def test_without_a_gpu_it_says_so(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["gpu"])
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(SystemExit, match="can use no GPU"):
+        runpy.run_module("benchmarks.gpu")

@@ -26,3 +26,17 @@ def test_no_two_classes_share_a_name():
         name for path in ROOT.glob("ocad/**/*.py") for name in re.findall(r"(?m)^class (\w+)", path.read_text())
     )
     assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_a_method_loads_only_what_it_needs():
+    program = "import sys, ocad.models.theory; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+
+    def modules_of(package):
+        return {name.split(".")[2] for name in loaded if name.startswith(f"ocad.{package}.")}
+
+    assert modules_of("models") == {"base", "checkpoint", "optimising", "shortcuts", "theory"}
+    assert modules_of("networks") == {"base", "layers", "losses", "perceptron"}
+    assert modules_of("data") == {"base"}
+    assert modules_of("evaluation") == {"metrics"}
+    assert not {"ocad.compat", "ocad.detector", "ocad.triage", "ocad.watch"}.intersection(loaded)

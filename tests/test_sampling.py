@@ -8,7 +8,7 @@ from scipy import stats
 
 from ocad.encoding import Column, Encoder
 from ocad.networks import Network
-from ocad.sampling import boundary, continuous, corrupted, graded, support
+from ocad.sampling import boundary, continuous, corrupted, support
 
 
 def encoder_of(kinds):
@@ -49,24 +49,6 @@ def test_support_is_uniform_in_each_kind_of_column():
 def test_continuous_rows_fill_the_cube():
     rows = continuous(encoder_of(["binary", 3]), 5000, seeded())
     assert all(stats.kstest(column, "uniform").pvalue > 0.001 for column in rows.T)
-
-
-@given(encoders)
-def test_graded_rows_run_from_the_data_to_the_uniform_measure(encoder):
-    normal, uniform = support(encoder, 20, seeded(1)), support(encoder, 20, seeded(2))
-    assert torch.equal(graded(encoder, normal, uniform, torch.zeros(20)), normal)
-    assert torch.equal(graded(encoder, normal, uniform, torch.ones(20)), uniform)
-    halfway = graded(encoder, normal, uniform, torch.full((20,), 0.6))
-    assert all((halfway[:, block].sum(dim=1) == 1).all() for block in encoder.blocks.values())
-
-
-def test_graded_replaces_with_the_squared_level_and_adds_noise_of_the_level():
-    torch.manual_seed(0)
-    rows = graded(
-        encoder_of(["numeric"]), torch.zeros(20_000, 1), torch.full((20_000, 1), 9.0), torch.full((20_000,), 0.5)
-    )
-    assert (rows == 9).float().mean() == pytest.approx(0.25, abs=0.01)
-    assert rows[rows != 9].std() == pytest.approx(0.5, abs=0.01)
 
 
 @given(encoders, st.integers(1, 40), st.floats(0.01, 1))

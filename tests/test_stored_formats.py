@@ -1,5 +1,7 @@
 """What an earlier ocad stored still opens. The fixtures are never regenerated."""
 
+import io
+import json
 import shutil
 from pathlib import Path
 
@@ -7,12 +9,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import yaml
 
 from ocad import Detector
 from ocad.compat.detector_files import upgrade
+from ocad.data import Wdbc
 from ocad.detector.storage import FORMAT_VERSION
 from ocad.encoding import Encoder
+from ocad.models import GradedClassifier
 from ocad.runs.folder import FORMAT_VERSION as RUN_FORMAT_VERSION
+from ocad.runs.folder import read_runs
 from tests.running import logged_epochs, read_json, read_scores
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -22,6 +28,8 @@ DETECTORS = [folder / f"{model}.safetensors" for folder in FORMATS for model in 
 DETECTORS += [folder / "cells.safetensors" for folder in FORMATS[3:]]
 RUN_FORMATS = FORMATS[:RUN_FORMAT_VERSION]
 RUN = ["data.max_rows=10", "model.width=4", "trainer.max_epochs=2", "logger=none", "output_dir=run"]
+GRADED = ["model=graded", "model.width=4", "model.prototypes=8", "data.max_rows=10", "data.epoch_steps=2", *RUN[3:]]
+LEVEL_RUN = FIXTURES / "graded5/level_run"
 
 
 def assert_same_weights(*runs):
@@ -85,23 +93,92 @@ def test_a_run_of_the_former_graded_is_skipped_if_finished_and_else_trained_agai
     assert "Skipped" in ocad("train", *keys).succeeded().out
     ocad("evaluate", "detector=run", "output_dir=again").succeeded()
     assert read_json("again/metrics.json")["aupr"] == pytest.approx(read_json("run/metrics.json")["aupr"], abs=1e-4)
-    ocad("train", *keys, "model.levels=3").refused("model.levels=8, not 3")
+    ocad("train", *keys, "model.depth=2").refused("model.depth=3, not 2")
     Path("run/status.json").write_text('{"status": "running"}')
     assert "training starts again" in ocad("train", *keys, "trainer.max_epochs=8").succeeded().err
 
 
-def test_a_run_of_graded_without_the_cell_classifier_is_resumed_trained_further_and_started_from(ocad):
-    keys = ["model=graded", "model.width=4", "model.prototypes=8", "data.max_rows=10", "data.epoch_steps=2"]
-    keys += ["logger=none", "output_dir=run"]
+def test_a_run_with_the_level_network_is_skipped_if_finished_and_else_trained_again(ocad):
     shutil.copytree(stored := FIXTURES / "format2/graded_run", "run")
-    assert "Skipped" in ocad("train", *keys).succeeded().out
+    assert "Skipped" in ocad("train", *GRADED).succeeded().out
+    ocad("train", *GRADED, "trainer.max_epochs=5").refused("cannot be trained further", "overwrite=true")
+    ocad("train", *GRADED, "start_from=run", "output_dir=new").refused("level network")
+    assert "Skipped" in ocad("train", *GRADED).succeeded().out
     Path("run/status.json").write_text('{"status": "running"}')
-    assert "Resuming" in ocad("train", *keys).succeeded().out
+    assert "training starts again" in ocad("train", *GRADED).succeeded().err
+    assert Path("run/former.ckpt").read_bytes() == (stored / "last.ckpt").read_bytes()
+    assert "cells" in Detector.load("run").scorer.network.pieces
+
+
+def test_a_run_of_graded_from_when_it_had_levels_and_weights_goes_on(ocad):
+    shutil.copytree(stored := FIXTURES / "graded5/run", "run")
+    assert "Skipped" in ocad("train", *GRADED).succeeded().out
+    Path("run/status.json").write_text('{"status": "running"}')
+    assert "Resuming" in ocad("train", *GRADED).succeeded().out
     assert_same_weights(stored, "run")
-    ocad("train", *keys, "trainer.max_epochs=5").succeeded()
+    ocad("train", *GRADED, "trainer.max_epochs=5").succeeded()
     assert logged_epochs("run") == [5]
-    ocad("train", *keys, "start_from=run", "output_dir=new").succeeded()
-    assert "level" in Detector.load("new").scorer.network.pieces
+    ocad("train", *GRADED, f"start_from={stored}", "model.learning_rate=1e-30", "output_dir=new").succeeded()
+    assert_same_weights(stored, "new")
+
+
+def stored_with(folder, **model):
+    """The stored run of `graded`, as if it had been given these keys."""
+    shutil.copytree(FIXTURES / "graded5/run", folder)
+    config = yaml.safe_load(Path(folder, "config.yaml").read_text())
+    Path(folder, "config.yaml").write_text(yaml.safe_dump(config | {"model": config["model"] | model}))
+
+
+def test_keys_that_are_gone_set_a_run_apart_only_if_they_were_not_the_default(ocad):
+    stored_with("run", levels=4, pieces={"level": 0})
+    assert "Skipped" in ocad("train", *GRADED).succeeded().out
+    stored_with("runs/usual")
+    stored_with("runs/weighed", weights=[1, 1, 0, 0])
+    ocad("train", *GRADED, "output_dir=runs/weighed").refused("model.weights=[1, 1, 0, 0]")
+    usual, weighed = (run.settings for run in read_runs([Path("runs")]))
+    assert usual.keys().isdisjoint(["model.levels", "model.weights"])
+    assert weighed == usual | {"model.weights": [1, 1, 0, 0]}
+
+
+def test_a_checkpoint_of_graded_from_when_it_had_levels_and_weights_loads():
+    run, data = FIXTURES / "graded5/run", Wdbc(max_rows=10)
+    loaded, rows = GradedClassifier.load_from_checkpoint(run / "last.ckpt"), pd.read_csv(LEVEL_RUN / "rows.csv")
+    assert loaded.pieces == {}
+    np.testing.assert_allclose(loaded.to_detector(data).score(rows), Detector.load(run).score(rows), atol=1e-3)
+
+
+def test_a_checkpoint_with_other_weights_keeps_them_as_pieces():
+    checkpoint = torch.load(FIXTURES / "graded5/run/last.ckpt", weights_only=True)
+    entry, weights = json.loads(checkpoint["ocad"]), {"cells": 3.1, "mixture": 1.25}
+    entry["network"]["settings"]["weights"] = weights
+    checkpoint["ocad"], checkpoint["hyper_parameters"]["weights"] = json.dumps(entry), (2, 2, 0, 0.25)
+    checkpoint["state_dict"]["network.spread"] = torch.ones(2, 2)
+    file = io.BytesIO()
+    torch.save(checkpoint, file)
+    file.seek(0)
+    loaded = GradedClassifier.load_from_checkpoint(file)
+    loaded.prepare(Wdbc(max_rows=10))  # as training further does
+    assert loaded.network.settings["weights"] == weights
+
+
+@pytest.mark.parametrize("path", [FIXTURES / "format3/graded.safetensors", LEVEL_RUN], ids=["alone", "with cells"])
+def test_a_detector_with_the_level_network_is_saved_again(path, tmp_path):
+    detector, rows = Detector.load(path), pd.read_csv((path if path.is_dir() else path.parent) / "rows.csv")
+    detector.save(tmp_path / "again")
+    np.testing.assert_array_equal(Detector.load(tmp_path / "again").score(rows), detector.score(rows))
+
+
+def test_a_run_with_the_piece_level_gives_its_scores_and_reasons_and_is_evaluated_and_reported(ocad):
+    shutil.copytree(LEVEL_RUN, "run")
+    ocad("inspect", "detector=run", "share=shared.safetensors").succeeded()
+    for detector in ("run", "shared.safetensors"):
+        ocad("score", f"detector={detector}", "input=run/rows.csv", "explain=2", "output=now.csv").succeeded()
+        pd.testing.assert_frame_equal(read_scores("now.csv"), read_scores("run/scored.csv"), rtol=1e-4, atol=1e-3)
+    aupr = pytest.approx(read_json("run/metrics.json")["aupr"], abs=1e-4)
+    ocad("evaluate", "detector=run", "output_dir=again").succeeded()
+    assert read_json("again/metrics.json")["aupr"] == aupr
+    assert read_runs([Path("run")])[0].metrics["aupr"] == aupr
+    ocad("train", *GRADED).refused("model.pieces.level=2")
 
 
 @pytest.mark.parametrize("folder", FORMATS[2:], ids=lambda folder: folder.name)
@@ -149,7 +226,8 @@ def test_a_stored_run_on_windows_without_context_is_skipped_and_trained_further(
 def test_a_category_that_was_stored_with_zeeks_escapes_matches_its_text():
     column = {"name": "a", "kind": "categorical", "categories": ["x", r"caf\xc3\xa9"]}
     description = {"encoder": {"columns": [column], "roles": [("a", "category")]}, "features": {"packets": {}}}
-    upgrade(description, version=2)
+    description["network"] = {"kind": "perceptron", "settings": {}}
+    upgrade(description, {}, version=2)
     assert Encoder.from_json(description["encoder"]).columns[0].code("café") == 1
 
 

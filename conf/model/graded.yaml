@@ -3,10 +3,8 @@ _target_: ocad.models.graded.GradedClassifier
 guard: true
 width: 128
 depth: 3
-levels: 8
 prototypes: 4096
-weights: [1.0, 1.0, 2.0, 0.25]
-pieces: null  # single pieces' weights, as in {level:0,new_values:3}
+pieces: null  # single pieces' weights, as in {cells:0,new_values:3}
 contamination: 0.0
 dropout: 0.0
 learning_rate: 0.004

@@ -1,11 +1,12 @@
 """Run folders of earlier releases."""
 
-import json
 import logging
 from collections.abc import Mapping
 from typing import Any
 
-FORMER_GRADED_DEFAULTS = {  # then, and now
+DEFAULT_GROUP_WEIGHTS = [1.0, 1.0, 2.0, 0.25]
+_DEFAULT_LEVELS = 8
+_TWO_VIEWS_DEFAULTS = {  # then, and now
     "model.width": (256, 128),
     "model.prototypes": (2048, 4096),
     "model.learning_rate": (2e-3, 4e-3),
@@ -16,7 +17,6 @@ FORMER_GRADED_DEFAULTS = {  # then, and now
     "trainer.max_epochs": (8, 4),
 }
 _OF_FIXED_SCHEDULE = ("ocad.models.graded.GradedClassifier", "ocad.models.cells.CellClassifier")
-
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +32,33 @@ def may_be_same_rows(stored: str, present: str) -> bool:
     return stored == rows
 
 
-def is_former_graded(config: Mapping[str, Any]) -> bool:
-    """Today's network cannot go on from the checkpoint of such a run."""
-    model = config.get("model", {})
-    return model.get("_target_") == "ocad.models.graded.GradedClassifier" and "contamination" not in model
+def has_group_weights(model: Mapping[str, Any]) -> bool:
+    """Whether these are the keys of `graded`, or of a subclass, from when it had `weights` and `levels`."""
+    return {"width", "depth", "levels", "prototypes", "weights", "dropout"} <= model.keys()
+
+
+def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
+    """A key that is gone stays only if the run had chosen or swept its value, which sets it apart from others."""
+    model = dict(config.get("model") or {})
+    if not has_group_weights(model):
+        return config
+    for key, default in (("levels", _DEFAULT_LEVELS), ("weights", DEFAULT_GROUP_WEIGHTS)):
+        if model[key] == default and f"model.{key}" not in config.get("swept", ()):
+            del model[key]
+    return config | {"model": model}
+
+
+def is_no_change(config: Mapping[str, Any], key: str, stored: Any, asked: Any) -> bool:
+    """Whether the command that made this run, without the keys that are gone, would now ask for that value."""
+    model = config.get("model") or {}
+    if not has_group_weights(model):
+        return False
+    if "contamination" not in model and (stored, asked) == _TWO_VIEWS_DEFAULTS.get(key):
+        return True
+    return key == "model.levels" or (key, stored) in (
+        ("model.weights", DEFAULT_GROUP_WEIGHTS),
+        ("model.pieces.level", 0),
+    )
 
 
 def ran_out_of_epochs(config: Mapping[str, Any], metrics: Mapping[str, Any]) -> bool:
@@ -43,19 +66,3 @@ def ran_out_of_epochs(config: Mapping[str, Any], metrics: Mapping[str, Any]) -> 
     has_fixed_schedule = config.get("model", {}).get("_target_") in _OF_FIXED_SCHEDULE
     epochs = metrics.get("epochs")
     return bool(epochs) and epochs == config.get("trainer", {}).get("max_epochs") and not has_fixed_schedule
-
-
-def weights_without_cells(checkpoint: Mapping[str, Any]) -> dict[str, float] | None:
-    """The pieces' weights, if this is a checkpoint of `graded` from before it had a cell classifier."""
-    settings = json.loads(checkpoint.get("ocad", "{}")).get("network", {}).get("settings", {})
-    weights = settings.get("weights")
-    return weights if isinstance(weights, dict) and not settings.get("layout") else None
-
-
-def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
-    """One callback did the work of two."""
-    callbacks = checkpoint.get("callbacks", {})
-    if "ocad" not in checkpoint and (monitor := callbacks.pop("Monitor", None)):
-        best = {name: monitor[f"best_{name}"] for name in ("epoch", "loss", "weights")}
-        callbacks["BestEpoch"] = best | {"waited": len(monitor["history"]) - best["epoch"]}
-        callbacks["History"] = {"epochs": monitor["history"]}

@@ -13,6 +13,7 @@ from ocad.access import note_read
 from ocad.atomic import replacing
 from ocad.compat.detector_files import upgrade
 from ocad.errors import InputError
+from ocad.networks import cells, graded, hypersphere, perceptron, separators  # noqa: F401 - so their kinds are known
 from ocad.version import __version__
 
 FILE_NAME = "detector.safetensors"
@@ -68,7 +69,7 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
         raise damaged
     description = json.loads(header["description"])
     description["versions"] = {"format": int(version), "ocad": header.get("ocad_version")}
-    upgrade(description, int(version))
+    upgrade(description, tensors, int(version))
     return description, tensors
 
 

@@ -1,14 +1,18 @@
-"""One LightningModule for each method, and the baselines."""
+"""One LightningModule for each method, and the baselines. Each is imported when it is first used."""
 
-from ocad.models.base import Model
-from ocad.models.baseline import Baseline
-from ocad.models.cells import CellClassifier
-from ocad.models.graded import GradedClassifier
-from ocad.models.module import NetworkModel
-from ocad.models.ns_nn import NegativeSampling
-from ocad.models.optimising import Schedule
-from ocad.models.separators import GeometricSeparator
-from ocad.models.theory import TheoryClassifier
+from typing import TYPE_CHECKING
+
+from ocad.lazy import on_demand
+
+if TYPE_CHECKING:
+    from ocad.models.base import Model, NetworkModel
+    from ocad.models.baseline import Baseline
+    from ocad.models.cells import CellClassifier
+    from ocad.models.graded import GradedClassifier
+    from ocad.models.ns_nn import NegativeSampling
+    from ocad.models.optimising import Schedule
+    from ocad.models.separators import GeometricSeparator
+    from ocad.models.theory import TheoryClassifier
 
 __all__ = [
     "Baseline",
@@ -21,3 +25,15 @@ __all__ = [
     "Schedule",
     "TheoryClassifier",
 ]
+__getattr__ = on_demand(
+    __name__,
+    Baseline="baseline",
+    CellClassifier="cells",
+    GeometricSeparator="separators",
+    GradedClassifier="graded",
+    Model="base",
+    NegativeSampling="ns_nn",
+    NetworkModel="base",
+    Schedule="optimising",
+    TheoryClassifier="theory",
+)

@@ -15,7 +15,8 @@ from ocad.data.base.module import DataModule
 from ocad.data.base.prepared import encode_rows
 from ocad.errors import InputError
 from ocad.models.base import Model
-from ocad.networks.base import Network, Standardise
+from ocad.networks.base import Network
+from ocad.networks.layers import Standardise
 from ocad.seeding import Purpose, derive_seed
 from ocad.settings import Count, checked
 

@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 from ocad.data.base.batches import Batch
 from ocad.data.base.module import DataModule
 from ocad.encoding import Encoder
-from ocad.models.module import NetworkModel
+from ocad.models.base import NetworkModel
 from ocad.models.optimising import Cosine, Schedule
 from ocad.networks.cells import Cells
 from ocad.sampling import with_wrong_cells

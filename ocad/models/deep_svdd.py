@@ -8,9 +8,9 @@ from torch import Tensor
 
 from ocad.data.base.batches import Batch
 from ocad.data.base.module import DataModule
-from ocad.models.module import NetworkModel
+from ocad.models.base import NetworkModel
 from ocad.networks.hypersphere import Hypersphere
-from ocad.networks.perceptron import layers
+from ocad.networks.layers import layers
 from ocad.settings import Count, FractionOrZero, NonNegative, Positive, checked
 
 _CENTRING_ROWS = 50_000

@@ -1,7 +1,6 @@
-"""Which normal rows the graded classifier keeps, to measure new rows against."""
+"""Which rows the graded classifier keeps, to measure new rows against."""
 
 import math
-from collections.abc import Collection, Mapping
 
 import numpy as np
 import torch
@@ -10,18 +9,14 @@ from torch import Tensor
 from ocad.data.base.module import DataModule
 from ocad.data.base.repeats import is_common
 from ocad.encoding import Encoder
-from ocad.features.feature import Tail
 from ocad.networks.graded.neighbours import NEIGHBOURS, Points
-from ocad.networks.graded.network import CROWD_ROWS
-from ocad.networks.graded.pieces import remoteness
+from ocad.networks.graded.pieces import CROWD_ROWS, remoteness
 from ocad.networks.views import Ranks
 
 _MOST_ROWS = 1 << 16
 _MOST_CELLS = 1 << 23
+_MOST_KNOWN = 256
 _BLOCK_ROWS = 1024
-_LEAST_LOG_DEVIATION = 0.15
-_FAR_SHARE, _FAR_DEVIATIONS = 0.002, 2.88  # which go together in a normal distribution
-_FEW_CATEGORIES = 6
 _TRIMMING_MARGIN = 3  # remoteness ranks anomalies only roughly, so more rows go than are expected to be odd
 
 
@@ -51,6 +46,11 @@ def cleared(data: DataModule, most: int) -> Tensor:
     return rows[torch.randperm(len(rows))[:most]]
 
 
+def known(data: DataModule) -> Tensor:
+    rows = torch.cat([data.fitting[1], data.prepared_set.validation[1]])
+    return rows[torch.randperm(len(rows))[:_MOST_KNOWN]]
+
+
 def _remoteness(rows: Tensor) -> Tensor:
     """In deviations, so that it can be added over views."""
     crowd = Points(rows[: 2 * CROWD_ROWS])
@@ -78,58 +78,6 @@ def choose(rows: Tensor, count: int) -> Tensor:
     squares = torch.cat([each.square().sum(dim=(1, 2)) for each in offsets])
     priority = (squares + 1e-9) / torch.empty_like(squares).exponential_()  # draws in proportion, without repeats
     return torch.cat([rows[:half], rows[half:][priority.topk(count - half).indices]])
-
-
-def surprise(prototypes: Tensor, encoder: Encoder) -> Tensor:
-    """For each feature, -log of the Good-Turing chance that a normal row has a new value there.
-
-    An unseen category gives all features of its column a new value, so they share its surprise.
-    """
-
-    def of_counts(counts: Tensor) -> float:
-        return -math.log((int((counts == 1).sum()) + 1) / (len(prototypes) + 1))
-
-    surprises = torch.zeros(encoder.width)
-    for position in range(len(encoder.scalars)):
-        surprises[position] = of_counts(prototypes[:, position].unique(return_counts=True)[1])
-    for block in encoder.blocks.values():
-        surprises[block] = of_counts(prototypes[:, block].sum(dim=0)) / (block.stop - block.start)
-    return surprises
-
-
-def emphasis(rows: Tensor, encoder: Encoder) -> Tensor:
-    """For each feature. In a column of many categories it is usual for rows to differ, so a difference counts less."""
-    factors = torch.ones(encoder.width)
-    for block in encoder.blocks.values():
-        variety = torch.special.entr(rows[:, block].mean(dim=0)).sum().exp()  # as of so many equally common categories
-        factors[block] = (_FEW_CATEGORIES / variety).clamp_max(1)
-    return factors
-
-
-def activity_scale(rows: Tensor, encoder: Encoder, counts: Collection[str]) -> Tensor:
-    """A count that hardly varies would make much of one record more, so no deviation is taken to be small."""
-    deviation, mean = torch.std_mean(rows, dim=0, correction=0)
-    scale = torch.zeros(encoder.width)
-    for position, column in enumerate(encoder.columns[owner] for owner in encoder.owners):
-        if column.name in counts:
-            span = 2 * column.halves[1]
-            scale[position] = 1 / max(float(deviation[position]), _LEAST_LOG_DEVIATION / span)
-    return torch.stack([mean, scale])
-
-
-def tails(rows: Tensor, encoder: Encoder, of_features: Mapping[str, Tail]) -> Tensor:
-    """As `pieces.extremes` takes them. A heavy tail counts as a wide deviation, or it would raise most alarms."""
-    found = torch.zeros(3, encoder.width)
-    for position, column in enumerate(encoder.columns[index] for index in encoder.scalars):
-        if tail := of_features.get(column.name):
-            values, (start, span) = rows[:, position], (2 * half for half in column.halves)
-            low, centre, high = values.quantile(values.new_tensor([_FAR_SHARE, 0.5, 1 - _FAR_SHARE])).tolist()
-            least = max(float(values.std(correction=0)), tail.least_deviation / span)
-            above, below = (1 / max(reach / _FAR_DEVIATIONS, least) for reach in (high - centre, centre - low))
-            if tail.is_settled:
-                centre, above = -start / span, span / tail.least_deviation
-            found[:, position] = torch.tensor([centre, above, below if tail.has_low_side else 0])
-    return found
 
 
 def sparsity(rows: Tensor, encoder: Encoder) -> float:

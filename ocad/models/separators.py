@@ -10,8 +10,7 @@ from torch import Tensor
 
 from ocad.data.base.batches import Batch
 from ocad.data.base.module import DataModule
-from ocad.models.base import require_anomalies
-from ocad.models.module import NetworkModel
+from ocad.models.base import NetworkModel, require_anomalies
 from ocad.models.optimising import Schedule
 from ocad.networks.losses import LOSSES, MarginLoss, empirical_risk, risk_weights
 from ocad.networks.separators import Equality, Geometric, Halfspace, Separator, published_loss, stable_loss
@@ -62,7 +61,8 @@ class SeparatorModel(NetworkModel):
 
     def prepare(self, data: DataModule) -> None:
         require_anomalies(data)
-        (normal, seen), inputs = data.fitting, data.encoder.width
+        normal, seen = data.fitting
+        inputs = data.encoder.width
         width = self.width or max(inputs, _LEAST_WIDTH)
         self.network = self.build(inputs=inputs, width=width, depth=self.depth, score_output=self.score == "output")
         self.network.standardise.fit(torch.cat([normal, seen]) if self.standardise == "all" and len(seen) else normal)
@@ -78,11 +78,14 @@ class SeparatorModel(NetworkModel):
         return Schedule(partial(torch.optim.lr_scheduler.ExponentialLR, gamma=0.96 ** (1 / 100_000)), "step")
 
     def risk(self, batch: Batch) -> Tensor:
+        """The cross-entropy of the output."""
         weights = risk_weights(batch.labels, batch.shares, self.class_weight)
         return (weights * self.loss(self.network(batch.features), batch.labels > 0)).sum()
 
 
 class HalfspaceSeparator(SeparatorModel):
+    """HS in the paper's tables: an ordinary classifier, which may accept an unbounded region."""
+
     @checked
     def __init__(self, *, loss: str | MarginLoss = "logistic", **shared: Any) -> None:
         super().__init__(**shared)
@@ -98,6 +101,8 @@ class HalfspaceSeparator(SeparatorModel):
 
 
 class EqualitySeparator(SeparatorModel):
+    """ES in the paper's tables: every unit is the bump of Equation 3."""
+
     @checked
     def __init__(
         self, *, loss: Literal["stable", "published"] = "stable", sigma: Positive = 0.5, **shared: Any
@@ -111,7 +116,7 @@ class EqualitySeparator(SeparatorModel):
 
 
 class GeometricSeparator(EqualitySeparator):
-    """An intersection of margin separators.
+    """GS-s in the paper's tables: an intersection of margin separators (Appendix D.2).
 
     Args:
         margins: s, the bumps of each separator.

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ocad.data.base.batches import Batch
 from ocad.data.base.module import DataModule
-from ocad.models.base import require_anomalies
-from ocad.models.module import NetworkModel
+from ocad.models import shortcuts
+from ocad.models.base import NetworkModel, require_anomalies
+from ocad.networks.layers import ACTIVATIONS
 from ocad.networks.losses import LOSSES, MarginLoss, empirical_risk, hinge, logistic, risk_weights
-from ocad.networks.perceptron import ACTIVATIONS, Perceptron, is_plain
+from ocad.networks.perceptron import Perceptron
 from ocad.settings import Count, Fraction, FractionOrZero, NonNegative, Positive, checked, choose
 from ocad.theory.bounds import outside_theorem
 
@@ -50,60 +50,44 @@ class TheoryClassifier(NetworkModel):
     def prepare(self, data: DataModule) -> None:
         require_anomalies(data)
         self.network = Perceptron(data.encoder.width, self.width, self.depth, self.activation, self.dropout, self.tau)
-        rows = len(data.normal.fit)
-        if data.seen:
-            self.remarks = []
-        elif (sampler := data.bound_sampler).wants:
-            self.remarks = [
-                f"The sampler {sampler.name} is outside Theorem 1 of Zhou et al., which needs synthetic rows that "
-                "depend on neither the normal rows nor the network."
-            ]
-        else:
-            self.remarks = outside_theorem(rows, data.synthetic_count(rows), self.normal_weight)
+        self.remarks = [] if data.seen else _beyond_theorem(data, self.normal_weight)
 
     def risk(self, batch: Batch) -> Tensor:
-        return self._risk_of(self.network(batch.features), batch)
+        """Equation 13."""
+        weights = risk_weights(batch.labels, batch.shares, self.normal_weight)
+        return empirical_risk(self.network(batch.features), batch.labels, weights, self.loss)
+
+    # The rest only saves time
+
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+        """The network is looked at in each step, since a callback may change it or hook into it at any time."""
+        batch, network = self.clipped(batch), self.network
+        would_pay = self.loss is hinge and self.device.type == "cpu" and self.trainer.world_size == 1
+        if would_pay and self._has_stock_risk() and shortcuts.is_plain(network) and not shortcuts.has_dropout(network):
+            batch = shortcuts.inside_margin(network, batch)
+        return self.risk(batch)
 
     def risk_and_scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        if not self._has_stock_risk() or not is_plain(self.network) or self.network.tau is not None:
+        if not self._has_stock_risk() or not shortcuts.is_plain(self.network) or self.network.tau is not None:
             return super().risk_and_scores(batch)
         scores = self.network.anomaly_score(batch.features)
-        return self._risk_of(-scores, batch), scores
-
-    def _risk_of(self, outputs: Tensor, batch: Batch) -> Tensor:
         weights = risk_weights(batch.labels, batch.shares, self.normal_weight)
-        return empirical_risk(outputs, batch.labels, weights, self.loss)
-
-    def _has_stock_risk(self) -> bool:
-        """False if a subclass or an attribute of this object has put another formula in its place."""
-        return all(
-            getattr(getattr(self, name), "__func__", None) is getattr(TheoryClassifier, name)
-            for name in ("risk", "_risk_of")
-        )
+        return empirical_risk(-scores, batch.labels, weights, self.loss), scores
 
     def is_risk_never_negative(self) -> bool:
         return self._has_stock_risk() and self.loss in (hinge, logistic)
 
-    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
-        batch = self.clipped(batch)
-        would_pay = self.device.type == "cpu" and self.trainer.world_size == 1
-        if would_pay and self._ignores_rows_beyond_margin():
-            batch = self.inside_margin(batch)
-        return self.risk(batch)
+    def _has_stock_risk(self) -> bool:
+        """False if a subclass or an attribute of this object has put another formula in its place."""
+        return getattr(self.risk, "__func__", None) is TheoryClassifier.risk
 
-    def _ignores_rows_beyond_margin(self) -> bool:
-        """Asked at each step, since a callback may change the network or hook into it at any time."""
-        if self.loss is not hinge or not self._has_stock_risk() or not is_plain(self.network):
-            return False
-        return not any(layer.p for layer in self.network.modules() if isinstance(layer, nn.Dropout))
 
-    @torch.no_grad()
-    def inside_margin(self, batch: Batch) -> Batch:
-        """The rows that the hinge gives any gradient, which are few after the first steps.
-
-        Finding them costs a forward pass and saves most of the backward one, which pays only on a CPU. An empty batch
-        still steps the optimiser, whose momentum and decay go on.
-        """
-        is_beyond = batch.labels * self.network(batch.features) >= 1  # false for NaN, which must reach the loss
-        inside = (~is_beyond).nonzero().squeeze(1)
-        return Batch(*(part[inside] for part in batch))
+def _beyond_theorem(data: DataModule, normal_weight: float) -> list[str]:
+    """What a report must say of a run that Theorem 1 does not cover."""
+    sampler, rows = data.bound_sampler, len(data.normal.fit)
+    if sampler.wants:
+        return [
+            f"The sampler {sampler.name} is outside Theorem 1 of Zhou et al., which needs synthetic rows that "
+            "depend on neither the normal rows nor the network."
+        ]
+    return outside_theorem(rows, data.synthetic_count(rows), normal_weight)

@@ -65,22 +65,3 @@ class Network(nn.Module):
     def comparable(self, features: Tensor, normal: Tensor) -> Tensor:
         """The features in units that let one be compared with another, given some normal rows."""
         return features / normal.std(dim=0, correction=0).clamp_min(0.05)
-
-
-class Standardise(nn.Module):
-    """A first layer that starts as the identity. A constant feature is only centred."""
-
-    mean: Tensor
-    deviation: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("deviation", torch.ones(width))
-
-    def fit(self, features: Tensor) -> None:
-        deviation, self.mean = torch.std_mean(features, dim=0, correction=0)
-        self.deviation = torch.where(deviation > 1e-12, deviation, 1.0)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return (features - self.mean) / self.deviation

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ocad.networks.base import Network
-from ocad.networks.perceptron import layers
+from ocad.networks.layers import layers
 from ocad.networks.views import Ranks
 
 _KNOWN_VALUES = 128

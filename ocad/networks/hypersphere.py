@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ocad.networks.base import Network
-from ocad.networks.perceptron import layers
+from ocad.networks.layers import layers
 
 
 class Hypersphere(Network, kind="hypersphere"):

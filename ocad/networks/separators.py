@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ocad.networks.base import Network, Standardise
+from ocad.networks.base import Network
+from ocad.networks.layers import Standardise
 
 _CLIP = 1e-7
 _GIVE_UP = 4.0
@@ -27,7 +28,7 @@ BUMPS: dict[str, Callable[[Tensor, float], Tensor]] = {"gaussian": gaussian_bump
 
 
 class Margins(nn.Module):
-    """A sum of bumps at 0, sigma, 2 sigma, ..., divided by its value at the middle centre."""
+    """Appendix D.2: a sum of bumps at 0, sigma, 2 sigma, ..., divided by its value at the middle centre."""
 
     def __init__(self, count: int, bump: str, sigma: float, learn_centres: bool = False) -> None:
         super().__init__()
@@ -68,7 +69,7 @@ class Separator(Network):
 
 
 class Halfspace(Separator, kind="halfspace"):
-    """Leaky ReLUs and a sigmoid."""
+    """Leaky ReLUs and a sigmoid: the halfspace separators of Equation 1, in layers."""
 
     def __init__(self, inputs: int, width: int, depth: int, score_output: bool) -> None:
         widths = [inputs, *[width] * (depth - 1)]
@@ -135,8 +136,12 @@ def stable_loss(surprise: Tensor, is_normal: Tensor) -> Tensor:
     Stretching the region to reach every normal row lets unseen attacks in. The published clip prevents that by
     accident, and stalls when it catches all rows.
     """
-    # The normal rows' median, found without a mask or an index that would make the host wait for the device.
-    ascending = torch.where(is_normal, surprise.detach(), torch.inf).sort().values
-    middle = (is_normal.sum(dim=0, keepdim=True) - 1).clamp_min(0) // 2
-    limit = ascending.gather(0, middle).clamp_min(_GIVE_UP)
+    limit = _median(surprise.detach(), among=is_normal).clamp_min(_GIVE_UP)
     return torch.where(is_normal, surprise.clamp_max(limit), -torch.log(-torch.expm1(-surprise - _CLIP)))
+
+
+def _median(values: Tensor, among: Tensor) -> Tensor:
+    """Found without a mask or an index that would make the host wait for the device."""
+    ascending = torch.where(among, values, torch.inf).sort().values
+    middle = (among.sum(dim=0, keepdim=True) - 1).clamp_min(0) // 2
+    return ascending.gather(0, middle)

@@ -48,7 +48,9 @@ class Ranks(nn.Module):
         return torch.searchsorted(self.values, features.T.contiguous())
 
     def forward(self, features: Tensor, places: Tensor | None = None) -> Tensor:
-        lower, upper = self._around(self.locate(features) if places is None else places)
+        if places is None:
+            places = self.locate(features)
+        lower, upper = (places - 1).clamp_min(0), places.clamp_max(self.values.shape[1] - 1)
         low, high, columns = self.values.gather(1, lower), self.values.gather(1, upper), features.T
         inside = torch.minimum(torch.maximum(columns, low), high)
         share = (high - inside) / torch.where(high > low, high - low, 1)
@@ -61,16 +63,6 @@ class Ranks(nn.Module):
         """(rows, features). Where a row `is_own`, it is one of those that gave the values, and cannot vouch."""
         places, last = places + is_own.long(), self.values.shape[1] - 1
         return ((self.values.gather(1, places.clamp_max(last)) == features.T) & (places <= last)).T
-
-    def snapped(self, ranked: Tensor) -> Tensor:
-        """The nearest known value in each column, so that a synthetic row is not given away by its digits."""
-        columns = ranked.T.contiguous()
-        lower, upper = self._around(torch.searchsorted(self.quantiles, columns))
-        low, high = self.quantiles.gather(1, lower), self.quantiles.gather(1, upper)
-        return torch.where(columns - low < high - columns, low, high).T.contiguous()
-
-    def _around(self, places: Tensor) -> tuple[Tensor, Tensor]:
-        return (places - 1).clamp_min(0), places.clamp_max(self.values.shape[1] - 1)
 
 
 def _sorted_columns(rows: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """A run's folder: who may write to it, and what it says about the run."""
 
 import json
+import logging
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +14,13 @@ import yaml
 
 from ocad.access import narrow, narrow_all_in, note_read
 from ocad.atomic import PARTIAL, write_json, write_text
-from ocad.compat.run_folders import FORMER_GRADED_DEFAULTS, is_former_graded, may_be_same_rows, ran_out_of_epochs
+from ocad.compat.run_folders import (
+    has_group_weights,
+    is_no_change,
+    may_be_same_rows,
+    ran_out_of_epochs,
+    upgraded_config,
+)
 from ocad.errors import InputError, listing
 from ocad.evaluation.summary import Run
 from ocad.runs.ownership import owning
@@ -38,6 +45,8 @@ _CIRCUMSTANCES = (
     *("trainer.profiler", "trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.log_every_n_steps"),
 )
 _MAY_RISE = ("trainer.max_epochs", "trainer.patience")
+
+log = logging.getLogger(__name__)
 
 
 def identity(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -74,7 +83,7 @@ class RunFolder:
         return self.path / "train.log"
 
     def config(self) -> dict[str, Any]:
-        return self.read("config.yaml")
+        return upgraded_config(self.read("config.yaml"))
 
     def status(self) -> dict[str, Any]:
         return self.read("status.json")
@@ -171,6 +180,23 @@ class RunFolder:
         was_cut_short = status.get("pruned") and not (config.get("search") or {}).get("prune")
         return not was_cut_short and not (self.config().get("keep") == "metrics" and config.get("keep") == "all")
 
+    def set_aside_former_checkpoint(self) -> None:
+        """Today's `graded` cannot go on from every earlier one. An unfinished run of such a form starts again."""
+        if not self.checkpoint.exists() or not has_group_weights(self.read("config.yaml").get("model") or {}):
+            return
+        from ocad.compat.checkpoints import has_former_network
+        from ocad.training.checkpoints import START_AGAIN, read_checkpoint
+
+        if not has_former_network(read_checkpoint(self.checkpoint, START_AGAIN)):
+            return
+        if self.is_finished:
+            raise InputError(
+                f"{self.path} holds an earlier form of graded, which cannot be trained further.\n"
+                "Choose another folder, or pass overwrite=true to train again."
+            )
+        kept = self.checkpoint.replace(self.path / "former.ckpt")
+        log.warning("The checkpoint is of an earlier form of graded, so training starts again. It is kept as %s.", kept)
+
     def narrow(self) -> None:
         """What an earlier attempt wrote, or this one before it had read all its files."""
         for name in (*_OWN_FILES, _SUBMISSION):
@@ -185,11 +211,10 @@ class RunFolder:
 
     def _changes(self, config: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
         """The stored value and the new one. A key that is missing on either side counts as null."""
-        theirs, ours = identity(self.config()), identity(config)
+        stored = self.read("config.yaml")
+        theirs, ours = identity(stored), identity(config)
         pairs = {key: (theirs.get(key), ours.get(key)) for key in theirs | ours if theirs.get(key) != ours.get(key)}
-        if is_former_graded(self.config()):  # the command that made it must still find it finished
-            return {key: pair for key, pair in pairs.items() if pair != FORMER_GRADED_DEFAULTS.get(key)}
-        return pairs
+        return {key: pair for key, pair in pairs.items() if not is_no_change(stored, key, *pair)}
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -14,7 +14,6 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from ocad.access import afresh, create_folder, narrow_all_in, note_read
-from ocad.compat.run_folders import is_former_graded
 from ocad.errors import InputError, Interrupted, listing
 from ocad.evaluation.metrics import Metrics
 from ocad.models import NetworkModel
@@ -88,11 +87,7 @@ class Job:
             if folder.has_finished(config):
                 return Outcome("skipped", folder.metrics())
             refuse_if_judged(folder.path / "scores.csv")
-            if is_former_graded(folder.config()) and folder.checkpoint.exists():
-                if folder.is_finished:
-                    raise InputError(f"{folder.path} holds an earlier form of graded, which cannot be trained further.")
-                log.warning("The checkpoint is of an earlier form of graded, so training starts again.")
-                folder.checkpoint.unlink()
+            folder.set_aside_former_checkpoint()
             note_read(folder.checkpoint)
             folder.start(config)
             with self._recording_failure(), self._tracking(config) as tracker:

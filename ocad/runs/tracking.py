@@ -13,7 +13,7 @@ from ocad.evaluation.metrics import Metrics
 from ocad.evaluation.results import Results
 from ocad.runs.folder import identity
 from ocad.settings import flatten
-from ocad.training.history import Epoch
+from ocad.training.callbacks import Epoch
 
 log = logging.getLogger(__name__)
 

@@ -25,7 +25,7 @@ from ocad.runs.settings import Settings, with_full_paths
 from ocad.runs.tracking import Tracker
 from ocad.tables.writer import table_writer
 from ocad.training import Fitted, fit
-from ocad.training.history import Epoch
+from ocad.training.callbacks import Epoch
 from ocad.training.width_search import search_width
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from ocad.evaluation.results import Results
 from ocad.runs.folder import RunFolder
 from ocad.runs.tracking import Tracker, final_numbers, flat_config, forgiving, numbers
 from ocad.settings import checked, plain_key
-from ocad.training.history import Epoch
+from ocad.training.callbacks import Epoch
 
 _TABLE_COLUMNS = ["anomalies", "aupr", "prevalence", "auroc", "recall", "fpr"]
 _LONGEST_NAME, _LONGEST_TAG = 128, 64

@@ -1,1 +1,1 @@
-"""Network sizes and rates, densities with known level sets, and open space risk."""
+"""Network sizes and rates, and densities with known level sets."""

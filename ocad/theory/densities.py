@@ -1,4 +1,7 @@
-"""Densities on the unit cube, relative to the uniform measure, whose level sets and Bayes risks are known."""
+"""Densities on the unit cube, relative to the uniform measure, whose level sets and Bayes risks are known.
+
+The equations are those of Zhou et al.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -56,14 +59,15 @@ class Density:
         return self.shape(points) > self.level
 
     def risk(self, accepted: np.ndarray) -> float:
-        """The misclassification risk of the rule that calls these of `points` normal."""
+        """Equation 5: the misclassification risk of the rule that calls these of `points` normal."""
         s = self.normal_weight
         return float(np.where(accepted, 1 - s, s * self.shape(self.points)).mean())
 
     @property
     def bayes_risk(self) -> float:
+        """Equation 6."""
         return self.risk(self.level_set(self.points))
 
     def level_set_error(self, accepted: np.ndarray) -> float:
-        """Zhou et al., Equation 18: the volume on which the rule and the level set disagree."""
+        """Equations 1 and 18: the volume on which the rule and the level set disagree."""
         return float((accepted != self.level_set(self.points)).mean())

@@ -7,29 +7,28 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.callbacks import Callback, Checkpoint
+from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from ocad.access import note_read
 from ocad.atomic import replacing
-from ocad.compat.run_folders import upgrade_checkpoint
 from ocad.errors import InputError
-from ocad.gpus import seed_generators
-from ocad.seeding import Purpose, derive_seed
 
 SAVE_SECONDS = 3.0
+START_AGAIN = "Delete it, or pass overwrite=true, to start again."
 
 
 class AtomicCheckpoints(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         # In memory first: torch's writer aborts the process if a signal or a full disk interrupts it.
-        torch.save(checkpoint, content := io.BytesIO())
+        content = io.BytesIO()
+        torch.save(checkpoint, content)
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         with replacing(Path(path)) as scratch:
             scratch.write_bytes(content.getbuffer())
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
-        return read_checkpoint(Path(path), "Delete it, or pass overwrite=true, to start again.")
+        return read_checkpoint(Path(path), START_AGAIN)
 
 
 def read_checkpoint(path: Path, advice: str) -> dict[str, Any]:
@@ -40,7 +39,6 @@ def read_checkpoint(path: Path, advice: str) -> dict[str, Any]:
         _ = checkpoint["state_dict"]
     except Exception as error:  # unpickling damaged bytes can raise nearly anything
         raise InputError(f"{path} is damaged, or is no checkpoint. {advice}") from error
-    upgrade_checkpoint(checkpoint)
     return checkpoint
 
 
@@ -73,14 +71,3 @@ class EveryFewSeconds(Checkpoint):
 def is_last_epoch(trainer: Trainer) -> bool:
     at_limit = trainer.current_epoch + 1 == trainer.max_epochs or trainer.global_step == trainer.max_steps
     return trainer.should_stop or at_limit
-
-
-class SeedEpochs(Callback):
-    """Makes dropout depend on the seed, the epoch and the rank alone, so that no generator's state need be saved."""
-
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
-
-    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        seed = derive_seed(self.seed, Purpose.DROPOUT, trainer.current_epoch, trainer.global_rank)
-        seed_generators(seed, module.device)

@@ -25,11 +25,9 @@ from ocad.models.base import detector_of
 from ocad.scoring.calibration import DEFAULT_FPR
 from ocad.seeding import Purpose, derive_seed
 from ocad.training.blinding import blinding_remarks
-from ocad.training.checkpoints import EveryFewSeconds, SeedEpochs
-from ocad.training.history import Epoch, History
+from ocad.training.callbacks import BestEpoch, Epoch, History, OwnSignals, SeedEpochs
+from ocad.training.checkpoints import EveryFewSeconds
 from ocad.training.loop import Loop
-from ocad.training.signals import OwnSignals
-from ocad.training.stopping import BestEpoch
 
 _BANNERS = re.compile(
     r"[GTH]PU available|.*Tip:|LOCAL_RANK|Restor(ing|ed) |`Trainer(\.fit` stopped|\(\w+=)|Using .*Precision|"

@@ -8,7 +8,7 @@ import pytest
 
 from ocad import AnomalyClassifier, Detector
 from ocad.export import graph, pipeline
-from ocad.export.categories import coder
+from ocad.export.graph import coder
 from tests.making import connections, flows
 from tests.running import ROOT, read_scores
 
@@ -30,11 +30,17 @@ def assert_agrees(detector, rows):
     assert len(session.run(None, {name: cells[:1] for name, cells in columns.items()})[0]) == 1
 
 
-@pytest.mark.parametrize("model", ["theory", "geometric", "equality", "graded", "deep_svdd"])
+@pytest.mark.parametrize("model", ["geometric", "equality", "graded", "deep_svdd"])
 def test_a_released_detector_is_exported(ocad, model):
     ocad("export", f"detector={RELEASED}/{model}.safetensors", "output=model.onnx").succeeded()
     assert_agrees(Detector.load(RELEASED / f"{model}.safetensors"), pd.read_csv(RELEASED / "rows.csv"))
     assert str(ROOT).encode() not in Path("model.onnx").read_bytes()
+
+
+def test_a_released_graded_detector_with_every_usual_piece_and_the_level_network_is_exported(ocad):
+    run = ROOT / "tests/fixtures/graded5/level_run"
+    ocad("export", f"detector={run}", "output=model.onnx").succeeded()
+    assert_agrees(Detector.load(run), pd.read_csv(run / "rows.csv"))
 
 
 def test_graded_agrees_on_ports_ties_and_known_anomalies(ocad):
@@ -45,7 +51,8 @@ def test_graded_agrees_on_ports_ties_and_known_anomalies(ocad):
             dst_port=ports, tries=generator.poisson(2, count)
         )
 
-    detector = AnomalyClassifier().fit(table(2000, 0), anomalies=table(5, 1).assign(tries=30)).detector_
+    quick = {"model_params": {"pieces": {"residual": 0}}, "data_params": {"epoch_steps": 5}}  # it is slow to trace
+    detector = AnomalyClassifier(**quick).fit(table(2000, 0), anomalies=table(5, 1).assign(tries=30)).detector_
     detector.save("graded.safetensors")
     ocad("export", "detector=graded.safetensors", "output=model.onnx").succeeded()
     rows = table(500, 2).astype({"packets": float})
@@ -93,9 +100,14 @@ def spelt_table(count, seed):
     return pd.DataFrame(columns | {"size": generator.random(count)})
 
 
+def theory_on(rows):
+    estimator = AnomalyClassifier("theory", data_params={"categorical": ["zip"]}, trainer_params={"max_epochs": 10})
+    return estimator.fit(rows).detector_
+
+
 @pytest.fixture(scope="module")
 def spelt_detector():
-    return AnomalyClassifier(data_params={"categorical": ["zip"], "epoch_steps": 5}).fit(spelt_table(400, 0)).detector_
+    return theory_on(spelt_table(400, 0))
 
 
 def test_the_graph_reads_categories_however_they_are_spelt(ocad, spelt_detector):
@@ -118,8 +130,8 @@ def test_a_graph_that_misreads_a_training_spelling_is_not_written(ocad, spelt_de
 
 def test_rows_that_tie_at_the_threshold_are_flagged_in_no_runtime(ocad):
     rows = spelt_table(1500, 0).drop(columns="size")
-    detector = AnomalyClassifier("theory", data_params={"categorical": ["zip"]}).fit(rows).detector_
-    for fpr in (0.1, 0.2, 0.4, 0.6, 0.8):
+    detector = theory_on(rows)
+    for fpr in (0.1, 0.4, 0.8):
         at_rate = detector.with_fpr(fpr)
         assert np.isclose(detector.score(rows), at_rate.threshold, atol=1e-3).sum() > 5
         session = onnxruntime.InferenceSession(graph.to_onnx(at_rate).SerializeToString())

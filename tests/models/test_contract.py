@@ -8,6 +8,7 @@ from sklearn.metrics import roc_auc_score
 from ocad import Detector, InputError
 from ocad.models import NetworkModel
 from ocad.models.catalogue import MODELS
+from ocad.models.graded import PIECES
 from ocad.training import Loop, fit
 from tests.making import Frames, flows, labelled_flows, pairs
 
@@ -19,7 +20,6 @@ CASES = [
     ("geometric", {"margins": 5, "bump": "tanh", "learn_centres": True, "guard": False}, {}),
     ("geometric", {"loss": "published", "standardise": "all"}, {"seen": ["long"]}),
     ("graded", {"guard": False}, {}),
-    ("graded", {"pieces": {"level": 2}}, {}),
     ("isolation_forest", {"fit_on": "all", "max_rows": 200}, {}),
 ]
 
@@ -55,7 +55,8 @@ def test_a_model_trains_saves_loads_and_scores_any_row(name, settings, data, tmp
 @pytest.mark.parametrize("name", [name for name, kind in MODELS.items() if issubclass(kind, NetworkModel)])
 def test_a_network_learns_what_neither_the_guard_nor_its_first_weights_know(name):
     """Each column of an anomaly is in range, and only their relation is broken."""
-    only_network = {"graded": {"weights": (1, 1, 0, 0)}, "deep_svdd": {"pretrain": 0}}.get(name, {})
+    only_cells = dict.fromkeys(PIECES, 0) | {"cells": 1.55}
+    only_network = {"graded": {"pieces": only_cells}, "deep_svdd": {"pretrain": 0}}.get(name, {})
 
     def trained(epochs, **settings):
         data = Frames(pairs(2000), batch_size=128, epoch_steps=100)

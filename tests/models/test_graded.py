@@ -12,7 +12,7 @@ from ocad.models import GradedClassifier, prototypes
 from ocad.networks.graded.neighbours import Points
 from ocad.networks.views import Ranks
 from ocad.training import Loop, fit
-from tests.making import Frames, connections, flows, pairs
+from tests.making import Frames, connections, flows
 
 BRIEF = {"model_params": {"width": 32}, "data_params": {"epoch_steps": 25}, "trainer_params": {"max_epochs": 2}}
 
@@ -138,17 +138,14 @@ def test_the_pieces_have_the_weights_that_the_docs_give(tmp_path):
 
 def test_a_piece_is_weighed_by_its_name(ocad):
     keys = ["model=graded", "data.epoch_steps=2", "logger=none", "output_dir=run"]
-    ocad("train", *keys, "model.pieces={levle:0}").refused("model.pieces", "Did you mean level?")
-    ocad("train", *keys, "model.pieces={cells:0,residual:0,new_values:3,level:1}").succeeded()
+    ocad("train", *keys, "model.pieces={mixtrue:0}").refused("model.pieces", "Did you mean mixture?")
+    ocad("train", *keys, "model.pieces={cells:0,residual:0,new_values:3,isolation:1}").succeeded()
     expected = {piece: weight for piece, weight in DENSE.items() if piece not in ("cells", "residual")}
     assert Detector.load("run").scorer.network.settings["weights"] == pytest.approx(
-        expected | {"new values": 3, "level": 1}
+        expected | {"new values": 3, "isolation": 1}
     )
 
 
-@pytest.mark.parametrize(("pieces", "left"), [(None, "cells"), ({"cells": 0, "level": 1}, "level")])
-def test_each_network_alone_learns_to_find_a_broken_relation(pieces, left):
-    model = GradedClassifier(width=64, weights=(1, 1, 0, 0), pieces=pieces)
-    detector = fit(model, Frames(pairs(1000), epoch_steps=60), Loop(max_epochs=3)).detector
-    assert detector.scorer.network.pieces == [left]
-    assert aupr(detector, pairs(200, 1), pairs(200, 2, shift=0.3)) > 0.95
+@pytest.mark.parametrize("key", ["levels=4", "weights=[1,1,0,0]"])
+def test_a_key_that_is_gone_is_unknown(ocad, key):
+    ocad("train", "model=graded", f"model.{key}").refused(f"model.{key.partition('=')[0]} is not a setting")

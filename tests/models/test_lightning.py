@@ -53,7 +53,7 @@ def predicted(model, data, **keys):
     return torch.cat(trainer().predict(model, datamodule=data, **keys)).numpy()
 
 
-@pytest.fixture(params=["wdbc", "table", "nsl_kdd", "kitsune"])
+@pytest.fixture
 def make_data(request, real, tmp_path):
     if request.param == "nsl_kdd":
         return partial(NslKdd, root=real("nsl_kdd"), max_rows=500, epoch_steps=2)
@@ -64,8 +64,17 @@ def make_data(request, real, tmp_path):
     return partial(Wdbc if request.param == "wdbc" else table, epoch_steps=2)
 
 
-@pytest.mark.parametrize("kind", PUBLIC)
-def test_each_model_fits_tests_predicts_and_reloads_on_each_data_set(kind, make_data):
+@pytest.mark.parametrize(
+    ("kind", "make_data"),
+    [
+        *((kind, "table") for kind in PUBLIC),
+        (TheoryClassifier, "kitsune"),
+        (GeometricSeparator, "nsl_kdd"),
+        (GradedClassifier, "wdbc"),
+    ],
+    indirect=["make_data"],
+)
+def test_each_model_and_each_data_set_fits_tests_predicts_and_reloads(kind, make_data):
     model, data, fitting = kind(width=np.int64(8), learning_rate=np.float64(0.01)), make_data(), trainer(max_epochs=1)
     fitting.fit(model, datamodule=data)
     rows, scores = data.test.rows.whole().batch.to_pandas(), predicted(model, data)

@@ -12,6 +12,7 @@ from ocad.models.deep_svdd import DeepSvdd
 from ocad.models.graded import GradedClassifier
 from ocad.models.ns_nn import NegativeSampling
 from ocad.models.shallow import NearestNeighbours, OneClassSvm
+from ocad.models.shortcuts import inside_margin
 from ocad.models.theory import TheoryClassifier
 from ocad.networks.graded import Graded
 from ocad.networks.perceptron import Perceptron
@@ -42,7 +43,7 @@ def test_the_short_cut_gives_the_gradients_of_the_whole_batch():
     model, data = TheoryClassifier(width=32, learning_rate=0.01), Frames(flows(2000), batch_size=200)
     fit(model, data, Loop(max_epochs=2))
     batch = next(iter(data.train_dataloader()))
-    short = model.inside_margin(batch)
+    short = inside_margin(model.network, batch)
     assert 0 < len(short.features) < len(batch.features)
     for whole, part in zip(
         *(torch.autograd.grad(model.risk(each), model.parameters()) for each in (batch, short)), strict=True
@@ -62,15 +63,16 @@ def same_as_hinge(margin):
     return torch.relu(1 - margin)
 
 
-def test_the_stock_model_takes_the_short_cut_and_steps_the_optimiser_when_no_row_is_left():
+def test_the_stock_model_takes_the_short_cut_and_steps_the_optimiser_when_no_row_is_left(monkeypatch):
     left = []
 
-    class Watched(TheoryClassifier):
-        def inside_margin(self, batch):
-            left.append(len((inside := super().inside_margin(batch)).features))
-            return inside
+    def watched(network, batch):
+        inside = inside_margin(network, batch)
+        left.append(len(inside.features))
+        return inside
 
-    short = weights_after_training(Watched(width=32, learning_rate=0.01))
+    monkeypatch.setattr("ocad.models.shortcuts.inside_margin", watched)
+    short = weights_after_training(TheoryClassifier(width=32, learning_rate=0.01))
     plain = weights_after_training(TheoryClassifier(width=32, learning_rate=0.01, loss=same_as_hinge))
     assert min(left) == 0
     torch.testing.assert_close(short, plain, rtol=1e-2, atol=1e-3)
@@ -82,11 +84,6 @@ def with_penalty(model, batch):
 
 class OwnRisk(TheoryClassifier):
     risk = with_penalty
-
-
-class OwnRiskOf(TheoryClassifier):
-    def _risk_of(self, outputs, batch):
-        return super()._risk_of(outputs, batch) + 0.01 * outputs.square().mean()
 
 
 class Centred(Perceptron):
@@ -109,7 +106,6 @@ def centre(module, inputs, output):
 
 CHANGES = {
     "risk": OwnRisk,
-    "_risk_of": OwnRiskOf,
     "risk as an attribute": changed(lambda model: setattr(model, "risk", partial(with_penalty, model))),
     "another network": changed(lambda model: setattr(model, "network", Centred(**model.network.settings))),
     "forward as an attribute": changed(

@@ -6,14 +6,15 @@ import pytest
 import torch
 
 from ocad.encoding import Column, Encoder
-from ocad.features.feature import Tail
+from ocad.features.feature import Feature, Kind, Tail
 from ocad.models import prototypes
 from ocad.models.graded import PIECES
 from ocad.networks.graded import Graded, pieces
-from ocad.networks.graded.combiner import Combiner
-from ocad.networks.graded.known import Known
+from ocad.networks.graded.feedback import Known
 from ocad.networks.graded.mixture import Mixture
 from ocad.networks.graded.neighbours import Neighbourhood, Points
+from ocad.networks.graded.network import emphasis
+from ocad.networks.graded.pieces import EncodedFeature
 from ocad.networks.views import by_range
 
 
@@ -23,17 +24,17 @@ def near(*offsets, positions=None):
     return Neighbourhood(torch.tensor([offsets]), torch.tensor([positions]), torch.tensor([False]))
 
 
+def encoded(kind=Kind.CELL, tail=None, span=1.0):
+    return EncodedFeature(Feature("x", "x", kind, tail=tail), 0.0, span)
+
+
 def is_(value):
     return pytest.approx(value, abs=1e-4)
 
 
-def test_level_is_the_root_of_the_expected_level():
-    assert pieces.level(torch.tensor([[0.5, 0.28, 0.22]]).log()).item() == is_(0.6)  # 0.28 / 2 + 0.22 = 0.36
-
-
 def test_new_values_add_up_the_good_turing_surprise_of_their_columns():
     rows = torch.tensor([[0, 0.0], [0, 0.2], [0, 0.4], [1, 0.4], [1, 0.6], [1, 0.8], [1, 1.0]])
-    surprise = prototypes.surprise(rows, Encoder((Column("a", "binary"), Column("b", "numeric")), {}))
+    surprise = pieces.surprise(rows, numbers=2, blocks=[])
     is_known = torch.tensor([[True, True], [False, True], [True, False], [False, False]])
     a, b = log(8 / 1), log(8 / 6)  # of seven rows, none and five have a value of their own
     assert pieces.new_values(is_known, surprise).tolist() == is_([0, a, b, a + b])
@@ -55,7 +56,7 @@ def test_a_column_of_many_categories_counts_for_less_and_makes_no_table_sparse()
     )
     encoder = Encoder((few, many), {})
     rows = torch.cat([torch.eye(3).repeat(4, 1), torch.eye(12)], dim=1)
-    assert prototypes.emphasis(rows, encoder).tolist() == is_([1] * 3 + [0.5] * 12)
+    assert emphasis(rows, list(encoder.blocks.values())).tolist() == is_([1] * 3 + [0.5] * 12)
     assert prototypes.sparsity(rows, encoder) == is_((1 / 3 + 1 / 12) / 2)
 
 
@@ -110,15 +111,15 @@ def test_remoteness_is_the_distance_to_a_fifteenth_of_the_crowd():
 
 
 def test_activity_counts_only_counts_and_only_above_their_means():
-    columns = [Column(name, "numeric", high=99, is_logarithmic=name != "level") for name in ("a", "b", "c", "level")]
+    inputs = [encoded(Kind.COUNT, span=log(100))] * 3 + [encoded(Kind.LEVEL, span=99)]
     rows = torch.tensor([[0.0] * 4, [1.0] * 4])
-    mean, scale = prototypes.activity_scale(rows, Encoder(tuple(columns), {}), counts=["a", "b", "c"])
+    mean, scale = pieces.activity_scale(rows, inputs)
     assert pieces.activity(torch.tensor([[2.0, 2.5, -9.0, 9.0]]), mean, scale).item() == is_(5)  # 3 and 4 deviations
 
 
 def test_extremes_counts_a_low_value_only_where_that_is_odd_and_ignores_features_without_a_tail():
-    encoder = Encoder(tuple(Column(name, "numeric") for name in ("level", "count", "other")), {})
-    tails = prototypes.tails(torch.zeros(9, 3), encoder, {"level": Tail(2, has_low_side=True), "count": Tail(0.5)})
+    inputs = [encoded(tail=Tail(2, has_low_side=True)), encoded(tail=Tail(0.5)), encoded()]
+    tails = pieces.tails(torch.zeros(9, 3), inputs)
     rows = torch.tensor([[-8.0, -9.0, 99.0], [0.0, 3.0, 0.0], [10.0, 2.5, 0.0]])
     assert pieces.extremes(rows, *tails).tolist() == is_([4, 6, 5 * 2 ** (1 / 8)])
 
@@ -136,38 +137,40 @@ def test_closeness_compares_the_nearest_normal_row_with_the_nearest_known_anomal
     assert found.item() == is_(log((4 + 0.05) / (0.5 + 0.05)))
 
 
-class Given(Combiner):
-    def evidence(self, features):
-        return features
+def graded(weights, inputs=1, known=0, cleared=0):
+    """With 40 prototypes."""
+    return Graded(inputs, 40, known, cleared, 8, 2, 0.0, {"numbers": inputs, "categories": [], "gaps": []}, weights)
 
 
-def test_the_combiner_adds_standardised_pieces_by_their_weights():
-    combiner = Given({"level": 2.0, "gaps": 0.5})
-    combiner.standardise(torch.tensor([[1.0, 10.0], [3.0, 30.0]]))
-    assert combiner.anomaly_score(torch.tensor([[5.0, 0.0]])).item() == is_(2 * 3 + 0.5 * -2)
+def given(weights):
+    """A network that takes a row's features for its evidence."""
+    network = graded(weights)
+    network.evidence = lambda features: features
+    return network
+
+
+def test_the_network_adds_standardised_pieces_by_their_weights():
+    network = given({"cells": 2.0, "gaps": 0.5})
+    network.standardise(torch.tensor([[1.0, 10.0], [3.0, 30.0]]))
+    assert network.anomaly_score(torch.tensor([[5.0, 0.0]])).item() == is_(2 * 3 + 0.5 * -2)
 
 
 def test_known_anomalies_can_raise_a_score_and_never_lower_it():
-    combiner = Given({"level": 1.0, "closeness": 3.0})
-    combiner.spread, combiner.aid = torch.tensor([[0.0, 0.0], [1.0, 1.0]]), torch.tensor([0.5, 1.0])
-    assert combiner.anomaly_score(torch.tensor([[4.0, 2.0], [4.0, -2.0]])).tolist() == is_([6, 4])
+    network = given({"cells": 1.0, "closeness": 3.0})
+    network.spread, network.aid = torch.tensor([[0.0, 0.0], [1.0, 1.0]]), torch.tensor([0.5, 1.0])
+    assert network.anomaly_score(torch.tensor([[4.0, 2.0], [4.0, -2.0]])).tolist() == is_([6, 4])
 
 
 def test_the_network_gives_each_piece_its_name_and_its_view():
     torch.manual_seed(0)
     normal, rows = torch.rand(40, 3), 2 * torch.rand(5, 3)
-    network = Graded(
-        3, 40, 2, 8, 2, 4, 0.0, dict.fromkeys(PIECES, 1.0), layout={"numbers": 3, "categories": [], "gaps": []}
-    )
-    network.fit(normal, normal, torch.rand(2, 3))
+    network = graded(dict.fromkeys(PIECES, 1.0), inputs=3, known=2)
+    network.fit(normal, normal, torch.rand(2, 3), normal[:0], [encoded()] * 3)
     network.surprise, network.activity_scale = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([[0.5] * 3, [2.0] * 3])
     network.tails = torch.tensor([[0.5] * 3, [2.0] * 3, [2.0] * 3])
-    last = network.classify[-1]
-    last.weight.data, last.bias.data = torch.zeros_like(last.weight), torch.tensor([0.0, -99, -99, 0])
     ranked, in_ranks, in_range = network.ranks(rows), Points(network.ranks(normal)), Points(by_range(normal))
     by_rank, by_size = in_ranks.around(ranked), in_range.around(by_range(rows))
     expected = {
-        "level": torch.full((5,), sqrt(0.5)),
         "cells": network.cells.anomaly_score(rows),
         "new values": torch.full((5,), 7.0),
         "stray values": torch.zeros(5),
@@ -190,8 +193,8 @@ def test_the_network_gives_each_piece_its_name_and_its_view():
 def test_a_false_alert_and_the_rows_close_to_it_lose_its_excess():
     torch.manual_seed(0)
     normal, alert = torch.rand(40, 1), torch.tensor([[1.0]])
-    network = Graded(1, 40, 0, 8, 2, 4, 0.0, {"activity": 1.0}, cleared=1)
-    network.fit(normal, normal, normal[:0])
+    network = graded({"activity": 1.0}, cleared=1)
+    network.fit(normal, normal, normal[:0], alert, [encoded()])
     network.spread[0], network.activity_scale = 0, torch.tensor([[0.0], [1.0]])  # so a row's score is its value
     network.cleared.fit(alert, torch.tensor([[0.2]]))
     network.relieve(torch.tensor([[0.2]]), alert)

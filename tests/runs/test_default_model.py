@@ -112,7 +112,7 @@ def test_a_key_of_the_other_model_names_both(ocad):
     table = ["train", "data=table", "data.train=a.csv"]
     ocad(*table, "model.loss=logistic").refused("model.loss is not a setting of model=graded", "model=theory")
     ocad(*table, "model.contamination=0.1", "trainer.epochs=1").refused("trainer.epochs is not a setting")
-    ocad("train", "data=table", "data.train=a.pcap", "model.levels=3").refused("It belongs to model=graded")
+    ocad("train", "data=table", "data.train=a.pcap", "model.prototypes=3").refused("It belongs to model=graded")
 
 
 @pytest.mark.parametrize(("name", "model"), [("a.csv", "graded"), ("days/1.csv", "theory")])

@@ -9,7 +9,7 @@ from ocad.data.base import module
 from ocad.errors import Interrupted
 from ocad.tables import reader
 from ocad.training import checkpoints
-from ocad.training.history import History
+from ocad.training.callbacks import History
 from tests.cli.offline_wandb import read_run
 from tests.making import QUICK, labelled_flows
 from tests.running import logged_epochs, read_json

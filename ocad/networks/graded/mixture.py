@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ocad.networks.perceptron import linear
+from ocad.networks.layers import linear
 
 _MOST_COMPONENTS = 8
 _MOST_AXES = 128

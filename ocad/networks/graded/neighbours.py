@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from ocad.networks.perceptron import linear
+from ocad.networks.layers import linear
 
 NEIGHBOURS = 16
 SMALL_OFFSET = 0.1  # in a view's units
@@ -82,12 +82,12 @@ class Points(nn.Module):
         """Measured directly, since the expanded square that ranks the points loses small distances to rounding."""
         return self.rows.index_select(0, positions.flatten()).unflatten(0, positions.shape).sub_(rows[:, None])
 
-    def around(self, rows: Tensor, sources: Tensor | None = None) -> Neighbourhood:
-        """No row vouches for itself: one point that equals it, or its row in `sources`, is left out."""
+    def around(self, rows: Tensor) -> Neighbourhood:
+        """No row vouches for itself: one point that equals it is left out."""
         count = min(NEIGHBOURS + 1, len(self.rows))
         candidates = self.nearest(rows, count)
-        from_source = torch.linalg.vector_norm(self.offsets(rows if sources is None else sources, candidates), dim=2)
-        closest, own_place = from_source.min(dim=1, keepdim=True)
+        distances = torch.linalg.vector_norm(self.offsets(rows, candidates), dim=2)
+        closest, own_place = distances.min(dim=1, keepdim=True)
         is_own = closest == 0
         places = torch.arange(max(count - 1, 1), device=rows.device)
         places = torch.where(is_own & (places >= own_place), places + 1, places)

@@ -1,34 +1,50 @@
-"""What the graded classifier keeps of the normal rows, and which of it each piece of evidence is given."""
+"""Pieces of evidence about a row, each standardised over normal rows, and added up to one score."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from ocad.networks.base import Network
 from ocad.networks.cells import Cells
 from ocad.networks.graded import pieces
-from ocad.networks.graded.cleared import Cleared
-from ocad.networks.graded.combiner import Combiner
-from ocad.networks.graded.known import Known
+from ocad.networks.graded.feedback import Cleared, Known
 from ocad.networks.graded.mixture import Mixture, optimism
 from ocad.networks.graded.neighbours import NEIGHBOURS, Neighbourhood, Points
-from ocad.networks.perceptron import layers
+from ocad.networks.graded.pieces import CROWD_ROWS, EncodedFeature
 from ocad.networks.views import Ranks, by_range
 
-CROWD_ROWS = 512
-_CLUES = 5
+OF_KNOWN = ("likeness", "closeness")
+_FEW_CATEGORIES = 6
 _CELLS_AT_ONCE = 1 << 20
 _GPU_FACTOR = 16  # more rows at once, since each block takes hundreds of operations
 
+Formulas = dict[str, Callable[[], Tensor]]
 
-class Graded(Combiner, kind="graded_2"):
+
+class Graded(Network, kind="graded_2"):
+    """The score is a weighted sum of the pieces that `weights` names.
+
+    With known anomalies it is the higher of two sums: one without their pieces, and one with them.
+
+    Args:
+        inputs: How many features a row has.
+        prototypes: How many normal rows it keeps. `known` counts the known anomalies, and `cleared` the false alerts.
+        layout: As `Cells` takes it.
+    """
+
+    decides_at_zero = False
     is_smooth = False
     needs_clipping = False
 
-    cells: Cells | None
-    classify: nn.Module | None
-    """Names the level to which a row was corrupted."""
+    weights: Tensor
+    """(2, pieces), for the two sums."""
+    spread: Tensor
+    """(2, pieces): the mean and deviation of each on normal rows."""
+    aid: Tensor
+    """The scale and shift of the second sum."""
     prototypes: Tensor
     """Normal rows, as features. The first `CROWD_ROWS` are a fair sample."""
     surprise: Tensor
@@ -40,7 +56,6 @@ class Graded(Combiner, kind="graded_2"):
     """(features,): what each is multiplied by in both views."""
     optimism: Tensor
     """Of the mixture and of the cell classifier. Neither can leave a prototype out, so it gets this added instead."""
-    clue_spread: Tensor
     activity_scale: Tensor
     """(2, features): the mean of each count of a window, and 1 over its deviation. Other features have 0."""
     tails: Tensor
@@ -51,32 +66,32 @@ class Graded(Combiner, kind="graded_2"):
         inputs: int,
         prototypes: int,
         known: int,
+        cleared: int,
         width: int,
         depth: int,
-        levels: int,
         dropout: float,
+        layout: dict[str, Any],
         weights: dict[str, float],
-        cleared: int = 0,
-        layout: dict[str, Any] | None = None,
     ) -> None:
-        """`layout` is as `Cells` takes it. Detectors from files before format 4 have none."""
         sizes = {"inputs": inputs, "prototypes": prototypes, "known": known, "cleared": cleared}
-        super().__init__(weights, **sizes, width=width, depth=depth, levels=levels, dropout=dropout, layout=layout)
+        super().__init__(**sizes, width=width, depth=depth, dropout=dropout, layout=layout, weights=weights)
+        self.pieces = list(weights)
+        self.is_aided = any(piece in weights for piece in OF_KNOWN)
+        self.numbers = layout["numbers"]
         self.rows_at_once = min(max(_CELLS_AT_ONCE // (NEIGHBOURS * inputs), 16), 512)
-        self.classify = self.cells = None
-        if "level" in weights or not layout:
-            self.classify = layers([2 * inputs + _CLUES, *[width] * (depth - 1), levels], "silu", dropout)
-        if layout:
-            self.cells = Cells(**layout, width=width, depth=depth, dropout=dropout)
+        self.cells = Cells(**layout, width=width, depth=depth, dropout=dropout)
         self.known = Known(inputs, known) if known else None
         self.cleared = Cleared(inputs, cleared) if cleared else None
         self.ranks, self.mixture = Ranks(inputs, prototypes), Mixture(inputs, prototypes)
+        unaided = [0.0 if piece in OF_KNOWN else weight for piece, weight in weights.items()]
+        self.register_buffer("weights", torch.tensor([unaided, list(weights.values())]), persistent=False)
+        self.register_buffer("spread", torch.ones(2, len(weights)))
+        self.register_buffer("aid", torch.ones(2))
         self.register_buffer("prototypes", torch.zeros(prototypes, inputs))
         self.register_buffer("surprise", torch.zeros(inputs))
         self.register_buffer("radii", torch.ones(2, prototypes))
-        self.register_buffer("clue_spread", torch.ones(2, _CLUES))
-        self.register_buffer("emphasis", torch.ones(inputs), persistent=layout is not None)
-        self.register_buffer("optimism", torch.zeros(2), persistent=layout is not None)
+        self.register_buffer("emphasis", torch.ones(inputs))
+        self.register_buffer("optimism", torch.zeros(2))
         if "activity" in weights:
             self.register_buffer("activity_scale", torch.zeros(2, inputs))
         if "extremes" in weights:
@@ -91,66 +106,35 @@ class Graded(Combiner, kind="graded_2"):
     def ranked(self, features: Tensor, places: Tensor | None = None) -> Tensor:
         return self.ranks(features, places) * self.emphasis
 
-    def _index(self, *_: object) -> None:
-        ranked = self.ranked(self.prototypes)
-        self.in_ranks, self.in_range = Points(ranked), Points(by_range(self.prototypes) * self.emphasis)
-        self.crowd = Points(ranked[:CROWD_ROWS])
-        numbers = self.ranks.values[: self.settings["layout"]["numbers"] if self.cells else 0]
-        self.register_buffer("local_surprise", pieces.local_surprise(numbers, self.prototypes), persistent=False)
+    def comparable(self, features: Tensor, normal: Tensor) -> Tensor:
+        return self.ranked(features)
 
-    def fit(self, prototypes: Tensor, population: Tensor, known: Tensor) -> None:
-        """All that needs no gradient, on the CPU. `population` is a larger sample of the normal rows."""
-        self.prototypes, self.ranks = prototypes, Ranks.of(prototypes, population)
-        self._index()
-        ranked = self.in_ranks.rows
-        self.mixture.fit(ranked)
-        self.radii = torch.stack([each.radii(self.rows_at_once) for each in (self.in_ranks, self.in_range)])
-        if self.classify:
-            blocks = ranked[:CROWD_ROWS].split(self.rows_at_once)
-            clues = torch.cat([_clues(self.in_ranks.around(block)) for block in blocks])
-            self.clue_spread = torch.stack([clues.mean(dim=0), 2 * clues.std(dim=0, correction=0) + 0.5])
-        if self.cells:
-            self.cells.fit(population)
-            self.optimism[0] = optimism(ranked)
-        if self.known:
-            self.known.fit(self.ranked(known), ranked)
+    # Scoring
 
-    def logits(self, ranked: Tensor, sources: Tensor) -> Tensor:
-        """Of the levels, for rows that were made by corrupting `sources`."""
-        assert self.classify
-        with torch.no_grad(), torch.autocast(ranked.device.type, enabled=False):
-            inputs = []
-            for rows, source in zip(ranked.split(self.rows_at_once), sources.split(self.rows_at_once), strict=True):
-                inputs.append(self._inputs(rows, self.in_ranks.around(rows, source)))
-        return self.classify(torch.cat(inputs))
+    def anomaly_score(self, features: Tensor) -> Tensor:
+        unaided, aided = self._sums(self.evidence(features))
+        scale, shift = self.aid
+        scores = torch.maximum(unaided, scale * aided + shift) if self.is_aided else unaided
+        return scores - self.cleared.relief(features) if self.cleared else scores
 
     def evidence(self, features: Tensor) -> Tensor:
+        """(rows, pieces)."""
         with torch.autocast(features.device.type, enabled=False):
             size = self.rows_at_once * _GPU_FACTOR if features.is_cuda else self.rows_at_once
             return torch.cat([self._evidence(block) for block in features.split(size)])
-
-    def anomaly_score(self, features: Tensor) -> Tensor:
-        scores = super().anomaly_score(features)
-        return scores - self.cleared.relief(features) if self.cleared else scores
-
-    def relieve(self, normal: Tensor, false_alerts: Tensor) -> None:
-        """Once the pieces are standardised, take from each false alert what it scores above a usual row."""
-        if self.cleared:
-            self.cleared.excess.zero_()
-            excess = self.anomaly_score(false_alerts) - self.anomaly_score(normal).median()
-            self.cleared.excess.copy_(excess.relu())
-
-    def comparable(self, features: Tensor, normal: Tensor) -> Tensor:
-        return self.ranked(features)
 
     def _evidence(self, features: Tensor) -> Tensor:
         """Only the pieces that have a weight are worked out."""
         places = self.ranks.locate(features)
         ranked = self.ranked(features, places)
-        near = self.in_ranks.around(ranked)
-        is_known, numbers = self.ranks.is_known(features, places, near.is_own), len(self.local_surprise)
+        formulas = self._formulas(features, places, ranked, self.in_ranks.around(ranked))
+        return torch.stack([formulas[name]() for name in self.pieces], dim=1)
+
+    def _formulas(self, features: Tensor, places: Tensor, ranked: Tensor, near: Neighbourhood) -> Formulas:
+        is_known, numbers = self.ranks.is_known(features, places, near.is_own), self.numbers
         is_lone_prototype = near.is_own & (near.distances[:, 0] > 0)
-        named: dict[str, Callable[[], Tensor]] = {
+        named: Formulas = {
+            "cells": lambda: self.cells.anomaly_score(features) + is_lone_prototype * self.optimism[1],
             "new values": lambda: pieces.new_values(is_known, self.surprise),
             "stray values": lambda: pieces.stray_values(is_known[:, :numbers], places[:numbers], self.local_surprise),
             "gaps": lambda: pieces.gaps(near),
@@ -166,21 +150,86 @@ class Graded(Combiner, kind="graded_2"):
             near_by_range = self.in_range.around(by_range(features) * self.emphasis)
             named["residual"] = lambda: pieces.residual(near_by_range, self.radii[1])
             named["ratio"] = lambda: pieces.ratio(near_by_range, self.radii[1])
-        if cells := self.cells:
-            named["cells"] = lambda: cells.anomaly_score(features) + is_lone_prototype * self.optimism[1]
-        if classify := self.classify:
-            named["level"] = lambda: pieces.level(classify(self._inputs(ranked, near)))
         if known := self.known:
             named["likeness"] = lambda: known.likeness(ranked)
             named["closeness"] = lambda: known.closeness(ranked, near)
-        return torch.stack([named[name]() for name in self.pieces], dim=1)
+        return named
 
-    def _inputs(self, ranked: Tensor, near: Neighbourhood) -> Tensor:
-        mean, deviation = self.clue_spread
-        return torch.cat([ranked, (_clues(near) - mean) / deviation, (near.gaps + 0.01).log() / 2 + 1], dim=1)
+    def _sums(self, evidence: Tensor) -> tuple[Tensor, ...]:
+        mean, deviation = self.spread
+        return (((evidence - mean) / deviation)[:, None] * self.weights).sum(dim=2).unbind(dim=1)
+
+    # Before training
+
+    def fit(
+        self, prototypes: Tensor, population: Tensor, known: Tensor, cleared: Tensor, inputs: Sequence[EncodedFeature]
+    ) -> None:
+        """All that needs no gradient, on the CPU. `population` is a larger sample of the normal rows."""
+        edges = accumulate(self.settings["layout"]["categories"], initial=self.numbers)
+        blocks = [slice(start, stop) for start, stop in pairwise(edges)]
+        self.prototypes = prototypes
+        self.ranks = Ranks.of(prototypes, population)
+        self.emphasis = emphasis(population, blocks)
+        self._index()
+        ranked = self.in_ranks.rows
+        self.radii = torch.stack([each.radii(self.rows_at_once) for each in (self.in_ranks, self.in_range)])
+        self.surprise = pieces.surprise(prototypes, self.numbers, blocks)
+        self.mixture.fit(ranked)
+        self.optimism[0] = optimism(ranked)
+        self.cells.fit(population)
+        if self.known:
+            self.known.fit(self.ranked(known), ranked)
+        if self.cleared:
+            self.cleared.fit(cleared, prototypes)
+        if "activity" in self.pieces:
+            self.activity_scale = pieces.activity_scale(population, inputs)
+        if "extremes" in self.pieces:
+            self.tails = pieces.tails(population, inputs[: self.numbers])
+
+    def _index(self, *_: object) -> None:
+        """What follows from the stored buffers, and so is not saved."""
+        ranked = self.ranked(self.prototypes)
+        self.in_ranks, self.in_range = Points(ranked), Points(by_range(self.prototypes) * self.emphasis)
+        self.crowd = Points(ranked[:CROWD_ROWS])
+        local_surprise = pieces.local_surprise(self.ranks.values[: self.numbers], self.prototypes)
+        self.register_buffer("local_surprise", local_surprise, persistent=False)
+
+    # After training, in this order
+
+    def allow_for_optimism(self, fitted: Tensor, new: Tensor) -> None:
+        """Measure how much higher the cell classifier scores new normal rows than those that it was trained on."""
+        excess = self.cells.anomaly_score(new).median() - self.cells.anomaly_score(fitted).median()
+        self.optimism[1] = excess.relu()
+
+    def standardise(self, normal: Tensor) -> None:
+        """Put the pieces on one scale, by their spread over these rows.
+
+        The second sum is scaled so that 4% of the rows pass the level that 1% pass in the first. That share of the
+        false alarms stays with anomalies of other kinds than the known ones.
+        """
+        evidence = self.evidence(normal)
+        deviation, mean = torch.std_mean(evidence, dim=0, correction=0)
+        self.spread.copy_(torch.stack([mean, deviation.clamp_min(0.02)]))
+        unaided, aided = (each.float() for each in self._sums(evidence))
+        scale = _above_median(unaided, 0.99) / _above_median(aided, 0.96)
+        self.aid.copy_(torch.stack([scale, unaided.median() - scale * aided.median()]))
+
+    def relieve(self, normal: Tensor, false_alerts: Tensor) -> None:
+        """Take from each false alert what it scores above a usual row."""
+        if self.cleared:
+            self.cleared.excess.zero_()
+            excess = self.anomaly_score(false_alerts) - self.anomaly_score(normal).median()
+            self.cleared.excess.copy_(excess.relu())
 
 
-def _clues(near: Neighbourhood) -> Tensor:
-    """What the classifier is told of a row's neighbours: three of the pieces, and two log distances."""
-    distances = [(each + 0.01).log() for each in (near.distances[:, 0], near.distances.mean(dim=1))]
-    return torch.stack([pieces.gaps(near), pieces.changes(near), pieces.disagreement(near), *distances], dim=1)
+def emphasis(rows: Tensor, blocks: Sequence[slice]) -> Tensor:
+    """For each feature. In a column of many categories it is usual for rows to differ, so a difference counts less."""
+    factors = torch.ones(rows.shape[1])
+    for block in blocks:
+        variety = torch.special.entr(rows[:, block].mean(dim=0)).sum().exp()  # as of so many equally common categories
+        factors[block] = (_FEW_CATEGORIES / variety).clamp_max(1)
+    return factors
+
+
+def _above_median(scores: Tensor, quantile: float) -> Tensor:
+    return (scores.quantile(quantile) - scores.median()).clamp_min(0.01)

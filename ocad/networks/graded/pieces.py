@@ -1,28 +1,56 @@
 """The pieces of evidence that are plain formulas. Each gives a number for each row, which is higher if it is odder.
 
-The others have weights of their own: `Cells`, `Mixture`, and `Known.likeness` and `closeness`.
+What a piece must learn of the normal rows stands below it. The other pieces have weights of their own: `Cells`,
+`Mixture`, and `Known.likeness` and `closeness`.
 """
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from ocad.features.feature import Feature
 from ocad.networks.graded.neighbours import SMALL_OFFSET, Neighbourhood, Points
 
+CROWD_ROWS = 512
 _CROWD_SHARE = 1 / 15  # more than hidden anomalies are likely to be
 _RIDGE = 0.1
 _NEARBY_VALUES = 128  # on each side
+_LEAST_LOG_DEVIATION = 0.15
+_FAR_SHARE, _FAR_DEVIATIONS = 0.002, 2.88  # which go together in a normal distribution
 
 
-def level(logits: Tensor) -> Tensor:
-    """The root of the level of corruption that the classifier expects, from 0 to 1."""
-    chances = logits.softmax(dim=1)
-    levels = torch.linspace(0, 1, chances.shape[1], device=logits.device, dtype=chances.dtype)
-    return ((chances * levels).sum(dim=1) + 1e-8).sqrt()
+@dataclass(frozen=True)
+class EncodedFeature:
+    """What one of the network's inputs is about. It is 0 at `start` and 1 at `start + span`, on its column's scale."""
+
+    about: Feature
+    start: float
+    span: float
 
 
 def new_values(is_known: Tensor, surprise: Tensor) -> Tensor:
     """The surprise of each feature whose value no prototype has, added up."""
     return torch.where(is_known, 0, surprise).sum(dim=1)
+
+
+def surprise(prototypes: Tensor, numbers: int, blocks: Sequence[slice]) -> Tensor:
+    """For each feature, -log of the Good-Turing chance that a normal row has a new value there.
+
+    An unseen category gives all features of its one-hot block a new value, so they share its surprise.
+    """
+
+    def of_counts(counts: Tensor) -> float:
+        return -math.log((int((counts == 1).sum()) + 1) / (len(prototypes) + 1))
+
+    surprises = torch.zeros(prototypes.shape[1])
+    for position in range(numbers):
+        surprises[position] = of_counts(prototypes[:, position].unique(return_counts=True)[1])
+    for block in blocks:
+        surprises[block] = of_counts(prototypes[:, block].sum(dim=0)) / (block.stop - block.start)
+    return surprises
 
 
 def stray_values(is_known: Tensor, places: Tensor, surprise: Tensor) -> Tensor:
@@ -95,11 +123,36 @@ def activity(features: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
     return torch.linalg.vector_norm(((features - mean) * scale).relu(), dim=1)
 
 
+def activity_scale(rows: Tensor, inputs: Sequence[EncodedFeature]) -> Tensor:
+    """A count that hardly varies would make much of one record more, so no deviation is taken to be small."""
+    deviation, mean = torch.std_mean(rows, dim=0, correction=0)
+    scale = torch.zeros(len(inputs))
+    for position, feature in enumerate(inputs):
+        if feature.about.is_count:
+            scale[position] = 1 / max(float(deviation[position]), _LEAST_LOG_DEVIATION / feature.span)
+    return torch.stack([mean, scale])
+
+
 def extremes(features: Tensor, centre: Tensor, above: Tensor, below: Tensor) -> Tensor:
     """The 8-norm of the features' deviations. So one that is far out is not drowned by many that are a little high."""
     deviations = torch.maximum((features - centre) * above, (centre - features) * below)
     largest = deviations.amax(dim=1).clamp_min(1e-6)  # or the powers could overflow
     return largest * (deviations / largest[:, None]).pow(8).sum(dim=1).pow(1 / 8)
+
+
+def tails(rows: Tensor, numbers: Sequence[EncodedFeature]) -> Tensor:
+    """As `extremes` takes them. A heavy tail counts as a wide deviation, or it would raise most alarms."""
+    found = torch.zeros(3, rows.shape[1])
+    for position, feature in enumerate(numbers):
+        if tail := feature.about.tail:
+            values = rows[:, position]
+            low, centre, high = values.quantile(values.new_tensor([_FAR_SHARE, 0.5, 1 - _FAR_SHARE])).tolist()
+            least = max(float(values.std(correction=0)), tail.least_deviation / feature.span)
+            above, below = (1 / max(reach / _FAR_DEVIATIONS, least) for reach in (high - centre, centre - low))
+            if tail.is_settled:
+                centre, above = -feature.start / feature.span, feature.span / tail.least_deviation
+            found[:, position] = torch.tensor([centre, above, below if tail.has_low_side else 0])
+    return found
 
 
 def _soft_count(sizes: Tensor) -> Tensor:

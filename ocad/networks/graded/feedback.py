@@ -1,10 +1,11 @@
-"""What a few known anomalies add: a classifier against them, and the distance to the nearest of them."""
+"""What a few labelled rows add: known anomalies, and false alerts."""
 
 import torch
 from torch import Tensor, nn
 
 from ocad.networks.graded.neighbours import Neighbourhood
-from ocad.networks.perceptron import layers
+from ocad.networks.layers import layers
+from ocad.networks.views import by_range
 
 _WIDTH = 64
 _NOISE = 0.4  # in the rank view's units. It makes a region of each known row
@@ -12,7 +13,7 @@ _COMPARED_ROWS = 512
 
 
 class Known(nn.Module):
-    """All rows here are in the rank view."""
+    """A classifier against the known anomalies, and the distance to the nearest. All rows are in the rank view."""
 
     rows: Tensor
     emphasis: Tensor
@@ -48,3 +49,35 @@ class Known(nn.Module):
         rows, known = ranked * self.emphasis, self.rows * self.emphasis
         nearest = known.index_select(0, torch.addmm(known.square().sum(dim=1), rows, known.T, alpha=-2).argmin(dim=1))
         return ((to_normal + 0.05) / (torch.linalg.vector_norm(rows - nearest, dim=1) + 0.05)).log()
+
+
+class Cleared(nn.Module):
+    """A row's score falls by what a false alert near it has above a usual row's.
+
+    False alerts stay far from the bulk of the rows, so being prototypes is not enough to make them normal.
+    Near is within a quarter of that alert's distance to the normal rows, and fades out at a half.
+    """
+
+    rows: Tensor
+    """In the range view."""
+    reach: Tensor
+    excess: Tensor
+
+    def __init__(self, width: int, count: int) -> None:
+        super().__init__()
+        self.register_buffer("rows", torch.zeros(count, width))
+        self.register_buffer("reach", torch.ones(count))
+        self.register_buffer("excess", torch.zeros(count))
+
+    def fit(self, alerts: Tensor, normal: Tensor) -> None:
+        """`normal` may hold copies of the alerts, which do not count."""
+        self.rows = by_range(alerts)
+        distances = torch.cdist(self.rows, by_range(normal), compute_mode="donot_use_mm_for_euclid_dist")
+        is_alert = (distances == 0).any(dim=0)
+        self.reach = distances.masked_fill(is_alert, 1e6).amin(dim=1).clamp_min(0.1)
+
+    def relief(self, features: Tensor) -> Tensor:
+        rows = by_range(features)
+        squares = torch.addmm(self.rows.square().sum(dim=1), rows, self.rows.T, alpha=-2) + rows.square().sum(1, True)
+        nearness = (2 - 4 * squares.clamp_min(1e-6).sqrt() / self.reach).clamp(0, 1)
+        return (nearness * self.excess).amax(dim=1)

@@ -1,13 +1,26 @@
-"""The network in `graded` detectors of format 1. It is kept so that they score as they did, and is never trained."""
+"""The networks of earlier `graded` detectors. They are kept so that those score as they did, and are never trained."""
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ocad.networks.base import Network
-from ocad.networks.perceptron import layers
+from ocad.networks.graded import Graded, pieces
+from ocad.networks.graded.neighbours import Neighbourhood
+from ocad.networks.graded.network import Formulas
+from ocad.networks.layers import layers
 
 NEIGHBOURS = 8
 _SCORED_NEIGHBOURS = 5
+_CLUES = 5
+
+
+def level(logits: Tensor) -> Tensor:
+    """The root of the level of corruption that the classifier expects, from 0 to 1."""
+    chances = logits.softmax(dim=1)
+    levels = torch.linspace(0, 1, chances.shape[1], device=logits.device, dtype=chances.dtype)
+    return ((chances * levels).sum(dim=1) + 1e-8).sqrt()
 
 
 class Scale(nn.Module):
@@ -75,7 +88,7 @@ class View(nn.Module):
 
 
 class TwoViews(Network, kind="graded"):
-    """Two views, plain and with tails compressed. The score adds four standardised pieces of evidence."""
+    """Formats 1 and 2. Two views, plain and with tails compressed. The score adds four standardised pieces."""
 
     decides_at_zero = False
     spread: Tensor
@@ -103,17 +116,62 @@ class TwoViews(Network, kind="graded"):
 
         A classifier is sure of anything far out, so the distances have to rank such rows.
         """
-        pieces = []
+        found = []
         for view in (self.plain, self.compressed):
             scaled = view.scale(features)
             distances, nearest = view.nearest(scaled)
-            chances = view(scaled, distances).softmax(dim=1)
-            levels = torch.linspace(0, 1, chances.shape[1], device=features.device, dtype=features.dtype)
-            pieces.append(((chances * levels).sum(dim=1) + 1e-8).sqrt())
-        pieces.append(((distances + self.isolation[nearest])[:, :_SCORED_NEIGHBOURS].mean(dim=1) + 1e-3).log())
-        pieces.append((scaled.square().mean(dim=1) + 1e-3).log())
-        return torch.stack(pieces, dim=1)
+            found.append(level(view(scaled, distances)))
+        found.append(((distances + self.isolation[nearest])[:, :_SCORED_NEIGHBOURS].mean(dim=1) + 1e-3).log())
+        found.append((scaled.square().mean(dim=1) + 1e-3).log())
+        return torch.stack(found, dim=1)
 
     def anomaly_score(self, features: Tensor) -> Tensor:
         mean, deviation = self.spread
         return ((self.evidence(features) - mean) / deviation * features.new_tensor(self.settings["weights"])).sum(dim=1)
+
+
+class WithLevels(Graded, kind="graded_levels"):
+    """Up to format 5, with the piece `level`: a classifier of how far a row was corrupted.
+
+    Before format 4 it has no `layout`, and no cell classifier.
+    """
+
+    clue_spread: Tensor
+
+    def __init__(self, levels: int, cleared: int = 0, layout: dict[str, Any] | None = None, **settings: Any) -> None:
+        super().__init__(**settings, cleared=cleared, layout=layout or {"numbers": 1, "categories": [], "gaps": []})
+        self.settings |= {"levels": levels, "layout": layout}
+        inputs, hidden = settings["inputs"], [settings["width"]] * (settings["depth"] - 1)
+        self.classify = layers([2 * inputs + _CLUES, *hidden, levels], "silu", settings["dropout"])
+        self.register_buffer("clue_spread", torch.ones(2, _CLUES))
+        if not layout:
+            del self.cells
+            self.numbers = 0
+            self.register_buffer("emphasis", self.emphasis, persistent=False)
+            self.register_buffer("optimism", self.optimism, persistent=False)
+
+    def _formulas(self, features: Tensor, places: Tensor, ranked: Tensor, near: Neighbourhood) -> Formulas:
+        return super()._formulas(features, places, ranked, near) | {"level": lambda: self._level(ranked, near)}
+
+    def _level(self, ranked: Tensor, near: Neighbourhood) -> Tensor:
+        """Of a row's neighbours, the classifier is told three of the pieces, two log distances, and the gaps."""
+        distances = [(each + 0.01).log() for each in (near.distances[:, 0], near.distances.mean(dim=1))]
+        clues = torch.stack([pieces.gaps(near), pieces.changes(near), pieces.disagreement(near), *distances], dim=1)
+        mean, deviation = self.clue_spread
+        inputs = torch.cat([ranked, (clues - mean) / deviation, (near.gaps + 0.01).log() / 2 + 1], dim=1)
+        return level(self.classify(inputs))
+
+
+def has_level_network(network: dict[str, Any]) -> bool:
+    """`network` has the `kind` and `settings` that a detector file or a checkpoint stores."""
+    settings = network["settings"]
+    return network["kind"] == Graded.kind and ("level" in settings["weights"] or not settings.get("layout"))
+
+
+def upgrade_network(network: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """Up to format 5, `Graded` stored a setting and a buffer of the level network even where it had none."""
+    if has_level_network(network):
+        network["kind"] = WithLevels.kind
+    elif network["kind"] == Graded.kind:
+        network["settings"].pop("levels", None)
+        tensors.pop("network.clue_spread", None)

@@ -1,0 +1,64 @@
+"""The layers that several networks are made of."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "leaky_relu": partial(nn.LeakyReLU, 0.01, inplace=True),
+    "relu": partial(nn.ReLU, inplace=True),
+    "silu": nn.SiLU,
+    "tanh": nn.Tanh,
+}
+# Older versions of torch do not name it.
+_PROCESSOR = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else ""
+# On AMD processors with AVX-512 it is twice as fast as torch's BLAS. On those without, and on Intel's, it is slower.
+_PREFERS_ONEDNN = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and "Intel" not in _PROCESSOR
+)
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Without gradients, large products go through oneDNN where that is faster."""
+    large = rows.ndim == 2 and weight.numel() >= 1 << 15
+    plain = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or rows.dtype != torch.float32
+    if plain or not large or not rows.is_cpu or not _PREFERS_ONEDNN:
+        return nn.functional.linear(rows, weight, bias)
+    return nn.functional.linear(rows.to_mkldnn(), weight, bias).to_dense()
+
+
+class Linear(nn.Linear):
+    def forward(self, rows: Tensor) -> Tensor:
+        return linear(rows, self.weight, self.bias)
+
+
+def layers(widths: list[int], activation: str, dropout: float = 0.0, bias: bool = True) -> nn.Sequential:
+    """Linear layers between these widths, with an activation after all but the last."""
+    stack: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        stack += [Linear(inputs, outputs, bias), ACTIVATIONS[activation](), nn.Dropout(dropout)]
+    return nn.Sequential(*stack[:-2])
+
+
+class Standardise(nn.Module):
+    """A first layer that starts as the identity. A constant feature is only centred."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("deviation", torch.ones(width))
+
+    def fit(self, features: Tensor) -> None:
+        deviation, self.mean = torch.std_mean(features, dim=0, correction=0)
+        self.deviation = torch.where(deviation > 1e-12, deviation, 1.0)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) / self.deviation
