@@ -37,7 +37,8 @@ _REPLACED = ".replaced"
 _OPEN = (None, QUEUED, "running")
 _RESULTS = ("detector.safetensors", "metrics.json", "scores.csv", "history.csv", "last.ckpt", "best.ckpt")
 _PLOTS = ("precision_recall.png", "score_histogram.png", "score_timeline.png")
-_OWN_FILES = ("config.yaml", *_RESULTS, *_PLOTS, "wandb/run-id", "status.json")
+_FORMER_CHECKPOINT = "former.ckpt"
+_OWN_FILES = ("config.yaml", *_RESULTS, *_PLOTS, _FORMER_CHECKPOINT, "wandb/run-id", "status.json")
 _CIRCUMSTANCES = (
     *("output_dir", "overwrite", "dry_run", "logger", "launcher", "search", "keep", "metric"),
     *("versions", "swept", "choices", "format_version"),
@@ -194,7 +195,7 @@ class RunFolder:
                 f"{self.path} holds an earlier form of graded, which cannot be trained further.\n"
                 "Choose another folder, or pass overwrite=true to train again."
             )
-        kept = self.checkpoint.replace(self.path / "former.ckpt")
+        kept = self.checkpoint.replace(self.path / _FORMER_CHECKPOINT)
         log.warning("The checkpoint is of an earlier form of graded, so training starts again. It is kept as %s.", kept)
 
     def narrow(self) -> None:

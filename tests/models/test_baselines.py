@@ -54,9 +54,9 @@ def test_ecod_gets_all_test_rows_at_once_and_gives_pyods_own_scores():
 
 
 def test_pyods_detectors_are_swept_with_their_own_keys_on_the_same_rows(ocad):
-    ocad("train", "-m", "model=pyod", "model.name=IForest,COPOD", "output_dir=sweep").succeeded()
-    runs = [Path(f"sweep/model.name-{name}_seed-0") for name in ("IForest", "COPOD")]
-    assert [read_run(run).config["model.name"] for run in runs] == ["IForest", "COPOD"]
+    ocad("train", "-m", "model=pyod", "model.name=IForest,KNN", "output_dir=sweep").succeeded()
+    runs = [Path(f"sweep/model.name-{name}_seed-0") for name in ("IForest", "KNN")]
+    assert [read_run(run).config["model.name"] for run in runs] == ["IForest", "KNN"]
     assert all(read_json(run / "metrics.json")["auroc"] > 0.9 for run in runs)
     ocad("train", "model=pyod", "model.name=KNN", "+model.args.method=mean", "logger=none", "output_dir=a").succeeded()
     ocad("train", "model=knn", "model.standardise=false", "logger=none", "output_dir=b").succeeded()
