@@ -55,10 +55,9 @@ def is_no_change(config: Mapping[str, Any], key: str, stored: Any, asked: Any) -
         return False
     if "contamination" not in model and (stored, asked) == _TWO_VIEWS_DEFAULTS.get(key):
         return True
-    return key == "model.levels" or (key, stored) in (
-        ("model.weights", DEFAULT_GROUP_WEIGHTS),
-        ("model.pieces.level", 0),
-    )
+    if key == "model.weights":
+        return bool(stored == DEFAULT_GROUP_WEIGHTS)
+    return key == "model.levels" or (key == "model.pieces.level" and stored == 0)
 
 
 def ran_out_of_epochs(config: Mapping[str, Any], metrics: Mapping[str, Any]) -> bool:

@@ -14,13 +14,7 @@ import yaml
 
 from ocad.access import narrow, narrow_all_in, note_read
 from ocad.atomic import PARTIAL, write_json, write_text
-from ocad.compat.run_folders import (
-    has_group_weights,
-    is_no_change,
-    may_be_same_rows,
-    ran_out_of_epochs,
-    upgraded_config,
-)
+from ocad.compat import run_folders
 from ocad.errors import InputError, listing
 from ocad.evaluation.summary import Run
 from ocad.runs.ownership import owning
@@ -84,7 +78,7 @@ class RunFolder:
         return self.path / "train.log"
 
     def config(self) -> dict[str, Any]:
-        return upgraded_config(self.read("config.yaml"))
+        return run_folders.upgraded_config(self.read("config.yaml"))
 
     def status(self) -> dict[str, Any]:
         return self.read("status.json")
@@ -125,7 +119,9 @@ class RunFolder:
                 raise InputError(f"{self.path} already holds a {name}, which would be lost. Choose another output_dir.")
 
     def has_other_rows(self, fingerprint: str) -> bool:
-        return self.has_work and not may_be_same_rows(self.status().get("train_rows", fingerprint), fingerprint)
+        if not self.has_work:
+            return False
+        return not run_folders.may_be_same_rows(self.status().get("train_rows", fingerprint), fingerprint)
 
     def check_rows(self, data: "DataModule") -> str:
         """Refuse to skip or resume a run whose training rows have changed since. It returns their fingerprint."""
@@ -183,7 +179,7 @@ class RunFolder:
 
     def set_aside_former_checkpoint(self) -> None:
         """Today's `graded` cannot go on from every earlier one. An unfinished run of such a form starts again."""
-        if not self.checkpoint.exists() or not has_group_weights(self.read("config.yaml").get("model") or {}):
+        if not self.checkpoint.exists() or not run_folders.has_group_weights(self.read("config.yaml").get("model", {})):
             return
         from ocad.compat.checkpoints import has_former_network
         from ocad.training.checkpoints import START_AGAIN, read_checkpoint
@@ -215,7 +211,7 @@ class RunFolder:
         stored = self.read("config.yaml")
         theirs, ours = identity(stored), identity(config)
         pairs = {key: (theirs.get(key), ours.get(key)) for key in theirs | ours if theirs.get(key) != ours.get(key)}
-        return {key: pair for key, pair in pairs.items() if not is_no_change(stored, key, *pair)}
+        return {key: pair for key, pair in pairs.items() if not run_folders.is_no_change(stored, key, *pair)}
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -354,7 +350,7 @@ def _read(folder: RunFolder) -> Run | None:
         ranked_by=[metric] if isinstance(metric, str) else metric,
         modules=config.get("versions", {}).get("modules", {}),
         is_pruned=bool(status.get("pruned")),
-        is_cut_off=status.get("cut_off", ran_out_of_epochs(config, metrics)),
+        is_cut_off=status.get("cut_off", run_folders.ran_out_of_epochs(config, metrics)),
     )
 
 
