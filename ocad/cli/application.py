@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,7 +17,7 @@ from omegaconf import DictConfig
 from ocad.cli.arguments import split_config_dir
 from ocad.cli.console import exiting_on_mistakes
 from ocad.runs.config import CONFIG_FOLDER, explaining, own_hydra, register
-from ocad.runs.default_model import default_model_overrides
+from ocad.runs.default_model import default_model
 from ocad.runs.folder import make_folder
 
 _HYDRAS_FLAGS = ("config-", "cfg", "package", "info", "experimental-", "-")
@@ -38,10 +38,10 @@ def run_application(name: str, task: Callable[[DictConfig], Any], trains: bool =
         with exiting_on_mistakes():
             return task(config)
 
+    chooses_model = trains and not {"--shell-completion", "-sc"}.intersection(sys.argv)
     try:
-        with explaining(sys.argv):
-            if trains and not {"--shell-completion", "-sc"}.intersection(sys.argv):
-                sys.argv += _default_model(name)
+        with explaining(sys.argv), _default_model(name) if chooses_model else nullcontext([]) as added:
+            sys.argv += added
             application()
     finally:
         NewFolders.remove_empty()
@@ -51,7 +51,7 @@ def _is_override(argument: str) -> bool:
     return bool(re.match(r"[+~]|[\w./@]+=", argument))
 
 
-def _default_model(name: str) -> list[str]:
+def _default_model(name: str) -> AbstractContextManager[list[str]]:
     """From the configs that Hydra is about to compose."""
     flags = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     flags.add_argument("--config-name", "-cn", default=name)
@@ -63,7 +63,7 @@ def _default_model(name: str) -> list[str]:
             folders = loader.get_search_path()
             folders.prepend("command-line", f"file://{Path(config_dir).absolute()}", SearchPathQuery("schema"))
             loader = type(loader)(folders)  # type: ignore[call-arg]
-        return default_model_overrides(loader, given.config_name, list(filter(_is_override, others)))
+    return default_model(loader, given.config_name, list(filter(_is_override, others)))
 
 
 def _as_override(argument: str) -> str:

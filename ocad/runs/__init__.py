@@ -9,7 +9,7 @@ from hydra.types import RunMode
 from ocad.errors import InputError
 from ocad.extensions import import_from
 from ocad.runs.config import explaining, output_folder, own_hydra
-from ocad.runs.default_model import default_model_overrides
+from ocad.runs.default_model import default_model
 from ocad.runs.folder import RunFolder
 from ocad.runs.settings import Settings
 
@@ -23,8 +23,8 @@ def run(*keys: str, config_dir: str | Path | None = None) -> dict[str, Any]:
     own = [f"hydra.searchpath=['file://{import_from(str(config_dir))}']"] if config_dir else []
     overrides = [*own, *keys]
     with explaining(), own_hydra() as loader:
-        overrides += default_model_overrides(loader, "config", overrides)
-        config = hydra.compose("config", overrides, return_hydra_config=True)
+        with default_model(loader, "config", overrides) as added:
+            config = hydra.compose("config", [*overrides, *added], return_hydra_config=True)
         if config.hydra.mode is RunMode.MULTIRUN:
             raise InputError("These keys make a sweep, and run() does one job. Call it for each, or use ocad-train.")
         folder = output_folder(config, config.hydra)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
@@ -46,6 +47,11 @@ def register() -> None:
     }
     for name, resolver in resolvers.items():
         OmegaConf.register_new_resolver(name, resolver, replace=True)
+    _store_variants()
+
+
+@cache
+def _store_variants() -> None:
     for name, row in yaml.safe_load((CONFIG_FOLDER / "variants.yaml").read_text()).items():
         ConfigStore.instance().store(name, row, group="variant", package="_global_")
 

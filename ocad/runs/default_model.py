@@ -6,11 +6,12 @@ decide the option of the group `hydra/rows`. `model=`, a preset and a variant al
 
 import inspect
 import io
+import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import IO, Any, cast
@@ -25,7 +26,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ocad.errors import InputError
 from ocad.quiet import without_notes
-from ocad.runs.config import as_running, explaining, locate
+from ocad.runs.config import CONFIG_FOLDER, as_running, explaining, locate
 from ocad.settings import is_under
 from ocad.tables.files import STANDARD_INPUT, find_files
 from ocad.tables.formats.captures import is_capture
@@ -33,30 +34,54 @@ from ocad.tables.streams import EmptyFileError, members_of, unpacked
 
 _GROUP = "hydra/rows"
 _TABLE, _OTHER = f"{_GROUP}=table", f"{_GROUP}=other"
+_MAY_CHOOSE_DATA = re.compile(r"[+~]*(data[=@/]|data\._target_|experiment|hydra\.searchpath)")
 
 
-def default_model_overrides(loader: ConfigLoader, config_name: str, overrides: Sequence[str]) -> list[str]:
-    """To add to these. Hydra checks a sweep's keys against one config, for which its first data set stands."""
+@contextmanager
+def default_model(loader: ConfigLoader, config_name: str, overrides: Sequence[str]) -> Iterator[list[str]]:
+    """The overrides to add to these. If composing them then fails, the message names the model that was chosen."""
     if _names_model(overrides):
-        return []
-    of_data = []
+        yield []
+        return
+    of_data = _first_job_without_model(loader, overrides)
+    if not _trains_on_table(loader, config_name, of_data):
+        yield [_OTHER] if _TABLE in overrides else []
+        return
+    try:
+        yield [_TABLE]
+    except ConfigCompositionException:
+        chosen = loader.load_configuration(config_name, [*of_data, _TABLE], RunMode.RUN).hydra.runtime.choices
+        with explaining([f"model={chosen.model}", *overrides]):
+            raise
+
+
+def _first_job_without_model(loader: ConfigLoader, overrides: Sequence[str]) -> list[str]:
+    """Hydra checks a sweep's keys against one config, for which its first data set stands."""
+    kept = []
     for each in OverridesParser.create(loader).parse_overrides(list(overrides)):
         if is_under(each.key_or_group, ["model", _GROUP]):  # which keys the model has is yet to be found
             continue
         if not each.is_sweep_override():
-            of_data.append(str(each.input_line))
+            kept.append(str(each.input_line))
         elif is_under(each.key_or_group, ["data"]) and each.is_discrete_sweep():
-            of_data += [f"{each.get_key_element()}={value}" for value in each.sweep_string_iterator()][:1]
-    config = loader.load_configuration(config_name, of_data, RunMode.RUN)
-    if _GROUP not in config.hydra.runtime.choices or not _is_table(config):
-        return [_OTHER] if _TABLE in overrides else []
-    try:
-        loader.load_configuration(config_name, [*overrides, _TABLE], RunMode.MULTIRUN)
-    except ConfigCompositionException:  # the message must name the model, since the user has not
-        chosen = loader.load_configuration(config_name, [*of_data, _TABLE], RunMode.RUN).hydra.runtime.choices
-        with explaining([f"model={chosen.model}", *overrides]):
-            raise
-    return [_TABLE]
+            kept += [f"{each.get_key_element()}={value}" for value in each.sweep_string_iterator()][:1]
+    return kept
+
+
+def _trains_on_table(loader: ConfigLoader, config_name: str, overrides: list[str]) -> bool:
+    if _has_shipped_data_set(loader, config_name, overrides):
+        return False
+    config = loader.load_configuration(config_name, overrides, RunMode.RUN)
+    return _GROUP in config.hydra.runtime.choices and _is_table(config)
+
+
+def _has_shipped_data_set(loader: ConfigLoader, config_name: str, overrides: Sequence[str]) -> bool:
+    """Whether that is plain without composing, which takes as long as a small run's training."""
+    folders = [Path(source.path) for source in loader.get_sources() if source.scheme() == "file"]
+    if config_name != "config" or folders != [CONFIG_FOLDER]:
+        return False
+    shipped = {f"data={path.stem}" for path in CONFIG_FOLDER.glob("data/*.yaml")} - {"data=table"}
+    return all(each in shipped for each in overrides if _MAY_CHOOSE_DATA.match(each))
 
 
 def choose_model_for_each_job() -> None:
@@ -83,8 +108,8 @@ class _JobLoader:
             config = self._loader.load_sweep_config(master_config, sweep_overrides)
             if _names_model(sweep_overrides) or _is_table(config) == (_TABLE in shared):
                 return config
-        added = default_model_overrides(self._loader, master_config.hydra.job.config_name, [*shared, *sweep_overrides])
-        return self._loader.load_sweep_config(master_config, [*sweep_overrides, *added])
+        with default_model(self._loader, master_config.hydra.job.config_name, [*shared, *sweep_overrides]) as added:
+            return self._loader.load_sweep_config(master_config, [*sweep_overrides, *added])
 
 
 def _names_model(overrides: Sequence[str]) -> bool:
