@@ -20,8 +20,8 @@ from benchmarks.planted import KINDS
 from benchmarks.trials import Trial, with_known
 from ocad.atomic import write_text
 from ocad.evaluation.comparison import Comparison
-from ocad.evaluation.comparison_report import caption, write_comparison
 from ocad.evaluation.figures import picture
+from ocad.evaluation.report import caption, write_comparison
 from ocad.evaluation.sheets import ranking_sheet
 
 _TIE = 0.005

@@ -15,7 +15,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
 if TYPE_CHECKING:
-    from ocad.runs.launchers.launching import Place
+    from ocad.runs.launchers.launcher import Place
 
 
 class _SweepLauncher(Launcher):
@@ -23,7 +23,7 @@ class _SweepLauncher(Launcher):
         """The keys are read from the config, with those of `launcher`."""
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        from ocad.runs.launchers.launching import Launching
+        from ocad.runs.launchers.launcher import Launching
         from ocad.runs.sweep import Sweep
 
         self.launching = Launching(Sweep.running(), self.place(), hydra_context, task_function)
@@ -38,14 +38,14 @@ class _SweepLauncher(Launcher):
 
 class InTurnLauncher(_SweepLauncher):
     def place(self) -> "type[Place]":
-        from ocad.runs.launchers.launching import ThisProcess
+        from ocad.runs.launchers.launcher import ThisProcess
 
         return ThisProcess
 
 
 class LocalLauncher(_SweepLauncher):
     def place(self) -> "type[Place]":
-        from ocad.runs.launchers.local import ThisMachine
+        from ocad.runs.launchers.launcher import ThisMachine
 
         return ThisMachine
 
@@ -84,8 +84,8 @@ class GridSweeper(_Sweeper):
 
 class SearchSweeper(_Sweeper):
     def sweep(self, arguments: list[str]) -> None:
-        from ocad.runs.launchers.launching import InRounds
-        from ocad.runs.search.search import Search
+        from ocad.runs.launchers.launcher import InRounds
+        from ocad.runs.search import Search
         from ocad.runs.sweep import Sweep
 
         assert self.launcher

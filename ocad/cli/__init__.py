@@ -1,1 +1,1 @@
-"""The commands. Only this package knows Hydra, wandb, run folders and exit codes."""
+"""The commands: their keys, what they print, and their exit codes. The work is done by the packages below."""

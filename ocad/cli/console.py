@@ -40,7 +40,7 @@ class _Remarks(logging.Handler):
             say(f"Note: {message}", sys.stderr)
 
 
-def show_remarks() -> None:
+def _show_remarks() -> None:
     logger = logging.getLogger("ocad")
     logger.handlers = [_Remarks()]
     logger.setLevel(logging.INFO)
@@ -94,7 +94,7 @@ def command(main: Callable[[], Exit]) -> Callable[[], None]:
     def run() -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may not have a column name's letters
             sys.stdout.reconfigure(errors="backslashreplace")
-        show_remarks()
+        _show_remarks()
         stop_on_signals()
         collect_seldom()
         try:

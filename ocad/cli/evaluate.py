@@ -49,9 +49,9 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
         raise InputError("Name the detector, as detector=RUN_FOLDER or detector=FILE.safetensors.")
     from ocad.data import DataModule
     from ocad.evaluation.results import Results
+    from ocad.runs.config import Settings
     from ocad.runs.plan import build
     from ocad.runs.results import all_metrics, save_results, warn_of_oddities
-    from ocad.runs.settings import Settings
     from ocad.triage.verdicts import refuse_if_judged
 
     hydra = HydraConfig.get()

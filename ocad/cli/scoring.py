@@ -1,26 +1,43 @@
-"""The keys of `ocad-score`, and what it does with them. It never imports Lightning or Hydra."""
+"""`ocad-score`: its keys, its outputs, and its watch. It never imports Lightning or Hydra."""
 
-from functools import partial
+import logging
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ocad.cli.arguments import Items, keyword_command, load_detector
-from ocad.cli.console import Exit
-from ocad.cli.outputs import Outputs, conclude
-from ocad.cli.watch import watch
+from ocad.atomic import write_json
+from ocad.cli.arguments import Items, keyword_command, load_detector, refuse_overwriting
+from ocad.cli.console import Exit, say
+from ocad.errors import InputError, Interrupted
 from ocad.features.times.clock import Duration, microseconds
 from ocad.settings import Count, Fraction, Natural
 from ocad.tables import find_files
+from ocad.tables.names import loosely
 from ocad.tables.options import read_options
-from ocad.tables.writer import STANDARD_OUTPUT, is_stream
+from ocad.tables.writer import STANDARD_OUTPUT, check_writable, is_stream, table_writer
 from ocad.triage.page.command import Source
+from ocad.triage.verdicts import VERDICT, has_verdicts
 from ocad.watch.inputs import Watched
 from ocad.watch.launch import admit_hangups
+from ocad.watch.signals import Signals
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from ocad.detector import Detector
     from ocad.detector.screening import Screening
+    from ocad.scoring.scored import Scored
+    from ocad.triage.casebook import Casebook
+    from ocad.watch.loop import Watch
 
 _MOST_THREADS = 4
+
+_NAMED_MOVES = 5
+
+log = logging.getLogger(__name__)
 
 
 def run(
@@ -108,11 +125,11 @@ def run(
         return Screening(loaded, options, by or (), keep or (), allow, adapt, is_for_page=outputs.needs_cases)
 
     if outputs.is_added_to:
-        alerts = watch(inputs, outputs, source, load, waiting, partial(_share_threads, device))
+        alerts = _watch(inputs, outputs, source, load, waiting, partial(_share_threads, device))
     else:
         screening = load()
         outputs.write(screening, source, waiting, _share_threads(device))
-        conclude(screening)
+        _conclude(screening)
         alerts = screening.tally.counts.alerts
     return Exit.ALERTS if fail_on_alert and alerts else Exit.DONE
 
@@ -136,6 +153,174 @@ def _share_threads(device: str) -> int:
     threads = min(available, _MOST_THREADS)
     torch.set_num_threads(available // threads)
     return threads
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What the command is asked to write."""
+
+    table: Path
+    episodes: Path | None
+    report: Path | None
+    summary: Path | None
+    by: Sequence[str]
+    keep: Sequence[str]
+    top: int | None
+    explain: int
+    alerts_only: bool
+    state: Path | None
+    follow: bool
+
+    @property
+    def is_added_to(self) -> bool:
+        """Whether the table gains rows as they come, after those of any earlier run."""
+        return self.follow or self.state is not None
+
+    @property
+    def needs_cases(self) -> bool:
+        return bool(self.episodes or self.report)
+
+    @property
+    def files(self) -> list[Path]:
+        return list(filter(None, [self.table, self.episodes, self.report, self.summary, self.state]))
+
+    @property
+    def _copies_verdicts(self) -> bool:
+        return VERDICT in map(loosely, [*self.by, *self.keep])
+
+    def check(self, inputs: Sequence[Path], settings: Sequence[Path]) -> None:
+        others = {"episodes": self.episodes, "report": self.report, "summary": self.summary, "state": self.state}
+        added_to = [self.table, *filter(None, [self.state])] if self.is_added_to else []
+        refuse_overwriting(self.files, [*inputs, *settings], added_to=added_to, copies_verdicts=self._copies_verdicts)
+        check_writable(self.table)
+        for key, path in others.items():
+            if path == STANDARD_OUTPUT:
+                raise InputError(f"{key}=- names no file. Only output= can go to standard output.")
+            if path:
+                check_writable(path, table=key == "episodes")
+        if self.is_added_to and (self.top or (self.by and not self.needs_cases)):
+            raise InputError(
+                f"top and by rank the whole input, and {'follow=true' if self.follow else 'state'} adds rows as they "
+                "come.\nFor a ranking that is kept up to date, give report= or episodes=."
+            )
+        if self.state and any(map(is_stream, inputs)):
+            raise InputError("state keeps the place in files, and a pipe cannot be read again. Follow a file.")
+
+    def check_for(self, detector: "Detector", wait: str | None) -> None:
+        grain = detector.stage.grain
+        if self.explain > len(detector.encoder.columns):
+            raise InputError(f"explain={self.explain}: the detector has only {len(detector.encoder.columns)} columns.")
+        if wait and not grain.length:
+            raise InputError("wait needs a detector that was trained with data.window.")
+        if self.episodes and not grain.is_timed:
+            raise InputError("episodes needs a detector that was trained with data.window or data.time.")
+        if self.is_added_to and grain.is_summary and not grain.length:
+            raise InputError(
+                "This detector gives a row for each entity when the input ends. To follow, it needs data.window."
+            )
+
+    def rows_of(self, scored: "Scored", is_live: bool = True) -> "pa.RecordBatch":
+        """Only the windows of live input can be late."""
+        from ocad.scoring.output import output, with_lateness
+
+        is_located = bool(self.top or self.by or self.needs_cases or self.is_added_to or self.alerts_only)
+        if is_live and scored.grain.length:
+            scored = with_lateness(scored)
+        return output(scored.alerts() if self.alerts_only else scored, self.explain, is_located)
+
+    def write(self, screening: "Screening", source: Source, wait: int | None, threads: int) -> None:
+        """All of them, from input that ends."""
+        from ocad.triage.casebook import Casebook
+        from ocad.triage.ranking import listed
+
+        casebook = Casebook() if self.needs_cases else None
+        is_awaited = is_stream(self.table) and not (self.top or self.by or casebook)
+        stream = screening.scored(screening.read(source.inputs, wait, is_awaited), threads)
+        with table_writer(self.table) as write:
+            for scored in listed(stream, screening.stage.grain, bool(self.by), self.top, casebook):
+                write(self.rows_of(scored, is_live=is_awaited and any(map(is_stream, source.inputs))))
+            screening.require_sound_rows()
+        self.summing_up(screening, casebook, source, {})()
+
+    def summing_up(
+        self, screening: "Screening", casebook: "Casebook | None", source: Source, more: Mapping[str, Any]
+    ) -> Callable[[], None]:
+        """What writes the summary, the episodes and the page, as things stand now. `more` is for the summary."""
+        from ocad.scoring.output import output
+
+        summary = {**screening.summary(), **more} if self.summary else {}
+        overview = screening.overview(more.get("first_lost_files", ())) if self.report else None
+
+        def write() -> None:
+            if self.summary:
+                write_json(self.summary, summary)
+            if casebook and self.episodes and has_verdicts(self.episodes, self._copies_verdicts):
+                log.warning("%s has verdicts now, so it is not written again until it is moved.", self.episodes)
+            elif casebook and self.episodes:
+                with table_writer(self.episodes) as write_table:
+                    write_table(output(casebook.cases().episodes, self.explain, is_located=True))
+            if casebook and self.report and overview:
+                from ocad.triage.page.render import write_page
+
+                write_page(self.report, screening.trained, casebook, overview, source, self.by, self.top, self.explain)
+
+        return write
+
+
+def _conclude(screening: "Screening") -> None:
+    overview = screening.overview()
+    say(overview.counts, sys.stderr)
+    for remark in overview.remarks:
+        log.warning(remark)
+    if overview.drifts:
+        lines = [
+            "Warning: far more rows are flagged than fpr predicts. Either many are anomalies, or normal rows have "
+            "drifted.",
+            *(f"  {move}." for move in overview.moves[:_NAMED_MOVES]),
+            overview.advice,
+        ]
+        say("\n".join(lines), sys.stderr)
+
+
+def _watch(
+    inputs: Watched,
+    outputs: Outputs,
+    source: Source,
+    load: Callable[[], "Screening"],
+    wait: int | None,
+    threads: Callable[[], int],
+) -> int:
+    """With `follow=true` or `state=`. Returns how many alerts it found. A signal ends following, and is no error."""
+
+    def load_scorer() -> "StepScorer":
+        return StepScorer(load(), wait, shared_threads(), outputs.needs_cases)
+
+    def sum_up(running: "Watch") -> Callable[[], None]:
+        losses = {"lost_files": running.feed.losses.count, "first_lost_files": running.feed.losses.named}
+        return outputs.summing_up(running.scorer.screening, running.scorer.cases_so_far(), source, losses)
+
+    signals, shared_threads = Signals(), cache(threads)
+    try:
+        with signals.handled():
+            from ocad.watch.loop import Duties, Watch
+            from ocad.watch.scorer import StepScorer
+
+            duties = Duties(inputs, outputs.table, outputs.state, load_scorer, outputs.rows_of, sum_up, _end)
+            running = Watch(duties, signals)
+            running.run()
+    except Interrupted as stop:
+        raise SystemExit(stop.code) from None
+    if running.feed.has_ended:
+        running.scorer.screening.require_sound_rows()
+    return running.new_alerts
+
+
+def _end(running: "Watch") -> None:
+    _conclude(running.scorer.screening)
+    for remark in running.feed.unfinished():
+        log.warning(remark)
+    if lost := running.feed.losses.count:
+        log.warning("%d file(s) went before they were known to be read to their end.", lost)
 
 
 score = keyword_command(run)

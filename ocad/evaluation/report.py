@@ -10,16 +10,15 @@ import pyarrow as pa
 
 from ocad.atomic import write_text
 from ocad.errors import listing
-from ocad.evaluation import comparison_report
-from ocad.evaluation.comparison import Comparison
-from ocad.evaluation.leaders import leads, verdict
+from ocad.evaluation.comparison import Comparison, leads, verdict
 from ocad.evaluation.sheets import comparison_sheets, data_sets_sheet, settings_sheet
 from ocad.evaluation.summary import METRICS, Setting, Summary, mean_epochs, value_text
-from ocad.evaluation.summary_plots import draw_plots
+from ocad.evaluation.summary_plots import draw_plots, draw_ranks
 from ocad.tables.writer import table_writer
 
 _CAPTION = "Figures on the test rows, as mean ± standard deviation over seeds. AUPR is average precision."
 _DEVELOPMENT = " dev AUPR is on the training file's anomalies, and uses no test row."
+_COMPARISON_FILES = ("comparison.csv", "comparison_pairs.csv", "critical_difference.png", "critical_difference.pdf")
 _NAMING_KEYS = ("data.name", "data.attack", "data.train", "data.density")
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "\n": " "}
@@ -67,15 +66,13 @@ def best_lines(summary: Summary) -> list[str]:
 
 def write_report(summary: Summary, folder: Path) -> Comparison | None:
     """Returns the comparison over data sets, if the runs make one."""
-    with table_writer(folder / "summary.csv") as write:
-        write(pa.RecordBatch.from_pylist([_record(summary, setting) for setting in summary.settings]))
+    _write_table(folder / "summary.csv", [_record(summary, setting) for setting in summary.settings])
     _remove_earlier_files(folder)
     best, plots = summary.best(), list(draw_plots(summary, folder))
     files = [plot.file for plot in plots]
     if paired := [asdict(lead) for found in leads(summary) for lead in found if lead.p is not None]:
         files.append("paired.csv")
-        with table_writer(folder / "paired.csv") as write:
-            write(pa.RecordBatch.from_pylist(paired))
+        _write_table(folder / "paired.csv", paired)
     content = {
         "summary": summary,
         "title": folder.resolve().name,
@@ -96,7 +93,7 @@ def write_report(summary: Summary, folder: Path) -> Comparison | None:
     pages = ["summary.md", "summary.tex", "report.html"]
     if comparison := Comparison.of(summary):
         content["comparison"] = _section(comparison, folder)
-        files += [*comparison_report.FILES, "comparison.tex"]
+        files += [*_COMPARISON_FILES, "comparison.tex"]
         pages += ["comparison.tex"] if comparison.has_ranking else []
     for name in pages:
         write_text(folder / name, TEMPLATES.get_template(name).render(content))
@@ -105,18 +102,40 @@ def write_report(summary: Summary, folder: Path) -> Comparison | None:
 
 def _section(comparison: Comparison, folder: Path) -> dict[str, Any]:
     return {
-        "caption": comparison_report.caption(comparison),
+        "caption": caption(comparison),
         "sheets": comparison_sheets(comparison),
         "printed": data_sets_sheet(comparison, for_print=True),
-        "plot": comparison_report.write_comparison(comparison, folder) if comparison.has_ranking else "",
+        "plot": write_comparison(comparison, folder) if comparison.has_ranking else "",
     }
+
+
+def caption(comparison: Comparison) -> str:
+    method = (
+        f"Methods ranked by {comparison.criterion.title} on each data set. Wins and losses are against each other "
+        "method on each data set. p is from Wilcoxon's test against the first, with Holm's correction over all pairs."
+    )
+    return " ".join([method, *comparison.remarks()] if comparison.has_ranking else comparison.remarks())
+
+
+def write_comparison(comparison: Comparison, folder: Path) -> str:
+    """Returns the plot as SVG, if there is one."""
+    methods, pairs, *plots = (folder / name for name in _COMPARISON_FILES)
+    _write_table(methods, comparison.methods())
+    if not comparison.is_tested:
+        return ""
+    _write_table(pairs, comparison.pairs.to_dict("records"))
+    return draw_ranks(comparison, *plots)
+
+
+def _write_table(path: Path, rows: list[dict[str, Any]]) -> None:
+    with table_writer(path) as write:
+        write(pa.RecordBatch.from_pylist(rows))
 
 
 def _remove_earlier_files(folder: Path) -> None:
     """They would pass for part of this report. The earlier page says which are ours."""
     page = (folder / "report.html").read_text("utf-8", "replace") if (folder / "report.html").exists() else ""
-    names = re.findall(r'<meta name="ocad-file" content="(\w+\.\w+)">', page)
-    for name in [*names, *(comparison_report.FILES if '<h2 id="comparison">' in page else ())]:
+    for name in re.findall(r'<meta name="ocad-file" content="(\w+\.\w+)">', page):
         (folder / name).unlink(missing_ok=True)
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ocad.evaluation.comparison import Comparison
-from ocad.evaluation.names import Criterion, key_titles
-from ocad.evaluation.summary import Summary, mean_epochs, value_text
+from ocad.evaluation.summary import Criterion, Summary, key_titles, mean_epochs, value_text
 
 
 @dataclass(frozen=True)

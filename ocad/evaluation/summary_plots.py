@@ -1,4 +1,4 @@
-"""What each key of a sweep does to a metric: its main effect, and heat maps of two keys."""
+"""The pictures of many runs: each key's main effect on a metric, heat maps of two keys, and the methods' ranks."""
 
 import statistics
 from collections import defaultdict
@@ -12,9 +12,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ocad.evaluation.comparison import ALPHA, Comparison
 from ocad.evaluation.figures import as_svg, figure, save
-from ocad.evaluation.names import Criterion, key_titles
-from ocad.evaluation.summary import Setting, Spread, Summary, value_order, value_text
+from ocad.evaluation.summary import Criterion, Setting, Spread, Summary, key_titles, value_order, value_text
 from ocad.settings import plain_key
 
 _MOST_NUMBERS = 16  # along an axis, where a search has one for each trial
@@ -138,3 +138,31 @@ def _heat_map(axes: Axes, settings: Sequence[Setting], down: str, along: str, cr
     axes.set_yticks(range(len(rows)), [name[-24:] for name in rows])
     y_title, x_title = key_titles([down, along])
     axes.set(xlabel=x_title, ylabel=y_title, title=criterion.title)
+
+
+def draw_ranks(comparison: Comparison, *paths: Path) -> str:
+    """Save the critical-difference plot, and return it as SVG."""
+    height = 1.3 + 0.28 * len(comparison.ranked.columns) + 0.14 * len(comparison.cliques())
+    with figure((8, height)) as drawing:
+        _critical_difference(drawing, comparison)
+        save(drawing, *paths)
+        return as_svg(drawing)
+
+
+def _critical_difference(drawing: Figure, comparison: Comparison) -> None:
+    """Each method hangs from its mean rank, and a bar joins those that the test cannot tell apart."""
+    axes, ranks, cliques = drawing.subplots(), comparison.mean_ranks, comparison.cliques()
+    count, left = len(ranks), 0.9
+    heights = 0.5 * len(cliques) + 1 + np.arange(count)
+    for rank, height in zip(ranks, heights, strict=True):
+        axes.plot([rank, rank, left], [0, height, height], color="0.35", linewidth=0.9)
+    for place, (first, last) in enumerate(cliques, 1):
+        axes.plot(ranks.iloc[[first, last]], [0.5 * place] * 2, color="C0", linewidth=4, solid_capstyle="round")
+    axes.set_yticks(heights, [f"{comparison.label(name)[-48:]}  ({rank:.2f})" for name, rank in ranks.items()])
+    axes.set_xticks(range(1, count + 1, 1 + count // 16))
+    axes.set(xlim=(left, count + 0.1), ylim=(heights[-1] + 0.5, 0))
+    axes.set_title(f"Mean rank over {len(comparison.ranked)} data sets")
+    axes.set_xlabel(f"A bar joins methods that do not differ at p < {ALPHA}", color="C0")
+    axes.tick_params(top=True, labeltop=True, bottom=False, labelbottom=False, left=False)
+    axes.spines["top"].set_visible(True)
+    axes.spines[["left", "bottom"]].set_visible(False)

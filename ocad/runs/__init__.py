@@ -8,10 +8,9 @@ from hydra.types import RunMode
 
 from ocad.errors import InputError
 from ocad.extensions import import_from
-from ocad.runs.config import explaining, output_folder, own_hydra
+from ocad.runs.config import Settings, explaining, output_folder, own_hydra
 from ocad.runs.default_model import default_model
 from ocad.runs.folder import RunFolder
-from ocad.runs.settings import Settings
 
 __all__ = ["run"]
 

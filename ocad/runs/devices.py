@@ -1,5 +1,6 @@
-"""Share one machine's GPUs among the jobs of all of a user's sweeps."""
+"""How many jobs run at once, and how the jobs of all of a user's sweeps share one machine's GPUs."""
 
+import math
 import os
 import tempfile
 from contextlib import ExitStack, suppress
@@ -9,8 +10,11 @@ from typing import Any
 
 import psutil
 from filelock import Timeout
-from joblib import cpu_count  # those that an affinity mask or a container's quota leaves to this process
-from omegaconf import ListConfig
+from joblib import (
+    cpu_count,  # those that an affinity mask or a container's quota leaves to this process
+    effective_n_jobs,
+)
+from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from ocad.errors import InputError
 from ocad.locks import file_lock
@@ -62,6 +66,26 @@ def _free_gigabytes() -> float:
         files = (Path("/sys/fs/cgroup", each, "memory.max") for each in (group, *group.parents))
         limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
     return float(min(limits) / 2**30)
+
+
+def is_local(hydra: Any) -> bool:
+    return "n_jobs" in hydra.launcher
+
+
+def pack_size(config: DictConfig) -> int:
+    """How many jobs run side by side in one of Slurm's allocations."""
+    pack = OmegaConf.select(config, "launcher.pack", default=1)
+    if pack != "auto":
+        return int(pack)
+    keys = config.launcher
+    gpus = max(keys.gpus or 0, 1)
+    return gpus * jobs_that_fit((keys.cpus or 1) / gpus, (keys.memory_gb or math.inf) / gpus)
+
+
+def jobs_at_once(config: DictConfig) -> int:
+    if is_local(config.hydra):
+        return int(effective_n_jobs(config.hydra.launcher.n_jobs))
+    return int(config.hydra.launcher.get("array_parallelism", 1)) * pack_size(config)
 
 
 class GpuClaim:

@@ -17,17 +17,14 @@ from ocad.access import afresh, create_folder, narrow_all_in, note_read
 from ocad.errors import InputError, Interrupted, listing
 from ocad.evaluation.metrics import Metrics
 from ocad.models import NetworkModel
-from ocad.runs.config import output_folder
-from ocad.runs.devices import OWN_GPU, gpu_pool
+from ocad.runs.config import Settings, output_folder
+from ocad.runs.devices import OWN_GPU, gpu_pool, is_local, pack_size
 from ocad.runs.folder import RunFolder
-from ocad.runs.launcher_settings import is_local, pack_size
 from ocad.runs.logs import logging_to
 from ocad.runs.plan import Plan, build_logger
-from ocad.runs.settings import Settings
 from ocad.runs.shared_rows import SHARED_ROWS
-from ocad.runs.tracking import Tracker
+from ocad.runs.tracking import Tracker, WandbSettings, WandbTracker
 from ocad.runs.training import Training
-from ocad.runs.wandb_run import WandbSettings, WandbTracker
 from ocad.settings import PATH_KEYS
 from ocad.tables import find_files
 from ocad.training.checkpoints import read_checkpoint

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from ocad.errors import InputError, listing
 from ocad.evaluation.summary import COLUMN_KEYS, picks_rows
+from ocad.runs.config import Settings
 from ocad.runs.folder import RunFolder, identity
-from ocad.runs.settings import Settings
 from ocad.settings import is_under
 
 VALIDATION = ("val_auroc", "val_aupr")

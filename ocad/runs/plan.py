@@ -17,9 +17,8 @@ from ocad.data import DataModule
 from ocad.errors import InputError
 from ocad.evaluation.measures import chosen_measures
 from ocad.models import Model, NetworkModel, Schedule
-from ocad.runs.config import locate
-from ocad.runs.settings import PLUG_INS, Settings
-from ocad.runs.wandb_run import WandbSettings
+from ocad.runs.config import PLUG_INS, Settings, locate
+from ocad.runs.tracking import WandbSettings
 from ocad.settings import Count, Fraction, Natural, SettingError, checked
 from ocad.training import Loop
 

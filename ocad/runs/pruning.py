@@ -8,8 +8,8 @@ from ocad.data.base.prepared import Prepared
 from ocad.evaluation.metrics import development_figures
 from ocad.evaluation.summary import names_data_set
 from ocad.models import NetworkModel
+from ocad.runs.config import Settings
 from ocad.runs.folder import RunFolder, identity
-from ocad.runs.settings import Settings
 from ocad.scoring.scorer import Scorer
 from ocad.training.checkpoints import is_last_epoch
 

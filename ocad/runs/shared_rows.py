@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ocad.access import Limit, note, noted
 from ocad.data import DataModule
 from ocad.data.base.module import BATCH_KEYS
-from ocad.runs.settings import Settings
+from ocad.runs.config import Settings
 from ocad.tables.cache import ParsedTables
 
 _MOST_BYTES = 160 << 20  # beside the rows in use

@@ -1,15 +1,18 @@
-"""A sweep, as the launching process sees it: which jobs belong to it, and whether they may run."""
+"""A sweep, as the launching process sees it: which jobs belong to it, their folders, and whether they may run."""
 
+import hashlib
 import logging
 import pickle
+import re
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -17,17 +20,22 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
 from ocad.access import narrow
+from ocad.data import DataModule
 from ocad.errors import InputError
-from ocad.runs.config import explaining
+from ocad.evaluation.summary import TRAINING_KEYS
+from ocad.runs.config import Settings, explaining
+from ocad.runs.devices import gpu_pool, is_local
 from ocad.runs.folder import RunFolder, make_folder
-from ocad.runs.inspection import Inspector, refuse_idle_sweep
 from ocad.runs.job import check_folder, warn_of_edits
-from ocad.runs.launcher_settings import check_launcher, is_local
-from ocad.runs.naming import name_jobs
 from ocad.runs.objective import Candidate, choose_objective
-from ocad.runs.queue import Queue
-from ocad.runs.settings import Settings
+from ocad.runs.plan import Plan, build
 from ocad.runs.shared_rows import SHARED_ROWS
+from ocad.runs.slurm_queue import Queue
+from ocad.settings import Count, Natural, NonNegative, Positive, SettingError, checked, defaults, is_under
+
+_OF_NETWORKS = ("trainer", "optimizer", "scheduler", "callbacks", "data.batch_size", "data.epoch_steps")
+_OF_SAMPLING = ("data.sampler", "data.sampler_args", "data.resample")
+_LONGEST_NAME = 150
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +72,8 @@ class Sweep:
             if key in ("launcher", "output_dir") or key.partition(".")[0] == "search":
                 raise InputError(f"{key} cannot be swept: all jobs of a sweep share it.")
         self.swept = swept
-        name_jobs(swept, [each.get_key_element().lstrip("+") for each in parsed], config.seed)
-        check_launcher(config)
+        _name_jobs(swept, [each.get_key_element().lstrip("+") for each in parsed], config.seed)
+        _check_launcher(config)
         self.inspector = Inspector(is_local(config.hydra))
         self.members: dict[tuple[str, ...], Member] = {}
         self.resources = ExitStack()
@@ -155,7 +163,7 @@ class Sweep:
         if errors and (would_cost_results or (self.is_grid and len(errors) == len(new))):
             raise errors[0]
         if self.is_grid and not errors and len(found) == len(new):
-            refuse_idle_sweep(self.swept, [each for each in found if isinstance(each, Candidate)])
+            _refuse_idle_sweep(self.swept, [each for each in found if isinstance(each, Candidate)])
         if errors:
             log.warning("%d job(s) will fail, the first with: %s", len(errors), errors[0])
         if not self.is_grid and not self.is_search:  # another sweeper, which will compare what the jobs return
@@ -194,3 +202,133 @@ def _grid(overrides: Sequence[Override]) -> Iterator[tuple[str, ...]]:
         values = each.sweep_string_iterator() if each.is_sweep_override() else [each.get_value_element_as_str()]
         axes.append([f"{each.get_key_element()}={value}" for value in values])
     return product(*axes)
+
+
+class Inspector:
+    """What can be found out about jobs before they run, with each data set read once."""
+
+    def __init__(self, is_local: bool) -> None:
+        self.is_local = is_local
+        self._groups: dict[str, list[str] | InputError] = {}
+        self._rows: dict[tuple[str, int], str | None] = {}
+
+    def inspect(self, settings: Settings) -> Candidate | InputError:
+        """The error of a job that is bound to fail. One that would harm the others is raised."""
+        try:
+            plan = Plan.of(settings)
+        except InputError as error:
+            return error
+        self._refuse_ddp(plan)
+        groups, data = self._anomaly_groups(settings, plan.data), plan.data
+        if isinstance(groups, InputError):
+            return groups
+        has_development = bool(set(groups) - set(data.seen)) and not plan.model.trains_on_all_anomalies
+        return Candidate(settings, has_development, plan.has_network, (data.synthetic_ratio > 0, bool(data.seen)))
+
+    def check_rows(self, folder: RunFolder, settings: Settings) -> None:
+        """The seed is part of the source, since it may decide which rows are held out to test."""
+        seed = settings.config["seed"]
+        leave_rows_alone = [key.removeprefix("data.") for key in TRAINING_KEYS if key != "data.max_rows"]
+        source = (_source(settings, leave_rows_alone), seed)
+        if source not in self._rows:
+            try:
+                self._rows[source] = build(settings, "data", DataModule, seed=seed).prepared_set.fingerprint()
+            except InputError as error:
+                self._rows[source] = None
+                log.warning("Earlier results are taken as they are, since their data cannot be read: %s", error)
+        if (rows := self._rows[source]) and folder.has_other_rows(rows):
+            folder.check_rows(build(settings, "data", DataModule, seed=seed))
+
+    def _refuse_ddp(self, plan: Plan) -> None:
+        loop = plan.loop
+        loop.take_one_device()
+        if self.is_local and gpu_pool(loop.accelerator, loop.devices):
+            loop.devices = 1  # they are the GPUs that the jobs share
+        elif self.is_local and loop.is_distributed:
+            loop.check_devices()  # a missing GPU is the better thing to hear of
+        if loop.is_distributed:
+            raise InputError(
+                "A sweep cannot use DDP, whose processes would each start the whole sweep again.\n"
+                "Drop trainer.devices and use launcher=local for a job on each GPU, or drop -m."
+            )
+
+    def _anomaly_groups(self, settings: Settings, data: DataModule) -> list[str] | InputError:
+        """This also downloads the data and fills the cache, so that no two jobs do."""
+        source = _source(settings, defaults(DataModule))
+        if source not in self._groups:
+            try:
+                self._groups[source] = data.train.anomaly_groups
+                _ = data.test
+            except InputError as error:
+                self._groups[source] = error
+        return self._groups[source]
+
+
+def _refuse_idle_sweep(swept: Sequence[str], jobs: Sequence[Candidate]) -> None:
+    """A job may ignore a key that another needs. If all ignore a swept one, their folders would only look different."""
+    for key in swept:
+        if is_under(key, _OF_NETWORKS) and not any(each.has_network for each in jobs):
+            raise InputError(f"{key} is swept, but reaches nothing: a baseline has no training loop. Drop it.")
+        if is_under(key, _OF_SAMPLING) and not any(each.validation_anomalies[0] for each in jobs):
+            raise InputError(f"{key} is swept, but reaches nothing: these jobs draw no synthetic rows. Drop it.")
+
+
+def _source(settings: Settings, left_out: Collection[str]) -> str:
+    return repr([(key, value) for key, value in settings.config["data"].items() if key not in left_out])
+
+
+def _check_launcher(config: DictConfig) -> None:
+    resolved: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
+    if not resolved["_target_"].endswith("SlurmLauncher"):
+        return
+    try:
+        _check_slurm(**config.get("launcher", {}))
+    except SettingError as error:
+        raise InputError(f"launcher.{error}") from None
+    for command in ("sbatch", "srun", "squeue", "scontrol"):
+        if not shutil.which(command):
+            raise InputError(
+                f"launcher=slurm needs {command}, which is not on PATH. Run it on the cluster's login node."
+            )
+
+
+@checked
+def _check_slurm(
+    *,
+    cpus: Count | None = None,
+    memory_gb: Positive | None = None,
+    minutes: Count = 1,
+    pack: Count | Literal["auto"] = 1,
+    turns: Count = 1,
+    parallel: Count = 1,
+    requeues: Natural = 0,
+    suspended_minutes: NonNegative = 0,
+    **others: Any,
+) -> None:
+    """The annotations do the checking."""
+
+
+def job_name(swept: Sequence[str], overrides: Sequence[str]) -> str:
+    """Such as `model.width-119_seed-0`: free of what Hydra or a shell would want quoted."""
+    given = {key: value.lower() if value in ("True", "False") else value for key, value in _given(overrides).items()}
+    name = "_".join(f"{key}-{given.get(key, 0)}" for key in dict.fromkeys([*(k for k in swept if k != "seed"), "seed"]))
+    safe = re.sub(r"[^A-Za-z0-9_.+-]+", "+", name)
+    if safe == name and len(name) <= _LONGEST_NAME:
+        return name
+    return f"{safe[:_LONGEST_NAME]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def _name_jobs(swept: Sequence[str], fixed: Sequence[str], seed: int) -> None:
+    """Hydra hands its resolvers to the workers, so these reach every job."""
+
+    def name(overrides: Sequence[str]) -> str:
+        # Another sweeper may keep its space in a config of its own, and then its keys first show here.
+        unannounced = [key for key in _given(overrides) if key not in (*fixed, *swept, "search.trial")]
+        return job_name([*swept, *unannounced], [f"seed={seed}", *overrides])
+
+    OmegaConf.register_new_resolver("job_name", name, replace=True)
+    OmegaConf.register_new_resolver("swept", partial(list, swept), replace=True)
+
+
+def _given(overrides: Sequence[str]) -> dict[str, str]:
+    return {key.lstrip("+"): value for key, _, value in (override.partition("=") for override in overrides)}

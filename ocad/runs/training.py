@@ -16,12 +16,12 @@ from ocad.detector import Detector
 from ocad.errors import InputError
 from ocad.evaluation.metrics import Metrics, development_figures
 from ocad.evaluation.results import Results
+from ocad.runs.config import Settings, with_full_paths
 from ocad.runs.folder import DRY_RUN, RunFolder
 from ocad.runs.objective import VALIDATION
 from ocad.runs.plan import Plan, build_model
 from ocad.runs.pruning import Pruning
 from ocad.runs.results import all_metrics, describe_data, save_results, warn_of_oddities
-from ocad.runs.settings import Settings, with_full_paths
 from ocad.runs.tracking import Tracker
 from ocad.tables.writer import table_writer
 from ocad.training import Fitted, fit

@@ -9,8 +9,8 @@ from ocad import Detector
 from ocad.runs import devices
 from ocad.runs.config import CONFIG_FOLDER
 from ocad.runs.folder import RunFolder
-from ocad.runs.naming import job_name
 from ocad.runs.plan import Plan
+from ocad.runs.sweep import job_name
 from tests.cli.offline_wandb import read_run
 from tests.making import QUICK, flows
 from tests.running import ROOT, read_json, run_process

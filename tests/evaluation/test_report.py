@@ -6,9 +6,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from ocad.evaluation.names import Criterion
 from ocad.evaluation.report import write_report
-from ocad.evaluation.summary import Run, Summary
+from ocad.evaluation.summary import Criterion, Run, Summary
 from ocad.evaluation.summary_plots import _effect
 from ocad.theory.bounds import outside_theorem
 

@@ -8,7 +8,7 @@ from ocad.gpus import usable_gpus
 from ocad.models import TheoryClassifier
 from ocad.runs import devices
 from ocad.runs.devices import GpuClaim
-from ocad.runs.launchers.local import ThisMachine
+from ocad.runs.launchers.launcher import ThisMachine
 from ocad.runs.training import Training
 from ocad.training import Loop, fit
 from tests.making import QUICK

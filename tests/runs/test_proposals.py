@@ -2,8 +2,7 @@ import statistics
 
 from optuna.distributions import FloatDistribution
 
-from ocad.runs.search.proposals import propose
-from ocad.runs.search.space import Space
+from ocad.runs.search_space import Space, propose
 
 
 def late_misses(sampler, seed):

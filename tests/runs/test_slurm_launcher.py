@@ -6,20 +6,20 @@ from itertools import chain, repeat
 import pytest
 from omegaconf import OmegaConf
 
-from ocad.runs import queue
-from ocad.runs.launcher_settings import pack_size
+from ocad.runs import slurm_queue
+from ocad.runs.devices import pack_size
 from ocad.runs.launchers.slurm import pieces, shares
 
 
 def answering(monkeypatch, *answers):
     """Slurm gives these answers in turn, and then the last one for ever."""
     script = chain(answers, repeat(answers[-1]))
-    monkeypatch.setattr(queue, "_ask", lambda *command: next(script))
-    monkeypatch.setattr(queue, "_SHORTEST_PAUSE", 0.001)
+    monkeypatch.setattr(slurm_queue, "_ask", lambda *command: next(script))
+    monkeypatch.setattr(slurm_queue, "_SHORTEST_PAUSE", 0.001)
 
 
 def endings(tasks, suspended_seconds):
-    watch, ended = queue.TaskWatch(queue.Queue(), suspended_seconds), []
+    watch, ended = slurm_queue.TaskWatch(slurm_queue.Queue(), suspended_seconds), []
     watch.add(tasks)
     while found := watch.endings():
         ended += [(task, state.name) for task, state in found.items()]
@@ -53,7 +53,7 @@ def test_a_suspended_task_is_waited_for_while_others_run(monkeypatch):
 )
 def test_the_largest_array_is_what_the_cluster_says(monkeypatch, config, expected):
     answering(monkeypatch, config)
-    assert queue.Queue().largest_array() == expected
+    assert slurm_queue.Queue().largest_array() == expected
 
 
 def test_arrays_are_even_and_share_the_places():
@@ -78,7 +78,7 @@ def test_tasks_on_another_cluster_are_looked_for_there_and_not_submitted_twice(o
         (tmp_path / name).write_text(STAND_IN)
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.setattr(queue, "_SHORTEST_PAUSE", 0.001)
+    monkeypatch.setattr(slurm_queue, "_SHORTEST_PAUSE", 0.001)
     keys = ["launcher=slurm", "+hydra.launcher.additional_parameters.clusters=far", "launcher.suspended_minutes=0"]
     for _ in range(2):
         assert "left in Slurm as task 7" in ocad("train", *keys, "output_dir=sweep").out

@@ -10,8 +10,7 @@ from joblib import cpu_count
 from submitit import JobEnvironment
 from submitit.helpers import Checkpointable
 
-from ocad.runs.launchers.task import Task
-from ocad.runs.launchers.workers import Workers
+from ocad.runs.launchers.workers import Task, Workers
 
 
 @dataclass

@@ -15,10 +15,10 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from ocad.access import create_folder
 from ocad.errors import InputError
-from ocad.runs.launcher_settings import pack_size
+from ocad.runs.devices import pack_size
 from ocad.runs.launchers.allocation import Allocation
-from ocad.runs.launchers.task import Task
-from ocad.runs.queue import STANDING_STILL, Queue, State, TaskWatch
+from ocad.runs.launchers.workers import Task
+from ocad.runs.slurm_queue import STANDING_STILL, Queue, State, TaskWatch
 from ocad.runs.sweep import Sweep
 
 T = TypeVar("T")

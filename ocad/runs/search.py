@@ -1,31 +1,40 @@
-"""A search: propose a trial whenever there is room for one, and write down what came of each."""
+"""`search=optuna`: a sweep whose next settings follow from the earlier ones' development figures.
+
+It proposes a trial whenever there is room for one, and writes down what came of each, and how to train the best.
+"""
 
 import json
 import logging
 import math
+import re
+import shlex
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
+import yaml
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
 
-from ocad.atomic import write_json
+from ocad.atomic import write_json, write_text
 from ocad.errors import InputError
+from ocad.runs.devices import jobs_at_once
 from ocad.runs.folder import RunFolder
-from ocad.runs.launcher_settings import jobs_at_once
-from ocad.runs.launchers.launching import InRounds, Launching
+from ocad.runs.launchers.launcher import InRounds, Launching
 from ocad.runs.objective import Candidate, check_name, choose_objective, objective_of
 from ocad.runs.pruning import RECORD, contest
-from ocad.runs.search.best import write_best
-from ocad.runs.search.proposals import RANDOM_TRIALS, Sampler, propose
-from ocad.runs.search.space import Point, Space, as_overrides
+from ocad.runs.search_space import RANDOM_TRIALS, Point, Sampler, Space, as_overrides, propose
 from ocad.runs.sweep import Member, Sweep, clear_all
-from ocad.settings import Count, Natural, SettingError, checked
+from ocad.settings import Count, Natural, SettingError, checked, flat_without
 from ocad.tables.writer import table_writer
 
 FORMAT_VERSION = 1
 _RESULTS = ("best.yaml", "trials.csv")
+_EMPTY_OPTIONS = {"optimizer": "default", "scheduler": "default", "callbacks": "none", "logger": "none"}
+_OF_THE_SWEEP = ("hydra", "search", "launcher", "output_dir", "overwrite", "trainer.devices")
 
 log = logging.getLogger(__name__)
 
@@ -231,7 +240,7 @@ class Search:
         trial = values.index(best)
         about = f"trial {trial}, with {self.objective} {best:.4f}"
         if trial not in self._commands:
-            self._commands[trial] = write_best(self.sweep, self._members(trial)[0], about)
+            self._commands[trial] = _write_best(self.sweep, self._members(trial)[0], about)
         self.sweep.verdict = [f"The best is {about}: {' '.join(as_overrides(self.points[trial]))}"]
         if values.count(best) > 1:
             self.sweep.verdict.append(f"{values.count(best)} trials tie there, so it cannot tell them apart.")
@@ -239,3 +248,56 @@ class Search:
             f"It is in {self.sweep.folder / 'best.yaml'}. To train it:",
             f"  {self._commands[trial]}",
         ]
+
+
+def _write_best(sweep: Sweep, member: Member, about: str) -> str:
+    """Write a trial's settings to `best.yaml`, free of the search and its launcher, and return them as a command.
+
+    An `experiment` may hold the search, so its keys are spelt out.
+    """
+    trial = sweep.loader.load_sweep_config(sweep.config, list(member.overrides))
+    usual, chosen = _compose(sweep, []).hydra.runtime.choices, trial.hydra.runtime.choices
+    choices = {group: chosen[group] for group in ("data", "model")}
+    for group, empty in _EMPTY_OPTIONS.items():
+        # Hydra records no choice for a group that was removed, or for a list of callbacks, whose keys are spelt out.
+        if (name := chosen.get(group) or empty) != usual[group]:
+            choices[group] = name
+    groups = [f"{group}={name}" for group, name in choices.items()]
+    base, own = _keys(_compose(sweep, groups)), _keys(trial)
+    searched = {each.key_or_group for each in sweep.overrides if each.is_sweep_override()}
+    changes = {key: value for key, value in own.items() if key in searched or key not in base or base[key] != value}
+
+    keys = [f"{'' if key in base else '++'}{key}={_as_typed(value)}" for key, value in changes.items()]
+    folders = [source.path for source in trial.hydra.runtime.config_sources if source.provider == "command-line"]
+    command = shlex.join(["ocad-train", *groups, *keys, *(f"--config-dir={folder}" for folder in folders)])
+
+    content = OmegaConf.create({"defaults": [{f"override /{group}": name} for group, name in choices.items()]})
+    for key, value in changes.items():
+        OmegaConf.update(content, key, value)
+    text = yaml.safe_dump(OmegaConf.to_container(content), sort_keys=False, allow_unicode=True)
+    write_text(sweep.folder / "best.yaml", f"# @package _global_\n# The best of a search: {about}.\n{text}")
+    return command
+
+
+def _compose(sweep: Sweep, overrides: Sequence[str]) -> DictConfig:
+    return sweep.loader.load_configuration(sweep.config.hydra.job.config_name, list(overrides), RunMode.RUN)
+
+
+def _keys(config: DictConfig) -> dict[str, Any]:
+    """Not resolved, so that what follows from the model's recipe or the run's folder goes on doing so."""
+    plain: Any = OmegaConf.to_container(config)
+    return flat_without(plain, _OF_THE_SWEEP)
+
+
+def _as_typed(value: Any) -> str:
+    """In the grammar of Hydra's overrides."""
+    if isinstance(value, list):
+        return f"[{','.join(map(_as_typed, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_as_typed(each)}" for key, each in value.items()) + "}"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    is_plain = re.fullmatch(r"[A-Za-z/][A-Za-z0-9_./-]*", value)
+    if is_plain and value.lower() not in ("null", "true", "false", "inf", "nan"):
+        return value
+    return QuotedString(value, Quote.double).with_quotes()

@@ -1,6 +1,7 @@
-"""What ocad's launchers share: which of a batch's jobs to run, and what to tell the sweeper of each."""
+"""Which of a batch's jobs to run, what to tell the sweeper of each, and the places for them on this machine."""
 
 import math
+import signal
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Protocol
@@ -8,10 +9,12 @@ from typing import Protocol
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, TaskFunction
+from joblib import cpu_count
 from omegaconf import OmegaConf
 
+from ocad.runs.devices import gpu_pool, jobs_at_once
 from ocad.runs.folder import RunFolder
-from ocad.runs.launchers.task import Application, PackedApplication, Task
+from ocad.runs.launchers.workers import Application, PackedApplication, Task, Workers
 from ocad.runs.objective import returned_objective
 from ocad.runs.plan import has_network
 from ocad.runs.shared_rows import rows_key
@@ -42,6 +45,25 @@ class ThisProcess:
         task = self._waiting.popleft()
         task.run()
         return [task]
+
+
+class ThisMachine:
+    """`launcher=local`. The workers stay from batch to batch, since each takes seconds to import Lightning."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        config, count = sweep.config, jobs_at_once(sweep.config)
+        gpu_places = count if gpu_pool(config.trainer.accelerator, config.trainer.devices) else 0
+        if gpu_places and not OmegaConf.select(config, "launcher.jobs"):  # baselines get the cores that are left
+            count = max(cpu_count(), gpu_places + 1)
+        self.workers = Workers(count, cpu_count(), [signal.SIGINT], sweep.say, gpu_places)
+        sweep.resources.callback(self.workers.close)
+
+    def start(self, tasks: Sequence[Task]) -> Sequence[Task]:
+        self.workers.start(tasks)
+        return tasks
+
+    def wait(self) -> Sequence[Task]:
+        return self.workers.wait()
 
 
 class Launching:

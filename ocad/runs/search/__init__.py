@@ -1,1 +1,0 @@
-"""`search=optuna`: a sweep whose next settings follow from the earlier ones' development figures."""
