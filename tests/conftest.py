@@ -10,6 +10,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from ocad.evaluation.plots import draw_results
+from ocad.evaluation.summary_plots import draw_plots, draw_ranks
 from ocad.garbage import collect_seldom
 from tests.making import connections, flows, readings, train_detector, train_on_series, train_on_windows
 from tests.running import run_main
@@ -62,16 +63,20 @@ def ocad(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def _no_pictures():
-    """Drawing is nearly half of a small run's time. A command in a process of its own still draws."""
+    """Drawing takes longer than all else in a small run or report. A command in a process of its own still draws."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("ocad.runs.results.draw_results", lambda *arguments: [])
+        patch.setattr("ocad.evaluation.report.draw_plots", lambda *arguments: [])
+        patch.setattr("ocad.evaluation.report.draw_ranks", lambda *arguments: "")
         yield
 
 
 @pytest.fixture
 def pictures(monkeypatch):
-    """Runs in this process draw theirs."""
+    """Runs and reports in this process draw theirs."""
     monkeypatch.setattr("ocad.runs.results.draw_results", draw_results)
+    monkeypatch.setattr("ocad.evaluation.report.draw_plots", draw_plots)
+    monkeypatch.setattr("ocad.evaluation.report.draw_ranks", draw_ranks)
 
 
 @pytest.fixture(scope="session")

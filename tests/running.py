@@ -14,6 +14,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pandas as pd
+import psutil
 
 ROOT = Path(__file__).parent.parent
 
@@ -68,6 +69,13 @@ def wait_for(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def read_json(path):

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -6,6 +7,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from ocad.training import checkpoints
+from ocad.training.history import History
 from tests.cli.offline_wandb import read_run
 from tests.making import labelled_flows
 from tests.running import logged_epochs, read_json, read_scores, run_process, wait_for
@@ -30,24 +33,25 @@ main()
 """
 
 
-def stop_midway(folder, run, number, *arguments):
-    command = [sys.executable, "-c", WITH_LONG_EPOCHS, *FALLING, *arguments]
-    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            wait_for(lambda: len(logged_epochs(folder / run)) >= 3)
-        finally:
-            process.send_signal(number)
-        assert "Traceback" not in process.communicate(timeout=60)[1]
-    done = torch.load(folder / run / "last.ckpt", weights_only=True)["epoch"] + 1
+def saved_epochs(run):
+    done = torch.load(f"{run}/last.ckpt", weights_only=True)["epoch"] + 1
     assert 2 <= done < EPOCHS
-    return process.returncode, done
+    return done
 
 
 def test_a_killed_run_repeats_no_epoch_and_ends_with_the_same_weights(ocad, tmp_path):
-    _, done = stop_midway(tmp_path, "killed", signal.SIGKILL, "output_dir=killed")
+    command = [sys.executable, "-c", WITH_LONG_EPOCHS, *FALLING, "output_dir=killed"]
+    # An earlier test's wandb service would outlive the kill, and keep the run open.
+    environment = {name: value for name, value in os.environ.items() if name != "WANDB_SERVICE"}
+    with subprocess.Popen(command, env=environment) as process:
+        try:
+            wait_for(lambda: len(logged_epochs("killed")) >= 3)
+        finally:
+            process.kill()
+    done = saved_epochs("killed")
     before = len(logged_epochs("killed"))
     ocad("train", *FALLING, "output_dir=killed", "seed=1").refused("different config")
-    run_process("train", *FALLING, "output_dir=killed", cwd=tmp_path).succeeded()
+    ocad("train", *FALLING, "output_dir=killed").succeeded()
     assert logged_epochs("killed")[before:] == list(range(done + 1, EPOCHS + 1))
     ocad("train", *FALLING, "output_dir=whole", "logger=none").succeeded()
     torch.testing.assert_close(
@@ -63,15 +67,24 @@ def test_a_killed_run_repeats_no_epoch_and_ends_with_the_same_weights(ocad, tmp_
     [(signal.SIGINT, ["output_dir=seed-0"]), (signal.SIGTERM, ["-m", "seed=0,1", "output_dir=."])],
     ids=["Ctrl-C in a run", "SIGTERM in a sweep"],
 )
-def test_a_signal_ends_with_its_code_and_a_usable_checkpoint(ocad, tmp_path, number, arguments):
-    code, done = stop_midway(tmp_path, "seed-0", number, *arguments, "logger=none")
-    assert code == 128 + number
+def test_a_signal_ends_with_its_code_and_a_usable_checkpoint(ocad, monkeypatch, number, arguments):
+    def signalling(history, trainer, module, batch, batch_idx):
+        if (trainer.current_epoch, batch_idx) == (3, 5):
+            signal.raise_signal(number)
+
+    keys = [*FALLING, "trainer.max_epochs=5", "logger=none"]
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "SAVE_SECONDS", 0)
+        patch.setattr(History, "on_train_batch_start", signalling)
+        stopped = ocad("train", *keys, *arguments)
+    assert (stopped.code, "Traceback" in stopped.err) == (128 + number, False)
+    done = saved_epochs("seed-0")
     assert (
         read_json("seed-0/status.json").items() >= {"status": "failed", "error": f"Stopped by {number.name}."}.items()
     )
     assert not logged_epochs("seed-1")
     before = len(logged_epochs("seed-0"))
-    ocad("train", *FALLING, "output_dir=seed-0", "logger=none").succeeded()
+    ocad("train", *keys, "output_dir=seed-0").succeeded()
     assert logged_epochs("seed-0")[before] == done + 1
 
 

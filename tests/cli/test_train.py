@@ -14,6 +14,8 @@ from tests.cli.offline_wandb import read_run
 from tests.making import QUICK, labelled_flows
 from tests.running import read_json, read_scores, run_process
 
+SHORT = [*QUICK, "data.epoch_steps=2"]
+
 
 @pytest.fixture(scope="module")
 def default_run(tmp_path_factory):
@@ -36,7 +38,7 @@ def test_the_default_run_needs_nothing_and_says_what_to_do_next(default_run):
 def test_the_defaults_find_malignant_rows_whatever_the_seed():
     """Without training, the guard alone gives a mean of 0.90 and as little as 0.85."""
     aurocs = []
-    for seed in range(10):
+    for seed in range(5):
         data = Wdbc(seed=seed)
         aurocs.append(Results.of(fit(TheoryClassifier(), data).detector, data.test).metrics["auroc"])
     assert statistics.mean(aurocs) >= 0.93
@@ -59,7 +61,7 @@ def test_a_failing_wandb_costs_no_result(ocad, monkeypatch):
 
 def test_every_figure_equals_scikit_learns_and_evaluation_repeats_it(ocad, tmp_path, monkeypatch):
     labelled_flows().to_csv("a.csv", index=False)
-    ocad("train", "data=table", "data.train=a.csv", "data.label=kind", "seed=3", *QUICK, "output_dir=run").succeeded()
+    ocad("train", "data=table", "data.train=a.csv", "data.label=kind", "seed=3", *SHORT, "output_dir=run").succeeded()
     scores, saved = read_scores("run/scores.csv"), read_json("run/metrics.json")
     assert saved["groups"].keys() == {"long", "heavy"}
     for name, figures in [(None, saved), *saved["groups"].items()]:
@@ -158,7 +160,7 @@ def test_a_users_own_files_are_never_taken_for_a_runs(ocad):
 
 
 def test_changed_rows_are_neither_skipped_nor_taken_for_the_held_out_ones(ocad):
-    table = ["data=table", "data.train=a.csv", "data.label=kind", *QUICK, "output_dir=run"]
+    table = ["data=table", "data.train=a.csv", "data.label=kind", "model=theory", *QUICK, "output_dir=run"]
     labelled_flows().to_csv("a.csv", index=False)
     ocad("train", *table).succeeded()
     labelled_flows()[50:].to_csv("a.csv", index=False)

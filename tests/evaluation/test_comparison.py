@@ -21,6 +21,7 @@ def report(table, folder):
     return write_report(Summary.of(runs), folder)
 
 
+@pytest.mark.usefixtures("pictures")
 def test_ranks_counts_and_tests_have_their_closed_forms(tmp_path):
     level = np.linspace(0.3, 0.7, 8)
     gaps = np.linspace(0.01, 0.08, 8)
@@ -69,6 +70,7 @@ def test_one_data_set_or_one_method_makes_no_comparison(tmp_path, table):
     assert not (tmp_path / "comparison.csv").exists()
 
 
+@pytest.mark.usefixtures("pictures")
 def test_a_methods_name_stays_text(tmp_path):
     report({"<script>$\\x$": [0.5, 0.6], "=b": [0.4, 0.5]}, tmp_path)
     assert not re.search("<script", (tmp_path / "report.html").read_text())
@@ -88,6 +90,7 @@ def test_separate_sweeps_are_compared_by_their_tables_though_each_has_its_own_pr
     assert comparison.ranked.to_dict() == {"knn": {"a": 0.6, "b": 0.6}, "lof": {"a": 0.5, "b": 0.5}}
 
 
+@pytest.mark.usefixtures("pictures")
 def test_a_model_with_other_keys_on_each_table_is_not_one_method_and_leaves_no_earlier_ranking(tmp_path):
     write_report(Summary.of([*runs_on("a"), *runs_on("b")]), tmp_path)
     assert (tmp_path / "comparison.csv").exists()

@@ -11,6 +11,7 @@ from tests.running import ROOT, read_json, read_scores
 OWN_MODEL = ["model=residual", "--config-dir", ROOT / "docs/example", "logger=none"]
 
 
+@pytest.mark.usefixtures("pictures")
 def test_the_first_figure_of_zhou_et_al_reports_accuracy_for_a_users_model_too(ocad):
     keys = ["experiment=zhou_figure1", "data=wdbc", "~data.drop", "~data.relabel", "data.max_rows=8,128", "seed=0"]
     assert "accuracy uncalibrated" in ocad("train", *keys, *OWN_MODEL, "output_dir=sweep").succeeded().out

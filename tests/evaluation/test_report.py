@@ -23,6 +23,7 @@ def summary_of(runs, folder):
     return pd.read_csv(folder / "summary.csv")
 
 
+@pytest.mark.usefixtures("pictures")
 def test_seeds_give_mean_deviation_and_count_for_each_setting(tmp_path):
     runs = [run(0.5, 0, width=10), run(0.7, 1, width=10), run(None, 2, width=10), run(0.9, 0, width=9)]
     table = summary_of(runs, tmp_path)
@@ -44,6 +45,7 @@ def test_other_test_rows_and_seen_attacks_are_marked(tmp_path):
     assert table.notes.tolist() == ["test rows differ (set 1); seen: none", "test rows differ (set 2); seen: dos"]
 
 
+@pytest.mark.usefixtures("pictures")
 def test_a_users_text_stays_text_and_the_page_needs_no_other_file(tmp_path):
     summary_of([run(0.5, 0, group="<script>$\\x$", width="=a_b|c")], tmp_path)
     page = (tmp_path / "report.html").read_text()
@@ -104,6 +106,7 @@ def test_two_settings_get_a_paired_test_over_their_seeds(tmp_path, leads, senten
     assert sentence in (tmp_path / "summary.md").read_text()
 
 
+@pytest.mark.usefixtures("pictures")
 def test_a_grid_gets_main_effects_and_a_heat_map_as_pdf_and_leaves_no_earlier_figure(tmp_path):
     grid = [run(width / 10 + depth / 100, 0, width=width, depth=depth) for width in (1, 2) for depth in (1, 2, 3)]
     grid = [replace(each, swept=["width", "depth"]) for each in grid]

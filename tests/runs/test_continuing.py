@@ -27,13 +27,17 @@ def same_file(name, *folders):
     ids=["theory", "geometric", "plateau"],
 )
 def test_a_finished_run_trains_further_to_the_result_of_a_longer_one(ocad, keys):
-    keys = [*keys, "model.width=16"]
-    ocad("train", *keys, "trainer.max_epochs=2", "output_dir=run").succeeded()
-    ocad("train", *keys, "trainer.max_epochs=5", "output_dir=run").succeeded()
-    ocad("train", *keys, "trainer.max_epochs=5", "logger=none", "output_dir=whole").succeeded()
+    for epochs, folder in ((2, "run"), (5, "run"), (5, "whole")):
+        ocad("train", *QUICK, *keys, f"trainer.max_epochs={epochs}", f"output_dir={folder}").succeeded()
     assert logged_epochs("run") == [1, 2, 3, 4, 5]
     assert same_file("scores.csv", "run", "whole")
     assert same_file("history.csv", "run", "whole")
+
+
+def test_a_run_that_was_trained_further_is_one_run_to_wandb_and_takes_no_other_change(ocad):
+    keys = ["model.width=16"]
+    for epochs in (2, 5):
+        ocad("train", *keys, f"trainer.max_epochs={epochs}", "output_dir=run").succeeded()
     assert [row["epoch"] for row in read_run(Path("run")).history[:-1]] == [1, 2, 3, 4, 5]
     assert "Skipped" in ocad("train", *keys, "trainer.max_epochs=5", "output_dir=run").succeeded().out
     ocad("train", *keys, "trainer.max_epochs=4", "output_dir=run").refused("trainer.max_epochs=5, not 4")

@@ -3,6 +3,7 @@
 import gzip
 import os
 import shutil
+import subprocess
 import zipfile
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from ocad import Detector
 from ocad.runs import run
 from tests.making import QUICK, flows
 from tests.packets.making import pcap, pcapng, traffic
-from tests.running import ROOT, read_json, run_process
+from tests.running import ROOT, read_json
 
 pytestmark = pytest.mark.usefixtures("files")
 SHORT = [*QUICK, "trainer.max_epochs=1", "data.epoch_steps=2"]
@@ -65,6 +66,7 @@ def trained(folder):
         ("data=table data.train=a.csv experiment=loss", "theory"),
         ("data=table data.train=a.csv variant=relu", "theory"),
         ("data=nsl_kdd", "theory"),
+        ("data._target_=ocad.data.UserTable +data.train=a.csv", "graded"),
         ("data=mine -cd own", "graded"),
         ("data=wire -cd own", "theory"),
         ("data=sub -cd own", "graded"),
@@ -116,16 +118,21 @@ def test_a_key_of_the_other_model_names_both(ocad):
 
 
 @pytest.mark.parametrize(("name", "model"), [("a.csv", "graded"), ("days/1.csv", "theory")])
-def test_standard_input_is_judged_without_losing_a_row(name, model):
-    keys = ["data=table", "data.train=-", *SHORT, "keep=metrics", "output_dir=run"]
-    run_process("train", *keys, cwd=".", input=Path(name).read_bytes()).succeeded()
+def test_standard_input_is_judged_without_losing_a_row(ocad, monkeypatch, name, model):
+    with subprocess.Popen(["cat", name], stdout=subprocess.PIPE, text=True) as writer:
+        monkeypatch.setattr("sys.stdin", writer.stdout)
+        ocad("train", "data=table", "data.train=-", *SHORT, "keep=metrics", "output_dir=run").succeeded()
     assert trained("run") == model
     assert read_json("run/metrics.json")["rows"] == 40
 
 
-def test_a_named_pipe_is_not_opened_to_choose(ocad):
-    os.mkfifo("pipe")  # nobody writes to it, so opening it would wait for ever
-    assert CLASSES["graded"] in run_process("train", "data=table", "data.train=pipe", "--cfg", "job", cwd=".").out
+def test_a_named_pipe_is_not_read_to_choose(ocad):
+    os.mkfifo("pipe")
+    start = Path("a.pcap").read_bytes()[:1000]
+    with os.fdopen(os.open("pipe", os.O_RDWR | os.O_NONBLOCK), "r+b", buffering=0) as pipe:
+        pipe.write(start)
+        assert CLASSES["graded"] in ocad("train", "data=table", "data.train=pipe", "--cfg", "job").out
+        assert pipe.read() == start
 
 
 def test_a_folder_that_theory_was_trained_in_says_how_to_go_on(ocad):

@@ -157,6 +157,9 @@ def test_each_group_takes_a_users_own_target(ocad, own, sweep):
     assert noted.read_text().split() == ["MyOptimizer", "MyScheduler", "MyLogger", "0.0625"]
     assert (noted.parent / "lightning_logs/version_0/metrics.csv").exists()
     assert "kipped" in ocad("train", *keys).succeeded().out
+
+
+def test_a_users_own_debug_option_is_taken(ocad, own):
     ocad("train", "model.width=4", "logger=none", "debug=mine", "output_dir=short", *own).succeeded()
     assert len(pd.read_csv("short/history.csv")) == 1
 
@@ -203,13 +206,19 @@ def test_a_mistake_in_a_group_is_named(ocad, keys, message):
 
 
 @pytest.mark.parametrize("key", [*(f"debug={name}" for name in options("debug")), "+trainer.fast_dev_run=true"])
-def test_a_dry_run_leaves_no_result_and_stands_in_no_runs_way(ocad, key):
+def test_a_dry_run_leaves_no_result(ocad, key):
     assert "dry run" in ocad("train", "model.width=8", key, "output_dir=run").succeeded().out
     assert read_json("run/status.json")["status"] == "dry run"
     assert not RESULTS & {path.name for path in Path("run").iterdir()}
     ocad("report", "runs=run").refused("no finished run")
-    ocad("train", *QUICK, "output_dir=run").succeeded()
-    ocad("train", *QUICK, key, "output_dir=run", "overwrite=true").refused("a dry run must not replace")
+
+
+def test_a_dry_run_stands_in_no_runs_way_and_replaces_none(ocad):
+    keys = [*QUICK, "output_dir=run"]
+    ocad("train", *keys, "debug=limit").succeeded()
+    ocad("train", *keys).succeeded()
+    for key in ("debug=limit", "+trainer.fast_dev_run=true"):
+        ocad("train", *keys, key, "overwrite=true").refused("a dry run must not replace")
     assert read_json("run/status.json")["status"] == "finished"
 
 

@@ -35,5 +35,7 @@ def test_a_run_works_where_the_standard_streams_are_a_notebooks(tmp_path, monkey
     flows(100).to_csv(tmp_path / "rows.csv", index=False)
     for stream in ("stdin", "stdout", "stderr"):
         monkeypatch.setattr(f"sys.{stream}", io.StringIO())
-    metrics = run("data=table", f"data.train={tmp_path}/rows.csv", *QUICK, f"output_dir={tmp_path}/run")
+    metrics = run(
+        "data=table", f"data.train={tmp_path}/rows.csv", *QUICK, "data.epoch_steps=2", f"output_dir={tmp_path}/run"
+    )
     assert metrics["rows"] == 20

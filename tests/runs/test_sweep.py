@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import pandas as pd
@@ -6,14 +5,13 @@ import pytest
 import yaml
 
 from ocad import Detector
-from ocad.runs import devices
 from ocad.runs.config import CONFIG_FOLDER
 from ocad.runs.folder import RunFolder
 from ocad.runs.plan import Plan
-from ocad.runs.sweep import job_name
+from ocad.runs.sweep import Sweep, job_name
 from tests.cli.offline_wandb import read_run
 from tests.making import QUICK, flows
-from tests.running import ROOT, read_json, run_process
+from tests.running import ROOT, read_json
 
 SWEEP = ["-m", "trainer.max_epochs=2", "hydra.sweep.dir=sweep"]
 
@@ -75,16 +73,15 @@ def test_a_hopeless_sweep_is_refused_before_it_starts(ocad, monkeypatch, argumen
     assert not Path("sweep").exists()
 
 
-def test_a_researchers_own_loss_and_data_sweep_in_parallel_on_shared_cores(ocad, tmp_path):
-    own = ["data=moons", "model.loss=hinge,squared_hinge", "model.width=32", "launcher=local", "launcher.jobs=2"]
-    run_process("train", "output_dir=sweep", *own, "--config-dir", ROOT / "docs/example", cwd=tmp_path).succeeded()
+def test_a_researchers_own_loss_and_data_are_swept(ocad):
+    own = ["data=moons", "model.loss=hinge,squared_hinge", "model.width=32", "--config-dir", ROOT / "docs/example"]
+    ocad("train", "-m", "output_dir=sweep", *own).succeeded()
     summary = pd.read_csv("sweep/summary.csv")
     assert summary["model.loss"].tolist() == ["hinge", "squared_hinge"]
     assert summary.auroc_mean.min() > 0.8
     assert summary.aupr_mean.nunique() == 2
-    for folder in Path("sweep").glob("model*"):
-        assert read_json(folder / "status.json")["threads"] == max(1, devices.cpu_count() // 2)
-        assert read_run(folder).config["setting"] in ("model.loss=hinge", "model.loss=squared_hinge")
+    settings = {read_run(folder).config["setting"] for folder in Path("sweep").glob("model*")}
+    assert settings == {"model.loss=hinge", "model.loss=squared_hinge"}
 
 
 def test_a_report_takes_several_folders(ocad):
@@ -145,30 +142,24 @@ def options(group):
 
 @pytest.mark.parametrize("name", [name for name in options("experiment") if not name.startswith("search")])
 def test_the_first_and_last_job_of_each_preset_have_valid_settings(ocad, monkeypatch, name):
-    swept = yaml.safe_load((CONFIG_FOLDER / f"experiment/{name}.yaml").read_text()).get("hydra", {}).get("sweeper", {})
-    lists = {
-        key: str(values).split(",")
-        for key, values in swept.get("params", {}).items()
-        if not re.match(r"glob|\$", str(values))
-    }
-    assert set(lists.get("variant", ())) <= set(VARIANTS)
     monkeypatch.setattr("ocad.data.suites.Suite.tables", classmethod(lambda cls, root, download: ["present"]))
     planned = []
 
-    def stop(sweep, pending, new, replaced):
-        planned.extend(Plan.of(member.settings) for member in pending)
+    def plan_the_ends(sweep, jobs):
+        variants = {each.removeprefix("variant=") for job in jobs for each in job if each.startswith("variant=")}
+        assert variants <= set(VARIANTS)
+        planned.extend(Plan.of(sweep.compose(job).settings) for job in {jobs[0], jobs[-1]})
         raise SystemExit(0)
 
-    monkeypatch.setattr("ocad.runs.sweep.Sweep._inspect", stop)
-    for end in (0, -1):
-        ocad(
-            "train", "-m", f"experiment={name}", *(f"{key}={values[end]}" for key, values in lists.items())
-        ).succeeded()
-    assert len(planned) >= 2
+    monkeypatch.setattr(Sweep, "_admit", plan_the_ends)
+    ocad("train", "-m", f"experiment={name}").succeeded()
+    assert planned
 
 
-@pytest.mark.parametrize("name", VARIANTS)
-def test_each_row_of_the_papers_tables_trains(ocad, name):
-    small = ["data.max_rows=10", "trainer.max_epochs=1", "logger=none"] + ["search_widths=[4]"] * (name == "tc_search")
-    ocad("train", f"variant={name}", *small, "output_dir=run").succeeded()
-    assert 0 < read_json("run/metrics.json")["aupr"] <= 1
+def test_each_row_of_the_papers_tables_trains(ocad):
+    small = ["data.max_rows=10", "trainer.max_epochs=1", "logger=none", "keep=metrics"]
+    ocad("train", "variant=tc_search", "search_widths=[4]", *small, "output_dir=rows/search").succeeded()
+    ocad("train", "-m", "variant=glob(*,exclude=tc_search)", *small, "output_dir=rows").succeeded()
+    auprs = [read_json(path)["aupr"] for path in Path("rows").glob("*/metrics.json")]
+    assert len(auprs) == len(VARIANTS)
+    assert all(0 < aupr <= 1 for aupr in auprs)

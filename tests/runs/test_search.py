@@ -1,19 +1,23 @@
 import json
-import os
 import shlex
 import shutil
+import sys
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import yaml
+from hydra.core.plugins import Plugins
+from joblib import cpu_count
 
-from ocad.errors import Interrupted
+from ocad.errors import InputError, Interrupted
 from ocad.runs.config import CONFIG_FOLDER
+from ocad.runs.objective import check_name
 from ocad.runs.training import Training
 from tests.cli.offline_wandb import read_run
 from tests.making import pairs
-from tests.running import ROOT, read_json, run_process
+from tests.running import ROOT, read_json
 
 SEARCH = ["-m", "search=optuna", "trainer.max_epochs=2", "logger=none", "output_dir=search"]
 TABLE = ["data=table", "model=theory", "data.train=pairs.csv", "data.test=test.csv", "data.label=kind"]
@@ -65,12 +69,12 @@ def trials(folder="search"):
 
 
 def test_the_best_trial_is_chosen_by_dev_aupr_and_both_its_file_and_its_command_train_it(ocad):
-    keys = [*SEARCH, *TABLE, *SPACE, "optimizer=choice(adam,sgd)", "data.drop=['other']", "search.trials=6"]
+    keys = [*SEARCH, *TABLE, *SPACE, "optimizer=choice(adam,sgd)", "data.drop=['other']", "search.trials=4"]
     printed = ocad("train", *keys, "callbacks=[model_checkpoint,model_summary]").succeeded().out
     runs = {path.parent: read_json(path) for path in Path("search").glob("*/metrics.json")}
     best = max(runs, key=lambda run: runs[run]["dev_aupr"])
     assert sorted(trials().dev_aupr) == pytest.approx(sorted(metrics["dev_aupr"] for metrics in runs.values()))
-    assert len(runs) == trials().dev_aupr.nunique() == 6
+    assert len(runs) == trials().dev_aupr.nunique() == 4
     assert trials()["model.width"].between(4, 64).all()
     ocad("train", *shlex.split(printed.splitlines()[-1])[1:], "output_dir=by_command").succeeded()
     Path("own/experiment").mkdir(parents=True)
@@ -82,19 +86,20 @@ def test_the_best_trial_is_chosen_by_dev_aupr_and_both_its_file_and_its_command_
 
 
 def test_a_stopped_search_goes_on_as_it_would_have_and_can_be_extended(ocad, monkeypatch):
+    monkeypatch.setattr("ocad.runs.search_space.RANDOM_TRIALS", 2)  # the later ones follow from their figures
     keys, run = [*SEARCH, *TABLE, *SPACE], Training.run
 
     def stopping(training, plan):
-        if training.settings.config["search"]["trial"] == 5:
+        if training.settings.config["search"]["trial"] == 2:
             raise Interrupted(130)
         return run(training, plan)
 
     with monkeypatch.context() as patch:
         patch.setattr(Training, "run", stopping)
-        assert ocad("train", *keys, "search.trials=7").code == 130
-    assert ocad("train", *keys, "search.trials=7").succeeded().out.count(": skipped") == 5
-    assert ocad("train", *keys, "search.trials=8").succeeded().out.count(": finished") == 1
-    ocad("train", *keys, "search.trials=8", "output_dir=whole").succeeded()
+        assert ocad("train", *keys, "search.trials=4").code == 130
+    assert ocad("train", *keys, "search.trials=4").succeeded().out.count(": skipped") == 2
+    assert ocad("train", *keys, "search.trials=5").succeeded().out.count(": finished") == 1
+    ocad("train", *keys, "search.trials=5", "output_dir=whole").succeeded()
     pd.testing.assert_frame_equal(trials(), trials("whole"))
     ocad("train", *keys, "model.width=interval(4,32)").refused("a search over other values")
     ocad("train", *keys, "model.depth=2").refused("different config")
@@ -113,9 +118,9 @@ def test_a_failed_trial_does_not_end_it_and_no_setting_is_tried_twice(ocad):
 
 
 def test_a_search_in_which_every_trial_fails_has_no_best_not_even_an_earlier_one(ocad, monkeypatch):
-    ocad("train", *SEARCH, *SPACE, "search.trials=1").succeeded()
+    ocad("train", *SEARCH, SPACE[0], "search.trials=1").succeeded()
     monkeypatch.setattr(Training, "run", lambda training, plan: 1 / 0)
-    assert ocad("train", *SEARCH, *SPACE, "search.trials=2", "overwrite=true").code == 1
+    assert ocad("train", *SEARCH, SPACE[0], "search.trials=2", "overwrite=true").code == 1
     assert not Path("search/best.yaml").exists()
 
 
@@ -123,13 +128,10 @@ def test_a_search_in_which_every_trial_fails_has_no_best_not_even_an_earlier_one
     ("keys", "message"),
     [
         ([*SPACE, "search.objective=aupr"], "measured on the test rows"),
-        ([*SPACE, "search.objective=test_auroc"], "measured on the test rows"),
-        ([*SPACE, "search.objective=groups.dos.aupr"], "measured on the test rows"),
-        ([*SPACE, "search.objective=val_loss"], "scale changes"),
-        ([*SPACE, "search.objective=dev_aupr"], "labelled anomalies"),
+        ([SPACE[0], "search.objective=dev_aupr"], "labelled anomalies"),
         ([*SPACE, "search.trials=0"], "search.trials=0"),
         ([*SPACE, "search.trails=3"], "Did you mean search.trials?"),
-        ([*SPACE, "model.depth=0"], "model.depth=0"),
+        ([SPACE[0], "model.depth=0"], "model.depth=0"),
         ([*SPACE, "debug=fdr"], "dry run"),
         ([*SPACE, "seed=interval(0,9)"], "does not choose seeds"),
         (["data.sampler=choice(support,continuous)"], "differ in data.sampler"),
@@ -144,6 +146,15 @@ def test_a_search_that_could_not_compare_its_trials_is_refused(ocad, keys, messa
     assert not Path("search").exists()
 
 
+@pytest.mark.parametrize(
+    ("objective", "message"),
+    [("test_auroc", "on the test rows"), ("groups.dos.aupr", "on the test rows"), ("val_loss", "scale changes")],
+)
+def test_no_test_figure_or_loss_is_an_objective(objective, message):
+    with pytest.raises(InputError, match=message):
+        check_name(objective)
+
+
 def test_an_interval_gives_whole_numbers_to_a_key_that_takes_no_others(ocad):
     keys = ["data.epoch_steps=interval(1,3)", "model.tau=interval(1,3)", "model.width=8"]  # both are usually null
     ocad("train", *SEARCH, *keys, "search.trials=1").succeeded()
@@ -153,7 +164,7 @@ def test_an_interval_gives_whole_numbers_to_a_key_that_takes_no_others(ocad):
 def test_a_users_own_best_yaml_is_not_overwritten(ocad):
     Path("search").mkdir()
     Path("search/best.yaml").write_text("mine")
-    ocad("train", *SEARCH, *SPACE).refused("best.yaml")
+    ocad("train", *SEARCH, SPACE[0]).refused("best.yaml")
 
 
 @pytest.mark.parametrize("name", [path.stem for path in (CONFIG_FOLDER / "experiment").glob("search*")])
@@ -166,21 +177,20 @@ def test_each_preset_searches_and_its_best_is_a_single_run(ocad, name):
     assert read_json("run/metrics.json")["dev_aupr"] == pytest.approx(trials().dev_aupr[0])
 
 
-def test_a_search_runs_in_parallel_with_a_users_own_parts(tmp_path):
-    keys = ["search=optuna", "search.trials=4", "launcher=local", "launcher.jobs=2", "trainer.max_epochs=2"]
-    keys += ["data=moons", "model.loss=hinge,squared_hinge", SPACE[0], "--config-dir", ROOT / "docs/example"]
-    printed = run_process("train", *keys, "output_dir=search", cwd=tmp_path).succeeded().out
-    assert f"--config-dir={ROOT / 'docs/example'}" in printed.splitlines()[-1]
-    assert sorted(read_run(run).config["search_trial"] for run in Path("search").glob("model*")) == [0, 1, 2, 3]
-
-
-def test_a_slow_trial_holds_up_no_other(tmp_path):
-    Path("own/callbacks").mkdir(parents=True)
+def test_trials_with_a_users_own_parts_share_the_cores_and_a_slow_one_holds_up_no_other(ocad, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", sys.path.copy())
+    shutil.copytree(ROOT / "docs/example", "own")
+    Path("own/callbacks").mkdir()
     Path("own/callbacks/slow.yaml").write_text("_target_: slow.Slow\ntrial: ${search.trial}\n")
     Path("own/slow.py").write_text(SLOW)
-    keys = [*SEARCH, *SPACE, "search.trials=4", "launcher=local", "launcher.jobs=2", "callbacks=slow"]
-    run_process("train", *keys, "--config-dir=own", cwd=tmp_path).succeeded()
-    assert trials().val_auroc.notna().sum() == 4
+    keys = ["search=optuna", "search.trials=4", "launcher=local", "launcher.jobs=2", "trainer.max_epochs=2"]
+    keys += ["data=moons", "model.loss=hinge,squared_hinge", SPACE[0], "callbacks=slow", "--config-dir=own"]
+    printed = ocad("train", *keys, "output_dir=search").succeeded().out
+    assert f"--config-dir={tmp_path / 'own'}" in printed.splitlines()[-1]
+    assert trials().dev_aupr.notna().sum() == 4
+    runs = list(Path("search").glob("model*"))
+    assert sorted(read_run(run).config["search_trial"] for run in runs) == [0, 1, 2, 3]
+    assert {read_json(run / "status.json")["threads"] for run in runs} == {max(1, cpu_count() // 2)}
 
 
 def test_hopeless_trials_are_pruned_cannot_win_and_are_not_tried_again(ocad):
@@ -205,7 +215,7 @@ def test_a_trial_is_judged_by_its_mean_over_tables_and_its_worst_family(ocad):
         rows.assign(kind=rows.kind.where((rows.kind == "normal") | (rows.index % 3 > 0), "rare")).to_csv(
             f"{name}.csv", index=False
         )
-    keys = [*SEARCH, *TABLE, "data.train=a.csv,b.csv", *SPACE, "search.trials=2", "search.objective=dev_worst_aupr"]
+    keys = [*SEARCH, *TABLE, "data.train=a.csv,b.csv", SPACE[0], "search.trials=2", "search.objective=dev_worst_aupr"]
     ocad("train", *keys).succeeded()
     runs = [read_json(f"search/{job}/metrics.json") for job in read_json("search/search.json")["jobs"]]
     worst = [min(run["dev_groups"][family]["aupr"] for family in ("apart", "rare")) for run in runs]
@@ -213,13 +223,14 @@ def test_a_trial_is_judged_by_its_mean_over_tables_and_its_worst_family(ocad):
     ocad("train", *keys, "data.train=a.csv,missing.csv", "output_dir=other").refused("missing.csv")
 
 
-@pytest.mark.parametrize("launcher", [[], ["launcher=local"]], ids=["basic", "local"])
-def test_another_sweeper_gets_each_jobs_objective(tmp_path, launcher):
+@pytest.mark.parametrize("launcher", [[], ["launcher=local", "launcher.jobs=1"]], ids=["basic", "local"])
+def test_another_sweeper_gets_each_jobs_objective(ocad, tmp_path, monkeypatch, launcher):
     Path("plugins/hydra_plugins").mkdir(parents=True)
     Path("plugins/hydra_plugins/twice.py").write_text(OTHER_SWEEPER)
+    monkeypatch.syspath_prepend(tmp_path / "plugins")
+    Plugins.instance().register(import_module("hydra_plugins.twice").Twice)  # Hydra looks for plug-ins only once
     keys = ["-m", "hydra.sweeper._target_=hydra_plugins.twice.Twice", *TABLE, *launcher, "trainer.max_epochs=2"]
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "plugins")}
-    printed = run_process("train", *keys, "logger=none", "output_dir=sweep", cwd=tmp_path, env=environment).out
+    printed = ocad("train", *keys, "logger=none", "output_dir=sweep").out
     returned = [json.loads(line[9:]) for line in printed.splitlines() if line.startswith("returned")]
     narrow, wide = (read_json(f"sweep/model.width-{width}_seed-0/metrics.json")["dev_aupr"] for width in (8, 16))
     assert [*returned[0], *returned[1]] == pytest.approx([narrow, float("nan"), narrow, wide], nan_ok=True)

@@ -1,19 +1,21 @@
 import json
-import os
 import re
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
+import wandb
 import yaml
 from sklearn.metrics import precision_recall_curve
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 from ocad.cli.dashboard import workspace
+from ocad.evaluation.plots import draw_results
 from tests.cli.offline_wandb import read_run
 from tests.making import labelled_flows
-from tests.running import ROOT, read_json, read_scores, run_main, run_process
+from tests.running import ROOT, read_json, read_scores, run_main
 
 SMALL = ["model.width=8", "trainer.max_epochs=2"]
 
@@ -26,9 +28,23 @@ def moved(tmp_path_factory):
     labelled_flows(100, seed=1).to_csv(folder / "b.csv", index=False)
     keys = ["data=table", "model=theory", f"data.train={folder}/a.csv", f"data.test={folder}/b.csv", "data.label=kind"]
     keys += ["search=optuna", "search.trials=1", "model.depth=2,3", f"output_dir={folder}/{'s' * 200}"]
-    run_main("train", *SMALL, *keys, f"logger.tags=[{'t' * 70}]").succeeded()
+    with patch("ocad.runs.results.draw_results", draw_results):
+        run_main("train", *SMALL, *keys, f"logger.tags=[{'t' * 70}]").succeeded()
     (run,) = folder.glob("s*/model*")
     return Path(shutil.move(run, folder / "moved"))
+
+
+@pytest.fixture
+def variables(monkeypatch):
+    """Sets wandb's, which it reads only when it is first used."""
+
+    def set_all(**values):
+        for name, value in values.items():
+            monkeypatch.setenv(f"WANDB_{name}", value)
+        wandb.teardown()
+
+    yield set_all
+    wandb.teardown()
 
 
 def test_an_offline_run_holds_every_file_that_it_names(moved):
@@ -71,10 +87,9 @@ def test_the_dashboard_plots_only_what_a_trial_logs(moved):
     assert "pr_curve_table.path" in run.history[-1]
 
 
-def test_the_environment_decides_where_no_key_does(tmp_path):
-    names = {"PROJECT": "theirs", "ENTITY": "team", "RUN_GROUP": "night", "TAGS": "a,b", "NAME": "one"}
-    environment = os.environ | {f"WANDB_{name}": value for name, value in names.items()}
-    run_process("train", *SMALL, "logger.entity=mine", "output_dir=run", cwd=tmp_path, env=environment).succeeded()
+def test_the_environment_decides_where_no_key_does(ocad, tmp_path, variables):
+    variables(PROJECT="theirs", ENTITY="team", RUN_GROUP="night", TAGS="a,b", NAME="one")
+    ocad("train", *SMALL, "logger.entity=mine", "output_dir=run").succeeded()
     run = read_run(tmp_path / "run")
     assert (run.project, run.entity, run.group, run.tags, run.name) == ("theirs", "mine", "night", ["a", "b"], "one")
 
@@ -91,7 +106,7 @@ def test_an_agents_runs_are_online_unless_it_says_otherwise(ocad, monkeypatch):
 
 
 @pytest.mark.parametrize("macro", ["args", "args_no_hyphens"])
-def test_the_command_line_that_an_agent_builds_trains(tmp_path, macro):
+def test_the_command_line_that_an_agent_builds_trains(ocad, tmp_path, variables, macro):
     sweep = yaml.safe_load((ROOT / "docs/example/wandb_sweep.yaml").read_text())
     assert sweep["command"][1:] == ["ocad-train", "${args_no_hyphens}"]
     values = {
@@ -101,10 +116,9 @@ def test_the_command_line_that_an_agent_builds_trains(tmp_path, macro):
     values |= {"data.seen": [], "trainer.max_epochs": 1}
     given = {key: {"value": value} for key, value in values.items()}
     (tmp_path / "parameters.yaml").write_text(json.dumps({"wandb_version": 1} | given))
-    names = {"SWEEP_ID": "sweep1", "RUN_ID": "run1", "SWEEP_PARAM_PATH": "parameters.yaml", "MODE": "offline"}
-    environment = os.environ | {f"WANDB_{name}": value for name, value in names.items()}
+    variables(SWEEP_ID="sweep1", RUN_ID="run1", SWEEP_PARAM_PATH="parameters.yaml", MODE="offline")
     arguments = create_sweep_command_args({"args": given})[macro]
-    assert "wandb failed" not in run_process("train", *arguments, cwd=tmp_path, env=environment).succeeded().err
+    assert "wandb failed" not in ocad("train", *arguments).succeeded().err
     (folder,) = (tmp_path / "outputs").iterdir()
     model, run = yaml.safe_load((folder / "config.yaml").read_text())["model"], read_run(folder)
     assert (model["width"], model["guard"], model["tau"], model["learning_rate"]) == (32, False, None, 1e-5)

@@ -1,10 +1,24 @@
 import os
+import subprocess
+import sys
 from contextlib import closing
 from dataclasses import dataclass
 
 from ocad.runs.folder import RunFolder
 from ocad.runs.launchers.workers import Workers
-from tests.running import wait_for
+from tests.running import has_ended, wait_for
+
+BUSY = """
+import os, time
+from ocad.runs.launchers.workers import Workers
+
+class Endless:
+    def run(self):
+        print(os.getpid(), flush=True)
+        time.sleep(60)
+
+Workers(1, 1, [], print).run([Endless()])
+"""
 
 
 @dataclass
@@ -48,3 +62,10 @@ def test_baselines_take_no_place_on_a_gpu_and_networks_no_more_than_there_are(tm
         workers.run(tasks)
     baseline, first, second = (task.folder.status()["pid"] for task in tasks)
     assert baseline != first == second
+
+
+def test_no_worker_outlives_a_killed_command():
+    with subprocess.Popen([sys.executable, "-c", BUSY], stdout=subprocess.PIPE) as command:
+        worker = int(command.stdout.readline())
+        command.kill()
+    wait_for(lambda: has_ended(worker), 10)

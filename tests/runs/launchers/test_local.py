@@ -1,0 +1,71 @@
+import errno
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from ocad.training import checkpoints
+from tests import gate
+from tests.running import has_ended, logged_epochs, read_json, script, wait_for
+
+KEYS = [*gate.KEYS, "seed=0,1,2", "logger=none", "output_dir=sweep"]
+JOBS = [Path(f"sweep/seed-{seed}") for seed in range(3)]
+NO_LOCKS = """
+import errno, fcntl
+
+def refuse(*arguments):
+    raise OSError(errno.ENOSYS, "Function not implemented")
+
+fcntl.flock = refuse
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    gate.install(tmp_path)
+    yield
+    (tmp_path / "open").touch()
+
+
+def test_a_killed_worker_fails_alone_and_resumes_even_where_locks_are_refused(ocad, tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    def kill_the_first():
+        try:
+            os.kill(gate.arrival(JOBS[0])["pid"], signal.SIGKILL)
+            gate.arrival(JOBS[1])
+        finally:
+            Path("open").touch()
+
+    (tmp_path / "own/sitecustomize.py").write_text(NO_LOCKS)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "own"))
+    monkeypatch.setattr("fcntl.flock", refuse)
+    monkeypatch.setattr("sys.path", sys.path.copy())
+    monkeypatch.setattr(checkpoints, "SAVE_SECONDS", 0)  # as the gate's module sets it, but only for this test
+    with ThreadPoolExecutor() as beside:
+        killing = beside.submit(kill_the_first)
+        sweep = ocad("train", *KEYS, "launcher=local", "launcher.jobs=2")
+    killing.result()
+    assert sweep.code == 1
+    assert "1 of 3 jobs did not finish:\n  seed-0: Its process was killed" in sweep.err
+    assert pd.read_csv("sweep/summary.csv")[["runs", "failed"]].to_numpy().tolist() == [[2, 1]]
+    assert ocad("train", "-m", *KEYS).succeeded().out.count("skipped") == 2
+    assert logged_epochs(JOBS[0]) == [1, 2, 3, 4, 5]
+
+
+def test_a_stopped_command_ends_its_worker_and_marks_every_job():
+    command = [script("train"), *KEYS, "launcher=local", "launcher.jobs=1"]
+    sweep = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    worker = gate.arrival(JOBS[0])["pid"]
+    sweep.terminate()
+    _, errors = sweep.communicate(timeout=60)
+    wait_for(lambda: has_ended(worker), 10)
+    assert (sweep.returncode, "Traceback" in errors) == (143, False)
+    assert {read_json(job / "status.json")["error"] for job in JOBS} == {"Stopped by SIGTERM."}
