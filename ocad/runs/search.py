@@ -6,6 +6,7 @@ It proposes a trial whenever there is room for one, and writes down what came of
 import json
 import logging
 import math
+import pickle
 import re
 import shlex
 import statistics
@@ -255,7 +256,7 @@ def _write_best(sweep: Sweep, member: Member, about: str) -> str:
 
     An `experiment` may hold the search, so its keys are spelt out.
     """
-    trial = sweep.loader.load_sweep_config(sweep.config, list(member.overrides))
+    trial = pickle.loads(member.composed)
     usual, chosen = _compose(sweep, []).hydra.runtime.choices, trial.hydra.runtime.choices
     choices = {group: chosen[group] for group in ("data", "model")}
     for group, empty in _EMPTY_OPTIONS.items():

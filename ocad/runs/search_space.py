@@ -83,7 +83,8 @@ class Space:
         """A few points, among which each key has both its ends, or each of its choices."""
         values = {key: _ends(each) for key, each in self.distributions.items()}
         first, last = ({key: each[end] for key, each in values.items()} for end in (0, -1))
-        return [first, last, *(first | {key: value} for key, each in values.items() for value in each[1:])]
+        neighbours = [first | {key: value} for key, each in values.items() for value in each[1:]]
+        return [first, last, *(point for point in neighbours if point != last)]
 
     def fractions_between_whole_ends(self) -> dict[str, tuple[float, float]]:
         return {

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from ocad.training import checkpoints
-from ocad.training.history import History
+from ocad.training.callbacks import History
 from tests.cli.offline_wandb import read_run
 from tests.making import labelled_flows
 from tests.running import logged_epochs, read_json, read_scores, run_process, wait_for
