@@ -1,17 +1,22 @@
 import gc
+import io
 import os
+import pickle
 import threading
-from functools import partial
+from functools import cache, partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
 import torch
+from hydra.core.config_store import ConfigStore
 from hypothesis import HealthCheck, settings
+from omegaconf import OmegaConf, grammar_parser
 
 from ocad.evaluation.plots import draw_results
 from ocad.evaluation.summary_plots import draw_plots, draw_ranks
 from ocad.garbage import collect_seldom
+from ocad.runs.config import CONFIG_FOLDER
 from tests.making import connections, flows, readings, train_detector, train_on_series, train_on_windows
 from tests.running import run_main
 
@@ -39,6 +44,23 @@ def _own_machine(tmp_path_factory):
         for name in ("OCAD_CACHE", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
             patch.setenv(name, str(home / name))
         torch.set_num_threads(1)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _configs_parsed_once():
+    """Hydra parses and copies the same things for each config that it composes, which is a third of a small run."""
+    load = OmegaConf.load
+    pickled = cache(lambda path: pickle.dumps(load(path)))
+
+    def load_once(file):
+        is_shipped = isinstance(file, io.TextIOWrapper) and Path(file.name).is_relative_to(CONFIG_FOLDER)
+        return pickle.loads(pickled(file.name)) if is_shipped else load(file)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(OmegaConf, "load", staticmethod(load_once))
+        patch.setattr("omegaconf.base.parse", cache(grammar_parser.parse))
+        patch.setattr(ConfigStore, "__deepcopy__", lambda store, memo: store, raising=False)  # it hands out copies
         yield
 
 

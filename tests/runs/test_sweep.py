@@ -75,7 +75,7 @@ def test_a_hopeless_sweep_is_refused_before_it_starts(ocad, monkeypatch, argumen
 
 def test_a_researchers_own_loss_and_data_are_swept(ocad):
     own = ["data=moons", "model.loss=hinge,squared_hinge", "model.width=32", "--config-dir", ROOT / "docs/example"]
-    ocad("train", "-m", "output_dir=sweep", *own).succeeded()
+    ocad("train", "-m", "trainer.max_epochs=60", "output_dir=sweep", *own).succeeded()
     summary = pd.read_csv("sweep/summary.csv")
     assert summary["model.loss"].tolist() == ["hinge", "squared_hinge"]
     assert summary.auroc_mean.min() > 0.8
