@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -38,10 +38,10 @@ def run_application(name: str, task: Callable[[DictConfig], Any], trains: bool =
         with exiting_on_mistakes():
             return task(config)
 
-    chooses_model = trains and not {"--shell-completion", "-sc"}.intersection(sys.argv)
     try:
-        with explaining(sys.argv), _default_model(name) if chooses_model else nullcontext([]) as added:
-            sys.argv += added
+        with explaining(sys.argv), ExitStack() as stack:
+            if trains and not {"--shell-completion", "-sc"}.intersection(sys.argv):
+                sys.argv += stack.enter_context(_default_model(name))
             application()
     finally:
         NewFolders.remove_empty()

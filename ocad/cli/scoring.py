@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from ocad.watch.loop import Watch
 
 _MOST_THREADS = 4
-
 _NAMED_MOVES = 5
 
 log = logging.getLogger(__name__)

@@ -12,6 +12,8 @@ import yaml
 
 from ocad import Detector
 from ocad.runs import run
+from ocad.runs.config import own_hydra
+from ocad.runs.default_model import default_model
 from tests.making import QUICK, flows
 from tests.packets.making import pcap, pcapng, traffic
 from tests.running import ROOT, read_json
@@ -96,6 +98,13 @@ def test_the_command_and_python_train_and_record_the_same_default(ocad):
 def test_each_job_of_a_sweep_gets_the_model_of_its_own_data(ocad, launcher):
     ocad("train", "-m", "data=mine,wire,wdbc", *SHORT, *launcher, "output_dir=sweep", "-cd", "own").succeeded()
     assert [trained(f"sweep/data-{name}_seed-0") for name in ("mine", "wire", "wdbc")] == ["graded", "theory", "theory"]
+
+
+def test_a_shipped_data_set_needs_no_config_to_choose_its_model(monkeypatch):
+    with own_hydra() as loader:
+        monkeypatch.setattr(loader, "load_configuration", lambda *arguments: pytest.fail("It composed one."))
+        with default_model(loader, "config", ["data=nsl_kdd", "data.max_rows=9", "model.width=8"]) as added:
+            assert added == []
 
 
 def test_a_sweep_over_captures_takes_the_keys_of_theory(ocad):

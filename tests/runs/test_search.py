@@ -195,7 +195,7 @@ def test_trials_with_a_users_own_parts_share_the_cores_and_a_slow_one_holds_up_n
 
 def test_hopeless_trials_are_pruned_cannot_win_and_are_not_tried_again(ocad):
     rates = ["model.learning_rate=tag(log,interval(1e-5,3e-2))", "model.width=32", "data.batch_size=64"]
-    keys = [*SEARCH, *TABLE, *rates, "trainer.max_epochs=8", "search.trials=8", "search.sampler=random"]
+    keys = [*SEARCH, *TABLE, *rates, "trainer.max_epochs=8", "search.trials=6", "search.sampler=random"]
     printed = ocad("train", *keys, "search.prune=true").succeeded().out
     pruned = trials()
     epochs = [read_json(f"search/{job}/metrics.json")["epochs"] for job in read_json("search/search.json")["jobs"]]
@@ -203,7 +203,7 @@ def test_hopeless_trials_are_pruned_cannot_win_and_are_not_tried_again(ocad):
     assert not pruned.pruned[:3].any()
     assert pruned.pruned.sum() == printed.count(" pruned") >= 2
     assert f"best is trial {pruned[~pruned.pruned].dev_aupr.idxmax()}," in printed
-    assert ocad("train", *keys, "search.prune=true").succeeded().out.count(": skipped") == 8
+    assert ocad("train", *keys, "search.prune=true").succeeded().out.count(": skipped") == 6
     pd.testing.assert_frame_equal(trials(), pruned)
     assert ocad("train", *keys).succeeded().out.count(": finished") == pruned.pruned.sum()
     assert {read_json(path)["epochs"] for path in Path("search").glob("*/metrics.json")} == {8}

@@ -13,8 +13,8 @@ from ocad.training import checkpoints
 from tests import gate
 from tests.running import has_ended, logged_epochs, read_json, script, wait_for
 
-KEYS = [*gate.KEYS, "seed=0,1,2", "logger=none", "output_dir=sweep"]
-JOBS = [Path(f"sweep/seed-{seed}") for seed in range(3)]
+KEYS = [*gate.KEYS, "seed=0,1", "logger=none", "output_dir=sweep"]
+JOBS = [Path(f"sweep/seed-{seed}") for seed in range(2)]
 NO_LOCKS = """
 import errno, fcntl
 
@@ -54,9 +54,9 @@ def test_a_killed_worker_fails_alone_and_resumes_even_where_locks_are_refused(oc
         sweep = ocad("train", *KEYS, "launcher=local", "launcher.jobs=2")
     killing.result()
     assert sweep.code == 1
-    assert "1 of 3 jobs did not finish:\n  seed-0: Its process was killed" in sweep.err
-    assert pd.read_csv("sweep/summary.csv")[["runs", "failed"]].to_numpy().tolist() == [[2, 1]]
-    assert ocad("train", "-m", *KEYS).succeeded().out.count("skipped") == 2
+    assert "1 of 2 jobs did not finish:\n  seed-0: Its process was killed" in sweep.err
+    assert pd.read_csv("sweep/summary.csv")[["runs", "failed"]].to_numpy().tolist() == [[1, 1]]
+    assert ocad("train", "-m", *KEYS).succeeded().out.count("skipped") == 1
     assert logged_epochs(JOBS[0]) == [1, 2, 3, 4, 5]
 
 

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from contextlib import closing
@@ -30,15 +31,20 @@ class Ending:
     def run(self):
         self.folder.path.mkdir()
         self.folder.set_status(self.status, device=self.device, pid=os.getpid())
+        if self.status == "running":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def conclude(self, reason):
+        return reason
 
 
-def test_a_worker_takes_job_after_job_until_one_fails_on_its_gpu(tmp_path):
-    endings = [("finished", "cuda:0"), ("failed", "cpu"), ("failed", "cuda:0"), ("finished", "cuda:0")]
+def test_a_worker_takes_job_after_job_until_one_fails_on_its_gpu_or_it_is_killed(tmp_path):
+    endings = [("finished", "cuda:0"), ("failed", "cpu"), ("failed", "cuda:0"), ("running", "cpu"), ("finished", "cpu")]
     tasks = [Ending(RunFolder(tmp_path / str(number)), *each) for number, each in enumerate(endings)]
     with closing(Workers(1, 1, [], print)) as workers:
         workers.run(tasks)
     pids = [task.folder.status()["pid"] for task in tasks]
-    assert pids[0] == pids[1] == pids[2] != pids[3]
+    assert pids[0] == pids[1] == pids[2] != pids[3] != pids[4]
 
 
 @dataclass
