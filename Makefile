@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 LOWEST := .venv-lowest
 QUICK_TESTS := $(addprefix tests/,data/test_feedback.py detector export features networks packets tables triage \
-	models/test_contract.py cli/test_train.py cli/test_wandb.py runs/test_ownership.py runs/test_proposals.py \
+	models/test_contract.py cli/test_train.py runs/test_tracking.py runs/test_ownership.py runs/test_search_space.py \
 	evaluation test_stored_formats.py)
 
 .DEFAULT_GOAL := help

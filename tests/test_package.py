@@ -35,7 +35,7 @@ def test_a_method_loads_only_what_it_needs():
     def modules_of(package):
         return {name.split(".")[2] for name in loaded if name.startswith(f"ocad.{package}.")}
 
-    assert modules_of("models") == {"base", "checkpoint", "optimising", "shortcuts", "theory"}
+    assert modules_of("models") == {"base", "checkpoint", "schedules", "shortcuts", "theory"}
     assert modules_of("networks") == {"base", "layers", "losses", "perceptron"}
     assert modules_of("data") == {"base"}
     assert modules_of("evaluation") == {"metrics"}

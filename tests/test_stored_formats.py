@@ -134,7 +134,10 @@ def test_keys_that_are_gone_set_a_run_apart_only_if_they_were_not_the_default(oc
     assert "Skipped" in ocad("train", *GRADED).succeeded().out
     stored_with("runs/usual")
     stored_with("runs/weighed", weights=[1, 1, 0, 0])
-    ocad("train", *GRADED, "output_dir=runs/weighed").refused("model.weights=[1, 1, 0, 0]")
+    skipped = ocad("train", *GRADED, "output_dir=runs/weighed").succeeded()
+    assert "Skipped" in skipped.out
+    assert "model.weights=[1, 1, 0, 0]" in skipped.err
+    ocad("train", *GRADED, "output_dir=runs/weighed", "trainer.max_epochs=9").refused("model.weights=[1, 1, 0, 0]")
     usual, weighed = (run.settings for run in read_runs([Path("runs")]))
     assert usual.keys().isdisjoint(["model.levels", "model.weights"])
     assert weighed == usual | {"model.weights": [1, 1, 0, 0]}
@@ -168,7 +171,7 @@ def test_a_detector_with_the_level_network_is_saved_again(path, tmp_path):
     np.testing.assert_array_equal(Detector.load(tmp_path / "again").score(rows), detector.score(rows))
 
 
-def test_a_run_with_the_piece_level_gives_its_scores_and_reasons_and_is_evaluated_and_reported(ocad):
+def test_a_run_with_the_piece_level_gives_its_scores_and_reasons_and_is_evaluated_reported_and_skipped(ocad):
     shutil.copytree(LEVEL_RUN, "run")
     ocad("inspect", "detector=run", "share=shared.safetensors").succeeded()
     for detector in ("run", "shared.safetensors"):
@@ -178,7 +181,16 @@ def test_a_run_with_the_piece_level_gives_its_scores_and_reasons_and_is_evaluate
     ocad("evaluate", "detector=run", "output_dir=again").succeeded()
     assert read_json("again/metrics.json")["aupr"] == aupr
     assert read_runs([Path("run")])[0].metrics["aupr"] == aupr
+    assert "Skipped" in ocad("train", *GRADED).succeeded().out
+    Path("run/status.json").write_text('{"status": "running"}')
     ocad("train", *GRADED).refused("model.pieces.level=2")
+
+
+def test_a_run_whose_schedule_has_moved_is_skipped(ocad):
+    ocad("train", *RUN, "scheduler=cosine").succeeded()
+    config = Path("run/config.yaml")
+    config.write_text(config.read_text().replace("models.schedules", "models.optimising"))
+    assert "Skipped" in ocad("train", *RUN, "scheduler=cosine").succeeded().out
 
 
 @pytest.mark.parametrize("folder", FORMATS[2:], ids=lambda folder: folder.name)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from benchmarks.speed.measuring import Figure, alternate, seconds
 from ocad import AnomalyClassifier
-from ocad.detector.screening import Screening
+from ocad.detector.scoring_pass import ScoringPass
 from ocad.tables import ReadOptions, load_table, read_chunks
 from ocad.tables.roles import find_roles
 from ocad.triage.ranking import shortlist
@@ -28,7 +28,7 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
 
     def group(path: Path) -> None:
         chunks = read_chunks([path], ReadOptions())
-        shortlist(Screening(detector, by=["user"]).scored(chunks), None, is_grouped=True)
+        shortlist(ScoringPass(detector, by=["user"]).scored(chunks), None, is_grouped=True)
 
     def find_types(path: Path) -> None:
         path.touch()  # or the cache would answer

@@ -1,3 +1,3 @@
 # Down to 0 by the end of trainer.max_epochs.
-_target_: ocad.models.optimising.Cosine
+_target_: ocad.models.schedules.Cosine
 _partial_: true

@@ -1,6 +1,6 @@
 """`ocad-score` starts here. What a watch needs from its first moment comes before the imports, which take a while."""
 
-from ocad.watch.launch import launching
+from ocad.watch.signals import launching
 
 
 def main() -> None:

@@ -21,14 +21,13 @@ from ocad.tables.writer import STANDARD_OUTPUT, check_writable, is_stream, table
 from ocad.triage.page.command import Source
 from ocad.triage.verdicts import VERDICT, has_verdicts
 from ocad.watch.inputs import Watched
-from ocad.watch.launch import admit_hangups
-from ocad.watch.signals import Signals
+from ocad.watch.signals import Signals, admit_hangups
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from ocad.detector import Detector
-    from ocad.detector.screening import Screening
+    from ocad.detector.scoring_pass import ScoringPass
     from ocad.scoring.scored import Scored
     from ocad.triage.casebook import Casebook
     from ocad.watch.loop import Watch
@@ -116,20 +115,20 @@ def run(
     keys |= {"rotated": "true"} if outputs.is_added_to else {}
     source = Source(paths, input, [f"{key}={value}" for key, value in keys.items()])
 
-    def load() -> "Screening":
-        from ocad.detector.screening import Screening
+    def load() -> "ScoringPass":
+        from ocad.detector.scoring_pass import ScoringPass
 
         loaded = load_detector(detector, config_dir).with_fpr(fpr).to(device)
         outputs.check_for(loaded, wait)
-        return Screening(loaded, options, by or (), keep or (), allow, adapt, is_for_page=outputs.needs_cases)
+        return ScoringPass(loaded, options, by or (), keep or (), allow, adapt, is_for_page=outputs.needs_cases)
 
     if outputs.is_added_to:
         alerts = _watch(inputs, outputs, source, load, waiting, partial(_share_threads, device))
     else:
-        screening = load()
-        outputs.write(screening, source, waiting, _share_threads(device))
-        _conclude(screening)
-        alerts = screening.tally.counts.alerts
+        scoring = load()
+        outputs.write(scoring, source, waiting, _share_threads(device))
+        _conclude(scoring)
+        alerts = scoring.tally.counts.alerts
     return Exit.ALERTS if fail_on_alert and alerts else Exit.DONE
 
 
@@ -227,28 +226,28 @@ class Outputs:
             scored = with_lateness(scored)
         return output(scored.alerts() if self.alerts_only else scored, self.explain, is_located)
 
-    def write(self, screening: "Screening", source: Source, wait: int | None, threads: int) -> None:
+    def write(self, scoring: "ScoringPass", source: Source, wait: int | None, threads: int) -> None:
         """All of them, from input that ends."""
         from ocad.triage.casebook import Casebook
         from ocad.triage.ranking import listed
 
         casebook = Casebook() if self.needs_cases else None
         is_awaited = is_stream(self.table) and not (self.top or self.by or casebook)
-        stream = screening.scored(screening.read(source.inputs, wait, is_awaited), threads)
+        stream = scoring.scored(scoring.read(source.inputs, wait, is_awaited), threads)
         with table_writer(self.table) as write:
-            for scored in listed(stream, screening.stage.grain, bool(self.by), self.top, casebook):
+            for scored in listed(stream, scoring.stage.grain, bool(self.by), self.top, casebook):
                 write(self.rows_of(scored, is_live=is_awaited and any(map(is_stream, source.inputs))))
-            screening.require_sound_rows()
-        self.summing_up(screening, casebook, source, {})()
+            scoring.require_sound_rows()
+        self.summing_up(scoring, casebook, source, {})()
 
     def summing_up(
-        self, screening: "Screening", casebook: "Casebook | None", source: Source, more: Mapping[str, Any]
+        self, scoring: "ScoringPass", casebook: "Casebook | None", source: Source, more: Mapping[str, Any]
     ) -> Callable[[], None]:
         """What writes the summary, the episodes and the page, as things stand now. `more` is for the summary."""
         from ocad.scoring.output import output
 
-        summary = {**screening.summary(), **more} if self.summary else {}
-        overview = screening.overview(more.get("first_lost_files", ())) if self.report else None
+        summary = {**scoring.summary(), **more} if self.summary else {}
+        overview = scoring.overview(more.get("first_lost_files", ())) if self.report else None
 
         def write() -> None:
             if self.summary:
@@ -261,13 +260,13 @@ class Outputs:
             if casebook and self.report and overview:
                 from ocad.triage.page.render import write_page
 
-                write_page(self.report, screening.trained, casebook, overview, source, self.by, self.top, self.explain)
+                write_page(self.report, scoring.trained, casebook, overview, source, self.by, self.top, self.explain)
 
         return write
 
 
-def _conclude(screening: "Screening") -> None:
-    overview = screening.overview()
+def _conclude(scoring: "ScoringPass") -> None:
+    overview = scoring.overview()
     say(overview.counts, sys.stderr)
     for remark in overview.remarks:
         log.warning(remark)
@@ -285,7 +284,7 @@ def _watch(
     inputs: Watched,
     outputs: Outputs,
     source: Source,
-    load: Callable[[], "Screening"],
+    load: Callable[[], "ScoringPass"],
     wait: int | None,
     threads: Callable[[], int],
 ) -> int:
@@ -296,7 +295,7 @@ def _watch(
 
     def sum_up(running: "Watch") -> Callable[[], None]:
         losses = {"lost_files": running.feed.losses.count, "first_lost_files": running.feed.losses.named}
-        return outputs.summing_up(running.scorer.screening, running.scorer.cases_so_far(), source, losses)
+        return outputs.summing_up(running.scorer.scoring, running.scorer.cases_so_far(), source, losses)
 
     signals, shared_threads = Signals(), cache(threads)
     try:
@@ -310,12 +309,12 @@ def _watch(
     except Interrupted as stop:
         raise SystemExit(stop.code) from None
     if running.feed.has_ended:
-        running.scorer.screening.require_sound_rows()
+        running.scorer.scoring.require_sound_rows()
     return running.new_alerts
 
 
 def _end(running: "Watch") -> None:
-    _conclude(running.scorer.screening)
+    _conclude(running.scorer.scoring)
     for remark in running.feed.unfinished():
         log.warning(remark)
     if lost := running.feed.losses.count:

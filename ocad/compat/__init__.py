@@ -1,1 +1,1 @@
-"""All that only serves what earlier releases wrote."""
+"""Migrations of what earlier releases stored, and frozen networks that only score. Only their readers import them."""

@@ -16,7 +16,12 @@ _TWO_VIEWS_DEFAULTS = {  # then, and now
     "data.epoch_steps": (100, 50),
     "trainer.max_epochs": (8, 4),
 }
+_GONE = {"model.weights", "model.pieces.level"}
+_MOVED_SCHEDULE = ("ocad.models.optimising.Cosine", "ocad.models.schedules.Cosine")
 _OF_FIXED_SCHEDULE = ("ocad.models.graded.GradedClassifier", "ocad.models.cells.CellClassifier")
+
+Changes = dict[str, tuple[Any, Any]]
+"""For each key, its stored value and the one that is asked for."""
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +53,22 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
     return config | {"model": model}
 
 
-def is_no_change(config: Mapping[str, Any], key: str, stored: Any, asked: Any) -> bool:
-    """Whether the command that made this run, without the keys that are gone, would now ask for that value."""
+def real_changes(config: Mapping[str, Any], changes: Changes, is_finished: bool) -> Changes:
+    """Of the differences to this stored run, those that its own command, without the keys that are gone, lacks.
+
+    Today's `graded` cannot go on with a run whose evidence such a key weighed, so only a finished one is the same.
+    """
+    changes = {key: pair for key, pair in changes.items() if not _is_no_change(config, key, *pair)}
+    if is_finished and changes and has_group_weights(config.get("model") or {}) and changes.keys() <= _GONE:
+        keys = " and ".join(f"{key}={stored}" for key, (stored, _) in changes.items())
+        log.warning("A finished run has %s, which ocad no longer takes. It is kept, unless overwrite=true.", keys)
+        return {}
+    return changes
+
+
+def _is_no_change(config: Mapping[str, Any], key: str, stored: Any, asked: Any) -> bool:
+    if (stored, asked) == _MOVED_SCHEDULE:
+        return True
     model = config.get("model") or {}
     if not has_group_weights(model):
         return False

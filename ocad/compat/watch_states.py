@@ -16,17 +16,15 @@ _FIELDS_OF_TOLD = {"value": "value", "usual": "usual", "reason": "name", "low": 
 
 
 def upgraded(frames: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    files = max((frame["entries"].get("files", 0) for frame in frames), default=0)
+    for at in range(files):  # at first, it did not hold what each file's earlier lines say about those to come
+        frames[0]["entries"].setdefault(f"{at} earlier", [[], []])
     for frame in frames:
         if snapshot := frame.get("snapshot"):
             _upgrade_snapshot(snapshot)
         for chunk in frame["step"]["records"] if frame.get("step") else ():
             chunk["facts"] = {}
     return frames
-
-
-def with_later_entries(entries: dict[str, Any]) -> dict[str, Any]:
-    """At first, a state did not hold what each file's earlier lines say about those to come."""
-    return {f"{at} earlier": [[], []] for at in range(entries.get("files", 0))} | entries
 
 
 def lacking_columns(output: Path) -> list[str]:

@@ -15,7 +15,7 @@ import torch
 
 from ocad.access import Limit, note, noted
 from ocad.detector import storage
-from ocad.detector.screening import Screening, check_reasons, in_memory
+from ocad.detector.scoring_pass import ScoringPass, check_reasons, in_memory
 from ocad.encoding import Encoder
 from ocad.errors import InputError, quoted
 from ocad.features.stage import Stage
@@ -157,15 +157,15 @@ class Detector(Trained):
     def explain(self, rows: Any, k: int = 3) -> "pd.DataFrame":
         """What `ocad-score explain=k` writes for these rows. Only flagged ones have reasons."""
         check_reasons(self, k)
-        return _frame(output(scored, k, is_located=False) for scored in Screening(self).scored(self._chunks(rows)))
+        return _frame(output(scored, k, is_located=False) for scored in ScoringPass(self).scored(self._chunks(rows)))
 
     def score_file(
         self, path: Files, explain: int = 0, keep: Sequence[str] = (), *, adapt: bool = False, **reading: Any
     ) -> Iterator["pd.DataFrame"]:
         """What `ocad-score` writes, in batches. `path` and the keywords are as that command's keys."""
         check_reasons(self, explain)
-        screening = Screening(self, read_options(**reading), keep=_names(keep), adapt=adapt)
-        stream = screening.scored(screening.read(find_files(path)))
+        scoring = ScoringPass(self, read_options(**reading), keep=_names(keep), adapt=adapt)
+        stream = scoring.scored(scoring.read(find_files(path)))
         return (_frame([output(scored, explain, is_located=False)]) for scored in stream)
 
     def rank(
@@ -190,14 +190,14 @@ class Detector(Trained):
             raise InputError("rank needs the columns to group by, as in by=['host'].")
         if top is not None and (not isinstance(top, Integral) or top < 1):
             raise InputError(f"top is {top!r}. Give a whole number, from 1 up.")
-        screening = Screening(self, read_options(**reading), by, _names(keep), Path(allow) if allow else None, adapt)
+        scoring = ScoringPass(self, read_options(**reading), by, _names(keep), Path(allow) if allow else None, adapt)
         if _are_files(source):
-            rows = screening.read(find_files(source), is_awaited=False)
+            rows = scoring.read(find_files(source), is_awaited=False)
         else:
-            rows = screening.staged(*in_memory(self, source))
-        (ranked,) = listed(screening.scored(rows), grain, is_grouped=True, top=top)
-        screening.require_sound_rows()
-        for remark in screening.remarks():
+            rows = scoring.staged(*in_memory(self, source))
+        (ranked,) = listed(scoring.scored(rows), grain, is_grouped=True, top=top)
+        scoring.require_sound_rows()
+        for remark in scoring.remarks():
             log.warning(remark)
         return output(ranked, explain, is_located=True).to_pandas()
 

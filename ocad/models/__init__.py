@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ocad.models.cells import CellClassifier
     from ocad.models.graded import GradedClassifier
     from ocad.models.ns_nn import NegativeSampling
-    from ocad.models.optimising import Schedule
+    from ocad.models.schedules import Schedule
     from ocad.models.separators import GeometricSeparator
     from ocad.models.theory import TheoryClassifier
 
@@ -34,6 +34,6 @@ __getattr__ = on_demand(
     Model="base",
     NegativeSampling="ns_nn",
     NetworkModel="base",
-    Schedule="optimising",
+    Schedule="schedules",
     TheoryClassifier="theory",
 )

@@ -19,7 +19,7 @@ from ocad.encoding import Encoded
 from ocad.errors import InputError, listing
 from ocad.evaluation.metrics import Ranking, development_figures
 from ocad.models.checkpoint import CheckpointEntry, Inputs, add_entry, keep_plain_hyperparameters, migrate
-from ocad.models.optimising import Schedule
+from ocad.models.schedules import Schedule
 from ocad.networks import Network
 from ocad.scoring.calibration import DEFAULT_FPR
 from ocad.scoring.scorer import Scorer

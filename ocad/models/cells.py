@@ -11,7 +11,7 @@ from ocad.data.base.batches import Batch
 from ocad.data.base.module import DataModule
 from ocad.encoding import Encoder
 from ocad.models.base import NetworkModel
-from ocad.models.optimising import Cosine, Schedule
+from ocad.models.schedules import Cosine, Schedule
 from ocad.networks.cells import Cells
 from ocad.sampling import with_wrong_cells
 from ocad.settings import Count, FractionOrZero, NonNegative, Positive, checked

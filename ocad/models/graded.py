@@ -15,7 +15,7 @@ from ocad.models import prototypes
 from ocad.models.base import NetworkModel
 from ocad.models.cells import cell_risk, layout
 from ocad.models.checkpoint import migrated_file
-from ocad.models.optimising import Cosine, Schedule
+from ocad.models.schedules import Cosine, Schedule
 from ocad.networks.graded import Graded
 from ocad.networks.graded.network import OF_KNOWN
 from ocad.networks.graded.pieces import EncodedFeature

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ocad.data.base.module import DataModule
-from ocad.data.base.repeats import is_common
+from ocad.data.base.splits import is_common
 from ocad.encoding import Encoder
 from ocad.networks.graded.neighbours import NEIGHBOURS, Points
 from ocad.networks.graded.pieces import CROWD_ROWS, remoteness

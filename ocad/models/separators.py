@@ -11,7 +11,7 @@ from torch import Tensor
 from ocad.data.base.batches import Batch
 from ocad.data.base.module import DataModule
 from ocad.models.base import NetworkModel, require_anomalies
-from ocad.models.optimising import Schedule
+from ocad.models.schedules import Schedule
 from ocad.networks.losses import LOSSES, MarginLoss, empirical_risk, risk_weights
 from ocad.networks.separators import Equality, Geometric, Halfspace, Separator, published_loss, stable_loss
 from ocad.settings import Count, Fraction, Positive, checked, choose

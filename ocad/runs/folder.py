@@ -211,7 +211,7 @@ class RunFolder:
         stored = self.read("config.yaml")
         theirs, ours = identity(stored), identity(config)
         pairs = {key: (theirs.get(key), ours.get(key)) for key in theirs | ours if theirs.get(key) != ours.get(key)}
-        return {key: pair for key, pair in pairs.items() if not run_folders.is_no_change(stored, key, *pair)}
+        return run_folders.real_changes(stored, pairs, self.is_finished)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

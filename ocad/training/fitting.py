@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
@@ -18,13 +19,13 @@ from lightning.pytorch.loggers.logger import DummyLogger, Logger
 
 from ocad.data import DataModule
 from ocad.detector import Detector
-from ocad.errors import InputError
+from ocad.errors import InputError, listing
 from ocad.gpus import asking_cuda_itself
 from ocad.models import Model, NetworkModel
 from ocad.models.base import detector_of
 from ocad.scoring.calibration import DEFAULT_FPR
 from ocad.seeding import Purpose, derive_seed
-from ocad.training.blinding import blinding_remarks
+from ocad.tables import Chunk, Role, Rows
 from ocad.training.callbacks import BestEpoch, Epoch, History, OwnSignals, SeedEpochs
 from ocad.training.checkpoints import EveryFewSeconds
 from ocad.training.loop import Loop
@@ -33,6 +34,7 @@ _BANNERS = re.compile(
     r"[GTH]PU available|.*Tip:|LOCAL_RANK|Restor(ing|ed) |`Trainer(\.fit` stopped|\(\w+=)|Using .*Precision|"
     r"Loading `train_dataloader`|You are using a CUDA device|Trainer already configured|Initializing dist|-{20}"
 )
+_MOST_NAMED = 5
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +90,7 @@ def fit(
             data.mark_gaps(model.sees_gaps)
             model.prepare(data)
     detector = detector_of(model.network, model.guard, data, fpr)
-    for remark in blinding_remarks(detector, data.normal.calibration):
+    for remark in remarks_on_threshold(detector, data.normal.calibration):
         log.warning(remark)
     epochs = len(history.epochs) or None
     origin = replace(
@@ -138,3 +140,36 @@ def _without_banners() -> Iterator[None]:
         finally:
             for logger in loggers:
                 logger.removeFilter(is_news)
+
+
+def remarks_on_threshold(detector: Detector, calibration: Rows) -> list[str]:
+    """Name the rows that set the threshold, if they lie further above the next score than that above the median."""
+    scores = detector.calibration.scores
+    if detector.threshold not in scores:  # it lies just above a tied group, which is no stray row
+        return []
+    top = int(np.count_nonzero(scores >= detector.threshold))
+    if top > min(_MOST_NAMED, len(scores) // 10):
+        return []
+    below = scores[-top - 1]
+    if detector.threshold - below <= below - np.median(scores):
+        return []
+    names = []
+    for chunk, values in detector.encoder.values(calibration.chunks()):
+        rows = np.flatnonzero(detector.score_values(values) > below).tolist()
+        names += [_name(detector, chunk, row) for row in rows]
+    if not names:  # the rows that trained have set it
+        return []
+    return [
+        f"The threshold is {detector.threshold:.3g} because of {listing(names, most=_MOST_NAMED)}. "
+        f"No other calibration score is above {below:.3g}.\n"
+        "Anomalies below the threshold are missed. Remove what is not normal there and train again, or raise fpr."
+    ]
+
+
+def _name(detector: Detector, chunk: Chunk, row: int) -> str:
+    grain = detector.stage.grain
+    if not grain.is_summary and not grain.is_timed:
+        return f"data row {chunk.lines[row]}"
+    times = [name for name, role in detector.encoder.roles.items() if role is Role.TIME]
+    whose, when = (" ".join(str(chunk.text(name)[row]) for name in names) for names in (grain.entity, times))
+    return f"the {grain.noun[:-1]}{whose and f' of {whose}'}{when and f' at {when}'}"

@@ -81,10 +81,10 @@ class Watch:
             self._end()
 
     def _begin(self, stack: ExitStack) -> None:
-        saved, screening = self._state.entries if self._state else {}, self.scorer.screening
+        saved, scoring = self._state.entries if self._state else {}, self.scorer.scoring
         if self._state and saved:
             self._recall(self._state)
-        feed = Feed(self._duties.inputs, screening.options, saved or None, screening.trained.reader.match)
+        feed = Feed(self._duties.inputs, scoring.options, saved or None, scoring.trained.reader.match)
         self.feed = stack.enter_context(closing(feed))
         inputs = [path for path in self._duties.inputs.present() if is_stream(path) or os.path.exists(path)]  # noqa: PTH110
         for path in inputs:
@@ -143,12 +143,12 @@ class Watch:
 
         Only a step that gave rows is, since the records that wait for their windows are fewest then.
         """
-        screening, before = self.scorer.screening, self.scorer.screening.arrivals
+        scoring, before = self.scorer.scoring, self.scorer.scoring.arrivals
         scored, place = self.scorer(step, is_last=self.feed.has_ended), self.feed.saved()
-        if screening.options.skipped and screening.options.skipped.count >= _MOST_ODD_AT_THE_START:
-            screening.require_sound_rows()
+        if scoring.options.skipped and scoring.options.skipped.count >= _MOST_ODD_AT_THE_START:
+            scoring.require_sound_rows()
         self.new_alerts += sum(int(each["anomaly"].sum()) for each in scored)
-        has_changed = place != self._place or screening.arrivals != before
+        has_changed = place != self._place or scoring.arrivals != before
         if not (scored or step.records or has_changed or self._has_unsaved_steps):
             return
         self._unwritten += map(self._duties.as_output, scored)

@@ -15,8 +15,8 @@ from ocad.tables import Chunk
 from ocad.tables.files import Neighbours, natural_order
 from ocad.tables.reader import with_partition
 from ocad.watch.inputs import Watched
-from ocad.watch.launch import launched_at
 from ocad.watch.parser import GrowingText, Reading
+from ocad.watch.signals import launched_at
 from ocad.watch.tail import Content, LogFile
 
 QUIET_SECONDS = 60

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from dataclasses import replace
 from functools import partial
 
-from ocad.detector.screening import Screening
+from ocad.detector.scoring_pass import ScoringPass
 from ocad.errors import InputError
 from ocad.features.handover import handed_over
 from ocad.features.stored import stage_from_json, stage_to_json
@@ -21,22 +21,22 @@ from ocad.watch.state import Snapshot, Step
 
 
 class StepScorer:
-    def __init__(self, screening: Screening, wait: int | None, threads: int, keeps_cases: bool) -> None:
-        self.screening, self._wait, self._threads = screening, wait, threads
+    def __init__(self, scoring: ScoringPass, wait: int | None, threads: int, keeps_cases: bool) -> None:
+        self.scoring, self._wait, self._threads = scoring, wait, threads
         self.casebook = Casebook(is_endless=True) if keeps_cases else None
-        self.now, self._of_stage = 0, screening.stage.start(wait)
-        self._detector = _digest(screening)
-        self._stage = json.dumps(stage_to_json(screening.trained.stage))
+        self.now, self._of_stage = 0, scoring.stage.start(wait)
+        self._detector = _digest(scoring)
+        self._stage = json.dumps(stage_to_json(scoring.trained.stage))
 
     def __call__(self, step: Step, is_last: bool = False) -> list[Scored]:
-        screening, stage, self.now = self.screening, self.screening.stage, step.now
-        records: list[Chunk | Pause] = [replace(chunk, skipped=screening.options.skipped) for chunk in step.records]
+        scoring, stage, self.now = self.scoring, self.scoring.stage, step.now
+        records: list[Chunk | Pause] = [replace(chunk, skipped=scoring.options.skipped) for chunk in step.records]
         with clock_at(step.now):
-            rows = stage.fed(self._of_stage, screening.marked(stage, [*records, PAUSE] if step.is_pause else records))
-            scored = list(screening.scored_stretch(rows, self._threads))
+            rows = stage.fed(self._of_stage, scoring.marked(stage, [*records, PAUSE] if step.is_pause else records))
+            scored = list(scoring.scored_stretch(rows, self._threads))
             if is_last:
-                scored += screening.scored(stage.flush(self._of_stage), self._threads)
-        screening.arrivals = stage.arrivals(self._of_stage)
+                scored += scoring.scored(stage.flush(self._of_stage), self._threads)
+        scoring.arrivals = stage.arrivals(self._of_stage)
         if self.casebook:
             for each in filter(len, scored):
                 self.casebook.add(each)
@@ -44,7 +44,7 @@ class StepScorer:
 
     def try_on(self, records: list[Chunk]) -> None:
         """It raises if the detector could not read such records, and remembers nothing of them."""
-        trained = self.screening.trained
+        trained = self.scoring.trained
         rows = trained.stage(replace(chunk, skipped=Skipped()) for chunk in records if len(chunk))
         list(trained.encoder.pieces(rows, {}))
 
@@ -52,20 +52,20 @@ class StepScorer:
         """A copy, which another thread may read."""
         if not self.casebook:
             return None
-        explain = partial(reasons, self.screening.trained)
+        explain = partial(reasons, self.scoring.trained)
         copy = self.casebook.explained_by(explain) if self.casebook.rows else Casebook()
         if not copy.rows:
-            copy.add(self.screening.nothing())
+            copy.add(self.scoring.nothing())
         return copy
 
     def snapshot(self) -> Snapshot:
-        screening = self.screening
-        of_screening = screening.progress, screening.notices, screening.tally.counts, screening.silenced_records
-        return Snapshot(self._detector, self._stage, self._of_stage, *of_screening, self.casebook, self.now)
+        scoring = self.scoring
+        of_scoring = scoring.progress, scoring.notices, scoring.tally.counts, scoring.silenced_records
+        return Snapshot(self._detector, self._stage, self._of_stage, *of_scoring, self.casebook, self.now)
 
     def go_on_from(self, snapshot: Snapshot) -> None:
         """Scores of two detectors cannot be compared, so another one starts anew with all that was learnt from them."""
-        screening, stage = self.screening, self.screening.trained.stage
+        scoring, stage = self.scoring, self.scoring.trained.stage
         earlier = stage if snapshot.stage == self._stage else stage_from_json(json.loads(snapshot.stage))
         if earlier.grain != stage.grain:
             raise InputError(
@@ -75,19 +75,19 @@ class StepScorer:
         progress, counts, is_same = snapshot.progress, snapshot.counts, snapshot.detector == self._detector
         if not is_same:
             progress = replace(progress, adapted=OrderedDict())
-            counts = replace(counts, sample=screening.tally.counts.sample)
+            counts = replace(counts, sample=scoring.tally.counts.sample)
         elif self.casebook and snapshot.casebook:
             self.casebook = snapshot.casebook
         self._of_stage = handed_over(snapshot.of_stage, earlier, stage, self._wait)
-        self.now, screening.tally.counts = snapshot.now, counts
-        screening.go_on_from(progress, snapshot.notices, snapshot.silenced_records)
-        screening.arrivals = stage.arrivals(self._of_stage)
+        self.now, scoring.tally.counts = snapshot.now, counts
+        scoring.go_on_from(progress, snapshot.notices, snapshot.silenced_records)
+        scoring.arrivals = stage.arrivals(self._of_stage)
 
 
-def _digest(screening: Screening) -> str:
+def _digest(scoring: ScoringPass) -> str:
     """Of all that decides what a scored row is like. States hold it, so its spelling is fixed."""
-    trained, columns = screening.trained, screening.nothing().batch.schema.names
+    trained, columns = scoring.trained, scoring.nothing().batch.schema.names
     encoder = trained.encoder.to_json()
     encoder |= {"roles": list(encoder["roles"].items()), "remembered": trained.encoder.remembered.keys}
-    settings = json.dumps([encoder, trained.calibration.fpr, list(screening.by), columns])
+    settings = json.dumps([encoder, trained.calibration.fpr, list(scoring.by), columns])
     return hashlib.sha256(settings.encode() + trained.calibration.scores.tobytes()).hexdigest()

@@ -2,12 +2,34 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from ocad.errors import Interrupted
-from ocad.watch.launch import admit_hangups
+
+launched_at: ContextVar[int] = ContextVar("launched_at")
+
+
+@contextmanager
+def launching() -> Iterator[None]:
+    """While a command starts, its log may be rotated, and whoever rotates it may send SIGHUP.
+
+    That waits in here until `admit_hangups`, by when it is known what it is to do.
+    """
+    token = launched_at.set(time.time_ns())  # in the unit of files' times
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    try:
+        yield
+    finally:
+        launched_at.reset(token)
+        admit_hangups()
+
+
+def admit_hangups() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
 
 
 class Signals:

@@ -76,7 +76,6 @@ class StateFile:
         for frame in self._frames:
             kept = {name: value for name, value in self.entries.items() if name not in frame["removed"]}
             self.entries = kept | frame["entries"]
-        self.entries = watch_states.with_later_entries(self.entries)
 
     def recalled(self) -> tuple[Snapshot, list[Step]]:
         """Only once, since they are large."""

@@ -10,12 +10,12 @@ from scipy import stats
 
 from ocad import AnomalyClassifier
 from ocad.data import UserTable
-from ocad.data.base.repeats import originals
+from ocad.data.base.splits import originals
 from ocad.models import NetworkModel
 from ocad.models.catalogue import MODELS
 from ocad.scoring.calibration import Calibration
 from ocad.tables import Table
-from ocad.training.blinding import blinding_remarks
+from ocad.training.fitting import remarks_on_threshold
 from tests.making import flows
 
 NETWORKS = [name for name, kind in MODELS.items() if issubclass(kind, NetworkModel)]
@@ -140,4 +140,4 @@ def test_a_window_that_sets_the_threshold_far_too_high_is_named(caplog):
 
 def test_no_row_is_blamed_for_a_threshold_that_a_tied_group_sets(detector):
     tied = replace(detector, calibration=Calibration(np.r_[[0.0] * 197, 1, 2, 3], 0.05))
-    assert blinding_remarks(tied, Table.of(flows(200)).rows()) == []
+    assert remarks_on_threshold(tied, Table.of(flows(200)).rows()) == []

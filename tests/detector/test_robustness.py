@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from ocad import AnomalyClassifier
-from ocad.data.base.repeats import originals
+from ocad.data.base.splits import originals
 from ocad.tables import Table
 
 BRIEF = {"model_params": {"width": 32}, "data_params": {"epoch_steps": 20}, "trainer_params": {"max_epochs": 2}}

@@ -14,8 +14,7 @@ from ocad.data.base.batches import Batch, Batches, ScoringBatches
 from ocad.data.base.bound_sampler import BoundSampler
 from ocad.data.base.labelled import Labelled
 from ocad.data.base.prepared import IN_MEMORY_BYTES, Prepared, TrainingSet
-from ocad.data.base.repeats import originals
-from ocad.data.base.splits import FEWEST_ROWS, Parts, Split, split_normal, split_seen, with_false_alerts
+from ocad.data.base.splits import FEWEST_ROWS, Parts, Split, originals, split_normal, split_seen, with_false_alerts
 from ocad.encoding import Encoder
 from ocad.features.packets import PacketFeatures
 from ocad.features.stage import Stage

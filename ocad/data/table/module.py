@@ -13,8 +13,7 @@ from pydantic import AfterValidator
 from ocad.data.base.labelled import Labelled
 from ocad.data.base.module import DataModule
 from ocad.data.base.prepared import TrainingSet
-from ocad.data.base.repeats import row_hashes
-from ocad.data.base.splits import Parts, Split
+from ocad.data.base.splits import Parts, Split, row_hashes
 from ocad.data.table.feedback import read_feedback
 from ocad.data.table.stages import TimeKeys, staged, with_sound_times
 from ocad.data.table.training_set import Columns, Holdout, training_set

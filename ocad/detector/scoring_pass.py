@@ -37,7 +37,7 @@ def check_reasons(trained: Trained, count: Any) -> None:
         raise InputError("A shallow baseline gives no reasons. Ask for 0, or use a network model.")
 
 
-class Screening:
+class ScoringPass:
     """`by`, `keep`, `allow` and `adapt` are the keys of `ocad-score`. A page or episodes need more of each row."""
 
     def __init__(
