@@ -339,9 +339,9 @@ class Windows(Stage):
         """In them every count is 0, and all else a gap."""
         names, windows, streaks = zip(*empty, strict=True)
         columns, starts = self._whose_and_when(pa.array(names), np.array(windows))
-        for name, feature in self.features.items():
+        for feature in map(self.feature, like.names[len(columns) :]):
             is_counted = feature.is_count or feature.kind is Kind.SLOW_COUNT
-            columns[name] = np.full(len(empty), 0.0 if is_counted else np.nan)
+            columns[feature.name] = np.full(len(empty), 0.0 if is_counted else np.nan)
         columns[SILENCE] = np.array(streaks, float)
         facts = like.facts.map(lambda fact: pa.nulls(len(empty), fact.type))
         facts = replace(facts, time=pa.array(starts), window=pa.array(windows))
