@@ -46,6 +46,7 @@ def run(
     Examples:
       ocad-extract input=traffic.pcap output=features.csv
       ocad-extract input='ring/*.pcapng.gz' output=features.parquet jitter=relative
+      ocad-extract detector=office input=logs/tuesday output=windows.csv
     """
     paths = find_files(input)
     refuse_overwriting([output], paths)

@@ -16,7 +16,7 @@ from ocad.theory.bounds import outside_theorem
 
 
 class TheoryClassifier(NetworkModel):
-    """Minimises the weighted risk of Equation 13 between normal rows and anomalies.
+    """Equation 14: minimises the weighted risk of Equation 13 between normal rows and anomalies.
 
     Args:
         depth: The linear layers, the output included.

@@ -14,7 +14,7 @@ def hinge(margin: Tensor) -> Tensor:
 
 
 def logistic(margin: Tensor) -> Tensor:
-    """log(1 + exp(-t)), the cross-entropy of a sigmoid output."""
+    """Zhou et al., Section 5.4: log(1 + exp(-t)), the cross-entropy of a sigmoid output."""
     return nn.functional.softplus(-margin)
 
 

@@ -84,7 +84,7 @@ class Halfspace(Separator, kind="halfspace"):
 
 
 class Equality(Separator, kind="equality"):
-    """A Gaussian bump in every layer, the output included."""
+    """Equation 2, with S = {0}: a Gaussian bump in every layer, the output included."""
 
     def __init__(self, inputs: int, width: int, depth: int, score_output: bool, sigma: float) -> None:
         widths = [inputs, *[width] * (depth - 1)]
@@ -125,7 +125,7 @@ class Geometric(Separator, kind="geometric"):
 
 
 def published_loss(surprise: Tensor, is_normal: Tensor) -> Tensor:
-    """Cross-entropy on the clipped output, as Keras computes it. A clipped row has no gradient."""
+    """Appendix E: cross-entropy on the clipped output, as Keras computes it. A clipped row has no gradient."""
     normal = torch.exp(-surprise).clamp(_CLIP, 1 - _CLIP)
     return -torch.where(is_normal, normal, 1 - normal).log()
 

@@ -40,7 +40,7 @@ class Density:
 
     @property
     def level(self) -> float:
-        """rho = (1 - s)/s. The Bayes classifier calls a point normal where the density is above it."""
+        """Section 2.2: rho = (1 - s)/s. The Bayes classifier calls a point normal where the density is above it."""
         return (1 - self.normal_weight) / self.normal_weight
 
     @cached_property
@@ -56,6 +56,7 @@ class Density:
         return rows[:count]
 
     def level_set(self, points: np.ndarray) -> np.ndarray:
+        """Section 2.1: which points are normal."""
         return self.shape(points) > self.level
 
     def risk(self, accepted: np.ndarray) -> float:
