@@ -3,8 +3,10 @@ import io
 import os
 import pickle
 import threading
+from concurrent.futures import Future
 from functools import cache, partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
@@ -64,6 +66,14 @@ def _configs_parsed_once():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _entry_points_read_once():
+    """Each Trainer reads the metadata of every installed package, in search of callbacks."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lightning.fabric.utilities.registry.entry_points", cache(entry_points), raising=False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def real():
     """The path of a real data file. Without it a test skips, but never in CI."""
@@ -101,6 +111,23 @@ def pictures(monkeypatch):
     monkeypatch.setattr("ocad.evaluation.report.draw_ranks", draw_ranks)
 
 
+class InlineWorker:
+    def submit(self, run):
+        done = Future()
+        done.set_result(run())
+        return done
+
+    def shutdown(self, **options):
+        pass
+
+
+@pytest.fixture
+def inline_workers(monkeypatch):
+    """`launcher=local` runs its jobs in this process, which spares each worker's imports."""
+    monkeypatch.setattr("ocad.runs.launchers.workers.ProcessPoolExecutor", lambda **options: InlineWorker())
+    monkeypatch.setattr("hydra.core.singleton.Singleton.set_state", lambda state: None)  # this process has it
+
+
 @pytest.fixture(scope="session")
 def detector():
     return train_detector(flows(1500))
@@ -116,14 +143,14 @@ def detector_file(detector, tmp_path_factory):
 @pytest.fixture(scope="session")
 def windows_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("detector") / "windows.safetensors"
-    train_on_windows(connections()).save(path)
+    train_on_windows(connections(), recipe={}).save(path)
     return path
 
 
 @pytest.fixture(scope="session")
 def series_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("detector") / "series.safetensors"
-    train_on_series(readings(1500)).save(path)
+    train_on_series(readings(1500), recipe={}).save(path)
     return path
 
 

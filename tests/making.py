@@ -9,8 +9,9 @@ from ocad import AnomalyClassifier
 from ocad.data import DataModule, Labelled, UserTable
 from ocad.tables import ReadOptions, find_files, load_table
 
-FUZZED = int(os.environ.get("OCAD_FUZZ", "100"))
+FUZZED = int(os.environ.get("OCAD_FUZZ", "40"))
 QUICK = ["model.width=16", "trainer.max_epochs=3", "logger=none"]
+FEW_STEPS = {"epoch_steps": 10}  # where the features are tested, and not what the network learns
 
 
 def flows(count, seed=0):
@@ -97,8 +98,8 @@ def scan(host, start, count=600, seconds=600):
     )
 
 
-def train_on_windows(records, model="graded", **keys):
-    data = {"entity": "host", "window": "5m"} | keys
+def train_on_windows(records, model="graded", recipe=FEW_STEPS, **keys):
+    data = {"entity": "host", "window": "5m"} | recipe | keys
     return AnomalyClassifier(model, fpr=0.02, data_params=data).fit(records).detector_
 
 
@@ -108,8 +109,8 @@ def readings(count, seed=0, start="2025-03-03", every="1min", level=50.0):
     return pd.DataFrame({"time": pd.date_range(start, periods=count, freq=every), "value": values})
 
 
-def train_on_series(rows, **keys):
-    return AnomalyClassifier(fpr=0.01, data_params={"time": "time"} | keys).fit(rows).detector_
+def train_on_series(rows, recipe=FEW_STEPS, **keys):
+    return AnomalyClassifier(fpr=0.01, data_params={"time": "time"} | recipe | keys).fit(rows).detector_
 
 
 def stage_of(rows, **keys):

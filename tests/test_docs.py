@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ocad.networks import Network
 from tests.cli.offline_wandb import read_run
 from tests.running import ROOT, read_json, read_scores, run_main, run_process
 
@@ -33,6 +34,12 @@ def blocks(page, language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text())
 
 
+def forget_own_model():
+    """As a new process, which knows the example's network only once it has imported it."""
+    sys.modules.pop("my_model", None)
+    Network.kinds.pop("residual", None)
+
+
 def follow(page, own_process=()):
     """Run a page's `sh` blocks. ocad's commands run in this process, which spares their imports."""
     variables = {}
@@ -45,6 +52,7 @@ def follow(page, own_process=()):
         elif command in own_process:
             run_process(command, *arguments, cwd=Path.cwd()).succeeded()
         elif program.startswith("ocad-"):
+            forget_own_model()
             run_main(command, *arguments).succeeded()
         else:
             subprocess.run(["bash", "-c", line], check=True)
@@ -142,7 +150,7 @@ def test_the_deploying_pages_programs_give_the_scores_of_the_command(tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "onnx.npy"), expected.score, atol=1e-3 * expected.score.std())
     today = pd.read_csv(tmp_path / "today.csv").reset_index(names="place")
     today.to_parquet(tmp_path / "flows", partition_cols=["protocol"])
-    run(sys.executable, on_dask)
+    run(sys.executable, on_dask.replace("n_workers=2", "n_workers=1"))  # each imports torch
     scored = pd.read_parquet(tmp_path / "scored").sort_values("place")
     np.testing.assert_allclose(
         scored[["score", "p_value", "anomaly"]], expected[["score", "p_value", "anomaly"]], rtol=1e-5
@@ -158,7 +166,7 @@ def test_the_lightning_pages_python_runs(tmp_path):
 
 
 def test_a_users_own_model_is_trained_evaluated_scored_and_calibrated(tmp_path):
-    follow("docs/extending.md", own_process=["evaluate", "score"])  # each must import the model itself
+    follow("docs/extending.md", own_process=["score"])
     (evaluation,) = (tmp_path / "outputs").iterdir()
     assert read_json(evaluation / "metrics.json") == read_json(tmp_path / "own-model/metrics.json")
     worst = read_scores(tmp_path / "alerts.csv").sort_values("score").iloc[-1]
@@ -169,7 +177,8 @@ def test_a_users_own_model_is_trained_evaluated_scored_and_calibrated(tmp_path):
     assert [row["train_accuracy"] for row in read_run(tmp_path / "own-model").history[:-1]] == pytest.approx(
         list(accuracy)
     )
-    run_process("score", "detector=own-model", "input=today.csv", cwd=tmp_path).refused("'residual'", "--config-dir")
+    forget_own_model()
+    run_main("score", "detector=own-model", "input=today.csv").refused("'residual'", "--config-dir")
 
 
 def test_the_parts_printed_on_the_page_on_extending_train_together():

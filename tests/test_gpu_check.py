@@ -1,8 +1,10 @@
 """The logic of `make gpu`, with the CPU in the GPU's place."""
 
 import runpy
+import sys
 import warnings
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,6 +14,7 @@ from benchmarks.gpu.bench import Bench
 from ocad.data import Wdbc
 from ocad.models import TheoryClassifier
 from ocad.models.catalogue import MODELS
+from tests.running import ROOT
 
 
 @pytest.fixture
@@ -41,7 +44,13 @@ def test_a_model_that_waits_or_resumes_badly_fails(bench, monkeypatch):
     assert missed["theory: waits in a step"] == 1
 
 
-def test_throughput_runs_whole_jobs(bench):
+@pytest.mark.usefixtures("inline_workers")
+def test_throughput_runs_whole_jobs(bench, ocad, monkeypatch):
+    def run_here(command, **options):
+        assert command[:2] == [sys.executable, str(ROOT / "train.py")]
+        ocad("train", *command[2:]).succeeded()
+
+    monkeypatch.setattr(throughput, "subprocess", SimpleNamespace(run=run_here, DEVNULL=None))
     assert list(throughput.measure(bench))[-1].name == "trained models a minute, with jobs_per_gpu=1"
     assert len(list(bench.folder.glob("1/*/metrics.json"))) == 2
 

@@ -35,10 +35,10 @@ def test_the_default_run_needs_nothing_and_says_what_to_do_next(default_run):
     assert {"precision_recall.png", "score_histogram.png", "last.ckpt"} <= {path.name for path in run.iterdir()}
 
 
-def test_the_defaults_find_malignant_rows_whatever_the_seed():
+def test_the_defaults_find_malignant_rows_whatever_the_seed(default_run):
     """Without training, the guard alone gives a mean of 0.90 and as little as 0.85."""
-    aurocs = []
-    for seed in range(5):
+    aurocs = [read_json(default_run[1] / "metrics.json")["auroc"]]  # of seed 0
+    for seed in range(1, 5):
         data = Wdbc(seed=seed)
         aurocs.append(Results.of(fit(TheoryClassifier(), data).detector, data.test).metrics["auroc"])
     assert statistics.mean(aurocs) >= 0.93

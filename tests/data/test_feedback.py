@@ -45,14 +45,13 @@ def test_false_alerts_are_learnt_as_normal_without_hiding_the_true_ones(ocad, mo
     assert after.predict(flows(1000, 6)).mean() < 0.06
 
 
-def test_a_verdict_on_a_host_holds_for_its_episode(ocad):
+def test_a_verdict_on_a_host_holds_for_its_episode(ocad, windows_file):
     connections().to_csv("normal.csv", index=False)
     backup = scan("10.0.0.5", 1_700_001_000, 900, 1800).assign(dst_port=873, state="SF", bytes=90_000)
     pd.concat([connections(2, seed=1), backup, scan("10.0.0.3", 1_700_001_000)]).to_csv("today.csv", index=False)
     keys = [*TRAIN, "model=graded", "data.entity=host", "data.window=5m"]
     listing = ["input=today.csv", "by=[host]", "output=hosts.csv"]
-    ocad("train", *keys, "output_dir=before").succeeded()
-    ocad("score", "detector=before", *listing).succeeded()
+    ocad("score", f"detector={windows_file}", *listing).succeeded()
     hosts = read_scores("hosts.csv")
     assert set(hosts.host[:2]) == {"10.0.0.5", "10.0.0.3"}
     hosts.assign(verdict=hosts.host.map({"10.0.0.5": "false", "10.0.0.3": "true"})).to_csv("seen.csv", index=False)

@@ -1,4 +1,5 @@
 import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -12,7 +13,7 @@ from ocad.models.theory import TheoryClassifier
 from ocad.tables.names import numbered
 from ocad.training import Loop, fit
 from tests.making import QUICK, flows, labelled_flows
-from tests.running import read_json, read_scores, script
+from tests.running import ROOT, read_json, read_scores
 
 TABLE = ["data=table", "model=theory", "data.train=a.csv", *QUICK, "output_dir=run"]
 
@@ -137,7 +138,7 @@ def test_training_on_many_sensors_says_little_in_the_users_words_and_warns_last(
         tmp_path / "a.csv", index=False
     )
     keys = ["data.time=time", "model=theory", "model.width=4", "trainer.max_epochs=1", "logger=none"]
-    command = [script("train"), "data=table", "data.train=a.csv", *keys]
+    command = [sys.executable, ROOT / "train.py", "data=table", "data.train=a.csv", *keys]
     printed = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
     lines = printed.splitlines()
     notes = [line for line in lines if line.startswith("Note: ")]

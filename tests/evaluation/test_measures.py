@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ocad import Detector
-from tests.making import QUICK
+from tests.making import QUICK, labelled_flows
 from tests.running import ROOT, read_json, read_scores
 
 OWN_MODEL = ["model=residual", "--config-dir", ROOT / "docs/example", "logger=none"]
@@ -14,6 +14,7 @@ OWN_MODEL = ["model=residual", "--config-dir", ROOT / "docs/example", "logger=no
 @pytest.mark.usefixtures("pictures")
 def test_the_first_figure_of_zhou_et_al_reports_accuracy_for_a_users_model_too(ocad):
     keys = ["experiment=zhou_figure1", "data=wdbc", "~data.drop", "~data.relabel", "data.max_rows=8,128", "seed=0"]
+    keys.append("trainer.max_epochs=20")
     assert "accuracy uncalibrated" in ocad("train", *keys, *OWN_MODEL, "output_dir=sweep").succeeded().out
     scores, row = read_scores("sweep/data.max_rows-128_seed-0/scores.csv"), pd.read_csv("sweep/summary.csv").iloc[1]
     assert row.accuracy_mean == pytest.approx((scores.anomaly == scores.label).mean())
@@ -35,7 +36,9 @@ def test_a_halfspace_leaves_open_space_and_the_geometric_separator_does_not(ocad
 
 
 def test_a_stored_detector_can_be_measured_later_and_its_guard_closes_the_region(ocad):
-    ocad("train", "model=cells", *QUICK, "data.epoch_steps=2", "output_dir=run").succeeded()
+    labelled_flows().to_csv("a.csv", index=False)
+    table = ["data=table", "data.train=a.csv", "data.label=kind"]
+    ocad("train", *table, "model=cells", *QUICK, "data.epoch_steps=2", "output_dir=run").succeeded()
     done = ocad("evaluate", "detector=run", "measure=[open_space,uncalibrated]", "output_dir=later").succeeded()
     assert read_json("later/metrics.json")["open_space_256"] == 0
     assert "open space 256: 0" in done.out

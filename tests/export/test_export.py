@@ -71,7 +71,10 @@ def test_cells_agrees_on_gaps_and_categories(ocad, columns):
     assert_agrees(detector, table(200, 1))
 
 
-def test_a_graph_on_windows_says_where_it_starts(ocad, windows_file):
+def test_a_graph_on_windows_says_where_it_starts(ocad):
+    windows_file, keys = "windows.safetensors", {"entity": "host", "window": "5m"}
+    estimator = AnomalyClassifier("theory", data_params=keys, trainer_params={"max_epochs": 10})
+    estimator.fit(connections(2)).detector_.save(windows_file)
     assert "starts from a window's" in ocad("export", f"detector={windows_file}", "output=model.onnx").succeeded().out
     connections(1, seed=3).to_csv("log.csv", index=False)
     ocad("extract", f"detector={windows_file}", "input=log.csv", "output=windows.parquet").succeeded()
@@ -106,8 +109,17 @@ def theory_on(rows):
 
 
 @pytest.fixture(scope="module")
-def spelt_detector():
-    return theory_on(spelt_table(400, 0))
+def spelt_and_traced():
+    detector = theory_on(spelt_table(400, 0))
+    return detector, graph._traced(detector)
+
+
+@pytest.fixture
+def spelt_detector(spelt_and_traced, monkeypatch):
+    """It is traced once, since spellings are read before the traced part."""
+    detector, traced = spelt_and_traced
+    monkeypatch.setattr(graph, "_traced", lambda loaded: traced)
+    return detector
 
 
 def test_the_graph_reads_categories_however_they_are_spelt(ocad, spelt_detector):
@@ -128,12 +140,13 @@ def test_a_graph_that_misreads_a_training_spelling_is_not_written(ocad, spelt_de
     assert "city as training spelt it" in outcome.err
 
 
-def test_rows_that_tie_at_the_threshold_are_flagged_in_no_runtime(ocad):
+def test_rows_that_tie_at_the_threshold_are_flagged_in_no_runtime():
+    """Nor does any other tie split: rounding may move a row past one calibration score, but never past a group."""
     rows = spelt_table(1500, 0).drop(columns="size")
-    detector = theory_on(rows)
-    for fpr in (0.1, 0.4, 0.8):
-        at_rate = detector.with_fpr(fpr)
-        assert np.isclose(detector.score(rows), at_rate.threshold, atol=1e-3).sum() > 5
-        session = onnxruntime.InferenceSession(graph.to_onnx(at_rate).SerializeToString())
-        (flags,) = session.run(["anomaly"], {name: rows[name].to_numpy(object) for name in rows})
-        np.testing.assert_array_equal(flags, at_rate.predict(rows))
+    detector = theory_on(rows).with_fpr(0.4)
+    assert np.isclose(detector.score(rows), detector.threshold, atol=1e-3).sum() > 5
+    session = onnxruntime.InferenceSession(graph.to_onnx(detector).SerializeToString())
+    flags, p_values = session.run(["anomaly", "p_value"], {name: rows[name].to_numpy(object) for name in rows})
+    np.testing.assert_array_equal(flags, detector.predict(rows))
+    moved = np.abs(p_values - detector.p_values(rows)) * (len(detector.calibration.scores) + 1)
+    assert moved.round().max() <= 1

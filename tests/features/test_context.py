@@ -204,7 +204,7 @@ def test_a_series_goes_through_every_command(ocad):
     later = tagged(60, 5).assign(site="north")
     later.loc[100:109, "value"] += 20
     later.to_csv("later.csv", index=False)
-    ocad("train", *TRAIN, "data.time=time", "data.entity=[site,tag]").succeeded()
+    ocad("train", *TRAIN, "data.time=time", "data.entity=[site,tag]", "data.epoch_steps=5").succeeded()
     ocad("evaluate", "detector=run", "output_dir=again").succeeded()
     assert read_json("again/metrics.json")["fpr"] == read_json("run/metrics.json")["fpr"]
     assert "north temperature" in ocad("inspect", "detector=run").succeeded().out
@@ -254,4 +254,5 @@ def test_long_runs_of_zeros_in_a_sparse_count_are_no_stuck_sensor():
         draws = np.random.default_rng(seed)
         return readings(1400, seed).assign(errors=(draws.random(1400) < 0.03) * draws.integers(1, 5, 1400))
 
-    assert np.mean([train_on_series(rows(seed)).predict(rows(seed + 9)).mean() for seed in range(3)]) <= 0.02
+    rates = [train_on_series(rows(seed), recipe={}).predict(rows(seed + 9)).mean() for seed in range(3)]
+    assert np.mean(rates) <= 0.02

@@ -102,7 +102,7 @@ def test_a_window_is_an_anomaly_if_a_record_is(ocad):
     attack = scan("10.0.0.3", 1_700_001_000).assign(label="scan")
     pd.concat([connections().assign(label="normal"), attack]).to_csv("log.csv", index=False)
     keys = ["data.entity=host", "data.window=5m", "data.label=label", "data.categorical=[state]"]
-    ocad("train", *WINDOWS, "data.train=log.csv", *keys).succeeded()
+    ocad("train", *WINDOWS, "data.train=log.csv", *keys, "data.epoch_steps=5").succeeded()
     metrics = read_json("run/metrics.json")
     assert (metrics["groups"]["scan"]["anomalies"], metrics["aupr"]) == (2, 1)
     ocad("evaluate", "detector=run", "output_dir=again").succeeded()

@@ -1,5 +1,7 @@
 """The config groups for Lightning's parts, and Lightning's and Hydra's own keys."""
 
+import io
+import logging
 from pathlib import Path
 
 import pandas as pd
@@ -13,7 +15,7 @@ from ocad.runs.config import CONFIG_FOLDER
 from ocad.training import Loop
 from tests.cli.offline_wandb import read_run
 from tests.making import QUICK
-from tests.running import ROOT, read_json, read_scores, run_process
+from tests.running import ROOT, read_json, read_scores
 
 MOONS = ["data=moons", "--config-dir", ROOT / "docs/example"]
 RESULTS = {"detector.safetensors", "metrics.json", "scores.csv", "last.ckpt", "best.ckpt", "wandb"}
@@ -227,16 +229,21 @@ def test_a_sweep_of_dry_runs_succeeds_without_a_report(ocad):
     assert not Path("sweep/report.html").exists()
 
 
-def test_the_profiler_prints_and_lightnings_banners_do_not(tmp_path):
-    outcome = run_process("train", *QUICK, "+trainer.profiler=simple", "output_dir=run", cwd=tmp_path).succeeded()
-    assert outcome.err.startswith("FIT Profiler Report")
-    assert "run_training_batch" in outcome.err
+def test_the_profiler_prints_and_lightnings_banners_do_not(ocad, tmp_path, monkeypatch):
+    printed = io.StringIO()
+    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
+        for handler in logging.getLogger(name).handlers:
+            if type(handler) is logging.StreamHandler:  # it holds the standard error that its import found
+                monkeypatch.setattr(handler, "stream", printed)
+    ocad("train", *QUICK, "+trainer.profiler=simple", "output_dir=run").succeeded()
+    assert printed.getvalue().startswith("FIT Profiler Report")
+    assert "run_training_batch" in printed.getvalue()
     assert "run_training_batch" in (tmp_path / "run/train.log").read_text()
 
 
 @pytest.mark.parametrize("model", ["theory", "geometric", "graded", "cells", "deep_svdd"])
 def test_mixed_precision_clips_gradients(ocad, model):
-    keys = [f"model={model}", *QUICK, "data.epoch_steps=2", "trainer.precision=bf16-mixed"]
+    keys = [f"model={model}", *QUICK, "data.max_rows=64", "data.epoch_steps=2", "trainer.precision=bf16-mixed"]
     ocad("train", *keys, "+trainer.gradient_clip_val=1e-20", "output_dir=clipped").succeeded()
     ocad("train", *keys, "output_dir=free").succeeded()
     assert not read_scores("clipped/scores.csv").score.equals(read_scores("free/scores.csv").score)

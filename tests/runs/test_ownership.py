@@ -18,7 +18,7 @@ fcntl.flock = lambda *arguments: None  # each node has its own locks
 if sys.argv[2] == "elsewhere":
     socket.gethostname = lambda: "elsewhere"
 from ocad.runs import folder, ownership
-ownership.BEAT_SECONDS, ownership.SILENT_SECONDS = 0.05, 2.0
+ownership.BEAT_SECONDS, ownership.SILENT_SECONDS = 0.05, float(sys.argv[3])
 with folder.RunFolder(pathlib.Path(sys.argv[1])).locked():
     print(flush=True)
     sys.stdin.read()
@@ -27,7 +27,8 @@ with folder.RunFolder(pathlib.Path(sys.argv[1])).locked():
 
 @contextmanager
 def held(job, node="here"):
-    with subprocess.Popen([sys.executable, "-c", HOLD, job.path, node], stdin=-1, stdout=-1) as holder:
+    command = [sys.executable, "-c", HOLD, job.path, node, str(ownership.SILENT_SECONDS)]
+    with subprocess.Popen(command, stdin=-1, stdout=-1) as holder:
         holder.stdout.readline()
         assert (node in (job.path / ".owner").read_text()) == (node == "elsewhere")
         yield
@@ -66,7 +67,8 @@ def test_a_job_on_another_node_is_alive_for_as_long_as_it_beats(job):
 
 
 @pytest.mark.parametrize("last_beat", [-3600, 0, 3600], ids=["long ago", "just now", "by a clock that is ahead"])
-def test_a_job_on_another_node_that_has_stopped_beating_is_dead(job, last_beat):
+def test_a_job_on_another_node_that_has_stopped_beating_is_dead(job, monkeypatch, last_beat):
+    monkeypatch.setattr(ownership, "SILENT_SECONDS", 0.5)
     with held(job, "elsewhere"):
         pass
     os.utime(job.path / ".owner", (0, time.time() + last_beat))
@@ -74,7 +76,8 @@ def test_a_job_on_another_node_that_has_stopped_beating_is_dead(job, last_beat):
     assert job.status()["status"] == "failed"
 
 
-def test_the_mark_that_a_killed_job_of_an_earlier_release_left_is_cleared(job):
+def test_the_mark_that_a_killed_job_of_an_earlier_release_left_is_cleared(job, monkeypatch):
+    monkeypatch.setattr(ownership, "SILENT_SECONDS", 0.5)
     (job.path / ".owner").write_text(json.dumps({"host": "elsewhere", "pid": os.getpid()}))
     job.mark_dead("Killed.")
     assert job.status()["status"] == "failed"

@@ -223,6 +223,7 @@ def test_a_trial_is_judged_by_its_mean_over_tables_and_its_worst_family(ocad):
     ocad("train", *keys, "data.train=a.csv,missing.csv", "output_dir=other").refused("missing.csv")
 
 
+@pytest.mark.usefixtures("inline_workers")
 @pytest.mark.parametrize("launcher", [[], ["launcher=local", "launcher.jobs=1"]], ids=["basic", "local"])
 def test_another_sweeper_gets_each_jobs_objective(ocad, tmp_path, monkeypatch, launcher):
     Path("plugins/hydra_plugins").mkdir(parents=True)

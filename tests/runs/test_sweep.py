@@ -156,10 +156,24 @@ def test_the_first_and_last_job_of_each_preset_have_valid_settings(ocad, monkeyp
     assert planned
 
 
-def test_each_row_of_the_papers_tables_trains(ocad):
+def test_each_row_of_the_papers_tables_has_valid_settings_and_each_kind_trains(ocad, monkeypatch):
+    """A row that differs from an earlier one only in its network's size is checked, but not trained."""
+    rows, kinds = yaml.safe_load((CONFIG_FOLDER / "variants.yaml").read_text()), {}
+    for name, row in rows.items():
+        model = {key: value for key, value in row.get("model", {}).items() if key not in ("width", "depth")}
+        kinds.setdefault(repr(row | {"model": model}), name)
+    trained = [name for name in kinds.values() if name != "tc_search"]
+    admit = Sweep._admit
+
+    def check_the_others_too(sweep, jobs):
+        for name in rows.keys() - kinds.values():
+            Plan.of(sweep.compose([f"variant={name}"]).settings)
+        return admit(sweep, jobs)
+
     small = ["data.max_rows=10", "trainer.max_epochs=1", "logger=none", "keep=metrics"]
     ocad("train", "variant=tc_search", "search_widths=[4]", *small, "output_dir=rows/search").succeeded()
-    ocad("train", "-m", "variant=glob(*,exclude=tc_search)", *small, "output_dir=rows").succeeded()
+    monkeypatch.setattr(Sweep, "_admit", check_the_others_too)
+    ocad("train", "-m", f"variant=glob([{','.join(trained)}])", *small, "output_dir=rows").succeeded()
     auprs = [read_json(path)["aupr"] for path in Path("rows").glob("*/metrics.json")]
-    assert len(auprs) == len(VARIANTS)
+    assert len(auprs) == len(kinds)
     assert all(0 < aupr <= 1 for aupr in auprs)
