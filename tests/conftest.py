@@ -30,8 +30,10 @@ settings.load_profile("quick")
 REAL_DATA = Path(os.environ["OCAD_DATA"]).resolve() if os.environ.get("OCAD_DATA") else None
 
 
-def pytest_collection_finish():
-    """Each job of a sweep ends with a collection, which need not look through all that has been imported."""
+@pytest.fixture(scope="module", autouse=True)
+def _little_to_collect():
+    """Each job of a sweep ends with a collection, which need not look through all that earlier tests imported."""
+    gc.collect()
     gc.freeze()
 
 
@@ -45,6 +47,7 @@ def _own_machine(tmp_path_factory):
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         for name in ("OCAD_CACHE", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
             patch.setenv(name, str(home / name))
+        patch.setattr(os, "fsync", os.fstat)  # no test cuts the power, so none need wait for the disk
         torch.set_num_threads(1)
         yield
 

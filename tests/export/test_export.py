@@ -9,6 +9,7 @@ import pytest
 from ocad import AnomalyClassifier, Detector
 from ocad.export import graph, pipeline
 from ocad.export.graph import coder
+from ocad.models.graded import DENSE_WEIGHTS
 from tests.making import connections, flows
 from tests.running import ROOT, read_scores
 
@@ -51,7 +52,8 @@ def test_graded_agrees_on_ports_ties_and_known_anomalies(ocad):
             dst_port=ports, tries=generator.poisson(2, count)
         )
 
-    quick = {"model_params": {"pieces": {"residual": 0}}, "data_params": {"epoch_steps": 5}}  # it is slow to trace
+    slow_to_trace = dict.fromkeys(["residual", "cells", "mixture"], 0)  # they are exported with other detectors
+    quick = {"model_params": {"pieces": slow_to_trace}, "data_params": {"epoch_steps": 5}}
     detector = AnomalyClassifier(**quick).fit(table(2000, 0), anomalies=table(5, 1).assign(tries=30)).detector_
     detector.save("graded.safetensors")
     ocad("export", "detector=graded.safetensors", "output=model.onnx").succeeded()
@@ -72,9 +74,11 @@ def test_cells_agrees_on_gaps_and_categories(ocad, columns):
 
 
 def test_a_graph_on_windows_says_where_it_starts(ocad):
-    windows_file, keys = "windows.safetensors", {"entity": "host", "window": "5m"}
-    estimator = AnomalyClassifier("theory", data_params=keys, trainer_params={"max_epochs": 10})
-    estimator.fit(connections(2)).detector_.save(windows_file)
+    windows_file, keys = "windows.safetensors", {"entity": "host", "window": "5m", "epoch_steps": 2}
+    of_any_table = dict.fromkeys(DENSE_WEIGHTS, 0)  # slow to trace, and exported with other detectors
+    trained = AnomalyClassifier(model_params={"pieces": of_any_table}, data_params=keys).fit(connections()).detector_
+    assert "extremes" in trained.scorer.network.pieces
+    trained.save(windows_file)
     assert "starts from a window's" in ocad("export", f"detector={windows_file}", "output=model.onnx").succeeded().out
     connections(1, seed=3).to_csv("log.csv", index=False)
     ocad("extract", f"detector={windows_file}", "input=log.csv", "output=windows.parquet").succeeded()

@@ -1,15 +1,8 @@
-import os
 import signal
 import time
 from types import SimpleNamespace
 
 import pytest
-
-
-@pytest.fixture(autouse=True)
-def _no_waiting_for_the_disk(monkeypatch):
-    """Only a power cut would show the difference."""
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 @pytest.fixture
