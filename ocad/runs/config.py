@@ -167,7 +167,8 @@ def _unknown_key(key: str, overrides: Sequence[str]) -> str:
     wrong = f"{key} is not a setting of {' or '.join(lacking) or 'this data set and model'}."
     if owners.get(key):
         return f"{wrong} It belongs to {' or '.join(owners[key])}."
-    near = suggestion(key, [name for name in owners if name != key and not re.search(_NO_SETTING, name)])
+    settings = [name for name in owners if name != key and not re.search(_NO_SETTING, name)]
+    near = suggestion(key, [name for name in settings if not owners[name] or set(lacking) <= set(owners[name])])
     return f"{wrong} {near if near.startswith('Did') else '--cfg job lists the settings.'}"
 
 
