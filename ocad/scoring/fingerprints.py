@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -26,22 +26,25 @@ _OF_WINDOWS_IF_SET = {"zone", "text", "is_usually_positive", "slow", "expected",
 class Fingerprints:
     """`x`, so that a spreadsheet leaves it alone, 4 hexadecimal digits for the features, and 12 for their values.
 
-    Only those with the same `prefix` can be compared. A category counts by its name, and a row's entity counts too.
+    Only those of the same features can be compared. A category counts by its name, and a row's entity counts too.
     Nothing counts that depends on earlier rows, so that a row can be found again in a part of the input.
     """
 
     def __init__(self, stage: Stage, encoder: Encoder) -> None:
         kept = [index for index, name in enumerate(encoder.names) if not stage.feature(name).is_of_the_past]
         features = [(encoder.columns[index].name, encoder.columns[index].is_scalar) for index in kept]
-        inner = stage.without_context()
-        if isinstance(inner, Windows) and inner.fingerprint_prefix:
-            self._kind = int(inner.fingerprint_prefix.removeprefix("x"), 16)
-        else:
-            self._kind = zlib.crc32(json.dumps([_settings(inner), features]).encode()) & 0xFFFF
+        self._kind = _kind(stage.without_context(), features)
+        self._other_prefix = f"x{_kind(_blind_to_files(stage.without_context()), features):04x}"
         self._texts = {index: name for index, (name, is_scalar) in enumerate(features) if not is_scalar}
         self._kept, self._entity, self.prefix = kept, stage.grain.entity, f"x{self._kind:04x}"
         measures = [stage.feature(name) for name, role in encoder.roles.items() if role is Role.MEASURE]
         self._measures = {each.name: each.unit for each in measures if not each.is_of_the_past}
+
+    def comparable(self, theirs: list[str]) -> list[str] | None:
+        """With our prefix, if they are all of the same features. What a clock knows of files changes no value."""
+        if not all(each.startswith((self.prefix, self._other_prefix)) for each in theirs):
+            return None
+        return [self.prefix + each[len(self.prefix) :] for each in theirs]
 
     def __call__(self, chunk: Chunk, values: np.ndarray) -> np.ndarray:
         """As numbers. Values count in single precision, since a window's sums depend a little on its records' order."""
@@ -63,6 +66,18 @@ class Fingerprints:
             sums += column
             sums *= MIXER
         return np.uint64(self._kind << 48) | sums >> np.uint64(16)
+
+
+def _kind(stage: Stage, features: list[tuple[str, bool]]) -> int:
+    if isinstance(stage, Windows) and stage.fingerprint_prefix:
+        return int(stage.fingerprint_prefix.removeprefix("x"), 16)
+    return zlib.crc32(json.dumps([_settings(stage), features]).encode()) & 0xFFFF
+
+
+def _blind_to_files(stage: Stage) -> Stage:
+    if isinstance(stage, Records | Windows) and stage.clock:
+        return replace(stage, clock=replace(stage.clock, knows_files=False))
+    return stage
 
 
 def _settings(stage: Stage) -> dict[str, Any]:

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -178,6 +179,20 @@ def test_a_verdict_on_windows_needs_those_windows(scanned, is_signed):
         known_rows(**scanned | {"window": "10m"})
     mark(["true"], is_signed, lambda alerts: alerts.drop(columns=["episode_start", "episode_end"]))
     assert len(known_rows(**scanned)) == 1
+
+
+def test_fingerprints_hold_across_clocks_that_differ_only_in_what_they_know_of_files(ocad, scanned, windows_file):
+    """As the clock of a detector from release 0.4 and that of a new one do."""
+    detector = Detector.load(windows_file)
+    windows = detector.stage.inner
+    stage = replace(detector.stage, inner=replace(windows, clock=replace(windows.clock, knows_files=False)))
+    replace(detector, stage=stage).save("earlier")
+    ocad("score", "detector=earlier", "input=today.csv", "by=[host]", "output=alerts.csv").succeeded()
+    mark(["true"])
+    assert len(known_rows(**scanned)) == 3
+    pd.read_csv("today.csv").assign(bytes=7).to_csv("today.csv", index=False)
+    with pytest.raises(InputError, match="as it was scored"):
+        known_rows(**scanned)
 
 
 @pytest.mark.parametrize("column", ["episode_start", "episode_end", "window_start", "records", "host"])

@@ -148,8 +148,7 @@ class ScoredAgain:
 
     def _marks(self, alerts: Chunk) -> list[str] | None:
         """Their fingerprints, if they have ones that can be compared with ours."""
-        marks = cells_of(alerts, FINGERPRINT)
-        return marks if all(mark.startswith(self._fingerprints.prefix) for mark in marks) else None
+        return self._fingerprints.comparable(cells_of(alerts, FINGERPRINT))
 
     def _named_files(self, alerts: Chunk) -> list[Path]:
         if self._grain.is_summary:
