@@ -149,7 +149,7 @@ def test_the_deploying_pages_programs_give_the_scores_of_the_command(tmp_path):
     run(bare_python(tmp_path / "bare"), in_onnx + alone + "np.save('onnx.npy', score)")
     np.testing.assert_allclose(np.load(tmp_path / "onnx.npy"), expected.score, atol=1e-3 * expected.score.std())
     today = pd.read_csv(tmp_path / "today.csv").reset_index(names="place")
-    today.to_parquet(tmp_path / "flows", partition_cols=["protocol"])
+    today.to_parquet(tmp_path / "flows.parquet", partition_cols=["protocol"])
     run(sys.executable, on_dask.replace("n_workers=2", "n_workers=1"))  # each imports torch
     scored = pd.read_parquet(tmp_path / "scored").sort_values("place")
     np.testing.assert_allclose(

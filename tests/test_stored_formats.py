@@ -260,3 +260,20 @@ def test_a_stored_run_reads_its_files_as_it_did_where_a_new_one_would_not(ocad, 
     assert "Skipped" in ocad("train", *keys).succeeded().out
     Path(file).write_bytes(Path(file).read_bytes().partition(b"\n")[2])
     ocad("train", *keys).refused("training rows have changed")
+
+
+def test_a_stored_run_without_a_detector_is_known_by_its_rows_as_they_were_read_then(ocad):
+    shutil.copytree(FIXTURES / "format4/records_run", "run", ignore=shutil.ignore_patterns("detector.*"))
+    shutil.copy("run/records.jsonl", "records.jsonl")
+    keys = ["data=table", "data.train=records.jsonl", "model=theory", *RUN[1:]]
+    assert "Skipped" in ocad("train", *keys).succeeded().out
+    Path("records.jsonl").write_bytes(Path("records.jsonl").read_bytes().partition(b"\n")[2])
+    ocad("train", *keys).refused("training rows have changed")
+
+
+def test_an_unfinished_stored_run_resumes_on_its_rows_as_they_were_read_then(ocad):
+    shutil.copytree(FIXTURES / "format4/stopped_run", "run")
+    shutil.copy(FIXTURES / "format4/records_run/records.jsonl", "records.jsonl")
+    keys = ["data=table", "data.train=records.jsonl", "model=theory", *RUN[1:]]
+    assert "Resuming" in ocad("train", *keys).succeeded().out
+    assert Detector.load("run").encoder == Detector.load(FIXTURES / "format4/records_run").encoder

@@ -7,7 +7,10 @@ from typing import Any
 from ocad.compat.former_graded import has_level_network, upgrade_network
 from ocad.compat.inputs import upgraded_checkpoint
 from ocad.compat.run_folders import DEFAULT_GROUP_WEIGHTS, has_group_weights
+from ocad.encoding import Encoder
 from ocad.errors import InputError
+from ocad.features.stage import Stage
+from ocad.features.stored import stage_from_json
 
 _GROUPED_PIECES = (
     *("cells", "new values", "stray values", "gaps", "changes", "disagreement", "residual", "ratio", "isolation"),
@@ -20,6 +23,14 @@ def has_former_network(checkpoint: Mapping[str, Any]) -> bool:
     network = json.loads(checkpoint.get("ocad", "{}")).get("network")
     has_two_views = "network.compressed.near" in checkpoint["state_dict"]
     return has_two_views or bool(network and has_level_network(network))
+
+
+def inputs_of(checkpoint: Mapping[str, Any]) -> tuple[Encoder, Stage] | None:
+    """What its network was trained for, even if that cannot be loaded any more."""
+    if "ocad" not in checkpoint:
+        return None
+    entry = upgraded_checkpoint(json.loads(checkpoint["ocad"]))
+    return Encoder.from_json(entry["encoder"]), stage_from_json(entry["stage"])
 
 
 def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:

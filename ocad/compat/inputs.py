@@ -13,7 +13,7 @@ from ocad.features.stored import stage_from_json, stage_to_json
 from ocad.features.windows.summaries import safe_to_store
 from ocad.tables.options import Conventions
 
-_CONVENTIONS_UP_TO_FORMAT_4 = Conventions(
+CONVENTIONS_UP_TO_FORMAT_4 = Conventions(
     code_pages=("cp1252",), opens_lists=False, expands_repeats=False, reads_free_numbers=False, surveys_keys=False
 )
 _SHARE = "share of "
@@ -35,7 +35,7 @@ def upgraded_stage(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def upgraded_encoder(stored: Mapping[str, Any]) -> dict[str, Any]:
-    shape = stored.get("shape", {"conventions": asdict(_CONVENTIONS_UP_TO_FORMAT_4)})
+    shape = stored.get("shape", {"conventions": asdict(CONVENTIONS_UP_TO_FORMAT_4)})
     changed = {
         "columns": [column | {"name": _masked_name(column["name"])} for column in stored["columns"]],
         "roles": {_masked_name(name): role for name, role in stored["roles"]},

@@ -126,20 +126,34 @@ class RunFolder:
     def check_rows(self, data: "DataModule") -> str:
         """Refuse to skip or resume a run whose training rows have changed since. It returns their fingerprint."""
         fingerprint = data.prepared_set.fingerprint()
-        if self.has_other_rows(fingerprint) and self.detector.exists():  # an earlier ocad may have read them otherwise
-            from ocad.detector import Detector
-            from ocad.tables.options import Conventions
-
-            stored = Detector.load(self.detector)
-            if stored.encoder.remembered.shape.conventions != Conventions():
-                data.borrow((stored.encoder, stored.stage))
-                fingerprint = data.prepared_set.fingerprint()
-        if self.has_other_rows(fingerprint):
+        if not self.has_other_rows(fingerprint):
+            return fingerprint
+        if self.has_other_rows(self._read_as_then(data).prepared_set.fingerprint()):
             raise InputError(
                 f"{self.path} holds a run with this config, but its training rows have changed since.\n"
                 "Choose another folder, or pass overwrite=true to train again."
             )
-        return fingerprint
+        return data.prepared_set.fingerprint()
+
+    def _read_as_then(self, data: "DataModule") -> "DataModule":
+        """An earlier release read some files otherwise. A run that has a network goes on reading as that did."""
+        from ocad.compat.checkpoints import inputs_of
+        from ocad.compat.inputs import CONVENTIONS_UP_TO_FORMAT_4
+        from ocad.data import UserTable
+        from ocad.detector import Detector
+        from ocad.training.checkpoints import START_AGAIN, read_checkpoint
+
+        trained = None
+        if self.detector.exists():
+            detector = Detector.load(self.detector)
+            trained = detector.encoder, detector.stage
+        elif self.checkpoint.exists():
+            trained = inputs_of(read_checkpoint(self.checkpoint, START_AGAIN))
+        if trained is None:
+            return data.reading_by(CONVENTIONS_UP_TO_FORMAT_4) if isinstance(data, UserTable) else data
+        if trained[0].remembered.shape.conventions == CONVENTIONS_UP_TO_FORMAT_4:
+            data.borrow(trained)
+        return data
 
     def edited_modules(self, config: Mapping[str, Any]) -> list[str]:
         """The user's own that have changed since this folder's work was done."""

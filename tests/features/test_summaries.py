@@ -73,8 +73,8 @@ def test_a_window_knows_its_start_its_lines_and_its_commonest_rare_value():
 
 
 def test_only_counts_and_amounts_are_on_a_log_scale():
-    others = {"share of port=80", "mean heat", "lowest heat", "highest heat", "regularity of gaps"}
-    assert {feature for feature in EXPECTED if not WINDOWS.feature(feature).is_count} == others
+    counts = ("records", "distinct", "most records", "total", "highest bytes")
+    assert [name for name in EXPECTED if WINDOWS.feature(name).is_count != name.startswith(counts)] == []
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import AfterValidator
@@ -31,7 +32,18 @@ from ocad.tables.chunk import Skipped
 from ocad.tables.files import Partition
 from ocad.tables.memory import from_memory, has_names, in_chunks
 from ocad.tables.names import match_names, numbered
-from ocad.tables.options import BadRows, DecimalMark, Pattern, Remembered, Separator, TextEncoding, Words, Year
+from ocad.tables.options import (
+    BadRows,
+    Conventions,
+    DecimalMark,
+    Pattern,
+    Remembered,
+    Separator,
+    Shape,
+    TextEncoding,
+    Words,
+    Year,
+)
 from ocad.tables.reader import read_memory
 from ocad.tables.types import Asked
 
@@ -151,6 +163,13 @@ class UserTable(DataModule):
             return options
         encoder, stage = self._borrowed
         return replace(encoder.remembered.added_to(options), named=(*options.named, *stage.reader(encoder).layout))
+
+    def reading_by(self, conventions: Conventions) -> Self:
+        """A copy that has read nothing yet."""
+        other = copy(self)
+        other._remembered = replace(self._remembered, shape=Shape(conventions=conventions))
+        other._training_set = other._prepared_set = other._test_set = None
+        return other
 
     def table_of(self, rows: Any, source: str) -> Table:
         """Of rows in memory."""
