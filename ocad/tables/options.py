@@ -75,7 +75,10 @@ Year = Annotated[int, Field(ge=1970, le=2100)]
 
 @dataclass(frozen=True)
 class Conventions:
-    """How cells are made of what a file holds. A detector keeps those that it was trained with."""
+    """How cells are made of what a file holds. A detector keeps those that it was trained with.
+
+    Training always takes these defaults. Only `compat` gives others, to what an earlier release stored.
+    """
 
     code_pages: tuple[str, ...] = (
         *(f"cp{page}" for page in (1250, 1251, 1252, 1253, 1254, 1256, 932, 949)),

@@ -73,7 +73,10 @@ class Clock:
     is_utc: bool = False
     """Whether the times that name no zone are in UTC, as training's format or the column's name said."""
     knows_files: bool = False
-    """Whether a file's date gives the year, its format the zone, and a gap between files is no outage."""
+    """Whether a file's date gives the year, its format the zone, and a gap between files is no outage.
+
+    Training always sets it. A detector of an earlier release lacks it.
+    """
 
     @property
     def columns(self) -> list[str]:
