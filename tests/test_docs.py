@@ -102,6 +102,7 @@ def test_the_series_example_gives_a_notice_for_each_fault(tmp_path):
     ]
 
 
+@pytest.mark.usefixtures("pictures")
 def test_the_paper_tutorial_ends_in_a_ranked_latex_table(tmp_path, real, monkeypatch):
     monkeypatch.setenv("OCAD_DATA", str(real("adbench").parent))
     follow("docs/tutorial-paper.md")
