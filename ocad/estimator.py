@@ -112,7 +112,9 @@ class AnomalyClassifier(OutlierMixin, BaseEstimator):
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: Any) -> np.ndarray:  # noqa: N803
-        return np.where(self.decision_function(X) < 0, -1, 1)
+        """Rows with a time are held to a threshold that runs along, and that starts at `offset_`."""
+        check_is_fitted(self)
+        return np.where(self.detector_.predict(self._checked(X, reset=False)), -1, 1)
 
     def _checked(self, rows: Any, reset: bool) -> Any:
         if has_names(rows):

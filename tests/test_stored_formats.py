@@ -209,13 +209,16 @@ def test_a_stored_detector_on_windows_gives_the_scores_that_it_gave(folder):
         (5, "shared", "log.csv"),
         (6, "series", "readings.csv"),
         (6, "shared", "log.csv"),
+        (7, "series", "readings.csv"),
+        (7, "surprises", "tagged.csv"),
     ],
 )
 def test_a_stored_detector_with_context_gives_the_scores_that_it_gave(version, name, records):
     folder = FIXTURES / f"format{version}"
     scores = pd.concat(Detector.load(folder / f"{name}.safetensors").score_file(folder / records))
     expected = read_scores(folder / f"{name}.csv")
-    pd.testing.assert_frame_equal(scores[expected.columns], expected, check_index_type=False, rtol=1e-3, atol=1e-2)
+    scores = scores[expected.columns].reset_index(drop=True)
+    pd.testing.assert_frame_equal(scores, expected, check_index_type=False, rtol=1e-3, atol=1e-2)
 
 
 def test_stored_fingerprints_are_still_those_of_their_rows():
@@ -254,8 +257,9 @@ def test_a_stored_run_reads_its_files_as_it_did_where_a_new_one_would_not(ocad, 
     """They have repeated messages and no year; and lists, trailing minuses and cp1251."""
     shutil.copytree(FIXTURES / "format4" / run, "run")
     shutil.copy(f"run/{file}", file)
-    ocad("score", "detector=run", f"input={file}", "output=now.csv").succeeded()
-    pd.testing.assert_frame_equal(read_scores("now.csv"), read_scores("run/scored.csv"), rtol=1e-4, atol=1e-4)
+    ocad("score", "detector=run", f"input={file}", "output=now.csv", "adapt=false").succeeded()
+    now, then = (read_scores(name).drop(columns="urgency", errors="ignore") for name in ("now.csv", "run/scored.csv"))
+    pd.testing.assert_frame_equal(now, then, rtol=1e-4, atol=1e-4)
     keys = ["data=table", f"data.train={file}", *keys, "model=theory", *RUN[1:]]
     assert "Skipped" in ocad("train", *keys).succeeded().out
     Path(file).write_bytes(Path(file).read_bytes().partition(b"\n")[2])

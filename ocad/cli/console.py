@@ -175,4 +175,6 @@ def show_metrics(metrics: dict[str, Any]) -> None:
     if measured := [key for key in metrics if key.startswith(("accuracy_", "open_space_"))]:
         say(", ".join(f"{key.replace('_', ' ')}: {metrics[key]:.3g}" for key in measured if metrics[key] is not None))
     got = "not measured" if metrics["fpr"] is None else f"{metrics['fpr']:.2%}"
+    if metrics.get("test_rows_calibrate"):
+        got += " on rows that helped to set it (data.test gives a fair figure)"
     say(f"False-alarm rate: asked {metrics['target_fpr']:.2%}, got {got}. Threshold: {metrics['threshold']:.4g}.")

@@ -52,7 +52,7 @@ def run(
     report: Path | None = None,
     summary: Path | None = None,
     allow: Path | None = None,
-    adapt: bool = False,
+    adapt: bool | None = None,
     alerts_only: bool = False,
     follow: bool = False,
     state: Path | None = None,
@@ -77,7 +77,7 @@ def run(
       episodes=FILE        with a time, one row for each run of an entity's alerts
       report=FILE.html     a page that says what happened, on which alerts can be searched and marked
       allow=FILE           raise no alert for these: a line for each address, range, entity or COLUMN=VALUE
-      adapt=true           let what is normal move with the stream, so that a lasting change is one incident
+      adapt=false          with a time, keep the scales and the threshold that training found (default: they run along)
       alerts_only=true     write only the rows that are flagged
       follow=true          go on as the last input grows and is rotated, and add to the output until stopped.
                            Of a glob, it follows the newest file. SIGHUP loads the detector and the allow list again

@@ -16,8 +16,9 @@ def upgrade(description: dict[str, Any], tensors: dict[str, Tensor], version: in
     if version < 4:
         for column in description["encoder"]["columns"]:  # before format 3, Zeek's text was kept with its escapes
             column["spellings"] = [(unescaped(name), name) for name in column["categories"] if unescaped(name) != name]
-    if version < 6:
+    if version < 7:
         upgrade_network(description["network"], tensors)
+    if version < 6:
         description["stage"] = upgraded_stage(description.pop("features"))
         description["encoder"] = upgraded_encoder(description["encoder"])
         for name in ("floor", "low_floor"):  # they came with formats 3 and 4

@@ -169,7 +169,12 @@ def has_level_network(network: dict[str, Any]) -> bool:
 
 
 def upgrade_network(network: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """Up to format 5, `Graded` stored a setting and a buffer of the level network even where it had none."""
+    """Up to format 5, `Graded` stored a setting and a buffer of the level network even where it had none.
+
+    Up to format 6, the norm of its piece `extremes` had the order 8.
+    """
+    if network["kind"] in (Graded.kind, WithLevels.kind):
+        network["settings"].setdefault("order", 8)
     if has_level_network(network):
         network["kind"] = WithLevels.kind
     elif network["kind"] == Graded.kind:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ocad.encoding import Encoder
 from ocad.features.pseudonyms import without_secret_entities
-from ocad.features.stored import stage_from_json, stage_to_json
+from ocad.features.stored import STORED, stage_from_json, stage_to_json
 from ocad.features.windows.summaries import safe_to_store
 from ocad.tables.options import Conventions
 
@@ -17,6 +17,8 @@ CONVENTIONS_UP_TO_FORMAT_4 = Conventions(
     code_pages=("cp1252",), opens_lists=False, expands_repeats=False, reads_free_numbers=False, surveys_keys=False
 )
 _SHARE = "share of "
+
+STORED["context"] = "ocad.compat.former_context:Context"
 
 
 def upgraded_stage(stored: Mapping[str, Any]) -> dict[str, Any]:

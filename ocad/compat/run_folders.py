@@ -31,7 +31,7 @@ def may_be_same_rows(stored: str, present: str) -> bool:
     if "." in stored:
         return stored == present
     rows, _, stage = present.partition(".")
-    if stage in ("Context", "Records"):
+    if stage in ("Context", "Surprises", "Records"):
         log.warning("An earlier ocad made other features of these rows, so it is not checked that they are unchanged.")
         return True
     return stored == rows

@@ -71,5 +71,5 @@ def _windows(detector: Detector) -> dict[str, Any] | None:
 def _context(detector: Detector) -> dict[str, Any] | None:
     if not isinstance(context := detector.stage, Context) or not (clock := context.inner.clock):
         return None
-    names = [name.replace("\0", " ") for name in context.habits.entities]
+    names = [name.replace("\0", " ") for name in context.habits.entities if name]
     return {"time": clock.column, "time_zone": clock.zone, "entity": context.grain.entity, "with_habits": names}

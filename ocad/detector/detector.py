@@ -4,18 +4,19 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pyarrow as pa
 import torch
 
 from ocad.access import Limit, note, noted
 from ocad.detector import storage
 from ocad.detector.scoring_pass import ScoringPass, check_reasons, in_memory
+from ocad.detector.stream import Stream
 from ocad.encoding import Encoder
 from ocad.errors import InputError, quoted
 from ocad.features.stage import Stage
@@ -24,7 +25,8 @@ from ocad.gpus import load_linear_algebra
 from ocad.networks import Network
 from ocad.scoring.attribution import REFERENCE_ROWS
 from ocad.scoring.calibration import Calibration
-from ocad.scoring.output import output
+from ocad.scoring.output import as_frame, output
+from ocad.scoring.scored import Scored
 from ocad.scoring.scorer import Scorer
 from ocad.scoring.trained import Trained
 from ocad.tables import Chunk, Rows, find_files
@@ -78,7 +80,7 @@ class Detector(Trained):
         scorer.network.cpu().eval()
         blank = cls(stage, encoder, scorer, Calibration(np.zeros(1), fpr), np.empty((len(encoder.columns), 0)))
         detector = blank.with_threshold_from(calibration.chunks())
-        if stage.grain.is_timed:
+        if stage.grain.is_timed and not scorer.network.is_impartial:
             _, earlier = zip(*encoder.values(fitted.spread(_EARLIER_ROWS).chunks()), strict=True)
             calibrated = detector.calibration.at_least(np.concatenate(list(map(detector.score_values, earlier))))
             detector = replace(detector, scorer=detector.scorer.raised_to(calibrated.scores), calibration=calibrated)
@@ -142,31 +144,42 @@ class Detector(Trained):
     def fpr(self) -> float:
         return self.calibration.fpr
 
-    def score(self, rows: Any) -> np.ndarray:
+    def score(self, rows: Any, *, adapt: bool | None = None) -> np.ndarray:
+        """`adapt` is as the key of `ocad-score`, here and below."""
+        if self.stage.grain.is_timed or adapt:
+            return self._column("score", rows, adapt)
         scores = [self.score_values(values) for _, values in self.encoder.values(self._chunks(rows))]
         return np.concatenate([np.empty(0), *scores])
 
-    def p_values(self, rows: Any) -> np.ndarray:
+    def p_values(self, rows: Any, *, adapt: bool | None = None) -> np.ndarray:
         """About the share of normal rows that score at least as high."""
+        if self.stage.grain.is_timed or adapt:
+            return self._column("p_value", rows, adapt)
         return self.calibration.p_values(self.score(rows))
 
-    def predict(self, rows: Any) -> np.ndarray:
+    def predict(self, rows: Any, *, adapt: bool | None = None) -> np.ndarray:
         """1 for an anomaly and 0 for a normal row."""
+        if self.stage.grain.is_timed or adapt:
+            return self._column("anomaly", rows, adapt).astype(int)
         return self.calibration.flags(self.score(rows)).astype(int)
 
-    def explain(self, rows: Any, k: int = 3) -> "pd.DataFrame":
+    def explain(self, rows: Any, k: int = 3, *, adapt: bool | None = None) -> "pd.DataFrame":
         """What `ocad-score explain=k` writes for these rows. Only flagged ones have reasons."""
         check_reasons(self, k)
-        return _frame(output(scored, k, is_located=False) for scored in ScoringPass(self).scored(self._chunks(rows)))
+        return as_frame(output(scored, k, is_located=False) for scored in self._scored(rows, adapt))
+
+    def stream(self, explain: int = 0, keep: Sequence[str] = (), *, adapt: bool | None = None) -> Stream:
+        """For rows that come a few at a time. Each call of the other methods starts without a past."""
+        return Stream(self, explain, _names(keep), adapt)
 
     def score_file(
-        self, path: Files, explain: int = 0, keep: Sequence[str] = (), *, adapt: bool = False, **reading: Any
+        self, path: Files, explain: int = 0, keep: Sequence[str] = (), *, adapt: bool | None = None, **reading: Any
     ) -> Iterator["pd.DataFrame"]:
         """What `ocad-score` writes, in batches. `path` and the keywords are as that command's keys."""
         check_reasons(self, explain)
         scoring = ScoringPass(self, read_options(**reading), keep=_names(keep), adapt=adapt)
         stream = scoring.scored(scoring.read(find_files(path)))
-        return (_frame([output(scored, explain, is_located=False)]) for scored in stream)
+        return (as_frame([output(scored, explain, is_located=False)]) for scored in stream)
 
     def rank(
         self,
@@ -177,7 +190,7 @@ class Detector(Trained):
         explain: int = 0,
         keep: Sequence[str] = (),
         allow: str | Path | None = None,
-        adapt: bool = False,
+        adapt: bool | None = None,
         **reading: Any,
     ) -> "pd.DataFrame":
         """What `ocad-score by=` writes: a row for each group that has an alert, the worst first.
@@ -194,7 +207,7 @@ class Detector(Trained):
         if _are_files(source):
             rows = scoring.read(find_files(source), is_awaited=False)
         else:
-            rows = scoring.staged(*in_memory(self, source))
+            rows = scoring.staged_in_memory(source)
         (ranked,) = listed(scoring.scored(rows), grain, is_grouped=True, top=top)
         scoring.require_sound_rows()
         for remark in scoring.remarks():
@@ -226,6 +239,26 @@ class Detector(Trained):
         stage, chunks = in_memory(self, rows)
         return stage(chunks)
 
+    def _scored(self, rows: Any, adapt: bool | None) -> Iterator[Scored]:
+        scoring, most_turns = ScoringPass(self, adapt=adapt), 0
+        for scored in scoring.scored(scoring.staged_in_memory(rows)):
+            most_turns = scored["turn"].max(initial=most_turns) if self.stage.grain.is_timed else 0
+            yield scored
+        if most_turns == 1:
+            self._told_of_streams  # noqa: B018 - it is cached, so that a loop hears it once
+
+    @cached_property
+    def _told_of_streams(self) -> None:
+        log.warning(
+            "These rows were judged without a past, as each call starts anew. That misses a stuck sensor or a jump.\n"
+            "For rows that come one at a time, make detector.stream() once, and call its score."
+        )
+
+    def _column(self, name: str, rows: Any, adapt: bool | None) -> np.ndarray:
+        """One value for each record or window, and so none for a record that is overdue."""
+        found = [(scored[name], scored.input) for scored in self._scored(rows, adapt)]
+        return np.concatenate([each[~chunk.facts.are_missed(len(each))] if chunk else each for each, chunk in found])
+
 
 def warn_if_alerts(old: Detector, new: Detector) -> None:
     """If the rows that calibrated the new detector are mostly alerts of the old one."""
@@ -234,7 +267,7 @@ def warn_if_alerts(old: Detector, new: Detector) -> None:
         log.warning(
             "These rows look like alerts, not like a sample of normal rows: the detector flags %.0f%% of them. "
             "With a threshold from them, it will miss anomalies that it finds now.\n"
-            "If normal has moved to a new level, train again on them, or score with adapt=true. If they are false "
+            "If normal has moved to a new level, train again on them. If they are false "
             "alerts, keep the old detector, and train again with data.feedback.",
             100 * flagged,
         )
@@ -249,9 +282,3 @@ def _names(names: Iterable[str] | None) -> list[str]:
 def _are_files(source: Any) -> bool:
     first = source[0] if isinstance(source, list | tuple) and source else source
     return isinstance(first, str | PathLike)
-
-
-def _frame(batches: Iterable[pa.RecordBatch]) -> "pd.DataFrame":
-    """Its index is `row`, so that batches join up."""
-    frame = pa.Table.from_batches(batches).to_pandas()
-    return frame.set_axis(frame["row"].to_numpy())

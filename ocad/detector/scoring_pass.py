@@ -6,6 +6,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ocad.errors import InputError
 from ocad.features.stage import Arrivals, Stage
 from ocad.scoring.scored import Scored
@@ -17,7 +19,6 @@ from ocad.tables.names import loosely
 from ocad.tables.reader import read_live, read_memory
 from ocad.threads import Pause, without_pauses
 from ocad.triage.allow import Allowed
-from ocad.triage.incidents import Notices
 from ocad.triage.tally import Overview, Tally
 
 
@@ -47,24 +48,26 @@ class ScoringPass:
         by: Sequence[str] = (),
         keep: Sequence[str] = (),
         allow: Path | None = None,
-        adapt: bool = False,
+        adapt: bool | None = None,
         is_for_page: bool = False,
     ) -> None:
         if adapt and not trained.time_column:
             raise InputError("adapt follows a stream in time, so it needs a detector that was trained with data.time.")
-        self.trained, self.tally, self.by, self._keep, self._adapt = trained, Tally(trained), by, keep, adapt
+        self._adapt = trained.stage.grain.is_timed if adapt is None else adapt
+        self.trained, self.tally, self.by, self._keep = trained, Tally(trained), by, keep
         self.options = trained.like_training(replace(options or ReadOptions(), named=(*by, *keep)))
         self._allowed = Allowed(allow, self._who(), trained.stage.grain.is_summary) if allow else None
         if not self._allowed:  # its rules compare text
             self.options = replace(self.options, numeric=self._numeric)
         self._is_for_page = is_for_page
-        self.stage = trained.stage.describing() if is_for_page else trained.stage
+        stage = trained.stage if self._adapt else trained.stage.as_trained()
+        self.stage = stage.describing() if is_for_page else stage
         self.arrivals = Arrivals()
-        self.go_on_from(Progress(), Notices(), 0)
+        self.go_on_from(Progress(), 0)
 
-    def go_on_from(self, progress: Progress, notices: Notices, silenced_records: int) -> None:
-        self.progress, self.notices = progress, notices
-        self._scoring = Scoring(self.trained, self.by, self._keep, self._is_for_page, self._adapt, progress)
+    def go_on_from(self, progress: Progress, silenced_records: int) -> None:
+        self.progress, silence = progress, self._allowed.covers if self._allowed else None
+        self._scoring = Scoring(self.trained, self.by, self._keep, self._is_for_page, self._adapt, silence, progress)
         if self._allowed:
             self._allowed.silenced_records = silenced_records
 
@@ -87,6 +90,10 @@ class ScoringPass:
         yield from stage.fed(state, self.marked(stage, records))
         yield from stage.flush(state)
         self.arrivals = stage.arrivals(state)
+
+    def staged_in_memory(self, rows: Any) -> Iterator[Chunk | Pause]:
+        needed, chunks = in_memory(self.trained, rows)
+        return self.staged(self.stage if needed.features else needed, chunks)
 
     def marked(self, stage: Stage, records: Iterable[Chunk | Pause]) -> Iterable[Chunk | Pause]:
         """With those that windows are to leave out."""
@@ -119,11 +126,12 @@ class ScoringPass:
         return self._triaged(self._scoring.nothing())
 
     def _triaged(self, scored: Scored) -> Scored:
-        if self._allowed:
-            scored = self._allowed.silence(scored)
-        is_silenced = scored["silenced"] == 1 if self._allowed else None
-        self.tally.add(scored.values, scored["score"], is_silenced, scored.input)
-        return self.notices(scored) if self.trained.time_column else scored
+        """A silenced row is no anomaly."""
+        flags, is_silenced = scored["anomaly"] == 1, scored["silenced"] == 1 if self._allowed else None
+        self.tally.add(scored.values, scored["score"], flags, is_silenced, scored.input)
+        return (
+            scored if is_silenced is None else scored.with_columns({"anomaly": (flags & ~is_silenced).astype(np.int8)})
+        )
 
     def remarks(self) -> list[str]:
         rules = self._allowed.remarks() if self._allowed else []
@@ -150,8 +158,10 @@ class ScoringPass:
         }
 
     def overview(self, more_remarks: Sequence[str] = ()) -> Overview:
-        tally = self.tally
-        return Overview(self.counts(), [*more_remarks, *self.remarks()], tally.drifts, tally.moves(), tally.advice())
+        tally, may_adapt = self.tally, bool(self.trained.time_column) and not self._adapt
+        return Overview(
+            self.counts(), [*more_remarks, *self.remarks()], tally.drifts, tally.moves(), tally.advice(may_adapt)
+        )
 
     def counts(self) -> str:
         """The summary in sentences."""

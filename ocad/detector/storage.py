@@ -17,7 +17,7 @@ from ocad.networks import cells, graded, hypersphere, perceptron, separators  # 
 from ocad.version import __version__
 
 FILE_NAME = "detector.safetensors"
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 
 
 def write(path: Path, description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:

@@ -100,11 +100,13 @@ def development_figures(
     return figures
 
 
-def detection_metrics(scores: np.ndarray, is_anomaly: np.ndarray, calibration: Calibration) -> Metrics:
+def detection_metrics(
+    scores: np.ndarray, flags: np.ndarray, is_anomaly: np.ndarray, calibration: Calibration
+) -> Metrics:
     hits = false_alarms = quiet = misses = 0
     if len(scores):
-        flags, labels = torch.from_numpy(calibration.flags(scores)).long(), torch.from_numpy(is_anomaly).long()
-        hits, false_alarms, quiet, misses, _ = binary_stat_scores(flags, labels, **_SOUND).tolist()
+        alerts, labels = torch.from_numpy(flags).long(), torch.from_numpy(is_anomaly).long()
+        hits, false_alarms, quiet, misses, _ = binary_stat_scores(alerts, labels, **_SOUND).tolist()
     anomalies = hits + misses
     return ranking_metrics(scores, is_anomaly) | {
         "prevalence": _ratio(anomalies, len(scores)),

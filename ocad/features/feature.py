@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
+NORM_ORDER = 4
+"""Of the norm that joins surprises, within a measure and over a row."""
+
 
 class Kind(Enum):
     CELL = auto()
@@ -19,26 +22,23 @@ class Kind(Enum):
     SLOW_COUNT = auto()
     """A count over hours or a day."""
     SILENCE = auto()
+    """How long an entity has had no record."""
     DEVIATION = auto()
-    """How far a level or a count is from its entity's habit."""
+    """How far a level or a count is from what was expected of its entity."""
     COURSE = auto()
-    """How a level has moved over the last rows."""
+    """How a level has moved over the last rows, if at all."""
     HOUR = auto()
     """How rare it is for the entity to have a row at this hour."""
 
 
 @dataclass(frozen=True)
 class Tail:
-    """How a feature's extremes are measured."""
+    """Of a feature that is a surprise."""
 
-    least_deviation: float
-    """On the feature's scale. One that hardly varies in training would otherwise make much of very little."""
+    unit: float = 1.0
+    """The value from which it is loud."""
     has_low_side: bool = False
-    """Whether a low value is odd too."""
-    news: float = 1.0
-    """How much a new value of it counts toward an alert's urgency."""
-    is_settled: bool = False
-    """Whether its centre is 0 and its deviation that least one, whatever the training rows show."""
+    """Whether a negative one is odd too."""
 
 
 @dataclass(frozen=True)

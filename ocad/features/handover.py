@@ -1,6 +1,7 @@
 """A stream's state goes from one detector's stage to that of its successor, whose rows have the same keys."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -20,10 +21,16 @@ def handed_over(state: Any, old: Stage, new: Stage, wait: int | None) -> Any:
     inner = _of_inner(state.inner if isinstance(old, Context) else state, old.without_context(), new, wait)
     if not isinstance(new, Context):
         return inner
-    if isinstance(old, Context) and (old.levels, old.counts, old.watched) == (new.levels, new.counts, new.watched):
-        return Histories(inner, state.memories)
+    if old == new:
+        return replace(state, inner=inner)
+    if isinstance(old, Context) and type(old) is type(new) and _measures(old) == _measures(new):
+        return Histories(inner, state.memories)  # all else starts from the new habits
     log.warning("The new detector follows other measures, so the entities' recent histories start anew.")
     return Histories(inner)
+
+
+def _measures(context: Context) -> tuple[tuple[str, ...], ...]:
+    return context.levels, context.counts, context.watched
 
 
 def _of_inner(state: Any, old: Stage, new: Stage, wait: int | None) -> Any:

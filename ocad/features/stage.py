@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from ocad.features.feature import Feature, Kind
 from ocad.tables import Chunk, Role
 from ocad.threads import PAUSE, Pause, without_pauses
@@ -107,6 +109,19 @@ class Stage:
         """Of the columns that it adds to the records, or gives another role."""
         return {}
 
+    @property
+    def adapts(self) -> bool:
+        """Whether it learns from a stream. Then it has seen its training rows, and cannot judge those fairly."""
+        return False
+
+    def suspects(self, rows: Chunk) -> np.ndarray:
+        """Which have a slow count far above those of other entities. Nothing is learnt from them."""
+        return np.zeros(len(rows), bool)
+
+    def lingering(self, rows: Chunk) -> np.ndarray:
+        """Which of its training rows go on with a long and loud incident, and so must not set the threshold."""
+        return np.zeros(len(rows), bool)
+
     # Its parts
 
     def reader(self, encoder: Reader) -> Reader:
@@ -122,6 +137,10 @@ class Stage:
 
     def describing(self) -> "Stage":
         """The same stage, whose rows also have the facts that a page needs. Those take time."""
+        return self
+
+    def as_trained(self) -> "Stage":
+        """The same stage, which learns nothing from a stream."""
         return self
 
     # One stream

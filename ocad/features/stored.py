@@ -2,29 +2,33 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, get_args
+from pkgutil import resolve_name
+from typing import Any
 
-from pydantic import Field, TypeAdapter
+from pydantic import TypeAdapter
 
-from ocad.features.context import Context
-from ocad.features.packets import PacketFeatures
-from ocad.features.records import Records
 from ocad.features.stage import Stage
-from ocad.features.windows import Windows
 
-StoredStage = PacketFeatures | Records | Windows | Context
+STORED = {
+    "packets": "ocad.features.packets:PacketFeatures",
+    "records": "ocad.features.records:Records",
+    "windows": "ocad.features.windows:Windows",
+    "surprises": "ocad.features.context.surprises:Surprises",
+}
+"""The class of each kind. It is imported only when it is needed, since the last one brings a compiler with it."""
 
 
 @cache
-def _adapter() -> TypeAdapter[Stage]:
-    return TypeAdapter(Annotated[StoredStage, Field(discriminator="kind")])
+def _adapter(kind: str) -> TypeAdapter[Stage]:
+    return TypeAdapter(resolve_name(STORED[kind]))
 
 
 def stage_to_json(stage: Stage) -> dict[str, Any]:
-    if type(stage) not in get_args(StoredStage):
-        raise TypeError(f"{type(stage).__name__} is not in StoredStage, so it would not come back from a file.")
-    return _adapter().dump_python(stage)
+    kind = getattr(stage, "kind", None)
+    if kind not in STORED or resolve_name(STORED[kind]) is not type(stage):
+        raise TypeError(f"{type(stage).__name__} is not in STORED, so it would not come back from a file.")
+    return _adapter(kind).dump_python(stage)
 
 
 def stage_from_json(stored: Mapping[str, Any]) -> Stage:
-    return _adapter().validate_python(stored)
+    return _adapter(stored["kind"]).validate_python(stored)

@@ -328,8 +328,8 @@ class NetworkModel(Model, LightningModule):
 def detector_of(network: Network, guard: bool, data: DataModule, fpr: float) -> "Detector":
     from ocad.detector import Detector, Origin  # all of scoring comes with it
 
-    parts = data.normal
-    detector = Detector.build(data.stage, data.encoder, Scorer(network, guard), parts.calibration, parts.fit, fpr)
+    calibration = data.calibration_rows(network)
+    detector = Detector.build(data.stage, data.encoder, Scorer(network, guard), calibration, data.normal.fit, fpr)
     return replace(detector, origin=Origin(seed=data.seed))
 
 

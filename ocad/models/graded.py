@@ -10,7 +10,7 @@ from torch import Tensor
 from ocad.data.base.batches import Batch
 from ocad.data.base.module import DataModule
 from ocad.errors import InputError, suggestion
-from ocad.features.feature import Kind
+from ocad.features.feature import NORM_ORDER, Kind
 from ocad.models import prototypes
 from ocad.models.base import NetworkModel
 from ocad.models.cells import cell_risk, layout
@@ -37,8 +37,9 @@ DENSE_WEIGHTS = {  # fitted by benchmarks/weights.py
     "mixture": 1.25,
 }
 SPARSE_WEIGHTS = {"cells": 0.2, "gaps": 1.2, "changes": 0.6, "disagreement": 0.6, "isolation": 5.0, "mixture": 1.5}
-_NOT_FOR_LOGS = ("new values", "stray values", "residual", "ratio")  # they take much of the time, and add little
+_NOT_FOR_LOGS = ("cells", "new values", "stray values", "residual", "ratio")  # they take much time, and add little
 _DENSE, _SPARSE = 0.5, 0.7  # shares of cells that hold their column's usual value
+_ORDER_FOR_COUNTS = 8  # of the norm of surprises. Most counts rise together, and would drown one that is far out
 _SCALING_ROWS = 1024
 _MOST_CONTAMINATION = 0.5
 
@@ -114,6 +115,7 @@ class GradedClassifier(NetworkModel):
             dropout=self.dropout,
             layout=layout(data.encoder),
             weights=self._piece_weights(),
+            order=_ORDER_FOR_COUNTS if any(each.is_count for each in data.stage.features.values()) else NORM_ORDER,
         )
 
     def _piece_weights(self) -> dict[str, float]:
@@ -130,6 +132,8 @@ class GradedClassifier(NetworkModel):
             weights = {piece: weight / 3 for piece, weight in weights.items()} | {"remoteness": 6.0}
         if self._is_log:
             weights |= dict.fromkeys(_NOT_FOR_LOGS, 0.0)
+        if _are_of_one_measure(self._inputs):
+            weights = {}
         if any(feature.about.tail for feature in self._inputs):
             weights["extremes"] = 24.0
         elif any(feature.about.is_count for feature in self._inputs):
@@ -179,6 +183,11 @@ class GradedClassifier(NetworkModel):
 def _inputs(data: DataModule) -> list[EncodedFeature]:
     columns = [data.encoder.columns[owner] for owner in data.encoder.owners]
     return [EncodedFeature(data.stage.feature(each.name), 2 * each.halves[0], 2 * each.halves[1]) for each in columns]
+
+
+def _are_of_one_measure(inputs: list[EncodedFeature]) -> bool:
+    """Then its surprise says all, and there are no values that could fail to go together."""
+    return all(each.about.tail for each in inputs) and sum(each.about.kind is Kind.DEVIATION for each in inputs) <= 1
 
 
 @contextmanager

@@ -27,6 +27,8 @@ class Network(nn.Module):
     """Whether it extrapolates at will beyond the training range, so that the guard must keep it from there."""
     needs_padding: ClassVar[bool] = True
     """Whether its rounding depends on the number of rows, as a matrix product's does."""
+    is_impartial: ClassVar[bool] = False
+    """Whether it scores a row that it was fitted to as it would a new one."""
     decides_at_zero: ClassVar[bool] = True
     """Whether its score is a logit, so that before any calibration a score above 0 means an anomaly."""
 

@@ -136,7 +136,7 @@ class RunFolder:
         return data.prepared_set.fingerprint()
 
     def _read_as_then(self, data: "DataModule") -> "DataModule":
-        """An earlier release read some files otherwise. A run that has a network goes on reading as that did."""
+        """An earlier release read some files, and made some features, otherwise. A network goes on as it began."""
         from ocad.compat.checkpoints import inputs_of
         from ocad.compat.inputs import CONVENTIONS_UP_TO_FORMAT_4
         from ocad.data import UserTable
@@ -151,7 +151,7 @@ class RunFolder:
             trained = inputs_of(read_checkpoint(self.checkpoint, START_AGAIN))
         if trained is None:
             return data.reading_by(CONVENTIONS_UP_TO_FORMAT_4) if isinstance(data, UserTable) else data
-        if trained[0].remembered.shape.conventions == CONVENTIONS_UP_TO_FORMAT_4:
+        if trained[0].remembered.shape.conventions == CONVENTIONS_UP_TO_FORMAT_4 or trained[1].features:
             data.borrow(trained)
         return data
 

@@ -32,9 +32,11 @@ def describe_data(data: DataModule) -> list[str]:
     parts, encoder, split = data.normal, data.encoder, data.training_set.split
     anomalies = sum(map(len, (data.prepared_set.seen[0], *data.prepared_set.known)))
     seen = f", with {anomalies:,} seen anomalies" if anomalies else ""
+    all_rows = " (with model=graded, all of them)" if data.stage.grain.is_timed else ""
+    spare = ", which have no labels and are among those that calibrate" if data.training_set.spare else ""
     lines = [
         f"Normal rows ({split} split): {len(parts.fit):,} to fit{seen}, {len(parts.validation):,} for early "
-        f"stopping, {len(parts.calibration):,} to calibrate. Test rows: {len(data.test):,}.",
+        f"stopping, {len(parts.calibration):,} to calibrate{all_rows}. Test rows: {len(data.test):,}{spare}.",
     ]
     if not data.infers_roles:
         return [*lines, f"{len(encoder.columns)} columns make {encoder.width} features."]
@@ -79,6 +81,8 @@ def all_metrics(results: Results, detector: Detector, data: DataModule, measure:
     metrics: Metrics = (
         results.metrics | data.measure(detector) | {"epochs": origin.epochs, "fit_seconds": origin.fit_seconds}
     )
+    if data.test is data.training_set.held_out and data.training_set.spare:
+        metrics["test_rows_calibrate"] = True
     for further in chosen_measures(measure):
         if not (found := further(detector, results)):
             log.warning("measure=%s does not apply, since this model's score is no logit.", further.__name__)

@@ -67,6 +67,17 @@ class Calibration:
         possible = np.arange(1, len(self.scores) + 1) / (len(self.scores) + 1)
         return float(self.bounds[-np.count_nonzero(possible <= self.fpr)])
 
+    def loudness(self, score: float) -> float:
+        """How many times as far above the median as the threshold it is."""
+        return float(1 + (score - self.threshold) / self._reach)
+
+    def scores_as_loud(self, loudness: np.ndarray) -> np.ndarray:
+        return self.threshold + (loudness - 1) * self._reach
+
+    @cached_property
+    def _reach(self) -> float:
+        return max(self.threshold - float(self.bounds[len(self.bounds) // 2]), 1e-9)
+
     def flags(self, scores: np.ndarray) -> np.ndarray:
         return scores > self.threshold
 

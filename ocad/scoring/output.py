@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,9 @@ from ocad.scoring.fingerprints import FINGERPRINT, spelt
 from ocad.scoring.reasons import REASON_COLUMNS
 from ocad.scoring.scored import Scored
 from ocad.tables.names import loosely, match_names
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 URGENCY, LATE = "urgency", "late"
 _OF_SCORES = ("row", "score", "p_value", "anomaly")
@@ -29,6 +32,12 @@ def output(scored: Scored, reasons: int, is_located: bool) -> pa.RecordBatch:
     columns |= scored.explain(scored, reasons)
     columns |= {name: scored.batch[name] for name in (URGENCY, LATE) if name in scored}
     return pa.record_batch(columns | {FINGERPRINT: spelt(scored["fingerprint"])})
+
+
+def as_frame(batches: Iterable[pa.RecordBatch]) -> "pd.DataFrame":
+    """Its index is `row`, so that batches join up."""
+    frame = pa.Table.from_batches(batches).to_pandas()
+    return frame.set_axis(frame["row"].to_numpy())
 
 
 def with_lateness(windows: Scored) -> Scored:

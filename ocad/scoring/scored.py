@@ -21,7 +21,7 @@ class Scored:
     `entity`: one text for all rows of a group.
     `time`: in microseconds, where it was asked for and can be read.
     `score`, `p_value`, `surprise`, `anomaly`.
-    `turn`, `novelty`: for rows with a time, their number among their entity's, and how new an alert's values are.
+    `turn`, `incident`, `urgency`: for rows with a time. The first is their number among their entity's.
     """
 
     batch: pa.RecordBatch

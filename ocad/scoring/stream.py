@@ -1,11 +1,11 @@
 """Score a stream of rows."""
 
 import logging
-from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 
 from ocad.encoding.encoder import Matches
 from ocad.errors import InputError, listing
-from ocad.features.history import Memory, Past, joined_names, owners_of
+from ocad.features.history import Memory, Past, Roster, joined_names, owners_of
 from ocad.features.stage import RECORDS
 from ocad.features.times.calendar import Timekeeper
-from ocad.features.times.clock import Clock
+from ocad.features.times.clock import DAY, Clock
 from ocad.masking import masked_cells
-from ocad.scoring.adaptation import Adaptation, EntityAlerts, Novelty
 from ocad.scoring.fingerprints import Fingerprints
+from ocad.scoring.output import URGENCY
 from ocad.scoring.reasons import reasons, telling_texts
 from ocad.scoring.scored import Scored
 from ocad.scoring.trained import Trained
@@ -27,6 +27,9 @@ from ocad.tables import Chunk
 from ocad.tables.facts import PLACES
 from ocad.tables.names import find_columns, loosely, match_names
 from ocad.threads import Pause, in_threads, without_pauses
+
+if TYPE_CHECKING:
+    from ocad.scoring.alerting import Alerting
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +42,9 @@ class Progress:
     shown: list[str] | None = None
     clock: Clock | None = None
     memories: dict[str, Memory] = field(default_factory=dict)
-    adapted: OrderedDict[str, EntityAlerts] = field(default_factory=OrderedDict)
+    latest: dict[str, np.ndarray] = field(default_factory=dict)
+    """The scores that set a running threshold."""
+    incidents: Roster = field(default_factory=Roster)
 
 
 class Scoring:
@@ -49,18 +54,26 @@ class Scoring:
         by: The columns that make the entity.
         keep: Further columns to show, beside those that say who and when. Only these keep their secrets.
         is_timed: Whether the rows' own times are read.
-        adapt: Whether what is normal moves with the stream.
+        adapt: Whether the threshold runs along.
+        silence: It says which rows an allow list covers. Their `anomaly` is left for the caller to clear.
     """
 
     def __init__(
-        self, trained: Trained, by: Sequence[str], keep: Sequence[str], is_timed: bool, adapt: bool, progress: Progress
+        self,
+        trained: Trained,
+        by: Sequence[str],
+        keep: Sequence[str],
+        is_timed: bool,
+        adapt: bool,
+        silence: Callable[[Chunk], np.ndarray] | None,
+        progress: Progress,
     ) -> None:
         self._trained, self._grain = trained, trained.stage.grain
         self._by, self._asked = by or self._grain.entity, list(dict.fromkeys([*by, *keep]))
         self._plain = set(map(loosely, [*keep, *trained.reader.units]))
         self._time = trained.time_column if is_timed or self._grain.is_timed else None
-        self._novelty = Novelty(trained) if trained.time_column else None
-        self._adaptation = Adaptation(self._novelty, progress.adapted) if self._novelty and adapt else None
+        self._alerting = _alerting(trained, adapt, progress) if trained.time_column else None
+        self._adapt, self._silence = adapt, silence
         self._fingerprints, self._progress = Fingerprints(trained.stage, trained.encoder), progress
         self._matches: Matches = {}
 
@@ -87,46 +100,52 @@ class Scoring:
         return Chunk(pa.record_batch({name: pa.array([], pa.string()) for name in names}), "", np.empty(0, int))
 
     def _table(self, chunk: Chunk, values: np.ndarray, scores: np.ndarray) -> Scored:
-        calibration, cells, count = self._trained.calibration, self._cells(chunk), len(scores)
-        entities = joined_names([cells[name] for name in self._by], count)
-        scores, in_stream = self._in_stream(entities, values, scores)
-        numbers, flags = self._progress.rows + np.arange(count), calibration.flags(scores)
-        self._progress.rows += count
+        cells, count = self._cells(chunk), len(scores)
+        numbers = row_numbers(chunk, self._progress.rows)
+        self._progress.rows = int(numbers[-1]) + 1 if count else self._progress.rows
+        are_silenced = self._silence(chunk) if self._silence and count else np.zeros(count, bool)
         columns = {
             "row": numbers,
             **_whereabouts(chunk),
             "fingerprint": self._fingerprints(chunk, values),
-            "entity": entities,
+            "entity": joined_names([cells[name] for name in self._by], count),
             "time": self._times(chunk),
             "score": scores,
-            "p_value": calibration.p_values(scores),
-            "surprise": calibration.surprises(scores),
-            "anomaly": flags.astype(np.int8),
         }
-        texts = telling_texts(self._trained.encoder, chunk, values, np.flatnonzero(flags), numbers)
+        if self._alerting:
+            owners = joined_names([cells[name] for name in self._grain.entity or self._by], count)
+            columns |= self._in_stream(self._alerting, chunk, owners, columns, are_silenced)
+        else:
+            calibration = self._trained.calibration
+            columns |= _verdicts(calibration.p_values(scores), calibration.surprises(scores), calibration.flags(scores))
+        if self._silence:
+            columns["silenced"] = are_silenced.astype(np.int8)
+        texts = telling_texts(self._trained.encoder, chunk, values, np.flatnonzero(columns["anomaly"]), numbers)
         explain = partial(reasons, self._trained)
         facts = chunk.facts.for_people()
-        return Scored(pa.record_batch(columns | in_stream), cells, self._grain, values, texts, facts, explain, chunk)
+        return Scored(pa.record_batch(columns), cells, self._grain, values, texts, facts, explain, chunk)
 
     def _in_stream(
-        self, entities: pa.Array, values: np.ndarray, scores: np.ndarray
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The scores once they have adapted, and the columns `turn` and `novelty`, if the rows have a time."""
-        if not self._novelty:
-            return scores, {}
-        calibration, turns, novelties = self._trained.calibration, np.zeros(len(scores), int), np.zeros(len(scores))
-        if len(scores):
-            turns = Past(self._progress.memories, entities).streaks("rows", np.ones((len(scores), 1), bool)).ravel()
-        if len(alerts := np.flatnonzero(calibration.flags(scores))):
-            finite = np.nan_to_num(values[:, alerts], nan=np.nan)  # an infinity is as far out as a number can be
-            features = self._trained.encoder.encode(finite).features.numpy()
-            if self._adaptation:
-                names = entities.take(alerts).to_pylist()
-                novelties[alerts], is_normal = self._adaptation(names, turns[alerts], features)
-                scores[alerts[is_normal]] = min(np.median(calibration.scores), calibration.threshold)
-            else:
-                novelties[alerts] = self._novelty(self._novelty.distances(features))
-        return scores, {"turn": turns, "novelty": novelties}
+        self, alerting: "Alerting", chunk: Chunk, owners: pa.Array, columns: dict[str, Any], are_silenced: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """The verdicts on rows that have a time, and the columns `turn`, `incident` and `urgency`."""
+        from ocad.scoring.alerting import Rows
+
+        if chunk.facts.are_early:  # these must not end an incident of the present
+            owners = pc.binary_join_element_wise(owners, "early", "\0")
+        past, count, times = Past(self._progress.memories, owners), len(chunk), np.asarray(columns["time"].fill_null(0))
+        turns = past.turns() if count else np.zeros(0, int)
+        steps = times // self._grain.length if self._grain.length and not columns["time"].null_count else turns
+        novelties = np.zeros(count) if chunk.facts.novelty is None else np.array(chunk.facts.novelty)
+        are_held = np.zeros(count, bool) if chunk.facts.is_held is None else np.array(chunk.facts.is_held)
+        are_suspect = np.zeros(count, bool) if chunk.facts.time is None else self._trained.stage.suspects(chunk)
+        rows = Rows(
+            columns["score"], columns["row"], steps, times / DAY, novelties, are_held, are_suspect, are_silenced
+        )
+        found, calibration = alerting(rows, past.rows, learns=not chunk.facts.are_early), self._trained.calibration
+        surprises = calibration.surprises(calibration.scores_as_loud(found.loudness) if self._adapt else rows.scores)
+        in_stream = {"turn": turns, "incident": found.incidents, URGENCY: found.urgencies.round(4)}
+        return _verdicts(found.p_values, surprises, found.flags) | in_stream
 
     def _cells(self, chunk: Chunk) -> dict[str, pa.Array]:
         """The first file decides which columns are shown. One that a later file lacks is all gaps."""
@@ -164,6 +183,22 @@ class Scoring:
                 times = clock.read(chunk)
                 return pa.array(Timekeeper(clock)(chunk, times, owners_of(chunk, ())) if clock.lacks_year else times)
         return pa.nulls(len(chunk), pa.int64())
+
+
+def _alerting(trained: Trained, adapt: bool, progress: Progress) -> "Alerting":
+    """It brings a compiler with it, which rows without a time need not wait for."""
+    from ocad.scoring.alerting import Alerting
+
+    return Alerting(trained.calibration, adapt, progress.latest, progress.incidents)
+
+
+def row_numbers(rows: Chunk, first: int) -> np.ndarray:
+    """The row of an overdue record shares the number before it, so that all others keep those of their records."""
+    return np.asarray(first - 1 + np.cumsum(~rows.facts.are_missed(len(rows))))
+
+
+def _verdicts(p_values: np.ndarray, surprises: np.ndarray, flags: np.ndarray) -> dict[str, np.ndarray]:
+    return {"p_value": p_values, "surprise": surprises, "anomaly": flags.astype(np.int8)}
 
 
 def _whereabouts(rows: Chunk) -> dict[str, pa.Array]:

@@ -32,6 +32,12 @@ class Facts:
     """In microseconds. A window's is its start."""
     gap: pa.Array | None = None
     """The seconds since the entity's last record."""
+    is_missed: pa.Array | None = None
+    """Whether the row stands for a record that is overdue. It has the line of the record that shows this."""
+    novelty: pa.Array | None = None
+    """How many deviations its levels lie from all that its entity has had."""
+    is_held: pa.Array | None = None
+    """Whether a column of it is in an incident, and will fall silent by itself if that lasts."""
     window: pa.Array | None = None
     """Its number, counted from 1970."""
     places: pa.Array | None = None
@@ -64,6 +70,9 @@ class Facts:
     def windows(self) -> np.ndarray:
         assert self.window is not None
         return np.asarray(self.window)
+
+    def are_missed(self, rows: int) -> np.ndarray:
+        return np.zeros(rows, bool) if self.is_missed is None else self.is_missed.to_numpy(zero_copy_only=False)
 
     def for_people(self) -> "Facts":
         """Only what reasons and pages show."""

@@ -90,7 +90,7 @@ def fit(
             data.mark_gaps(model.sees_gaps)
             model.prepare(data)
     detector = detector_of(model.network, model.guard, data, fpr)
-    for remark in remarks_on_threshold(detector, data.normal.calibration):
+    for remark in remarks_on_threshold(detector, data.calibration_rows(model.network)):
         log.warning(remark)
     epochs = len(history.epochs) or None
     origin = replace(

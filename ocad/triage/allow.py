@@ -15,7 +15,6 @@ import pyarrow as pa
 
 from ocad.errors import InputError, listing, quoted
 from ocad.masking import has_mask, is_secret
-from ocad.scoring.scored import Scored
 from ocad.tables import Chunk, ReadOptions
 from ocad.tables.cells import category_name, meaning
 from ocad.tables.names import find_columns, match_names
@@ -117,11 +116,8 @@ class Allowed:
             is_of_entity = all(not each.column or match_names([each.column], entities) for each in rule)
             (self._of_records if has_windows and not is_of_entity else self._of_rows).append(rule)
 
-    def silence(self, scored: Scored) -> Scored:
-        """A covered row is `silenced`, and no anomaly."""
-        is_covered = self._covers(scored.input, self._of_rows) if scored.input else np.zeros(0, bool)
-        flags = np.where(is_covered, 0, scored["anomaly"])
-        return scored.with_columns({"anomaly": flags.astype(np.int8), "silenced": is_covered.astype(np.int8)})
+    def covers(self, rows: Chunk) -> np.ndarray:
+        return self._covers(rows, self._of_rows)
 
     def marked(self, chunks: Iterable[Chunk | Pause]) -> Iterator[Chunk | Pause]:
         """For the windows, which leave the covered records out."""

@@ -9,9 +9,6 @@ import pyarrow as pa
 from ocad.features.times.clock import time_text
 from ocad.scoring.output import URGENCY
 from ocad.scoring.scored import Scored
-from ocad.triage.incidents import highest_of
-
-_FURTHEST_STEP = 2  # in windows, so that one quiet window does not end an episode
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Cases:
     def of(cls, timeline: Timeline, alerts: Scored) -> Self:
         """Single rows' entities are ranked by their worst alert."""
         grain, entities, scores = alerts.grain, timeline.entities[timeline.flags], alerts["score"]
-        episodes = _episodes(timeline, grain.length)
+        episodes = _episodes(entities, alerts["incident"] if "incident" in alerts else np.arange(len(alerts)))
         sizes = np.bincount(episodes)
         worst = np.lexsort((-scores, episodes))[np.cumsum(sizes) - sizes]
         owners, counts = entities[worst], np.bincount(timeline.entities)
@@ -81,13 +78,16 @@ def _first_worst(entities: np.ndarray, scores: np.ndarray, highest: np.ndarray) 
     return firsts
 
 
-def _episodes(timeline: Timeline, length: int | None) -> np.ndarray:
-    """The number of each alert's episode. Without windows of time, the entity's own rows are the steps."""
-    steps = timeline.times // length if length else np.argsort(np.lexsort((timeline.times, timeline.entities)))
-    entities, steps = timeline.entities[timeline.flags], steps[timeline.flags]
-    order = np.lexsort((steps, entities))
-    is_new = (np.diff(entities[order], prepend=-1) != 0) | (np.diff(steps[order], prepend=0) > _FURTHEST_STEP)
-    return (np.cumsum(is_new) - 1)[np.argsort(order)]
+def _episodes(entities: np.ndarray, incidents: np.ndarray) -> np.ndarray:
+    """The number of each alert's episode, which is its entity's part in an incident."""
+    return np.unique(np.stack([entities, incidents], axis=1), axis=0, return_inverse=True)[1].ravel()
+
+
+def highest_of(groups: np.ndarray, urgencies: np.ndarray) -> np.ndarray:
+    """A row that stands for a group of alerts is as urgent as the most urgent of them."""
+    highest = np.zeros(groups.max(initial=-1) + 1)
+    np.maximum.at(highest, groups, urgencies)
+    return highest
 
 
 def _spans(times: np.ndarray, episodes: np.ndarray, length: int) -> dict[str, pa.Array]:

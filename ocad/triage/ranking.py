@@ -8,7 +8,7 @@ from ocad.features.stage import Grain
 from ocad.scoring.output import URGENCY
 from ocad.scoring.scored import Scored
 from ocad.triage.casebook import Casebook
-from ocad.triage.incidents import highest_of
+from ocad.triage.cases import highest_of
 
 _HELD_VALUES = 1 << 21
 

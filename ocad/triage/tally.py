@@ -46,21 +46,25 @@ class Tally:
         self.calibration, self.columns = detector.calibration, detector.encoder.columns
         self.counts, self._training = Counts(Sample.empty(len(self.columns))), detector.references
         self._features = [detector.stage.feature(column.name) for column in self.columns]
-        self._has_time = detector.time_column is not None
 
     def add(
-        self, values: np.ndarray, scores: np.ndarray, is_silenced: np.ndarray | None = None, rows: Chunk | None = None
+        self,
+        values: np.ndarray,
+        scores: np.ndarray,
+        flags: np.ndarray,
+        is_silenced: np.ndarray | None = None,
+        rows: Chunk | None = None,
     ) -> None:
         """`values` is (columns, rows), as `Encoder.read` returns it. Only `rows` tell a gap from a new category."""
         counts, values = self.counts, self._with_gaps(values, rows) if rows else values
         counts.rows += len(scores)
         if is_silenced is not None:
             counts.silenced_rows += int(is_silenced.sum())
-            counts.silenced_alerts += int(self.calibration.flags(scores[is_silenced]).sum())
-            values, scores = values[:, ~is_silenced], scores[~is_silenced]
+            counts.silenced_alerts += int(flags[is_silenced].sum())
+            values, scores, flags = values[:, ~is_silenced], scores[~is_silenced], flags[~is_silenced]
         counts.sample.add(values)
-        counts.alerts += int(np.count_nonzero(self.calibration.flags(scores)))
-        counts.ties += int(np.count_nonzero(scores == self.calibration.threshold))
+        counts.alerts += int(flags.sum())
+        counts.ties += int(np.count_nonzero((scores == self.calibration.threshold) & ~flags))
         if not np.isfinite(values).all():
             has_records = ~values[[feature.kind is Kind.SILENCE for feature in self._features]].any(axis=0)
             self._count("missing", (np.isnan(values) & has_records).sum(axis=1).tolist())
@@ -92,12 +96,12 @@ class Tally:
     def moves(self) -> list[Move]:
         return moves(self.columns, self.counts.sample.values, self._training)
 
-    def advice(self) -> str:
+    def advice(self, may_adapt: bool) -> str:
         """What to do if normal rows have drifted."""
         largest = max((abs(move.share - move.training_share) for move in self.moves()), default=0)
         if largest < _SHIFTED and self.counts.alerts < _SHIFTED * self.counts.rows:
             return "If the new rows are normal, train again, or reset the threshold on them with ocad-calibrate."
-        adapting = ", or score with adapt=true" if self._has_time else ""
+        adapting = ", or score with adapt=true" if may_adapt else ""
         return (
             f"If the new rows are normal, train again on them{adapting}. Do not only recalibrate: that would raise the "
             "threshold above the new level, and hide anomalies that lie nearer to the old one."
@@ -132,7 +136,7 @@ class Tally:
             for oddity, label in _ODDITIES.items()
             if (counts := self._remarkable(oddity))
         ]
-        if self.counts.ties:
+        if self.counts.ties > 1:  # one may be the very row that set it
             remarks.append(f"{self.counts.ties:,} row(s) tie at the threshold, and are not flagged.")
         return remarks
 

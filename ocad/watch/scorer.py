@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections import OrderedDict
 from dataclasses import replace
 from functools import partial
 
@@ -18,6 +17,21 @@ from ocad.tables.chunk import Skipped
 from ocad.threads import PAUSE, Pause
 from ocad.triage.casebook import Casebook
 from ocad.watch.state import Snapshot, Step
+
+_COLUMNS = (
+    "row",
+    "source",
+    "line",
+    "places",
+    "fingerprint",
+    "entity",
+    "time",
+    "score",
+    "p_value",
+    "surprise",
+    "anomaly",
+)
+_IF_PRESENT = {"turn": "turn", "novelty": "incident", "silenced": "silenced", "urgency": "urgency"}
 
 
 class StepScorer:
@@ -60,7 +74,7 @@ class StepScorer:
 
     def snapshot(self) -> Snapshot:
         scoring = self.scoring
-        of_scoring = scoring.progress, scoring.notices, scoring.tally.counts, scoring.silenced_records
+        of_scoring = scoring.progress, scoring.tally.counts, scoring.silenced_records
         return Snapshot(self._detector, self._stage, self._of_stage, *of_scoring, self.casebook, self.now)
 
     def go_on_from(self, snapshot: Snapshot) -> None:
@@ -74,19 +88,20 @@ class StepScorer:
             )
         progress, counts, is_same = snapshot.progress, snapshot.counts, snapshot.detector == self._detector
         if not is_same:
-            progress = replace(progress, adapted=OrderedDict())
+            progress = replace(progress, latest={})
             counts = replace(counts, sample=scoring.tally.counts.sample)
         elif self.casebook and snapshot.casebook:
             self.casebook = snapshot.casebook
         self._of_stage = handed_over(snapshot.of_stage, earlier, stage, self._wait)
         self.now, scoring.tally.counts = snapshot.now, counts
-        scoring.go_on_from(progress, snapshot.notices, snapshot.silenced_records)
+        scoring.go_on_from(progress, snapshot.silenced_records)
         scoring.arrivals = stage.arrivals(self._of_stage)
 
 
 def _digest(scoring: ScoringPass) -> str:
     """Of all that decides what a scored row is like. States hold it, so its spelling is fixed."""
-    trained, columns = scoring.trained, scoring.nothing().batch.schema.names
+    trained, nothing = scoring.trained, scoring.nothing()
+    columns = [*_COLUMNS, *(name for name, column in _IF_PRESENT.items() if column in nothing)]
     encoder = trained.encoder.to_json()
     encoder |= {"roles": list(encoder["roles"].items()), "remembered": trained.encoder.remembered.keys}
     settings = json.dumps([encoder, trained.calibration.fpr, list(scoring.by), columns])

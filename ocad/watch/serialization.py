@@ -17,6 +17,7 @@ from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from ocad.features.windows.backlog import Backlog
 
@@ -130,7 +131,8 @@ def _described(value: Any) -> tuple[dict[str, Any], Any]:
     if isinstance(value, bytes):
         return {"binary": "bytes"}, value
     if isinstance(value, np.ndarray):
-        return {"binary": "numbers", "dtype": value.dtype.str, "shape": value.shape}, value.ravel().view(np.uint8).data
+        description = {"binary": "numbers", "dtype": dtype_to_descr(value.dtype), "shape": value.shape}
+        return description, value.ravel().view(np.uint8).data
     if isinstance(value, pa.Array):
         return {"binary": "column"}, _as_stream(pa.record_batch([value], ["column"]))
     return {"binary": "table" if isinstance(value, pa.Table) else "batch"}, _as_stream(value)
@@ -149,7 +151,7 @@ def _made(description: dict[str, Any], content: memoryview) -> Any:
     if kind == "bytes":
         return bytes(content)
     if kind == "numbers":
-        return np.frombuffer(content, description["dtype"]).reshape(description["shape"]).copy()
+        return np.frombuffer(content, descr_to_dtype(description["dtype"])).reshape(description["shape"]).copy()
     stream = pa.ipc.open_stream(bytes(content))
     if kind == "table":
         return stream.read_all()

@@ -27,11 +27,10 @@ from ocad.packets.streams import Streams
 from ocad.scoring.stream import Progress
 from ocad.tables import Chunk
 from ocad.triage.casebook import Casebook
-from ocad.triage.incidents import Notices
 from ocad.triage.tally import Counts
 from ocad.watch.serialization import from_frames, plain, restored, to_frame
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _MAGIC = b"ocad watch state"
 _HEADER, _CHECKSUM = struct.Struct("<16sIQI"), struct.Struct("<I")  # the second is that of the first
 _START = _HEADER.size + _CHECKSUM.size
@@ -57,7 +56,6 @@ class Snapshot:
     """As JSON, like a detector file's."""
     of_stage: Histories[Any] | OpenWindows | Order | Streams | None
     progress: Progress
-    notices: Notices
     counts: Counts
     silenced_records: int
     casebook: Casebook | None
@@ -116,7 +114,7 @@ class StateFile:
         with self.path.open("rb") as file:
             header = file.read(_START)
             if header.startswith(pickled_states.MAGIC):
-                return watch_states.upgraded(pickled_states.converted(self.path, self._damaged))
+                return watch_states.upgraded(pickled_states.converted(self.path, self._damaged), 2)
             if not header:
                 raise self._damaged("it is empty")
             if not header.startswith(_MAGIC):
@@ -132,7 +130,7 @@ class StateFile:
         if zlib.crc32(content) != checksum:
             raise self._damaged("it does not match its checksum")
         frames = from_frames(memoryview(content))
-        return frames if version == FORMAT_VERSION else watch_states.upgraded(frames)
+        return frames if version == FORMAT_VERSION else watch_states.upgraded(frames, version)
 
     def _damaged(self, fault: str) -> InputError:
         return InputError(

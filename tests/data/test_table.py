@@ -9,6 +9,7 @@ import torch
 
 from ocad import Detector
 from ocad.data.table import UserTable
+from ocad.features.texts import Text
 from ocad.models.theory import TheoryClassifier
 from ocad.tables.names import numbered
 from ocad.training import Loop, fit
@@ -147,3 +148,28 @@ def test_training_on_many_sensors_says_little_in_the_users_words_and_warns_last(
     assert lines[-len(notes) :] == notes
     assert any("attack_flag looks like a label" in note for note in notes)
     assert not any("against usual" in line for line in lines[: -len(notes)])
+
+
+def test_held_out_rows_without_labels_calibrate_and_labelled_ones_test():
+    unlabelled, labelled = UserTable(train=flows(3000)), UserTable(train=labelled_flows(3000), label="kind")
+    assert (len(unlabelled.normal.calibration), len(labelled.normal.calibration)) == (840, 240)
+    assert set(unlabelled.normal.calibration.index).isdisjoint(
+        [*unlabelled.normal.fit.index, *unlabelled.normal.validation.index]
+    )
+
+
+def test_a_held_out_copy_of_a_row_that_trains_does_not_calibrate():
+    rows = flows(1000)
+    data = UserTable(train=pd.concat([rows, rows], ignore_index=True))
+    assert set(data.normal.calibration.index % 1000).isdisjoint(data.normal.fit.index % 1000)
+
+
+def test_nothing_is_learnt_from_the_text_of_rows_that_calibrate():
+    draws = np.random.default_rng(0)
+    rows = flows(3000).assign(
+        message=[f"job {number} was started by the daemon" for number in draws.zipf(1.2, 3000) % 2000]
+    )
+    data = UserTable(train=rows)
+    (text,) = data.stage.texts
+    assert text == Text.fit(data.normal.fit.whole(), "message")
+    assert text.total == len(data.normal.fit) == 1920

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from ocad import AnomalyClassifier, Detector
-from ocad.features.context.habits import Habit, Habits
+from ocad.compat.former_context import Habit, Habits
 from tests.making import connections, flows, readings, scan
 
 PEERS = ["alpha-db", "bravo-web", "charlie-vpn"]

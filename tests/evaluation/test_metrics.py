@@ -26,7 +26,9 @@ def test_the_trapezoid_flatters_a_constant_score():
 
 
 def test_what_one_class_leaves_undefined_is_none():
-    result = detection_metrics(np.array([0.0, 9]), np.zeros(2, bool), Calibration(np.arange(5.0), 0.2))
+    result = detection_metrics(
+        np.array([0.0, 9]), np.array([False, True]), np.zeros(2, bool), Calibration(np.arange(5.0), 0.2)
+    )
     assert [key for key, value in result.items() if value is None] == [
         "aupr",
         "auroc",

@@ -7,7 +7,7 @@ import pytest
 from ocad import Detector, InputError
 from ocad.data import UserTable
 from ocad.features import history
-from ocad.features.history import Memory
+from ocad.features.history import Memory, Roster, Sequences
 from ocad.tables import Chunk
 from ocad.tables.memory import from_memory, in_chunks
 from tests.features.test_stages import as_table, with_restarts
@@ -31,41 +31,47 @@ def features_of(stage, rows):
     return Chunk.joined(list(stage([from_memory(rows)]))).batch.to_pandas()
 
 
-def test_a_rows_step_level_and_spread_are_what_their_names_say(series_file):
-    detector, rows = Detector.load(series_file), readings(60, seed=1)
-    (habit, _), found = detector.stage.habits.habits[-1], features_of(detector.stage, rows)[12:]
-    assert (habit.centre, habit.deviation, habit.step) == pytest.approx((50, 1, 2**0.5), rel=0.05)
-    distances = (rows.value - habit.centre) / habit.deviation
-    steps = distances.diff() / habit.step
-    np.testing.assert_allclose(found["value against usual"], distances[12:], atol=1e-6)
-    np.testing.assert_allclose(found["step of value"], steps[12:], atol=1e-6)
-    np.testing.assert_allclose(found["recent level of value"], distances.rolling(12).mean()[12:], atol=1e-6)
-    np.testing.assert_allclose(found["recent spread of value"], (steps**2).rolling(12).mean()[12:] ** 0.5, atol=1e-6)
-
-
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
-        (lambda values: values + 2.2, "recent level of value"),
+        (lambda values: values + 2.2, "value"),
         (lambda values: 0 * values + 50.2, "rows with value unchanged"),
-        (lambda values: 50 + 2.3 * (-1) ** np.arange(len(values)), "recent spread of value"),
+        (lambda values: 50 + 2.3 * (-1) ** np.arange(len(values)), "value"),
     ],
     ids=["shifts", "sticks", "swings"],
 )
 def test_a_fault_whose_values_are_each_in_range_is_found_and_named(series_file, fault, reason):
-    rows = readings(700, seed=1)
+    rows, detector = readings(700, seed=1), Detector.load(series_file)
     rows.loc[600:, "value"] = fault(rows.value[600:]).clip(47.5, 52.5)
-    found = Detector.load(series_file).explain(rows)
+    found = detector.explain(rows, adapt=False)
     assert found.anomaly[:600].mean() <= 0.02
     assert found.anomaly[620:].mean() >= 0.9
     assert found.reason_1[620:].mode().item() == reason
+    assert detector.predict(rows)[600:630].sum() >= 15
+
+
+def test_levels_that_go_together_are_held_to_each_other():
+    def rows(count, seed):
+        leader = readings(count, seed).assign(value=lambda rows: 5 * rows.value)
+        return leader.assign(
+            follower=2 * leader.value + readings(count, seed + 1).value - 50, other=readings(count, seed + 2).value
+        )
+
+    later = rows(300, 7)
+    later.loc[200:239, "follower"] += 6  # it varies by 10
+    found = train_on_series(rows(1500, 0)).explain(later, k=1)
+    assert found.anomaly[203:240].all()
+    assert found.anomaly.drop(range(200, 243)).mean() <= 0.03
+    worst = found[200:240].nlargest(1, "score").iloc[0]
+    gap = {"follower": 6, "value": -3}[worst.reason_1]  # of two, either may be the wrong one
+    assert float(worst.value_1) - float(worst.normal_1) == pytest.approx(gap, rel=0.5)
 
 
 def test_a_reason_is_in_the_readings_own_units(series_file):
     rows = readings(30, seed=1)
     rows.loc[20, "value"] = 64.5
     alert = Detector.load(series_file).explain(rows).loc[20]
-    assert (alert.reason_1, alert.value_1, float(alert.normal_1)) == ("value", "64.5", pytest.approx(50, abs=0.1))
+    assert (alert.reason_1, alert.value_1, float(alert.normal_1)) == ("value", "64.5", pytest.approx(50, abs=1))
 
 
 def test_a_long_gap_is_an_alert_and_one_in_training_does_not_hide_others():
@@ -137,7 +143,7 @@ def test_the_hour_and_the_day_of_the_week_count_and_follow_the_zones_clocks():
 
 
 def test_hours_that_training_does_not_cover_twice_do_not_count():
-    assert not stage_of(office_load("2025-03-03", 1), time="time").habits.habits[-1][0].profile
+    assert not stage_of(office_load("2025-03-03", 1), time="time").habits.seasons.count
 
 
 def test_ordinary_work_at_an_hour_when_a_host_never_works_is_odd():
@@ -145,7 +151,9 @@ def test_ordinary_work_at_an_hour_when_a_host_never_works_is_odd():
         starts = (1_699_920_000 + 86_400 * day + 3600 * first_hour for day in numbers)
         return pd.concat(connections(4, seed=start, start=start, hosts=2) for start in starts)
 
-    found = train_on_windows(days(range(5))).explain(pd.concat([days([6]), days([7], first_hour=0)]))
+    detector, later = train_on_windows(days(range(5))), pd.concat([days([6]), days([7], first_hour=0)])
+    assert detector.predict(later)[96:156].all()
+    found = detector.explain(later, adapt=False)
     assert found.anomaly[:96].mean() <= 0.05
     assert found.anomaly[96:].all()
     assert found.reason_1[96:].mode().item() == "hour of the day"
@@ -159,14 +167,124 @@ def test_a_measure_that_wanders_is_judged_by_its_recent_level():
     assert flags[250] == 1
 
 
-def test_a_measure_that_wanders_has_no_recent_level_to_be_blamed_on():
-    """On a steady climb each value lies above those before it, which would pass for a shift."""
-    noise, climb = readings(900), np.arange(900) / 20
-    later = noise.assign(value=noise.value + 3 * climb)[600:]
-    wandering, steady = (stage_of(noise.assign(value=noise.value + each)[:600], time="time") for each in (climb, 0))
-    assert features_of(wandering, later)["value against usual"][12:].mean() > 0.5
-    assert not features_of(wandering, later)["recent level of value"].any()
-    assert features_of(steady, later)["recent level of value"][12:].min() > 3
+def daily(days, seed, start="2022-01-03"):
+    return readings(days, seed, start, every="1D", level=0)
+
+
+def test_a_slow_trend_raises_no_more_alarms():
+    rows = readings(8064, every="10min").assign(value=lambda rows: rows.value + np.arange(8064) / 4032)
+    assert 0.003 <= train_on_series(rows[:4032]).predict(rows[4032:]).mean() <= 0.02
+
+
+def test_one_weekend_in_training_hides_no_spike_at_night_however_often_that_comes():
+    def weeks(count, start):
+        rows = readings(count * 1008, count, start, "10min", level=100)
+        hours, is_weekend = rows.time.dt.hour + rows.time.dt.minute / 60, rows.time.dt.day_of_week > 4
+        height = np.where(is_weekend, 8, 30) * np.sin(np.pi * (hours - 6) / 14).clip(lower=0) * (hours > 6)
+        return rows.assign(value=rows.value + rows.value - 100 + height)
+
+    later = weeks(4, "2025-03-31")
+    is_spike = ((later.time.dt.strftime("%H:%M") == "03:00") & (later.time.dt.day_of_week < 5)).to_numpy()
+    later.loc[is_spike, "value"] += 20
+    flags = train_on_series(weeks(1, "2025-03-03")).predict(later)
+    assert flags[is_spike].sum() == 20
+    assert flags[~is_spike].mean() <= 0.015
+
+
+@pytest.mark.parametrize(
+    "is_peak", [lambda times: times.day == 1, lambda times: times.is_month_end], ids=["first", "last"]
+)
+def test_a_monthly_peak_is_expected_on_its_day_alone(is_peak):
+    rows = daily(1461, 0)
+    are_peaks = is_peak(rows.time.dt).to_numpy()
+    rows["value"] = 1000 + 4000 * are_peaks + rows.value * np.where(are_peaks, 100, 50)
+    later, peaks = rows[1096:].reset_index(drop=True), np.flatnonzero(are_peaks[1096:])
+    missing, misplaced = peaks[[3, 8]], peaks[[5, 10]] - 12
+    later.loc[missing, "value"] -= 4000
+    later.loc[misplaced, "value"] += 4000
+    flags = train_on_series(rows[:1096]).predict(later)
+    assert flags[[*missing, *misplaced]].all()
+    assert not flags[np.setdiff1d(peaks, missing)].any()
+
+
+@pytest.mark.parametrize(
+    "course",
+    [lambda times: np.where(times.dt.day_of_week < 5, 30.0, 0.0), lambda times: np.arange(len(times)) / 10],
+    ids=["weekends", "growth"],
+)
+def test_a_fault_of_one_row_flags_no_rows_after_it(course):
+    rows = daily(1460, 0).assign(value=lambda rows: rows.value + course(rows.time))
+    detector, later, faults = train_on_series(rows[:730]), rows[730:].reset_index(drop=True), np.arange(30, 700, 70)
+    without = detector.predict(later)
+    later.loc[faults, "value"] -= 15
+    flags = detector.predict(later)
+    assert flags[faults].all()
+    assert flags.sum() - len(faults) <= without.sum() + 3
+
+
+def test_a_rise_is_per_second_and_a_restart_is_no_fault():
+    meter = readings(2600, level=30)
+    meter.loc[2500:2504, "value"] *= 2
+    meter["value"] = meter.value.cumsum()
+    meter.loc[2300:, "value"] -= meter.value[2299]
+    later = meter[2000:].drop([2100, 2200, 2201, 2202])
+    found = train_on_series(meter[:2000]).explain(later, k=1).set_axis(later.index)
+    assert set(found.nlargest(5, "score").index) == set(range(2500, 2505))
+    assert not found.anomaly[[2101, 2203, 2300, 2301]].any()
+    assert (found.reason_1[2500], float(found.value_1[2500])) == ("rise in value per second", pytest.approx(1, abs=0.1))
+
+
+def test_a_column_that_has_changed_for_good_gives_one_notice_and_the_others_stay_sharp():
+    def rows(count, seed):
+        return readings(count, seed).assign(other=readings(count, seed + 1).value)
+
+    later, spikes = rows(2000, 5), [900, 1400, 1900]
+    later.loc[100:, "value"] = 50.0
+    later.loc[spikes, "other"] += 8
+    found = train_on_series(rows(1500, 0)).explain(later, k=1)
+    assert np.count_nonzero(found.urgency[found.reason_1 == "rows with value unchanged"]) == 1
+    assert found.anomaly[200:].mean() <= 0.015
+    assert found.reason_1[spikes].tolist() == ["other"] * 3
+
+
+def test_a_new_entity_comes_to_be_judged_by_its_own_history():
+    detector = train_on_series(tagged(500, 0, {"a": (0, 1), "b": (20, 1), "c": (40, 1)}), entity="tag")
+    flags = detector.predict(tagged(900, 5, {"new": (25, 6)}))
+    assert flags[:20].mean() > 0.3
+    assert flags[300:].mean() <= 0.02
+
+
+def test_bursts_are_found_in_windows_whichever_of_them_training_ends_with():
+    def bursty(hours, seed, start):
+        records = connections(hours, seed, start, hosts=8)
+        return pd.concat([records.assign(ts=records.ts + shift) for shift in (0, 0.25, 0.5)]).sort_values("ts")
+
+    start = 1_699_999_200
+    for seed in range(2):
+        later = bursty(12, seed + 5, start + 86_400)
+        is_burst = ((later.ts - start) % 3600 // 300 == 4) & (
+            later.host.str[-1] == (later.ts // 3600 % 8 + 1).astype(int).astype(str)
+        )
+        training, more = bursty(12, seed, start), later[is_burst]
+        found = train_on_windows(training).explain(pd.concat([later, more, more]), k=0)
+        bursts = found.merge(
+            more.assign(window_start=pd.to_datetime(more.ts // 300 * 300, unit="s").dt.strftime("%FT%TZ"))[
+                ["host", "window_start"]
+            ].drop_duplicates()
+        )
+        assert len(bursts) == 12
+        assert bursts.anomaly.sum() >= 8
+
+
+def test_past_its_limit_a_roster_forgets_the_longest_silent_and_keeps_the_others_rows(monkeypatch):
+    monkeypatch.setattr(history, "MOST_BYTES", 8 * 8)
+    roster = Roster()
+    for key in [*range(1, 9), 1, 9, 10]:
+        rows = Sequences(np.array([key], np.uint64))
+        (position,) = roster.positions(rows, lambda first: {"visits": np.zeros(len(first))})
+        roster.arrays["visits"][position] += key
+    found = roster.find(Sequences(np.arange(1, 11, dtype=np.uint64)))
+    assert np.where(found < 0, 0, roster.arrays["visits"][found]).tolist() == [2, 0, 0, 0, 5, 6, 7, 8, 9, 10]
 
 
 @pytest.mark.parametrize("size", [1, 7, 100])

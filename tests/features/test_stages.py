@@ -81,7 +81,7 @@ def test_a_stage_that_could_not_come_back_is_not_stored(base):
     class Unlisted(base):
         pass
 
-    with pytest.raises(TypeError, match="Unlisted is not in StoredStage"):
+    with pytest.raises(TypeError, match="Unlisted is not in STORED"):
         stage_to_json(Unlisted())
 
 

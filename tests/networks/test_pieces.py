@@ -119,9 +119,9 @@ def test_activity_counts_only_counts_and_only_above_their_means():
 
 def test_extremes_counts_a_low_value_only_where_that_is_odd_and_ignores_features_without_a_tail():
     inputs = [encoded(tail=Tail(2, has_low_side=True)), encoded(tail=Tail(0.5)), encoded()]
-    tails = pieces.tails(torch.zeros(9, 3), inputs)
+    tails = pieces.tails(inputs)
     rows = torch.tensor([[-8.0, -9.0, 99.0], [0.0, 3.0, 0.0], [10.0, 2.5, 0.0]])
-    assert pieces.extremes(rows, *tails).tolist() == is_([4, 6, 5 * 2 ** (1 / 8)])
+    assert pieces.extremes(rows, *tails, 8).tolist() == is_([4, 6, 5 * 2 ** (1 / 8)])
 
 
 def test_likeness_is_the_root_of_the_chance_of_being_a_known_anomaly():
@@ -139,7 +139,7 @@ def test_closeness_compares_the_nearest_normal_row_with_the_nearest_known_anomal
 
 def graded(weights, inputs=1, known=0, cleared=0):
     """With 40 prototypes."""
-    return Graded(inputs, 40, known, cleared, 8, 2, 0.0, {"numbers": inputs, "categories": [], "gaps": []}, weights)
+    return Graded(inputs, 40, known, cleared, 8, 2, 0.0, {"numbers": inputs, "categories": [], "gaps": []}, weights, 8)
 
 
 def given(weights):

@@ -59,6 +59,16 @@ def test_a_stored_watch_that_was_killed_loses_and_repeats_nothing(ocad, version,
     pd.testing.assert_frame_equal(found[columns], whole[columns][: len(found)], check_dtype=False, rtol=1e-3, atol=1e-2)
 
 
+def test_a_stored_watch_goes_on_with_what_its_scales_and_its_threshold_had_learnt(ocad):
+    Path("state").write_bytes(gzip.decompress((FIXTURES / "state4/surprises.state.gz").read_bytes()))
+    shutil.copy(FIXTURES / "format7/tagged.csv", "live.log")
+    keys = [f"detector={FIXTURES}/format7/surprises.safetensors", "input=live.log"]
+    ocad("score", *keys, "state=state", "output=rest.csv").succeeded()
+    ocad("score", *keys, "output=whole.csv").succeeded()
+    rest, columns = read_scores("rest.csv"), ["row", "score", "p_value", "urgency"]
+    np.testing.assert_allclose(rest[columns], read_scores("whole.csv")[columns][40:], rtol=1e-3, atol=0.02)
+
+
 def test_a_converted_watch_misses_a_host_from_its_next_window_on(ocad, clock):
     unpack(1, "habits-killed")
     Path("live.log").write_text("".join(LOGS["habits"].read_text().splitlines(keepends=True)[:62]))

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy, deepcopy
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
@@ -31,6 +33,7 @@ BATCH_KEYS = ("anomaly_ratio", "sampler", "sampler_args", "resample", "batch_siz
 """They decide what is made of the rows in training, and nothing about the rows themselves."""
 _FEWEST_VALIDATION_ANOMALIES = 1024  # they cost nothing, and a handful would stop a small table at random
 _MOST_PASSES = 200
+_MOST_TIMED_CALIBRATION_ROWS = 1 << 16
 
 
 class DataModule(FollowsRecipe, LightningDataModule):
@@ -116,7 +119,7 @@ class DataModule(FollowsRecipe, LightningDataModule):
         return []
 
     def fit_encoder(self, read: TrainingSet, parts: Parts) -> Encoder:
-        return Encoder.fit(parts.fit, read.roles, self.categories, held_out=(parts.validation, parts.calibration))
+        return Encoder.fit(parts.fit, read.roles, self.categories, held_out=[parts.validation])
 
     def remarks(self) -> list[str]:
         """What a user should know about these rows before trusting a result."""
@@ -170,6 +173,19 @@ class DataModule(FollowsRecipe, LightningDataModule):
     @property
     def fitting(self) -> tuple[Tensor, Tensor]:
         return self.prepared_set.fitting
+
+    def calibration_rows(self, network: Network) -> Rows:
+        """Rows with a time were each judged by others alone. So all set the threshold, if the network is fair."""
+        read = self.prepared_set.read
+        if not (read.stage.grain.is_timed and network.is_impartial):
+            return self.normal.calibration
+        rows = read.with_spare(read.train.rows[~read.train.is_anomaly])
+        return rows[~read.stage.lingering(rows.whole())].spread(_MOST_TIMED_CALIBRATION_ROWS)
+
+    def split_rows(self, rows: Rows, names: Sequence[str], split: Split) -> Parts:
+        """Normal ones. Those that are equal in the columns `names` may be copies."""
+        copied = originals(rows, names) if self.may_hold_copies and len(rows) >= FEWEST_ROWS else None
+        return split_normal(rows, split, derive_seed(self.seed, Purpose.SPLIT), self.max_rows, copied)
 
     def check(self) -> None:
         """Read everything now, so that a bad file is named before training and not after it."""
@@ -284,10 +300,10 @@ def _kept_near(rows: Tensor, device: torch.device) -> Tensor:
 def _prepare(data: DataModule, read: TrainingSet, encoder: Encoder | None) -> Prepared:
     """Without an `encoder` to follow, one is fitted."""
     train, verdicts = read.train, data.read_verdicts(read)
-    rows, copied = train.rows[~train.is_anomaly], None
-    if data.may_hold_copies and len(rows) >= FEWEST_ROWS:
-        copied = originals(rows, [name for name, role in read.roles.items() if role.is_feature])
-    normal = split_normal(rows, read.split, derive_seed(data.seed, Purpose.SPLIT), data.max_rows, copied)
+    rows = train.rows[~train.is_anomaly]
+    normal = data.split_rows(rows, read.telling_columns, read.split)
+    if read.spare:
+        normal = replace(normal, calibration=_with_spare(read, rows, normal.calibration))
     if False in verdicts:
         normal = with_false_alerts(normal, verdicts[False])
     encoder = encoder or data.fit_encoder(read, normal)
@@ -295,3 +311,12 @@ def _prepare(data: DataModule, read: TrainingSet, encoder: Encoder | None) -> Pr
     unseen = train[train.is_anomaly & ~train.is_in(data.seen)]
     known = [*data.read_known(encoder, read.stage), *([verdicts[True]] if True in verdicts else [])]
     return Prepared(read, encoder, normal, seen, unseen, known, verdicts)
+
+
+def _with_spare(read: TrainingSet, normal: Rows, calibration: Rows) -> Rows:
+    """But for the copies of rows that train."""
+    both = read.with_spare(normal)
+    copied = originals(both, read.telling_columns)
+    is_spare = ~np.isin(both.index, normal.index)
+    of_training = copied[~is_spare & ~np.isin(both.index, calibration.index)]
+    return both.table.rows(np.r_[calibration.index, both.index[is_spare & ~np.isin(copied, of_training)]])

@@ -12,7 +12,7 @@ from torch import Tensor
 from ocad.data.base.labelled import Labelled
 from ocad.data.base.splits import Parts, Split
 from ocad.encoding import Encoded, Encoder
-from ocad.features.stage import Stage
+from ocad.features.stage import RowKind, Stage
 from ocad.tables import Role, Rows
 from ocad.tables.cache import cache_folder
 from ocad.tables.options import Shape
@@ -37,6 +37,26 @@ class TrainingSet:
     shape: Shape = field(default_factory=Shape)
     record_roles: Mapping[str, Role] = field(default_factory=dict)
     """Of a user's own columns, before the stage has made features of them."""
+
+    @property
+    def spare(self) -> Rows | None:
+        """Rows that are held out and have no labels test nothing, so they calibrate too."""
+        return self.held_out.rows if self.held_out and self.held_out.groups is None else None
+
+    def with_spare(self, rows: Rows) -> Rows:
+        return rows.table.rows(np.r_[rows.index, self.spare.index]) if self.spare else rows
+
+    @property
+    def telling_columns(self) -> list[str]:
+        return telling_columns(self.roles, self.stage)
+
+
+def telling_columns(roles: Mapping[str, Role], stage: Stage) -> list[str]:
+    """Those by which copies are known. A text stands for its own features, which are learnt only after the split."""
+    names = [name for name, role in roles.items() if role.is_feature]
+    if stage.grain.kind is not RowKind.RECORD:
+        return names
+    return list(dict.fromkeys(stage.feature(name).column for name in names))
 
 
 @dataclass(frozen=True)

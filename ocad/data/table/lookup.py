@@ -23,6 +23,7 @@ from ocad.features.windows.silence import SETTLING
 from ocad.features.windows.windows import WINDOW_START
 from ocad.scoring.fingerprints import FINGERPRINT, Fingerprints, spelt
 from ocad.scoring.output import URGENCY, copies_in, files_in, output_name
+from ocad.scoring.stream import row_numbers
 from ocad.tables import Chunk, ReadOptions, Role, read_chunks
 from ocad.tables.cells import category_name, is_gap
 from ocad.tables.chunk import Skipped
@@ -186,10 +187,10 @@ class ScoredAgain:
                 keys = chunk.facts.times
                 last = int(keys[-1]) if len(keys) else last
             elif self._goes_by_number(alerts):
-                keys = first + np.arange(len(chunk))
+                keys = row_numbers(chunk, first)
             else:
                 keys, is_here = chunk.lines, is_open & self._may_be_in(Path(chunk.source), alerts)
-            first += len(chunk)
+            first += len(chunk) - int(chunk.facts.are_missed(len(chunk)).sum())
             positions, near = np.flatnonzero(is_here & np.isin(wanted, keys)), np.flatnonzero(np.isin(keys, wanted))
             if len(positions):
                 matches = self._matches(alerts.take(positions), wanted[positions], chunk.take(near), keys[near])

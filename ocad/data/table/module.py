@@ -19,9 +19,10 @@ from ocad.data.table.feedback import read_feedback
 from ocad.data.table.stages import TimeKeys, staged, with_sound_times
 from ocad.data.table.training_set import Columns, Holdout, training_set
 from ocad.data.table.wild import tamed
-from ocad.encoding import Encoder
+from ocad.encoding import Column, Encoder
 from ocad.errors import InputError
 from ocad.features.context import clock_of
+from ocad.features.feature import Feature
 from ocad.features.packets import Jitter, PacketFeatures, PacketHeaders
 from ocad.features.stage import Reader, Stage
 from ocad.features.times.calendar import TimeZone
@@ -209,7 +210,7 @@ class UserTable(DataModule):
             stage = stage or PacketFeatures(self._jitter or "relative")
         holdout = None if "test" in self._sources else Holdout(self.holdout, self.seen, self.test_seed)
         split, skipped = self._split or self._usual_split(table, stage), self.options.skipped
-        read = training_set(table, columns, keys, holdout, split, stage, skipped)
+        read = training_set(table, columns, keys, holdout, split, stage, skipped, self.split_rows)
         if self._borrowed:
             read = replace(read, shape=self.options.shape)
         if not skipped:
@@ -284,9 +285,7 @@ class UserTable(DataModule):
 
     def fit_encoder(self, read: TrainingSet, parts: Parts) -> Encoder:
         encoder = tamed(super().fit_encoder(read, parts), parts.fit, read.train.rows[~read.train.is_anomaly])
-        columns = (
-            replace(column, is_logarithmic=read.stage.feature(column.name).is_count) for column in encoder.columns
-        )
+        columns = (_as_meant(column, read.stage.feature(column.name)) for column in encoder.columns)
         return replace(encoder, columns=tuple(columns), remembered=replace(self._remembered, shape=read.shape))
 
     def remarks(self) -> list[str]:
@@ -307,12 +306,21 @@ class UserTable(DataModule):
             remarks.append(
                 f"{unused:,} labelled anomalies in the training file only measure dev_aupr (data.seen trains on them)."
             )
+        if self.stage.grain.is_timed:  # rows at other times are no duplicates
+            return remarks
         features = [name for name, role in prepared.read.roles.items() if role.is_feature]
         tested = row_hashes(test.rows, features)
         for kind, parts in (("training rows", [train.rows]), ("known anomalies", prepared.known)):
             if shared := sum(np.isin(tested, row_hashes(rows, features)).sum() for rows in parts):
                 remarks.append(f"{shared:,} of the {len(test):,} test rows are duplicates of {kind}.")
         return remarks
+
+
+def _as_meant(column: Column, feature: Feature) -> Column:
+    """A surprise is on its scale already, whatever range the training rows happen to show."""
+    if tail := feature.tail:
+        return replace(column, kind="numeric", low=-tail.unit if tail.has_low_side else 0.0, high=tail.unit, fill=0.0)
+    return replace(column, is_logarithmic=feature.is_count)
 
 
 def _load_like_training(

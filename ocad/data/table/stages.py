@@ -9,10 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.data.base.labelled import NORMAL, Labelled
-from ocad.data.base.splits import calibration_size
 from ocad.errors import InputError, listing
 from ocad.features.context import Context
-from ocad.features.context.fit import accidents, fit_context, slow_attacks
 from ocad.features.history import owners_of
 from ocad.features.records import Records
 from ocad.features.stage import Stage
@@ -147,18 +145,22 @@ def staged(records: Labelled, stage: Stage) -> Labelled:
     return Labelled(rows, None if records.groups is None else kinds[highest])
 
 
-def with_context(records: Labelled, inner: Records | Windows, held_out: float) -> Context:
-    """Habits are learnt from the rows before those that calibrate, which must be as new to them as later ones."""
+def with_context(
+    records: Labelled, inner: Records | Windows, held_out: float, like: Stage | None
+) -> tuple[Context, Context]:
+    """The stage for new rows, and that for these. Neither learns its habits from the latest, which are `held_out`."""
+    from ocad.features.context.fit import fit_context
+
     chunks = [rows.take(np.flatnonzero(np.asarray(rows.facts.mark) == 0)) for rows in _marked(records, inner)]
     count = sum(map(len, chunks))
     if not count:
         raise InputError(f"{records.rows.table.source} has no normal {inner.grain.noun} to train on.")
-    count -= round(count * held_out)
-    context = fit_context(inner, Chunk.joined(chunks), max(count - calibration_size(count), 1))
+    early = Chunk.joined(chunks)[: max(count - round(count * held_out), 1)]
+    context, for_training = fit_context(inner, early, like)
     for name in set(context.roles).intersection(inner.layout):
         if context.roles[name] is Role.NUMBER and not inner.grain.is_summary:
             raise InputError(f"Column {name} has the name of a feature that data.time makes. Rename it.")
-    return context
+    return context, for_training
 
 
 def without_suspects(rows: Labelled, stage: Stage) -> tuple[Labelled, list[str]]:
@@ -166,7 +168,7 @@ def without_suspects(rows: Labelled, stage: Stage) -> tuple[Labelled, list[str]]
     if not isinstance(stage, Context):
         return rows, []
     whole, remarks = rows.rows.whole(), []
-    is_attack, is_accident = (find(whole, stage) & ~rows.is_anomaly for find in (slow_attacks, accidents))
+    is_attack, is_accident = (find(whole) & ~rows.is_anomaly for find in (stage.suspects, stage.accidents))
     if is_attack.any():
         entity = stage.grain.entity
         names = Counter(owners_of(whole.without_secrets(entity), entity).filter(is_attack).to_pylist())

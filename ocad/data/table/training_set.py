@@ -1,13 +1,13 @@
 """From a user's table and what they said of it to a training set: labels, roles, windows and the rows held out."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ocad.data.base.labelled import Labelled
-from ocad.data.base.prepared import TrainingSet
-from ocad.data.base.splits import Split, hold_out
+from ocad.data.base.prepared import TrainingSet, telling_columns
+from ocad.data.base.splits import Parts, Split, hold_out
 from ocad.data.table.labels import idle_labels, possible_labels, read_groups, refuse_hidden_labels
 from ocad.data.table.stages import TimeKeys, in_order_of_time, staged, with_context, with_sound_times, without_suspects
 from ocad.errors import InputError, listing
@@ -99,6 +99,7 @@ def training_set(
     split: Split,
     stage: Stage | None,
     skipped: Skipped | None,
+    split_rows: Callable[[Rows, Sequence[str], Split], Parts],
 ) -> TrainingSet:
     """`stage` is given if it is already settled. The roles are judged on normal rows alone."""
     given, records = columns.roles(table), columns.labelled(table, must_have_normal=True)
@@ -109,15 +110,16 @@ def training_set(
     remarks = [f"Left out column {name}, which {reason}." for name, reason in idle.items()]
     if keys.is_timed or keys.makes_windows:
         roles = _roles(records.rows[~records.is_anomaly], settled, keys.is_timed)
-        stage, records = _stage_with_time(records, roles, keys, holdout, stage, skipped)
-        rows, on_suspects = without_suspects(staged(records, stage), stage)
+        tests = holdout.share if holdout and records.groups is not None else 0
+        stage, for_training, records = _stage_with_time(records, roles, keys, tests, stage, skipped)
+        rows, on_suspects = without_suspects(staged(records, for_training), for_training)
         remarks += on_suspects
         is_held = _held(rows, holdout, split)
     else:
         is_held = _held(records, holdout, split)
         normal = records.rows[~is_held & ~records.is_anomaly]
         roles = _roles(normal, settled, is_timed=False)
-        stage = stage or _stage_without_time(normal, roles)
+        stage = stage or _stage_without_time(normal, roles, split, split_rows)
         rows = staged(records, stage)
     inner = stage.without_context()
     used = inner.names if isinstance(inner, Windows) else [name for name, role in roles.items() if role.is_feature]
@@ -162,11 +164,11 @@ def _stage_with_time(
     records: Labelled,
     roles: Mapping[str, Role],
     keys: TimeKeys,
-    holdout: Holdout | None,
+    test_share: float,
     settled: Stage | None,
     skipped: Skipped | None,
-) -> tuple[Stage, Labelled]:
-    """And the records, in the order in which it must get them."""
+) -> tuple[Stage, Stage, Labelled]:
+    """The stage for new rows, that for these, and the records in the order in which it must get them."""
     if settled:
         inner, records = settled.without_context(), with_sound_times(records, clock_of(settled), skipped)
     else:
@@ -175,13 +177,22 @@ def _stage_with_time(
         inner = keys.fit(records.rows[~records.is_anomaly], roles, clock)
     if isinstance(inner, Records):
         records = in_order_of_time(records, inner)
-    if not settled and isinstance(inner, Records | Windows) and inner.grain.is_timed:
-        return without_secret_entities(with_context(records, inner, holdout.share if holdout else 0)), records
-    return settled or inner, records
+    if not inner.grain.is_timed or (settled and not settled.adapts):
+        return settled or inner, settled or inner, records
+    assert isinstance(inner, Records | Windows)
+    stage, for_training = with_context(records, inner, test_share, settled)
+    return settled or without_secret_entities(stage), for_training, records
 
 
-def _stage_without_time(normal: Rows, roles: Mapping[str, Role]) -> Stage:
-    return Records.fit(normal, roles) if Role.TEXT in roles.values() else PacketFeatures.fit(normal, roles)
+def _stage_without_time(
+    normal: Rows, roles: Mapping[str, Role], split: Split, split_rows: Callable[[Rows, Sequence[str], Split], Parts]
+) -> Stage:
+    """How rare a text is counts only the rows that fit. One that calibrates must not vouch for itself."""
+    if Role.TEXT not in roles.values():
+        return PacketFeatures.fit(normal, roles)
+    first = Records.fit(normal, roles)
+    fitting = split_rows(normal, telling_columns({**roles, **first.roles}, first), split).fit
+    return replace(first, texts=Records.fit(fitting, roles).texts)
 
 
 def _roles_after(stage: Stage, roles: Mapping[str, Role], rows: Table) -> dict[str, Role]:

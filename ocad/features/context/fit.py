@@ -1,251 +1,211 @@
-"""Learn each entity's habits from its normal rows, and find those among them that are far from normal."""
+"""Learn each entity's habits from its normal rows. Its scales come from a trial run in which nothing is loud."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ocad.features.context.context import GAP, STEP, Context, Observed, against_usual
-from ocad.features.context.habits import SLOTS, WEEK_HOURS, Habit, Habits, for_each_hour, hour_of_week
+from ocad.features.context.context import HOUR_OF_DAY, Histories
+from ocad.features.context.forecast import FORECAST, TRACK_RECORD
+from ocad.features.context.habits import Habits, Own, Shared
+from ocad.features.context.scale import MEMORY, SCALE, SHORT_HISTORY
+from ocad.features.context.seasons import CYCLES, Seasons
+from ocad.features.context.statistics import BULK, TrainingRows
+from ocad.features.context.surprises import Observed, Surprises
 from ocad.features.feature import Kind
-from ocad.features.history import Memory, Past, owners_of
-from ocad.features.quantities import only_rises
+from ocad.features.history import Past, owners_of
 from ocad.features.records import Records
-from ocad.features.stage import RECORDS
-from ocad.features.times.clock import DAY
+from ocad.features.stage import RECORDS, Stage
 from ocad.features.windows import Windows
-from ocad.features.windows.summaries import HIGHEST, LOWEST, MEAN
+from ocad.features.windows.silence import SILENCE
+from ocad.features.windows.summaries import MEAN
 from ocad.tables import Chunk
 
-ENOUGH_ROWS = 30
 MOST_HABITS = 100_000
-_SUSPECT = 7.5
-"""A slow count this many deviations above other entities' is no habit. Among fewer than 58, none can be so far out."""
-_MOST_PROFILED = 500_000  # numbers in all profiles
-_LEAST_DAYS = {24: 1.5, 48: 9, 168: 14}
-_WORTHWHILE = 0.8  # a finer profile must leave at most this share of the error, on days that it has not seen
-_LEAST_LOG_DEVIATION = 0.15
-_OF_UNKNOWN_AMOUNTS = 1.5
-_LEAST_PEAK_DEVIATION = 0.5
-_BETWEEN_ENTITIES = 0.8  # how far the logarithms of two entities' counts may differ, where training had too few to tell
-_STRETCHES = 8
-_WANDERING_SHARE = 0.35
-_WANDERING_OVER_DAYS = 0.8  # training has then shown the range of all but a steady trend
-_LATE, _WILD = 4, 50  # deviations
-_NO_HABITS = Habits((), (), (), (), ())
+_TAIL = 0.995
+_MOST_GROWTH = 8
+_LEAST_OF_A_LEVEL, _LEAST_OF_A_RELATION = 0.01, 0.15  # of the spread
+_FEW_FOR_A_RANGE = 200  # rows. They show about half of how far a level strays
+_OF_WANDERING = 25
+_LEAST_OF_A_COUNT, _OF_UNKNOWN_AMOUNTS, _OF_SLOW_COUNTS = np.log(1.5), np.log(100), 2.25
+_SIGN, _SILENT = 3, 10  # how loud they are
+_ROWS_FOR_EACH_RELATION, _RIDGE = 10, 0.01
+_NEVER_LOUD = 1e30
 
 
-class Observations(NamedTuple):
-    """One entity's rows, or everyone's, in the order of time."""
+class Fitted(NamedTuple):
+    stage: Surprises
+    for_training: Surprises
+    """It judges each training row by the other days alone, and starts with the first of those."""
 
-    seen: Observed
-    times: np.ndarray
-    """Local ones."""
-    widths: np.ndarray
-    """(rows, measures): for a window's level, how far apart its lowest and its highest record are."""
-    slots: Sequence[int]
-    """The lengths of profile for which training covers enough days."""
 
-    def of(self, rows: np.ndarray) -> "Observations":
-        return Observations(
-            Observed(*(part[rows] for part in self.seen)), self.times[rows], self.widths[rows], self.slots
+def fit_context(inner: Records | Windows, normal: Chunk, like: Stage | None = None) -> Fitted:
+    """`normal` are rows of the inner stage. The entities with the most get habits of their own.
+
+    `like` is the stage of a network that is trained further, whose features are settled.
+    """
+    stage, owners = _without_habits(inner), owners_of(normal, inner.grain.entity)
+    sizes = owners.to_pandas().value_counts()
+    names = sizes.index[(sizes >= SHORT_HISTORY) | (not inner.grain.entity)][
+        : MOST_HABITS // (len(stage.measures) or 1)
+    ]
+    with np.errstate(all="ignore"):
+        return _fitted(
+            TrainingRows(replace(stage, habits=replace(stage.habits, entities=tuple(names))), normal, owners), like
         )
 
 
-def fit_context(inner: Records | Windows, normal: Chunk, early: int) -> Context:
-    """`normal` are rows of the inner stage. The entities with the most of the `early` ones get habits of their own."""
-    context = _without_habits(inner)
-    all_owners = np.asarray(owners_of(normal, context.grain.entity))
-    logs = pd.DataFrame({name: np.log1p(normal.numbers(name)) for name in context.slow_counts}, range(len(normal)))
-    peaks = logs.groupby(all_owners).max()  # each entity counts once, however long it goes on
-    unknown_variance = _BETWEEN_ENTITIES**2 / len(peaks) if context.grain.entity else 0.0
-    without_top = peaks[peaks <= peaks.quantile(0.99, interpolation="higher")]
-    usual_peaks = without_top.mean()
-    peak_deviations = np.sqrt(without_top.var(ddof=0).clip(_LEAST_PEAK_DEVIATION**2) + unknown_variance)
-    owners, history = all_owners[:early], _history(context, normal[:early])
-    by_entity = pd.Series(owners).groupby(owners).indices if context.grain.entity else {}
-    known = [name for name, rows in by_entity.items() if len(rows) >= ENOUGH_ROWS]
-    known.sort(key=lambda name: -len(by_entity[name]))
-    known = known[: MOST_HABITS // max(history.seen.values.shape[1], 1)]
-    habits, activity, profiled = [], [], 0
-    for name in known:
-        past = history.of(by_entity[name])._replace(slots=history.slots if profiled < _MOST_PROFILED else ())
-        habits.append(_habits(context, past, may_wander=True))
-        activity.append(_activity(past))
-        profiled += sum(len(habit.profile) for habit in habits[-1])
-    everyone = _habits(context, history, may_wander=len(peaks) == 1)
-    _widen_counts(habits, everyone, len(context.levels), unknown_variance)
-    own_peaks = logs[:early].groupby(owners).max().loc[known]
-    is_habit = (own_peaks > usual_peaks) & (peaks.loc[known] <= usual_peaks + _SUSPECT * peak_deviations)
-    own_peaks = np.where(is_habit, own_peaks, usual_peaks)
-    found = Habits(
-        tuple(known),
-        tuple(map(tuple, [*habits, everyone])),
-        (*activity, _activity(history)),
-        tuple(map(tuple, [*own_peaks.tolist(), usual_peaks.tolist()])),
-        tuple(peak_deviations.tolist()),
-    )
-    return replace(context, habits=found)
-
-
-def _without_habits(inner: Records | Windows) -> Context:
+def _without_habits(inner: Records | Windows) -> Surprises:
+    none = Habits((), Seasons(), False, "")
     levels = tuple(name for name, feature in inner.features.items() if feature.kind is Kind.LEVEL)
     if isinstance(inner, Records):
-        return Context(inner, levels, (GAP,), levels, _NO_HABITS)
+        return Surprises(inner, levels, (), levels, none)
     counts = [name for name, feature in inner.features.items() if feature.is_count]
     if inner.is_steady:
         counts.remove(RECORDS)
     means = tuple(MEAN.name(summary.column) for summary in inner.summaries if summary.kind == "level")
-    return Context(inner, levels, tuple(counts), means, _NO_HABITS)
+    return Surprises(inner, tuple(dict.fromkeys([*means, *levels])), tuple(counts), means, none)
 
 
-def _widen_counts(habits: Sequence[list[Habit]], everyone: list[Habit], levels: int, unknown_variance: float) -> None:
-    """A short history shows few bursts, so an entity's deviation is taken halfway to that of the others."""
-    for position in range(levels, len(everyone)):
-        pooled = sum(own[position].deviation ** 2 for own in habits) / max(len(habits), 1)
-        for own in habits:
-            own[position] = own[position]._replace(deviation=((own[position].deviation ** 2 + pooled) / 2) ** 0.5)
-        deviation = (everyone[position].deviation ** 2 + unknown_variance) ** 0.5
-        everyone[position] = everyone[position]._replace(deviation=deviation)
+def _fitted(training: TrainingRows, like: Stage | None) -> Fitted:
+    who, count, followed = training.who, training.known + 1, slice(training.followed)
+    is_total = training.totals()
+    seen = training.stage.observed(training.rows, Past({}, training.owners), is_total, who)
+    seen = seen._replace(measures=training.tamed(seen.measures))
+    median, spread = training.medians_and_spreads(seen.measures)
+    standard = ((seen.measures - median[who]) / spread[who])[:, : training.measures]
+    wanders = training.wandering(standard[:, : training.levels])
+    seasons, calendars = training.seasons(seen.local_times)
+    absences, held_out_absences = training.absences(seen.local_times)
+    knows_hours = HOUR_OF_DAY in like.features if like else bool(absences.any())
+    stage = replace(training.stage, habits=replace(training.stage.habits, seasons=seasons, knows_hours=knows_hours))
+
+    scales = np.zeros((count, len(stage.measures) + len(stage.signs) + 2 * training.followed), SCALE)
+    scales["floor"] = scales["least"] = _NEVER_LOUD
+    own = Own(
+        is_total,
+        median,
+        spread,
+        *training.stillness(seen, median),
+        *training.waits(),
+        held_out_absences,
+        scales,
+        np.zeros((count, training.followed), FORECAST),
+        training.seen(seen.measures[:, followed], median[:, followed], spread[:, followed]),
+        np.where(np.arange(count) < calendars, np.arange(count), -1),
+    )
+    first_cycles = _first_cycles(seasons, calendars, who, seen.local_times, standard)
+    relations = _relations(standard[:, followed], ~wanders[-1, followed])
+    shared = Shared(first_cycles, np.zeros((calendars, training.measures), TRACK_RECORD), relations)
+    for _ in range(2 if calendars else 1):  # the first run has to find out which season to trust
+        own, shared, errors = _tried(training, _with(stage, own, shared._replace(calendars=first_cycles)), seen)
+
+    of_strangers = _errors_as_strangers(training, _with(stage, own, shared), seen)
+    own = own._replace(scales=_scales(training, stage, own, errors, of_strangers, wanders))
+    return Fitted(
+        _with(stage, own._replace(absences=absences), shared),
+        _with(stage, own, shared._replace(calendars=first_cycles)),
+    )
 
 
-def _habits(context: Context, history: Observations, may_wander: bool) -> list[Habit]:
-    amounts = {name for name in context.counts if context.inner.feature(name).kind is Kind.AMOUNT}
-    levels = len(context.levels)
-    with np.errstate(all="ignore"):
-        habits = [_of_level(history, position, may_wander) for position in range(levels)]
-        return habits + [_of_count(history, at, name in amounts) for at, name in enumerate(context.counts, levels)]
+def _with(stage: Surprises, own: Own, shared: Shared) -> Surprises:
+    return replace(stage, habits=stage.habits.holding(own, shared))
 
 
-def _history(context: Context, normal: Chunk) -> Observations:
-    memories: dict[str, Memory] = {}
-    pieces, local = context.pieces([normal]), context.local_times(normal)
-    seen = [context.observe(rows, Past(memories, owners_of(rows, context.grain.entity))) for rows in pieces]
-    # Days that are far apart, as in logs from different years, cover no more than their number.
-    days = min(np.ptp(local) / DAY, len(np.unique(local // DAY)))
-    slots = [count for count, least in _LEAST_DAYS.items() if days >= least]
-    if context.inner.clock and context.inner.clock.lacks_date:
-        slots = slots[:1]  # the day of the week is unknown
-    observed = Observed(*map(np.concatenate, zip(*seen, strict=True)))
-    widths = np.zeros(observed.values.shape)
-    if context.grain.is_summary:
-        for position, name in enumerate(context.levels):
-            column = context.inner.feature(name).column
-            widths[:, position] = normal.numbers(HIGHEST.name(column)) - normal.numbers(LOWEST.name(column))
-    return Observations(observed, local, widths, slots)
+def _first_cycles(
+    seasons: Seasons, count: int, who: np.ndarray, local_times: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """Calendars for the first `count` entities, with the earliest days, weeks and months that they have room for."""
+    calendars, rows = np.full((count, values.shape[1], seasons.places, CYCLES), np.nan, np.float32), who < count
+    for places, cycles in zip(*(each.T for each in seasons.locate(local_times[rows])), strict=True):
+        means = pd.DataFrame(values[rows]).groupby([cycles, who[rows], places]).mean()
+        cycle, entity, place = (means.index.get_level_values(level).to_numpy() for level in range(3))
+        firsts = np.unique((entity * seasons.places + place) * CYCLES + cycle % CYCLES, return_index=True)[1]
+        calendars[entity[firsts], :, place[firsts], cycle[firsts] % CYCLES] = means.to_numpy()[firsts]
+    return calendars
 
 
-def _of_count(history: Observations, position: int, is_amount: bool) -> Habit:
-    logs = history.seen.values[:, position]
-    logs, times = logs[np.isfinite(logs)], history.times[np.isfinite(logs)]
-    if not len(logs):
-        return Habit(0.0, 1.0)
-    centre = float(logs.mean())
-    profile, error = _profile(logs - centre, times, history.slots)
-    least = _LEAST_LOG_DEVIATION**2 + 0.15 * np.exp(-centre)  # in a small count, one record more is no news
-    if is_amount and np.mean(logs == 0) > 0.95:  # nothing shows how much is much
-        least = _OF_UNKNOWN_AMOUNTS**2
-    return Habit(centre, float(max(error, least)) ** 0.5, profile=profile)
+def _relations(levels: np.ndarray, are_steady: np.ndarray) -> np.ndarray:
+    """The ridge regression of each steady level on the others. All of them follow from one inverse."""
+    relations, steady = np.zeros((levels.shape[1], levels.shape[1])), np.flatnonzero(are_steady)
+    whole = levels[:, steady][~np.isnan(levels[:, steady]).any(axis=1)]
+    if len(steady) > 1 and len(whole) >= _ROWS_FOR_EACH_RELATION * len(steady):
+        precision = np.linalg.inv(np.cov(whole.T) + _RIDGE * np.eye(len(steady)))
+        relations[np.ix_(steady, steady)] = np.eye(len(steady)) - precision / np.diag(precision)[:, None]
+    return relations.round(9)
 
 
-def _of_level(history: Observations, position: int, may_wander: bool) -> Habit:
-    values, previous, recent, still = (part[:, position] for part in history.seen)
-    is_total = only_rises(values - previous)
-    measured = values - previous if is_total else values
-    is_known = _is_tame(measured)
-    if not is_known.any():
-        return Habit(0.0, 1.0)
-    measured, times = measured[is_known], history.times[is_known]
-    centre = float(measured.mean())
-    profile, error = _profile(measured - centre, times, history.slots)
-    deviation = _positive(error**0.5, centre)
-    left = measured - centre - for_each_hour(profile)[hour_of_week(times)]
-    local, least_share = 0.0, _WANDERING_OVER_DAYS if history.slots else _WANDERING_SHARE
-    if may_wander and not is_total and _between_stretches(left, history.widths[:, position]) > least_share:
-        local = _positive(_size(values - recent), centre)
-    step = _size(np.diff(values - recent if local else left)) / (local or deviation)
-    longest_still = 0.0 if 2 * still.max() > len(still) else 2 * float(still.max()) + 2
-    return Habit(centre, deviation, is_total, local, step or 1.0, longest_still, profile)
+def _tried(training: TrainingRows, stage: Surprises, seen: Observed) -> tuple[Own, Shared, np.ndarray]:
+    """All that a run over the rows has learnt by its end, and the sizes of its errors."""
+    who, own, state, past = training.who, stage.habits.own, Histories(None), Past({}, training.owners)
+    errors = stage.judge(state, past, who, seen, stage.values(training.rows, who, seen)).errors
+    ends = state.roster.find(past.rows)[np.unique(who, return_index=True)[1][: training.known]]
+    scales, forecasts = own.scales.copy(), own.forecasts.copy()
+    scales["centre"][:-1] = state.roster.arrays["scales"]["centre"][ends]
+    for field in ("errors", "rows"):
+        forecasts[field][:-1] = state.roster.arrays["forecasts"][field][ends]
+    state.calendars["track_records"]["filled"] = 0
+    return (
+        own._replace(scales=scales, forecasts=forecasts),
+        stage.habits.shared._replace(**state.calendars),
+        np.abs(errors),
+    )
 
 
-def _is_tame(values: np.ndarray) -> np.ndarray:
-    """Not a gap, nor beyond ten times the width of nearly all others, as a code for an error is."""
-    is_finite = np.isfinite(values)
-    low, high = np.quantile(values[is_finite], [0.01, 0.99]) if is_finite.any() else (0, 0)
-    reach = 10 * (high - low) or np.inf
-    return np.asarray(is_finite & (low - reach < values) & (values < high + reach))
+def _errors_as_strangers(training: TrainingRows, stage: Surprises, seen: Observed) -> np.ndarray:
+    """Had no entity any habits of its own."""
+    strangers = np.full(len(training.who), training.known)
+    values, past = stage.values(training.rows, strangers, seen), Past({}, training.owners)
+    return np.abs(stage.as_trained().judge(Histories(None), past, strangers, seen, values).errors)
 
 
-def _size(values: np.ndarray) -> float:
-    """Their root mean square."""
-    values = values[_is_tame(values)]
-    return float(np.sqrt(np.mean(values**2))) if len(values) else 0.0
+def _scales(
+    training: TrainingRows,
+    stage: Surprises,
+    own: Own,
+    errors: np.ndarray,
+    of_strangers: np.ndarray,
+    wanders: np.ndarray,
+) -> np.ndarray:
+    """A unit is the mean error and a far one together, so that a heavy tail raises no more alerts than another."""
+    tails = training.each(errors, "quantile", _TAIL)
+    pooled_tails, tails[-1] = tails[-1].copy(), training.each(of_strangers, "quantile", _TAIL)[-1]
+    sizes = training.each(np.minimum(errors, tails[training.who]), "mean")
+    sizes[-1] = training.each(np.minimum(of_strangers, tails[-1]), "mean")[-1]
+    units, least, scales = sizes + tails, np.full(sizes.shape, _LEAST_OF_A_LEVEL), own.scales.copy()
+    levels, counts = slice(training.levels), slice(training.levels, training.measures)
+    slow = slice(counts.stop, len(stage.measures))
+    signs = slice(slow.stop, slow.stop + len(stage.signs))
+    relations = slice(signs.stop + training.followed, None)
+
+    margins = 1 + _FEW_FOR_A_RANGE / np.append(training.sizes[:-1], len(errors))[:, None]
+    is_adrift = wanders & (own.calendar < 0)[:, None]  # nothing says where such a level will be
+    units[:, levels] *= margins * np.where(is_adrift, _OF_WANDERING, 1)
+    units[:, relations] *= margins
+    least[:, relations] = _LEAST_OF_A_RELATION
+
+    if training.known:  # a short history shows few bursts, so a count's unit leans on that of all entities
+        shares = (training.sizes / (training.sizes + 1 / (1 - BULK)))[:-1, None]
+        pooled = pooled_tails[counts] + sizes[:-1, counts].mean(axis=0)
+        units[:-1, counts] = shares * units[:-1, counts] + (1 - shares) * pooled
+    units[-1, counts] += 3 * np.sqrt(training.unknown_variance)
+    least[:, counts] = _least_of_counts(stage, own.median[:, counts], tails[:, counts])
+
+    units[:, slow], sizes[:, slow], scales["centre"][:, slow] = 0, 0, 0  # training's own attackers have no say
+    least[:, slow] = _OF_SLOW_COUNTS
+    least[:, signs] = [1 / (_SILENT if sign.name == SILENCE else _SIGN) for sign in stage.signs]
+
+    scales["floor"] = scales["least"] = np.maximum(units, least)
+    scales["size"], scales["growth"] = sizes, np.fmin(scales["floor"] / sizes, _MOST_GROWTH)
+    scales["rows"] = training.sizes.clip(SHORT_HISTORY, MEMORY)[:, None]
+    scales["rows"][-1], scales["least"][-1] = SHORT_HISTORY, least[-1]
+    scales["rows"][:, slow.start : signs.stop] = MEMORY  # or a new entity would teach them at once, as it creeps up
+    return scales
 
 
-def _positive(deviation: float, centre: float) -> float:
-    """What never varied is given a hundredth of its size."""
-    return deviation if 1e-9 * abs(centre) < deviation < np.inf else abs(centre) / 100 or 1.0
-
-
-def _between_stretches(left: np.ndarray, widths: np.ndarray) -> float:
-    """The share of the records' variance that is between long stretches of them. That within windows counts too."""
-    if len(left) < 2 * _STRETCHES:
-        return 0.0
-    between = np.var([part.mean() for part in np.array_split(left, _STRETCHES)])
-    by_chance = left.var() * (_STRETCHES - 1) / len(left)
-    return float((between - by_chance) / (left.var() - by_chance + (_size(widths) / 2.5) ** 2))
-
-
-def _profile(values: np.ndarray, times: np.ndarray, slots: Sequence[int]) -> tuple[tuple[float, ...], float]:
-    """The one that best predicts each day from the others, if any is worth having, and its mean squared error."""
-    best: tuple[float, ...] = ()
-    least_error = float(np.mean(values**2))
-    hours, days = hour_of_week(times), np.unique(times // DAY, return_inverse=True)[1]
-    coarser, coarser_guesses = np.zeros(WEEK_HOURS), np.zeros(len(values))  # for a slot that has no rows
-    for count in slots:
-        slot = SLOTS[count][hours]
-        sums, sizes, own = np.bincount(slot, values, count), np.bincount(slot, minlength=count), days * count + slot
-        others = sizes[slot] - np.bincount(own)[own]
-        guesses = np.where(others, (sums[slot] - np.bincount(own, values)[own]) / others, coarser_guesses)
-        means = np.zeros(count)
-        means[SLOTS[count]] = coarser
-        means = np.where(sizes, sums / sizes, means)
-        if (error := float(np.mean((values - guesses) ** 2))) < _WORTHWHILE * least_error:
-            best, least_error = tuple(float(f"{mean:.6g}") for mean in means), error
-        coarser, coarser_guesses = means[SLOTS[count]], guesses
-    return best, least_error
-
-
-def _activity(history: Observations) -> tuple[float, ...]:
-    """For each slot, -log of how many rows it has, against the average slot. Those next to it count for a little."""
-    days = len(np.unique(history.times // DAY))
-    if not history.slots or days < 3:
-        return ()
-    count, hours = min(history.slots[-1], 48), np.bincount(hour_of_week(history.times), minlength=WEEK_HOURS)
-    near = hours + (np.roll(hours, 1) + np.roll(hours, -1)) / 4
-    rows = np.bincount(SLOTS[count], near) / np.bincount(SLOTS[count]) * 7
-    rarities = np.log((rows.mean() + 1) / (rows + 1)).clip(min=0)
-    return tuple(rarities.round(3).tolist()) if rarities.max() > 2 else ()
-
-
-def slow_attacks(windows: Chunk, context: Context) -> np.ndarray:
-    """Which of its rows have a slow count far above those of the other entities."""
-    habits, is_suspect = context.habits, np.zeros(len(windows), bool)
-    for name, peak, deviation in zip(context.slow_counts, habits.peaks[-1], habits.peak_deviations, strict=True):
-        is_suspect |= np.log1p(windows.numbers(name)) > peak + _SUSPECT * deviation
-    return is_suspect
-
-
-def accidents(rows: Chunk, context: Context) -> np.ndarray:
-    """Which have a wild value or follow an outage. What keeps coming, as each night's pause does, is normal."""
-    limits = {against_usual(name): _WILD for name in context.levels}
-    limits |= {STEP + name: _WILD for name in context.watched}
-    if GAP in context.counts:
-        limits[against_usual(GAP)] = _LATE
-    is_accident = np.zeros(len(rows), bool)
-    for name, limit in limits.items():
-        is_beyond = np.abs(rows.numbers(name)) > limit
-        is_accident |= is_beyond & (is_beyond.sum() <= max(2, len(rows) // 1000))
-    return is_accident
+def _least_of_counts(stage: Surprises, medians: np.ndarray, tails: np.ndarray) -> np.ndarray:
+    """Three deviations of a Poisson count. Of an amount that was nearly always 0, nothing shows how much is much."""
+    least = np.log1p(3 * np.exp(-medians / 2)).clip(min=_LEAST_OF_A_COUNT)
+    are_amounts = np.array([stage.inner.feature(name).kind is Kind.AMOUNT for name in stage.counts], bool)
+    return np.where(are_amounts & (medians + tails == 0), _OF_UNKNOWN_AMOUNTS, least)

@@ -1,5 +1,7 @@
-"""What is usual for each entity, and at each hour of its day and week."""
+"""What training has shown of each entity. A stream starts from there."""
 
+import base64
+import io
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -7,50 +9,16 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from ocad.features.context.seasons import Seasons
 from ocad.features.digests import Digests, digest
-from ocad.features.times.clock import HOUR
 from ocad.tables.cells import category_name
-
-WEEK_HOURS = 168
-_HOURS = np.arange(WEEK_HOURS)
-SLOTS = {24: _HOURS % 24, 48: _HOURS % 24 + 24 * (_HOURS >= 5 * 24), WEEK_HOURS: _HOURS}
-"""By the length of a profile, each hour's place in it: every day alike, weekends apart, or each day its own."""
-
-
-def hour_of_week(local_times: np.ndarray) -> np.ndarray:
-    """From Monday's midnight. 1970 began on a Thursday."""
-    return np.asarray((local_times // HOUR + 3 * 24) % WEEK_HOURS)
-
-
-class Habit(NamedTuple):
-    """Of one entity in one measure. A count's is of its logarithm, and a running total's of its steps."""
-
-    centre: float
-    deviation: float
-    is_total: bool = False
-    local_deviation: float = 0.0
-    """From its recent level, if it wanders so slowly that training has not shown its range. Else 0."""
-    step: float = 1.0
-    """The usual size of a step, in deviations."""
-    longest_still: float = 0.0
-    """The most rows on end for which it may stay unchanged, or 0 for any number."""
-    profile: tuple[float, ...] = ()
-    """What each of the `SLOTS` adds to the centre."""
 
 
 @dataclass(frozen=True)
-class Habits:
-    """Each tuple has an item for each of the `entities`, and a last one for everyone else."""
+class Entities:
+    """Those that have habits of their own. The position after theirs stands for everyone else."""
 
     entities: tuple[str, ...]
-    habits: tuple[tuple[Habit, ...], ...]
-    """One for each measure."""
-    activity: tuple[tuple[float, ...], ...]
-    """A profile of how rare it is for it to have a row at all."""
-    peaks: tuple[tuple[float, ...], ...]
-    """The logarithm that each slow count reaches."""
-    peak_deviations: tuple[float, ...]
-    """These are the same for all."""
 
     def positions(self, owners: pa.Array) -> np.ndarray:
         """A name that training did not have may be another spelling of one that it had, as `7.0` is of `7`."""
@@ -68,31 +36,10 @@ class Habits:
             for position, name in enumerate(self.entities)
         ]
         order = [*sorted(range(len(digests)), key=digests.__getitem__), len(digests)]
-        return replace(
-            self,
-            entities=tuple(sorted(digests)),
-            habits=tuple(self.habits[position] for position in order),
-            activity=tuple(self.activity[position] for position in order),
-            peaks=tuple(self.peaks[position] for position in order),
-        )
+        return replace(self._in_order(order), entities=tuple(sorted(digests)))
 
-    def of(self, field: str, positions: np.ndarray) -> np.ndarray:
-        """(rows, measures)."""
-        return np.asarray(self._numbers[Habit._fields.index(field)][positions])
-
-    def centres(self, positions: np.ndarray, hours: np.ndarray) -> np.ndarray:
-        numbers, profiles = self._profiles
-        return np.asarray(self.of("centre", positions) + profiles[numbers[positions], hours[:, None]])
-
-    @cached_property
-    def rarities(self) -> np.ndarray:
-        """(entities, hours of the week)."""
-        return np.stack([for_each_hour(profile) for profile in self.activity])
-
-    @cached_property
-    def peak_table(self) -> np.ndarray:
-        """(entities, slow counts)."""
-        return np.array(self.peaks)
+    def _in_order(self, order: list[int]) -> Self:
+        raise NotImplementedError
 
     @cached_property
     def _digests(self) -> Digests:
@@ -103,22 +50,68 @@ class Habits:
         exact = {name: position for position, name in enumerate(self.entities)}
         return {_plain(name): position for name, position in exact.items()} | exact
 
-    @cached_property
-    def _numbers(self) -> np.ndarray:
-        numbers = np.array([[habit[:-1] for habit in own] for own in self.habits], float)
-        return numbers.reshape(len(self.habits), -1, len(Habit._fields) - 1).transpose(2, 0, 1)
-
-    @cached_property
-    def _profiles(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each habit's number among the distinct profiles, and those as (profiles, hours of the week)."""
-        distinct: dict[tuple[float, ...], int] = {(): 0}
-        numbers = [[distinct.setdefault(habit.profile, len(distinct)) for habit in own] for own in self.habits]
-        return np.array(numbers, int), np.stack([for_each_hour(profile) for profile in distinct])
-
 
 def _plain(entity: str) -> str:
     return "\0".join(map(category_name, entity.split("\0")))
 
 
-def for_each_hour(profile: tuple[float, ...]) -> np.ndarray:
-    return np.array(profile)[SLOTS[len(profile)]] if profile else np.zeros(WEEK_HOURS)
+class Own(NamedTuple):
+    """Each array has a row for each entity, and a last one for everyone else."""
+
+    is_total: np.ndarray
+    """For each level, whether it is a running total, which is judged by its rise."""
+    median: np.ndarray
+    spread: np.ndarray
+    """Of each level, and of the logarithm of each count. For a slow count, the first is the highest that it gets."""
+    longest_still: np.ndarray
+    """For each followed level, the most rows on end for which it may stay unchanged."""
+    rests: np.ndarray
+    """Whether it mostly has its median, as a rare count has 0, and so may stay there for any time."""
+    usual_wait: np.ndarray
+    longest_wait: np.ndarray
+    """The seconds between its records, and those after which the next is overdue."""
+    is_regular: np.ndarray
+    """Whether its records came like clockwork until training ended, so that it is missed without them."""
+    absences: np.ndarray
+    """For each hour of the week: 1 if it never had a row at that hour of that day, and 2 if not on any day."""
+    scales: np.ndarray
+    forecasts: np.ndarray
+    seen: np.ndarray
+    """For each followed level, the bits that say which values it has had."""
+    calendar: np.ndarray
+    """Its position in `Shared.calendars`, or -1."""
+
+
+class Shared(NamedTuple):
+    calendars: np.ndarray
+    track_records: np.ndarray
+    relations: np.ndarray
+
+
+@dataclass(frozen=True)
+class Habits(Entities):
+    seasons: Seasons
+    knows_hours: bool
+    """Whether some entity has hours without rows."""
+    packed: str
+    """All arrays, as a compressed `.npz` file in Base64."""
+
+    def holding(self, own: Own, shared: Shared) -> Self:
+        file = io.BytesIO()
+        np.savez_compressed(file, **own._asdict(), **shared._asdict())
+        return replace(self, packed=base64.b64encode(file.getvalue()).decode())
+
+    @cached_property
+    def own(self) -> Own:
+        return Own(*(self._arrays[name] for name in Own._fields))
+
+    @cached_property
+    def shared(self) -> Shared:
+        return Shared(*(self._arrays[name] for name in Shared._fields))
+
+    @cached_property
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return dict(np.load(io.BytesIO(base64.b64decode(self.packed)), allow_pickle=False))
+
+    def _in_order(self, order: list[int]) -> Self:
+        return self.holding(Own(*(each[order] for each in self.own)), self.shared)

@@ -46,6 +46,9 @@ class Backlog:
         for table in tables:
             self.add(table)
 
+    def __reduce__(self) -> tuple[type["Backlog"], tuple[list[pa.Table]]]:
+        return Backlog, (self.tables(),)
+
     def __len__(self) -> int:
         return self._count
 

@@ -18,6 +18,7 @@ from ocad.networks.views import Ranks, by_range
 
 OF_KNOWN = ("likeness", "closeness")
 _FEW_CATEGORIES = 6
+_DEVIATION_OF_SURPRISES = 0.2
 _CELLS_AT_ONCE = 1 << 20
 _GPU_FACTOR = 16  # more rows at once, since each block takes hundreds of operations
 
@@ -33,9 +34,11 @@ class Graded(Network, kind="graded_2"):
         inputs: How many features a row has.
         prototypes: How many normal rows it keeps. `known` counts the known anomalies, and `cleared` the false alerts.
         layout: As `Cells` takes it.
+        order: Of the norm in the piece `extremes`.
     """
 
     decides_at_zero = False
+    is_impartial = True
     is_smooth = False
     needs_clipping = False
 
@@ -72,9 +75,12 @@ class Graded(Network, kind="graded_2"):
         dropout: float,
         layout: dict[str, Any],
         weights: dict[str, float],
+        order: int,
     ) -> None:
         sizes = {"inputs": inputs, "prototypes": prototypes, "known": known, "cleared": cleared}
-        super().__init__(**sizes, width=width, depth=depth, dropout=dropout, layout=layout, weights=weights)
+        super().__init__(
+            **sizes, width=width, depth=depth, dropout=dropout, layout=layout, weights=weights, order=order
+        )
         self.pieces = list(weights)
         self.is_aided = any(piece in weights for piece in OF_KNOWN)
         self.numbers = layout["numbers"]
@@ -125,6 +131,8 @@ class Graded(Network, kind="graded_2"):
 
     def _evidence(self, features: Tensor) -> Tensor:
         """Only the pieces that have a weight are worked out."""
+        if self.pieces == ["extremes"]:  # it needs no search for neighbours
+            return self._extremes(features)[:, None]
         places = self.ranks.locate(features)
         ranked = self.ranked(features, places)
         formulas = self._formulas(features, places, ranked, self.in_ranks.around(ranked))
@@ -144,7 +152,7 @@ class Graded(Network, kind="graded_2"):
             "mixture": lambda: self.mixture(ranked) + is_lone_prototype * self.optimism[0],
             "remoteness": lambda: pieces.remoteness(ranked, self.crowd),
             "activity": lambda: pieces.activity(features, *self.activity_scale),
-            "extremes": lambda: pieces.extremes(features, *self.tails),
+            "extremes": lambda: self._extremes(features),
         }
         if "residual" in self.pieces or "ratio" in self.pieces:
             near_by_range = self.in_range.around(by_range(features) * self.emphasis)
@@ -154,6 +162,10 @@ class Graded(Network, kind="graded_2"):
             named["likeness"] = lambda: known.likeness(ranked)
             named["closeness"] = lambda: known.closeness(ranked, near)
         return named
+
+    def _extremes(self, features: Tensor) -> Tensor:
+        centre, above, below = self.tails
+        return pieces.extremes(features, centre, above, below, self.settings["order"])
 
     def _sums(self, evidence: Tensor) -> tuple[Tensor, ...]:
         mean, deviation = self.spread
@@ -184,7 +196,7 @@ class Graded(Network, kind="graded_2"):
         if "activity" in self.pieces:
             self.activity_scale = pieces.activity_scale(population, inputs)
         if "extremes" in self.pieces:
-            self.tails = pieces.tails(population, inputs[: self.numbers])
+            self.tails[:, : self.numbers] = pieces.tails(inputs[: self.numbers])
 
     def _index(self, *_: object) -> None:
         """What follows from the stored buffers, and so is not saved."""
@@ -209,6 +221,8 @@ class Graded(Network, kind="graded_2"):
         """
         evidence = self.evidence(normal)
         deviation, mean = torch.std_mean(evidence, dim=0, correction=0)
+        if "extremes" in self.pieces:  # an incident among these rows must not turn it down
+            deviation[self.pieces.index("extremes")] = _DEVIATION_OF_SURPRISES
         self.spread.copy_(torch.stack([mean, deviation.clamp_min(0.02)]))
         unaided, aided = (each.float() for each in self._sums(evidence))
         scale = _above_median(unaided, 0.99) / _above_median(aided, 0.96)

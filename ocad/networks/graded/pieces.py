@@ -19,7 +19,6 @@ _CROWD_SHARE = 1 / 15  # more than hidden anomalies are likely to be
 _RIDGE = 0.1
 _NEARBY_VALUES = 128  # on each side
 _LEAST_LOG_DEVIATION = 0.15
-_FAR_SHARE, _FAR_DEVIATIONS = 0.002, 2.88  # which go together in a normal distribution
 
 
 @dataclass(frozen=True)
@@ -133,25 +132,20 @@ def activity_scale(rows: Tensor, inputs: Sequence[EncodedFeature]) -> Tensor:
     return torch.stack([mean, scale])
 
 
-def extremes(features: Tensor, centre: Tensor, above: Tensor, below: Tensor) -> Tensor:
-    """The 8-norm of the features' deviations. So one that is far out is not drowned by many that are a little high."""
+def extremes(features: Tensor, centre: Tensor, above: Tensor, below: Tensor, order: int) -> Tensor:
+    """A norm of the surprises. Of a high order, so that many that are a little high drown none that is far out."""
     deviations = torch.maximum((features - centre) * above, (centre - features) * below)
     largest = deviations.amax(dim=1).clamp_min(1e-6)  # or the powers could overflow
-    return largest * (deviations / largest[:, None]).pow(8).sum(dim=1).pow(1 / 8)
+    return largest * (deviations / largest[:, None]).pow(order).sum(dim=1).pow(1 / order)
 
 
-def tails(rows: Tensor, numbers: Sequence[EncodedFeature]) -> Tensor:
-    """As `extremes` takes them. A heavy tail counts as a wide deviation, or it would raise most alarms."""
-    found = torch.zeros(3, rows.shape[1])
-    for position, feature in enumerate(numbers):
+def tails(inputs: Sequence[EncodedFeature]) -> Tensor:
+    """As `extremes` takes them. They undo the encoding of each surprise, and leave out all other features."""
+    found = torch.zeros(3, len(inputs))
+    for position, feature in enumerate(inputs):
         if tail := feature.about.tail:
-            values = rows[:, position]
-            low, centre, high = values.quantile(values.new_tensor([_FAR_SHARE, 0.5, 1 - _FAR_SHARE])).tolist()
-            least = max(float(values.std(correction=0)), tail.least_deviation / feature.span)
-            above, below = (1 / max(reach / _FAR_DEVIATIONS, least) for reach in (high - centre, centre - low))
-            if tail.is_settled:
-                centre, above = -feature.start / feature.span, feature.span / tail.least_deviation
-            found[:, position] = torch.tensor([centre, above, below if tail.has_low_side else 0])
+            scale = feature.span / tail.unit
+            found[:, position] = torch.tensor([-feature.start / feature.span, scale, scale if tail.has_low_side else 0])
     return found
 
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from ocad.atomic import write_text
 from ocad.errors import listing, printable
-from ocad.features.context import BAND
 from ocad.scoring.trained import Trained
 from ocad.triage.casebook import Casebook
 from ocad.triage.page.charts import height, timelines
@@ -68,7 +67,6 @@ def write_page(
         grain=grain,
         expects_values=trained.expects_values,
         fpr=rounded(100 * calibration.fpr),
-        band=BAND,
         threshold=height(calibration.surprises(np.array([calibration.threshold])))[0],
         whole_timeline=timelines(timeline, [0], grain.length or 1)[0] if has_one_timeline else None,
         quiet=len(quiet),
