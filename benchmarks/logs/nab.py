@@ -53,7 +53,7 @@ def best_threshold(series: Sequence[Judged]) -> float:
 
 
 def _judged(bench: Bench) -> Iterator[tuple[str, bool, Judged]]:
-    """Each series with `adapt=true` and without."""
+    """Each series by default, and with `adapt=false`."""
     folder = bench.root / "nab"
     windows = json.loads((folder / "windows.json").read_text())
     for part, path in bench.halves(list(folder.glob("*/*.csv.gz"))):

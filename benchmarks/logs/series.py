@@ -1,10 +1,9 @@
 """Real series of online services, and a simulated water network: ocad beside simple peers and an earlier release."""
 
-import io
+import logging
 import os
 import subprocess
 import sys
-import tarfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -20,8 +19,8 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.logs.bench import DEVELOPMENT, FPR, HELD_OUT, Bench, scored
 from benchmarks.markdown import markdown_table
+from benchmarks.release import CHECKOUT, RELEASE, unpack_release
 
-RELEASE = "2147dfd"
 _TRAINING_SHARE, _SERVER_TRAINING_ROWS = 0.4, 8640
 _NEAR = 30  # rows from an incident, within which an alert is no false alarm
 _MANY_ALARMS = 4 * FPR
@@ -127,15 +126,12 @@ def _measured(bench: Bench, method: Method) -> pd.DataFrame:
 
 
 def _of_release(bench: Bench) -> pd.DataFrame | None:
-    """This module runs in a process of its own, with the release's code from git. A copy without history has none."""
-    root = Path(__file__).parents[2]
-    archive = subprocess.run(["git", "archive", RELEASE, "ocad"], cwd=root, capture_output=True, check=False)
-    if archive.returncode:
-        return None
-    with TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive.stdout)) as code:
-        code.extractall(folder, filter="data")
+    """This module runs in a process of its own, with the release's code."""
+    with TemporaryDirectory() as folder:
+        if not unpack_release(Path(folder)):
+            return None
         command = [sys.executable, "-m", __name__, str(bench.root.resolve()), str(bench.seed), *bench.parts]
-        subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": str(root)}, check=True, capture_output=True)
+        subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": str(CHECKOUT)}, check=True)
         return pd.read_csv(Path(folder, "figures.csv"))
 
 
@@ -149,7 +145,11 @@ def _summary(measured: pd.DataFrame) -> list[str]:
 
 
 def tables(bench: Bench) -> Iterator[str]:
-    methods = {"ocad": partial(by_ocad, bench), "Rolling median": rolling_median, "PCA": principal_components}
+    methods: dict[str, Method] = {
+        "ocad": partial(by_ocad, bench),
+        "Rolling median": rolling_median,
+        "PCA": principal_components,
+    }
     found = {name: _measured(bench, method) for name, method in methods.items()}
     if (earlier := _of_release(bench)) is not None:
         found[f"ocad at {RELEASE}"] = earlier
@@ -162,5 +162,6 @@ def tables(bench: Bench) -> Iterator[str]:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)
     asked = Bench(Path(sys.argv[1]), tuple(sys.argv[3:]), int(sys.argv[2]))
     _measured(asked, partial(by_ocad, asked)).to_csv("figures.csv", index=False)

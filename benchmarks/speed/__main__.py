@@ -14,6 +14,7 @@ NAMES = [
     "scoring",
     "serving",
     "growth",
+    "series",
     "windows",
     "access_log",
     "live",
