@@ -191,3 +191,9 @@ def test_after_a_shift_of_level_the_advice_is_to_train_again_and_not_to_recalibr
     assert "ocad-calibrate" not in advice
     assert "adapt=true" not in ocad("score", *keys, "summary=summary.json").succeeded().err
     assert read_json("summary.json")["alerts"] < 150
+
+
+def test_calibrating_on_rows_at_a_new_level_is_warned_of(ocad, detector_file):
+    flows(300, seed=1).assign(bytes=lambda rows: rows.bytes + 10 * rows.bytes.max()).to_csv("shifted.csv", index=False)
+    keys = [f"detector={detector_file}", "input=shifted.csv", "output=new.safetensors"]
+    assert "moved to a new level, train again" in ocad("calibrate", *keys).succeeded().err
