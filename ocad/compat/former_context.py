@@ -57,7 +57,7 @@ class Habit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Habits(Entities):
+class FormerHabits(Entities):
     """Each tuple has an item for each of the `entities`, and a last one for everyone else."""
 
     habits: tuple[tuple[Habit, ...], ...]
@@ -108,7 +108,7 @@ def _for_each_hour(profile: tuple[float, ...]) -> np.ndarray:
     return np.array(profile)[_SLOTS[len(profile)]] if profile else np.zeros(len(_HOURS))
 
 
-class Observed(NamedTuple):
+class FormerObserved(NamedTuple):
     """All arrays are (rows, measures)."""
 
     values: np.ndarray
@@ -129,7 +129,7 @@ class Course(NamedTuple):
     """The last step and the root mean square of the last ones, in usual steps."""
 
 
-class Judged(NamedTuple):
+class FormerJudged(NamedTuple):
     """One feature of some rows."""
 
     name: str
@@ -138,10 +138,10 @@ class Judged(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Context(context.Context):
+class FormerContext(context.Context):
     """A run folder knows its rows by this class's name too."""
 
-    habits: Habits
+    habits: FormerHabits
     kind: Literal["context"] = "context"
 
     def _own_features(self) -> Iterator[Feature]:
@@ -184,7 +184,7 @@ class Context(context.Context):
         told = {self.features[each.name].title: each.told for each in judged}
         return rows.with_columns({each.name: each.values for each in judged}).with_facts(told=told)
 
-    def _observe(self, rows: Chunk, past: Past) -> Observed:
+    def _observe(self, rows: Chunk, past: Past) -> FormerObserved:
         """The levels, and then the logarithms of the counts."""
         columns = [rows.numbers(name, unit=self.inner.feature(name).unit) for name in self.levels]
         for name in self.counts:
@@ -193,7 +193,7 @@ class Context(context.Context):
         values = np.array(columns).reshape(len(columns), len(rows)).T
         return _observed(past, values, len(self.levels), _RECENT[self.grain.kind])
 
-    def _judged(self, state: Histories[Any], rows: Chunk) -> Iterator[Judged]:
+    def _judged(self, state: Histories[Any], rows: Chunk) -> Iterator[FormerJudged]:
         owners, habits = owners_of(rows, self.grain.entity), self.habits
         past = Past({} if rows.facts.are_early else state.memories, owners)
         who, hours = habits.positions(owners), hour_of_week(self.local_times(rows))
@@ -209,7 +209,7 @@ class Context(context.Context):
             if band and local[:, at].any():
                 band = _around_recent(band, seen.recent[:, at] - before[:, at], local[:, at])
             told = _told(values[:, at], usual[:, at], _names("", name, is_total[:, at]), band)
-            yield Judged(against_usual(name), distances[:, at], told)
+            yield FormerJudged(against_usual(name), distances[:, at], told)
         for position, name in enumerate(self.counts, len(self.levels)):
             logs, usual_logs, distance = seen.values[:, position], usual[:, position], distances[:, position]
             distance = np.trunc(2 * distance) / 2  # or the same small count would be a new value for each entity
@@ -217,19 +217,19 @@ class Context(context.Context):
                 distance = np.where(logs - usual_logs > np.log(_LATE), distance, 0)
             counts, usual_counts = np.expm1(logs).round(6), np.expm1(usual_logs).clip(min=0).round(1)
             band = self._band(usual_logs, deviation[:, position], is_count=True)
-            yield Judged(against_usual(name), distance, _told(counts, usual_counts, band=band))
+            yield FormerJudged(against_usual(name), distance, _told(counts, usual_counts, band=band))
         for name, peak, spread in zip(self.slow_counts, habits.peak_table[who].T, habits.peak_deviations, strict=True):
             counts, before = rows.numbers(name), rows.facts.before[name].fill_null(0).to_numpy()
             distance = weighed(((np.log1p(counts) - peak) / spread).clip(min=0).round(9), counts, before)
             band = self._band(peak, spread, is_count=True)
-            yield Judged(against_usual(name), distance, _told(counts, np.expm1(peak).round(1), band=band))
+            yield FormerJudged(against_usual(name), distance, _told(counts, np.expm1(peak).round(1), band=band))
         if self.watched:
             watched = [self.levels.index(name) for name in self.watched]
             parts = (each[:, watched] for each in (distances, usual, deviation, seen.still))
             yield from self._of_courses(past, who, watched, *parts)
         if any(habits.activity):
             first_usual_hours = habits.rarities.argmin(axis=1) % 24
-            yield Judged(HOUR_OF_DAY, habits.rarities[who, hours], _told(hours % 24, first_usual_hours[who]))
+            yield FormerJudged(HOUR_OF_DAY, habits.rarities[who, hours], _told(hours % 24, first_usual_hours[who]))
 
     def _band(self, usual: np.ndarray, deviation: Any, is_count: bool = False) -> Band | None:
         """A count is given as its logarithm, and is never too low."""
@@ -238,7 +238,7 @@ class Context(context.Context):
         low, high = usual - _BAND * deviation, usual + _BAND * deviation
         return (np.zeros(len(usual)), np.expm1(high)) if is_count else (low, high)
 
-    def _habitual(self, seen: Observed, who: np.ndarray, hours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _habitual(self, seen: FormerObserved, who: np.ndarray, hours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The usual value of each measure, and its deviation. One that needs a past is as usual in a first row."""
         usual, deviation = self.habits.centres(who, hours), self.habits.of("deviation", who)
         after_step = np.where(np.isnan(seen.previous), seen.values, seen.previous + usual)
@@ -254,7 +254,7 @@ class Context(context.Context):
         usual: np.ndarray,
         deviation: np.ndarray,
         still: np.ndarray,
-    ) -> Iterator[Judged]:
+    ) -> Iterator[FormerJudged]:
         fields = ("step", "local_deviation", "longest_still", "is_total")
         steps, local, longest, is_total = (self.habits.of(each, who)[:, watched] for each in fields)
         found = _course(past, distances, steps, _RECENT[self.grain.kind])
@@ -269,11 +269,11 @@ class Context(context.Context):
                 (spread, spread * usual_step, usual_step),
             )
             for prefix, (values, shown, normal) in zip(_COURSES, courses, strict=True):
-                yield Judged(prefix + name, values, _told(shown, normal, _names(prefix, name, is_total[:, at])))
-            yield Judged(self.stillness(name), stillness[:, at], _told(still[:, at], none))
+                yield FormerJudged(prefix + name, values, _told(shown, normal, _names(prefix, name, is_total[:, at])))
+            yield FormerJudged(self.stillness(name), stillness[:, at], _told(still[:, at], none))
 
 
-def _observed(past: Past, values: np.ndarray, levels: int, depth: int) -> Observed:
+def _observed(past: Past, values: np.ndarray, levels: int, depth: int) -> FormerObserved:
     """Only the first `levels` of the measures are followed."""
     previous, recent, still = np.full(values.shape, np.nan), np.full(values.shape, np.nan), np.zeros(values.shape)
     if levels:
@@ -285,7 +285,7 @@ def _observed(past: Past, values: np.ndarray, levels: int, depth: int) -> Observ
         recent[:, :levels] = np.where(known, np.nansum(before, axis=1) / known.clip(1), np.nan)
         # A mean of equal values can differ from them in the last bit.
         still[:, :levels] = past.streaks("still", np.isclose(finite, previous[:, :levels], rtol=1e-13, atol=0))
-    return Observed(values, previous, recent, still)
+    return FormerObserved(values, previous, recent, still)
 
 
 def _course(past: Past, distances: np.ndarray, usual_steps: np.ndarray, depth: int) -> Course:
@@ -299,7 +299,7 @@ def _course(past: Past, distances: np.ndarray, usual_steps: np.ndarray, depth: i
 
 
 def _expected(
-    seen: Observed, usual: np.ndarray, deviation: np.ndarray, local: np.ndarray
+    seen: FormerObserved, usual: np.ndarray, deviation: np.ndarray, local: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """A measure that wanders is judged by its recent level and its `local` deviation, unless it has gone very far."""
     is_local = (local > 0) & (np.abs(seen.values - seen.recent) * deviation > np.abs(seen.values - usual) * local)

@@ -16,7 +16,7 @@ import torch
 from ocad.access import Limit, note, noted
 from ocad.detector import storage
 from ocad.detector.scoring_pass import ScoringPass, check_reasons, in_memory
-from ocad.detector.stream import Stream
+from ocad.detector.stream import DetectorStream
 from ocad.encoding import Encoder
 from ocad.errors import InputError, quoted
 from ocad.features.stage import Stage
@@ -168,9 +168,9 @@ class Detector(Trained):
         check_reasons(self, k)
         return as_frame(output(scored, k, is_located=False) for scored in self._scored(rows, adapt))
 
-    def stream(self, explain: int = 0, keep: Sequence[str] = (), *, adapt: bool | None = None) -> Stream:
+    def stream(self, explain: int = 0, keep: Sequence[str] = (), *, adapt: bool | None = None) -> DetectorStream:
         """For rows that come a few at a time. Each call of the other methods starts without a past."""
-        return Stream(self, explain, _names(keep), adapt)
+        return DetectorStream(self, explain, _names(keep), adapt)
 
     def score_file(
         self, path: Files, explain: int = 0, keep: Sequence[str] = (), *, adapt: bool | None = None, **reading: Any

@@ -1,4 +1,4 @@
-"""`Stream`: a detector that keeps the past from one call to the next."""
+"""`DetectorStream`: a detector that keeps the past from one call to the next."""
 
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Stream:
+class DetectorStream:
     """`Detector.stream` makes one. One thread at a time may use it, and it can be pickled."""
 
     def __init__(self, trained: Trained, explain: int, keep: Sequence[str], adapt: bool | None) -> None:

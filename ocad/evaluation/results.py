@@ -86,7 +86,7 @@ def _verdicts(detector: Detector) -> Callable[[np.ndarray, pa.Array], tuple[np.n
         past, none, numbers = Past(memories, owners), np.zeros(len(scores)), count + np.arange(len(scores))
         count += len(scores)
         found = running(
-            alerting.Rows(scores, numbers, past.turns(), none, none, none > 0, none > 0, none > 0), past.rows
+            alerting.ScoredRows(scores, numbers, past.turns(), none, none, none > 0, none > 0, none > 0), past.rows
         )
         return found.p_values, found.flags
 

@@ -16,7 +16,7 @@ _FADING = 0.25  # alerts for each step between two incidents
 
 INCIDENT = np.dtype([("last", "i8"), ("began", "f4"), ("alerts", "f4"), ("loudness", "f4")])
 """The step of its latest alert, the day of its first, how many it has had, and their mean loudness. One that comes soon
-after another takes over what has not faded of that."""
+after another takes over the alerts that have not faded."""
 
 
 @compiled
@@ -31,8 +31,8 @@ def add_alert(incident: Any, step: int, day: float, loudness: float) -> None:
         step = max(step, incident["last"])  # a late window's
     else:
         incident["alerts"] = max(incident["alerts"] - _FADING * abs(step - incident["last"]), 0)
-    if not incident["alerts"]:
-        incident["began"], incident["loudness"] = day, 0
+        # It has a day to go at least, or its first rows would be taken for the level that it has moved to.
+        incident["began"] = max(incident["began"], day - (_MOST_DAYS - 1)) if incident["alerts"] else day
     incident["last"] = step
     incident["alerts"] += 1
     incident["loudness"] += (min(loudness, _MOST_ALERTS) - incident["loudness"]) / incident["alerts"]

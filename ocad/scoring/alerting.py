@@ -31,7 +31,7 @@ _WAITING = np.dtype([("entity", "i8"), ("incident", "i8"), ("score", "f8")])
 _COUNTERS = np.dtype([(name, "i8") for name in ("learnt", "first_waiting", "waiting")])
 
 
-class Rows(NamedTuple):
+class ScoredRows(NamedTuple):
     scores: np.ndarray
     numbers: np.ndarray
     steps: np.ndarray
@@ -90,7 +90,7 @@ class Alerting:
         self._fpr, self._adapts, self._roster = calibration.target_fpr, adapts, roster
         self._record = max(calibration.loudness(calibration.scores[-1]), 1.0)
 
-    def __call__(self, rows: Rows, entities: Sequences, learns: bool = True) -> Verdicts:
+    def __call__(self, rows: ScoredRows, entities: Sequences, learns: bool = True) -> Verdicts:
         count = len(rows.scores)
         found = Verdicts(np.zeros(count), np.zeros(count, bool), np.zeros(count), np.zeros(count, int), np.zeros(count))
         if count:
@@ -106,7 +106,7 @@ def _no_incidents(rows: np.ndarray) -> dict[str, np.ndarray]:
 
 @compiled
 def _judge(
-    rows: Rows,
+    rows: ScoredRows,
     entities: np.ndarray,
     incidents: np.ndarray,
     notices: np.ndarray,

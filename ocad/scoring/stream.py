@@ -129,7 +129,7 @@ class Scoring:
         self, alerting: "Alerting", chunk: Chunk, owners: pa.Array, columns: dict[str, Any], are_silenced: np.ndarray
     ) -> dict[str, np.ndarray]:
         """The verdicts on rows that have a time, and the columns `turn`, `incident` and `urgency`."""
-        from ocad.scoring.alerting import Rows
+        from ocad.scoring.alerting import ScoredRows
 
         if chunk.facts.are_early:  # these must not end an incident of the present
             owners = pc.binary_join_element_wise(owners, "early", "\0")
@@ -139,11 +139,13 @@ class Scoring:
         novelties = np.zeros(count) if chunk.facts.novelty is None else np.array(chunk.facts.novelty)
         are_held = np.zeros(count, bool) if chunk.facts.is_held is None else np.array(chunk.facts.is_held)
         are_suspect = np.zeros(count, bool) if chunk.facts.time is None else self._trained.stage.suspects(chunk)
-        rows = Rows(
+        rows = ScoredRows(
             columns["score"], columns["row"], steps, times / DAY, novelties, are_held, are_suspect, are_silenced
         )
         found, calibration = alerting(rows, past.rows, learns=not chunk.facts.are_early), self._trained.calibration
-        surprises = calibration.surprises(calibration.scores_as_loud(found.loudness) if self._adapt else rows.scores)
+        # A threshold that has risen explains a score away. One that has sunk must not rank many faint alerts first.
+        as_loud = np.minimum(calibration.scores_as_loud(found.loudness), rows.scores) if self._adapt else rows.scores
+        surprises = calibration.surprises(as_loud)
         in_stream = {"turn": turns, "incident": found.incidents, URGENCY: found.urgencies.round(4)}
         return _verdicts(found.p_values, surprises, found.flags) | in_stream
 

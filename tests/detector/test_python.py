@@ -95,7 +95,7 @@ def test_inspect_shows_what_a_file_holds_and_shares_it_without_paths(ocad):
     ocad("train", "data=table", "data.train=secret.csv", "model=graded", *QUICK, "output_dir=run").succeeded()
     found = json.loads(ocad("inspect", "detector=run", "json=true").succeeded().out)
     assert {each["name"]: each["role"] for each in found["columns"]}["host"] == "address"
-    assert (found["model"], found["calibration_rows"], found["lowest_fpr"]) == ("GradedClassifier", 134, 1 / 135)
+    assert (found["model"], found["calibration_rows"], found["lowest_fpr"]) == ("GradedClassifier", 200, 1 / 201)
     assert (found["training_rows"]["prototypes"], list(found["thresholds"])) == (300, ["0.1", "0.05", "0.01"])
     assert found["paths"] == {"train": str(Path("secret.csv").resolve())}
     assert "Paths in the file: none" in ocad("inspect", "detector=run", "share=copy.safetensors").succeeded().out

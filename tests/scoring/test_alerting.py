@@ -6,7 +6,7 @@ import pytest
 
 from ocad import Detector
 from ocad.features.history import Roster, Sequences
-from ocad.scoring.alerting import Alerting, Rows
+from ocad.scoring.alerting import Alerting, ScoredRows
 from ocad.scoring.calibration import Calibration
 from tests.making import flows, readings, train_on_series
 from tests.running import read_json, read_scores
@@ -16,7 +16,7 @@ def verdicts(scores, trained, fpr=0.01, entities=None):
     """Of bare scores, a minute apart."""
     entities = np.zeros(len(scores), np.uint64) if entities is None else entities.astype(np.uint64)
     steps, none = pd.Series(entities).groupby(entities).cumcount().to_numpy(), np.zeros(len(scores))
-    rows = Rows(scores, np.arange(len(scores)), steps, steps / 1440, none, none > 0, none > 0, none > 0)
+    rows = ScoredRows(scores, np.arange(len(scores)), steps, steps / 1440, none, none > 0, none > 0, none > 0)
     return Alerting(Calibration(np.sort(trained), fpr), True, {}, Roster())(rows, Sequences(entities))
 
 
@@ -172,8 +172,22 @@ def test_an_episode_is_an_incident(ocad, series_file):
     rows.to_csv("later.csv", index=False)
     ocad("score", f"detector={series_file}", "input=later.csv", "output=out.csv", "episodes=e.csv").succeeded()
     episodes = read_scores("e.csv").query("row >= 200 and urgency > 0 and score > 300").sort_values("row")
-    assert episodes.episode_alerts.tolist() == [2, 1]
+    assert episodes.row.tolist() == [200, 250]
+    assert episodes.episode_end.iloc[0] >= "2025-03-03T03:28:00Z"  # the time of row 208
     assert {200, 250} == set(notices(read_scores("out.csv"))) & {200, 208, 250}
+
+
+@pytest.mark.parametrize("pulses", [[(100, 129)], [(100, 129), (170, 199)], [(100, 899)]])
+def test_a_column_that_never_moved_blinds_no_other_once_it_has(pulses):
+    detector = train_on_series(readings(3000, every="1h").assign(pump=0))
+    later = readings(900, seed=1, every="1h", start="2026-01-05").assign(pump=0)
+    for first, last in pulses:
+        later.loc[first:last, "pump"] = 1
+    later.loc[[400, 700], "value"] += 10
+    found = detector.explain(later, k=1)
+    assert found.anomaly[100:130].all()
+    assert found.anomaly[300:].mean() < 0.05
+    assert found.reason_1[[400, 700]].tolist() == ["value", "value"]
 
 
 def test_rows_without_a_time_have_no_urgency_and_cannot_adapt(ocad, detector_file):

@@ -319,16 +319,16 @@ def test_alerts_that_come_after_a_verdict_do_not_inherit_it(tab, show):
 
 
 def test_a_piece_of_an_episode_keeps_its_verdict_when_another_piece_gets_a_new_one(tab, show):
-    records = backup("10.0.0.8", START + 600, 1800)
-    write_log("day.csv", records[:1500])
+    records = backup("10.0.0.8", START + 600, 4800)
+    write_log("day.csv", records[:4500])
     show("day.csv")
     tab.mark("10.0.0.8", "false")
-    write_log("day.csv", records[:300], records[1200:])
+    write_log("day.csv", records[:300], records[3600:])
     show("day.csv")
     tab.mark("10.0.0.8", "true")
     assert tab.save("feedback.csv").set_index("verdict").episode_start.to_dict() == {
         "false": "2023-11-14T22:10:00Z",
-        "true": "2023-11-14T22:30:00Z",
+        "true": "2023-11-14T23:10:00Z",
     }
 
 

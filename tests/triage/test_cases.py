@@ -36,8 +36,8 @@ def test_priority_is_the_best_excess_over_chance_times_the_cube_root():
     assert found.tolist() == pytest.approx([(10 - 1 - log(4 / 2)) * cbrt(2), 4 - 1], abs=1e-3)
 
 
-def test_one_quiet_window_does_not_end_an_episode_and_two_do():
-    episodes = cases_of([9, 0, 8, 0, 0, 7])
+def test_the_alerts_of_one_incident_make_an_episode():
+    episodes = cases_of([9, 0, 8, 0, 0, 7], incident=[0, 0, 0, 0, 0, 5])
     assert episodes["episode_alerts"].tolist() == [2, 1]
     assert [end[-3:-1] for end in episodes["episode_end"]] == ["03", "06"]
 

@@ -19,7 +19,8 @@ HOSTILE = "<script>alert(1)</script><img src=x>"
 @pytest.fixture
 def day(ocad):
     """One host scans twice, and the first file ends in the middle of the first scan."""
-    scans = [scan("10.0.0.3", START + 3000, 1200, 1200), scan("10.0.0.3", START + 6000), scan(HOSTILE, START, 90, 90)]
+    scans = [scan("10.0.0.3", START + 3000, 1200, 1200), scan("10.0.0.3", START + 6900, 300, 300)]
+    scans.append(scan(HOSTILE, START, 90, 90))
     records = pd.concat([connections(2, seed=3), *scans]).sort_values("ts")
     for name, part in records.groupby(np.where(records.ts < START + 3700, "a.csv", "b.csv")):
         part.to_csv(name, index=False)
@@ -77,7 +78,7 @@ def test_the_page_stands_alone_and_keeps_a_logs_text_as_text(ocad, windows_file,
     assert page.tags.count("script") == 2  # its own, and what that searches
     assert all(link.startswith("#") for link in page.links)
     assert page.text.index("10.0.0.3") < page.text.index(HOSTILE)
-    assert "records with a rare" in page.text
+    assert "distinct dst_port" in page.text
     assert "svg" in page.tags
 
 

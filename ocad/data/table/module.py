@@ -285,7 +285,8 @@ class UserTable(DataModule):
 
     def fit_encoder(self, read: TrainingSet, parts: Parts) -> Encoder:
         encoder = tamed(super().fit_encoder(read, parts), parts.fit, read.train.rows[~read.train.is_anomaly])
-        columns = (_as_meant(column, read.stage.feature(column.name)) for column in encoder.columns)
+        cleared = parts.fit[parts.fit.index >= len(read.train.rows.table)]
+        columns = (_as_meant(column, read.stage.feature(column.name), cleared) for column in encoder.columns)
         return replace(encoder, columns=tuple(columns), remembered=replace(self._remembered, shape=read.shape))
 
     def remarks(self) -> list[str]:
@@ -316,10 +317,12 @@ class UserTable(DataModule):
         return remarks
 
 
-def _as_meant(column: Column, feature: Feature) -> Column:
-    """A surprise is on its scale already, whatever range the training rows happen to show."""
+def _as_meant(column: Column, feature: Feature, false_alerts: Rows) -> Column:
+    """A surprise is on its scale already, whatever the training rows happen to show. Only false alerts widen that."""
     if tail := feature.tail:
-        return replace(column, kind="numeric", low=-tail.unit if tail.has_low_side else 0.0, high=tail.unit, fill=0.0)
+        cleared = false_alerts.whole().numbers(column.name) if len(false_alerts) else []
+        ends = np.r_[-tail.unit if tail.has_low_side else 0.0, tail.unit, cleared]
+        return replace(column, kind="numeric", low=float(np.nanmin(ends)), high=float(np.nanmax(ends)), fill=0.0)
     return replace(column, is_logarithmic=feature.is_count)
 
 

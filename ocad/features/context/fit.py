@@ -34,13 +34,13 @@ _ROWS_FOR_EACH_RELATION, _RIDGE = 10, 0.01
 _NEVER_LOUD = 1e30
 
 
-class Fitted(NamedTuple):
+class FittedContext(NamedTuple):
     stage: Surprises
     for_training: Surprises
     """It judges each training row by the other days alone, and starts with the first of those."""
 
 
-def fit_context(inner: Records | Windows, normal: Chunk, like: Stage | None = None) -> Fitted:
+def fit_context(inner: Records | Windows, normal: Chunk, like: Stage | None = None) -> FittedContext:
     """`normal` are rows of the inner stage. The entities with the most get habits of their own.
 
     `like` is the stage of a network that is trained further, whose features are settled.
@@ -68,7 +68,7 @@ def _without_habits(inner: Records | Windows) -> Surprises:
     return Surprises(inner, tuple(dict.fromkeys([*means, *levels])), tuple(counts), means, none)
 
 
-def _fitted(training: TrainingRows, like: Stage | None) -> Fitted:
+def _fitted(training: TrainingRows, like: Stage | None) -> FittedContext:
     who, count, followed = training.who, training.known + 1, slice(training.followed)
     is_total = training.totals()
     seen = training.stage.observed(training.rows, Past({}, training.owners), is_total, who)
@@ -103,7 +103,7 @@ def _fitted(training: TrainingRows, like: Stage | None) -> Fitted:
 
     of_strangers = _errors_as_strangers(training, _with(stage, own, shared), seen)
     own = own._replace(scales=_scales(training, stage, own, errors, of_strangers, wanders))
-    return Fitted(
+    return FittedContext(
         _with(stage, own._replace(absences=absences), shared),
         _with(stage, own, shared._replace(calendars=first_cycles)),
     )

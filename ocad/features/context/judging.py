@@ -25,11 +25,11 @@ _VERDICT = np.dtype([(name, "f8") for name in ("usual", "leeway", "powers", "lou
 """On one value, while it is worked out. `expected` goes with the `loudest` of its surprises, and `powers` sums all."""
 
 
-class Rows(NamedTuple):
+class Readings(NamedTuple):
     values: np.ndarray
     """(rows, values), in units of their entity's spread from its median. One that is NaN is passed over."""
     entities: np.ndarray
-    """Positions in the first four arrays of `Known`."""
+    """Positions in the first four arrays of `Running`."""
     calendars: np.ndarray
     """Positions in the last two, or -1."""
     steps: np.ndarray
@@ -38,7 +38,7 @@ class Rows(NamedTuple):
     cycles: np.ndarray
 
 
-class Known(NamedTuple):
+class Running(NamedTuple):
     """All that runs along."""
 
     scales: np.ndarray
@@ -68,7 +68,7 @@ class Judged(NamedTuple):
     """Whether some value of the row is loud, and so has not been learnt."""
 
 
-def judged(rows: Rows, known: Known, relations: np.ndarray, slow_counts: int, adapts: bool) -> Judged:
+def judged(rows: Readings, known: Running, relations: np.ndarray, slow_counts: int, adapts: bool) -> Judged:
     """`relations` is (followed, followed): each level's weights for the others."""
     surprises, expected, usual, bands = np.zeros((4, *rows.values.shape))
     errors = np.full((len(rows.values), known.scales.shape[1]), np.nan)
@@ -79,8 +79,8 @@ def judged(rows: Rows, known: Known, relations: np.ndarray, slow_counts: int, ad
 
 @compiled
 def _judge(
-    rows: Rows,
-    known: Known,
+    rows: Readings,
+    known: Running,
     relations: np.ndarray,
     slow_counts: int,
     adapts: bool,

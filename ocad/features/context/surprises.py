@@ -12,7 +12,7 @@ import pyarrow as pa
 from ocad.errors import listing
 from ocad.features.context.context import GAP, HOUR_OF_DAY, Context, Histories, against_usual
 from ocad.features.context.habits import Habits
-from ocad.features.context.judging import LOUD, Judged, Known, Rows, judged
+from ocad.features.context.judging import LOUD, Judged, Readings, Running, judged
 from ocad.features.context.novelty import novelties, steps_of
 from ocad.features.context.scale import ORIGIN
 from ocad.features.context.seasons import hour_of_week
@@ -30,6 +30,7 @@ from ocad.tables.facts import Told
 SUSPECT = 7.5
 """A slow count this many deviations above other entities' is no habit. Among fewer than 58, none can be so far out."""
 _OF_ONE_INCIDENT = 1 / 400  # of the training rows, is the most that count toward the threshold
+_FAINT = 1.5  # what is left of a surprise just after it is over stays below this
 _LOUDEST = 1e6
 _FURTHEST = 1e9  # spreads. It keeps the sums of an infinite value finite
 
@@ -130,13 +131,19 @@ class Surprises(Context):
         found, steps = self.judge(state, past, who, seen, values), steps_of(values[:, : len(self.watched)])
         novelty = novelties(steps, state.roster.find(past.rows), state.roster.arrays["seen"], self.adapts)
         surprises = found.surprises.clip(-_LOUDEST, _LOUDEST).round(6)
-        signs = surprises[:, len(self.measures) :]
-        signs[signs < 1] = 0  # one that has become usual would else be a value that training never had
+        surprises[self._were_always_0[who] & (np.abs(surprises) < _FAINT)] = 0
         surprises[:, : len(self.levels)][self._are_gaps(rows)] = np.nan
         columns = dict(zip((feature.name for feature in self._own_features()), surprises.T, strict=True))
         return rows.with_columns(columns).with_facts(
             told=self._told(rows, who, seen, found), novelty=pa.array(novelty), is_held=pa.array(found.are_held)
         )
+
+    @cached_property
+    def _were_always_0(self) -> np.ndarray:
+        """The surprises of signs, and of levels that never moved. A model takes the faintest for a wild value."""
+        were_0 = self.habits.own.scales["size"][:, : len(self.measures) + len(self.signs)] == 0
+        were_0[:, len(self.levels) : len(self.measures)], were_0[:, len(self.measures) :] = False, True
+        return np.asarray(were_0)
 
     def _are_gaps(self, rows: Chunk) -> np.ndarray:
         """(rows, levels). The encoder judges those, but for a row without a record."""
@@ -201,9 +208,9 @@ class Surprises(Context):
         if not state.calendars:
             state.calendars = {"calendars": shared.calendars.copy(), "track_records": shared.track_records.copy()}
         entities, located = roster.positions(past.rows, starting), self.habits.seasons.locate(seen.local_times)
-        rows = Rows(values, entities, own.calendar[who], seen.steps, seen.local_times / DAY, *located)
+        rows = Readings(values, entities, own.calendar[who], seen.steps, seen.local_times / DAY, *located)
         arrays = roster.arrays | state.calendars
-        known = Known(*(arrays[name] for name in Known._fields))
+        known = Running(*(arrays[name] for name in Running._fields))
         return judged(rows, known, shared.relations, len(self.slow_counts), self.adapts)
 
     # In the records' own terms
