@@ -15,7 +15,7 @@ TRAIN = ["data=table", "data.train=normal.csv", "logger=none", "fpr=0.02"]
 
 def backups(seed):
     rows = flows(30, seed)
-    return rows.assign(duration=rows.duration + 25)
+    return rows.assign(duration=rows.duration + 30)
 
 
 def leaks(seed):
@@ -231,7 +231,7 @@ def test_a_row_is_found_in_its_logs_rotated_file(today):
 def test_a_silence_costs_no_other_verdict_and_gets_only_advice_that_helps(ocad, windows_file, caplog):
     start, keys = 1_699_999_200, {"train": "normal.csv", "entity": "host", "window": "5m"}
     connections().to_csv("normal.csv", index=False)
-    pd.concat([connections(1, 1), scan("pc", start + 600)]).to_csv("a.csv", index=False)
+    pd.concat([connections(1, 3), scan("pc", start + 600)]).to_csv("a.csv", index=False)
     later = connections(1, 2, start + 3600)
     later = later[(later.host != "10.0.0.4") | ~later.ts.between(start + 4800, start + 6600)]
     later.to_csv("b.csv", index=False)

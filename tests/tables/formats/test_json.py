@@ -126,7 +126,7 @@ def test_a_list_of_objects_is_learnt_from_in_any_format(ocad, tmp_path, way):
 
     train, later = grants(["get", "put", "list"] * 100), grants(["get", "put", "delete"])
     ocad("train", *TRAIN, f"data.train={saved_as(way, train, tmp_path / 'train')}", "output_dir=run").succeeded()
-    detector = Detector.load("run")
+    detector = Detector.load("run").with_fpr(0.01)  # at 5%, the oddest of the 21 kinds of row is due an alert
     (found,) = detector.score_file(saved_as(way, later, tmp_path / "later"), explain=1)
     assert (found.anomaly.tolist(), found.reason_1[2]) == ([0, 0, 1], "x.action")
     assert detector.score(later).tolist() == detector.score(later.to_dict("records")).tolist() == found.score.tolist()
