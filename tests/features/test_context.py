@@ -41,13 +41,16 @@ def features_of(stage, rows):
     ids=["shifts", "sticks", "swings"],
 )
 def test_a_fault_whose_values_are_each_in_range_is_found_and_named(series_file, fault, reason):
-    rows, detector = readings(700, seed=1), Detector.load(series_file)
-    rows.loc[600:, "value"] = fault(rows.value[600:]).clip(47.5, 52.5)
-    found = detector.explain(rows, adapt=False)
-    assert found.anomaly[:600].mean() <= 0.02
-    assert found.anomaly[620:].mean() >= 0.9
-    assert found.reason_1[620:].mode().item() == reason
-    assert detector.predict(rows)[600:630].sum() >= 15
+    detector, shares = Detector.load(series_file), []
+    for seed in range(1, 7):
+        rows = readings(700, seed)
+        rows.loc[600:, "value"] = fault(rows.value[600:]).clip(47.5, 52.5)
+        found = detector.explain(rows, adapt=False)
+        shares.append(found.anomaly[620:].mean())
+        assert found.anomaly[:600].mean() <= 0.02
+        assert found.reason_1[620:].mode().item() == reason
+        assert detector.predict(rows)[600:630].sum() >= 15
+    assert np.mean(shares) >= 0.9
 
 
 def test_levels_that_go_together_are_held_to_each_other():
