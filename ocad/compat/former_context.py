@@ -138,7 +138,7 @@ class FormerJudged(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FormerContext(context.Context):
+class Context(context.ContextStage):
     """A run folder knows its rows by this class's name too."""
 
     habits: FormerHabits

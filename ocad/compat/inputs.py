@@ -18,7 +18,7 @@ CONVENTIONS_UP_TO_FORMAT_4 = Conventions(
 )
 _SHARE = "share of "
 
-STORED["context"] = "ocad.compat.former_context:FormerContext"
+STORED["context"] = "ocad.compat.former_context:Context"
 
 
 def upgraded_stage(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from ocad.detector import storage
 from ocad.detector.detector import Detector
 from ocad.encoding import Column
-from ocad.features.context import Context
+from ocad.features.context import ContextStage
 from ocad.features.times.clock import SECOND
 from ocad.features.windows import Windows
 from ocad.packets.columns import FEATURES
@@ -69,7 +69,7 @@ def _windows(detector: Detector) -> dict[str, Any] | None:
 
 
 def _context(detector: Detector) -> dict[str, Any] | None:
-    if not isinstance(context := detector.stage, Context) or not (clock := context.inner.clock):
+    if not isinstance(context := detector.stage, ContextStage) or not (clock := context.inner.clock):
         return None
     names = [name.replace("\0", " ") for name in context.habits.entities if name]
     return {"time": clock.column, "time_zone": clock.zone, "entity": context.grain.entity, "with_habits": names}

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ocad.detector.detector import Detector
 from ocad.encoding import Column
 from ocad.errors import listing
-from ocad.features.context import Context
+from ocad.features.context import ContextStage
 from ocad.features.digests import digest, is_digest, new_salt
 from ocad.features.pseudonyms import known_entities, with_hidden_entities
 from ocad.features.windows import Windows
@@ -40,7 +40,7 @@ def for_sharing(detector: Detector) -> Detector:
         for plain, hidden in zip(windows.summaries, summaries, strict=True):
             renamed |= {old.name: new.name for old, new in zip(plain.features, hidden.features, strict=True)}
         windows = replace(windows, summaries=summaries, fingerprint_prefix=Fingerprints(detector.stage, encoder).prefix)
-        stage = replace(stage, inner=windows) if isinstance(stage, Context) else windows
+        stage = replace(stage, inner=windows) if isinstance(stage, ContextStage) else windows
     columns = tuple(
         replace(names.hidden_column(each), name=renamed.get(each.name, each.name)) for each in encoder.columns
     )

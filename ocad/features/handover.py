@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from ocad.errors import listing
-from ocad.features.context import Context, Histories
+from ocad.features.context import ContextStage, Histories
 from ocad.features.records import Records
 from ocad.features.stage import Stage
 from ocad.features.windows import OpenWindows, Windows
@@ -18,18 +18,18 @@ log = logging.getLogger(__name__)
 
 def handed_over(state: Any, old: Stage, new: Stage, wait: int | None) -> Any:
     """All of the state that still holds. The two stages may also be the same."""
-    inner = _of_inner(state.inner if isinstance(old, Context) else state, old.without_context(), new, wait)
-    if not isinstance(new, Context):
+    inner = _of_inner(state.inner if isinstance(old, ContextStage) else state, old.without_context(), new, wait)
+    if not isinstance(new, ContextStage):
         return inner
     if old == new:
         return replace(state, inner=inner)
-    if isinstance(old, Context) and type(old) is type(new) and _measures(old) == _measures(new):
+    if isinstance(old, ContextStage) and type(old) is type(new) and _measures(old) == _measures(new):
         return Histories(inner, state.memories)  # all else starts from the new habits
     log.warning("The new detector follows other measures, so the entities' recent histories start anew.")
     return Histories(inner)
 
 
-def _measures(context: Context) -> tuple[tuple[str, ...], ...]:
+def _measures(context: ContextStage) -> tuple[tuple[str, ...], ...]:
     return context.levels, context.counts, context.watched
 
 

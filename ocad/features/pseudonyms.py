@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ocad.features.context import Context
+from ocad.features.context import ContextStage
 from ocad.features.digests import digest
 from ocad.features.records import Records
 from ocad.features.stage import Stage
@@ -14,13 +14,13 @@ _SALT = "0" * 16  # fingerprints take in the stage, so each training on the same
 
 def known_entities(stage: Stage) -> set[str]:
     inner = stage.without_context()
-    with_habits = stage.habits.entities if isinstance(stage, Context) else ()
+    with_habits = stage.habits.entities if isinstance(stage, ContextStage) else ()
     return {*with_habits, *(inner.expected if isinstance(inner, Windows) else ())}
 
 
 def with_hidden_entities(stage: Stage, salt: str) -> Stage:
     """It makes the same rows."""
-    if isinstance(stage, Context):
+    if isinstance(stage, ContextStage):
         return replace(stage, inner=_hidden(stage.inner, salt), habits=stage.habits.hidden(salt))
     return _hidden(stage, salt) if isinstance(stage, Windows) else stage
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ocad.data.base.labelled import NORMAL, Labelled
 from ocad.errors import InputError, listing
-from ocad.features.context import Context
+from ocad.features.context import ContextStage
 from ocad.features.history import owners_of
 from ocad.features.records import Records
 from ocad.features.stage import Stage
@@ -147,7 +147,7 @@ def staged(records: Labelled, stage: Stage) -> Labelled:
 
 def with_context(
     records: Labelled, inner: Records | Windows, held_out: float, like: Stage | None
-) -> tuple[Context, Context]:
+) -> tuple[ContextStage, ContextStage]:
     """The stage for new rows, and that for these. Neither learns its habits from the latest, which are `held_out`."""
     from ocad.features.context.fit import fit_context
 
@@ -165,7 +165,7 @@ def with_context(
 
 def without_suspects(rows: Labelled, stage: Stage) -> tuple[Labelled, list[str]]:
     """Normal rows that the context shows to be far from normal would set the threshold, and hide all like them."""
-    if not isinstance(stage, Context):
+    if not isinstance(stage, ContextStage):
         return rows, []
     whole, remarks = rows.rows.whole(), []
     is_attack, is_accident = (find(whole) & ~rows.is_anomaly for find in (stage.suspects, stage.accidents))

@@ -49,7 +49,7 @@ class Histories(Generic[Inner]):
 
 
 @dataclass(frozen=True)
-class Context(Stage):
+class ContextStage(Stage):
     """A subclass gives `_own_features` and `_in_context`."""
 
     inner: Records | Windows

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.errors import listing
-from ocad.features.context.context import GAP, HOUR_OF_DAY, Context, Histories, against_usual
+from ocad.features.context.context import GAP, HOUR_OF_DAY, ContextStage, Histories, against_usual
 from ocad.features.context.habits import Habits
 from ocad.features.context.judging import LOUD, Judged, Readings, Running, judged
 from ocad.features.context.novelty import novelties, steps_of
@@ -49,7 +49,7 @@ class Observed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Surprises(Context):
+class Surprises(ContextStage):
     """`levels` begin with the `watched` ones."""
 
     habits: Habits
