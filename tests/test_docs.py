@@ -94,6 +94,7 @@ def test_the_log_example_finds_the_beacon_and_the_scanner(tmp_path):
 
 def test_the_series_example_gives_a_notice_for_each_fault(tmp_path):
     follow("docs/series.md")
+    assert read_scores(tmp_path / "week.csv").row.is_unique  # one tag follows another, and none misses a run
     urgent = read_scores(tmp_path / "week.csv").query("urgency > 1")
     assert sorted(zip(urgent.time.str[:10], urgent.reason_1, strict=True)) == [
         ("2026-03-31", "value"),

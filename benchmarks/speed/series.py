@@ -55,6 +55,6 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
     files = {name: _write(folder / f"{name}.csv", *size, first=_TRAINING_ROWS) for name, size in sizes.items()}
     took = alternate({name: partial(score, "today", "1", path) for name, path in files.items()}, repeats)
     yield Figure("seconds: 10 rows", took["few"])
-    tenth, rows, crowd = (took[name] - took["few"] for name in ("tenth", "rows", "crowd"))
-    yield Figure("ten times the rows, start-up aside", rows / tenth, at_most=12)
-    yield Figure("ten times the entities", crowd / rows, at_most=12)
+    tenth, whole, crowd = (took[name] - took["few"] for name in ("tenth", "rows", "crowd"))
+    yield Figure("ten times the rows, start-up aside", whole / tenth, at_most=12)
+    yield Figure("ten times the entities", crowd / whole, at_most=12)

@@ -320,7 +320,7 @@ class UserTable(DataModule):
 def _as_meant(column: Column, feature: Feature, false_alerts: Rows) -> Column:
     """A surprise is on its scale already, whatever the training rows happen to show. Only false alerts widen that."""
     if tail := feature.tail:
-        cleared = false_alerts.whole().numbers(column.name) if len(false_alerts) else []
+        cleared = false_alerts.whole().numbers(column.name) if len(false_alerts) else np.empty(0)
         ends = np.r_[-tail.unit if tail.has_low_side else 0.0, tail.unit, cleared]
         return replace(column, kind="numeric", low=float(np.nanmin(ends)), high=float(np.nanmax(ends)), fill=0.0)
     return replace(column, is_logarithmic=feature.is_count)

@@ -112,11 +112,12 @@ def _overdue(
         if not np.isnan(patience[own]):
             heard[own], are_back[row], is_missed[own] = seconds[row], is_missed[own], False
             soonest = min(soonest, heard[own] + patience[own])
-        if clock[_NOW] - 2 * clock[_LAG] > soonest:
+        now = min(clock[_NOW], seconds[row]) - 2 * clock[_LAG]
+        if now > soonest:
             soonest = np.inf
             for entity in range(len(heard)):
                 due = np.inf if is_missed[entity] else heard[entity] + patience[entity]
-                if due < clock[_NOW] - 2 * clock[_LAG]:
+                if due < now:
                     is_missed[entity] = True
                     found.append((row, entity, seconds[row] - heard[entity]))
                 elif due < soonest:
