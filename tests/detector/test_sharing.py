@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from ocad import AnomalyClassifier, Detector
-from ocad.compat.former_context import Habit, Habits
+from ocad.compat.former_context import FormerHabits, Habit
 from tests.making import connections, flows, readings, scan
 
 PEERS = ["alpha-db", "bravo-web", "charlie-vpn"]
@@ -119,7 +119,7 @@ def test_a_column_that_is_named_after_an_entity_is_pointed_out(ocad):
 @pytest.mark.parametrize("entities", [("7.0", "a\0 b"), ("7", "7.0", "07"), ("7.0", "07")])
 def test_hidden_habits_match_other_spellings_as_plain_ones_do(entities):
     each = range(len(entities) + 1)
-    plain = Habits(entities, tuple((Habit(at, 1),) for at in each), ((),) * len(each), ((),) * len(each), ())
+    plain = FormerHabits(entities, tuple((Habit(at, 1),) for at in each), ((),) * len(each), ((),) * len(each), ())
     owners = pa.array([*entities, "7", "007", "a\0b", "8"])
     centres = [habits.of("centre", habits.positions(owners)).ravel() for habits in (plain, plain.hidden("0" * 16))]
     assert list(centres[0][: len(entities)]) == list(each[:-1])

@@ -19,8 +19,7 @@ HOSTILE = "<script>alert(1)</script><img src=x>"
 @pytest.fixture
 def day(ocad):
     """One host scans twice, and the first file ends in the middle of the first scan."""
-    scans = [scan("10.0.0.3", START + 3000, 1200, 1200), scan("10.0.0.3", START + 6900, 300, 300)]
-    scans.append(scan(HOSTILE, START, 90, 90))
+    scans = [scan("10.0.0.3", START + 2700, 1200, 1200), scan("10.0.0.3", START + 6600), scan(HOSTILE, START, 90, 90)]
     records = pd.concat([connections(2, seed=3), *scans]).sort_values("ts")
     for name, part in records.groupby(np.where(records.ts < START + 3700, "a.csv", "b.csv")):
         part.to_csv(name, index=False)
@@ -48,11 +47,11 @@ def test_alerts_join_into_episodes_that_lead_back_to_their_lines(ocad, windows_f
     assert hosts.priority.is_monotonic_decreasing
     episodes = [json.loads(line) for line in Path("episodes.jsonl").read_text().splitlines()]
     first = min(episodes[:2], key=lambda episode: episode["episode_start"])
-    assert (first["episode_start"], first["episode_end"]) == ("2023-11-14T22:50:00Z", "2023-11-14T23:10:00Z")
+    assert (first["episode_start"], first["episode_end"]) == ("2023-11-14T22:45:00Z", "2023-11-14T23:05:00Z")
     assert (first["episode_alerts"], first["windows"]) == (4, 24)
     spans = []
     for name in ("a.csv", "b.csv"):
-        lines = pd.read_csv(name).query("host == '10.0.0.3' and @START + 3000 <= ts < @START + 4200").index + 2
+        lines = pd.read_csv(name).query("host == '10.0.0.3' and @START + 2700 <= ts < @START + 3900").index + 2
         spans.append(f"{name}:{lines.min()}-{lines.max()}")
     assert first["lines"] == "; ".join(spans)
 
