@@ -5,7 +5,7 @@ import json
 import os
 import platform
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from secrets import token_hex
@@ -14,6 +14,8 @@ from typing import Any
 from ocad.access import create_scratch, publish
 
 PARTIAL = ".*.partial"
+
+_checks: dict[Path, Callable[[], None]] = {}
 
 
 @contextmanager
@@ -27,9 +29,22 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
         publish(scratch, path)
+        for check in filter(None, map(_checks.get, path.parents)):
+            check()
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def checking_writes(folder: Path, check: Callable[[], None]) -> Iterator[None]:
+    """`check` is called just before a file in this folder is replaced, and may raise to prevent that."""
+    folder = folder.resolve()
+    _checks[folder] = check
+    try:
+        yield
+    finally:
+        del _checks[folder]
 
 
 def _stem(path: Path) -> str:
