@@ -12,7 +12,11 @@ from typing import NamedTuple
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED"}
 _ENDED |= {"TIMEOUT", "GONE"}
 STANDING_STILL = {"SUSPENDED", "STOPPED"}
-_OVER_A_LIMIT = re.compile(r"PartitionTimeLimit|PartitionConfig|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?")
+_NEVER_MET = re.compile(
+    r"PartitionTimeLimit|PartitionConfig|MaxMemPerLimit|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?"  # it asks too much
+    r"|QOSMin\w+"  # too little
+    r"|Invalid(QOS|Account)|(QOS|Account)NotAllowed|BadConstraints"  # or for what it cannot have
+)
 _DEFAULT_ARRAY_SIZE = 1001
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 2.0, 30.0
 
@@ -35,8 +39,8 @@ class State(NamedTuple):
 
     @property
     def can_never_start(self) -> bool:
-        """By default Slurm takes a job that exceeds a limit, and then keeps it waiting for ever."""
-        return self.name == "PENDING" and bool(_OVER_A_LIMIT.fullmatch(self.reason))
+        """By default Slurm takes a job whose request can never be met, and then keeps it waiting for ever."""
+        return self.name == "PENDING" and bool(_NEVER_MET.fullmatch(self.reason))
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ class Cluster:
         if state.can_never_start:
             reason = (
                 f"Slurm would never start it ({state.reason}), so it was cancelled. "
-                "Lower launcher.minutes, cpus or memory_gb, or choose another partition."
+                "Check that the partition, the account and the QOS allow launcher.minutes, cpus, memory_gb and gpus."
             )
         else:
             reason = (
