@@ -23,6 +23,8 @@ from ocad.runs.folder import RunFolder, identity
 from ocad.settings import checked, flatten, plain_key
 from ocad.training.callbacks import Epoch
 
+START_SECONDS = 15
+"""How long wandb's server has to answer."""
 _TABLE_COLUMNS = ["anomalies", "aupr", "prevalence", "auroc", "recall", "fpr"]
 _LONGEST_NAME, _LONGEST_TAG = 128, 64
 _OLDER_MODES = {"dryrun": "offline", "run": "online"}
@@ -36,8 +38,11 @@ def _forgiving() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # noqa: BLE001 - whatever wandb raises, the run goes on
-        reason = (str(error).splitlines() or [type(error).__name__])[0]
-        log.warning("wandb failed, and the run goes on without it: %s", reason)
+        log.warning("wandb failed, and the run goes on without it: %s", _reason(error))
+
+
+def _reason(error: Exception) -> str:
+    return (str(error).splitlines() or [type(error).__name__])[0]
 
 
 class Tracker:
@@ -141,23 +146,36 @@ class WandbTracker(Tracker):
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
+        try:
+            self.run = self._begin(config, self.settings.mode, self._run_id())
+        except wandb.Error as error:
+            if self.settings.mode == "offline":
+                raise
+            log.warning("wandb cannot be reached, so this run is recorded offline: %s", _reason(error))
+            # wandb still holds the id of the attempt that failed.
+            self.run = self._begin(config, "offline", token_hex(6))
+        self.logger = _DirectCalls(experiment=self.run, save_dir=self.folder)
+        self.uploaded_epochs = self.run.summary.get("epoch", 0) if self.run.resumed else 0
+
+    def _begin(self, config: Mapping[str, Any], mode: Any, run_id: str) -> Any:
+        import wandb
+
+        write_text(self.folder / "wandb" / "run-id", run_id)
         group = self.settings.group or self.sweep
-        self.run = wandb.init(
-            mode=self.settings.mode,
+        return wandb.init(
+            mode=mode,
             project=_shortened(self.settings.project),
             entity=self.settings.entity,
             group=group and _shortened(group),
             tags=[_shortened(tag, _LONGEST_TAG) for tag in self.settings.tags if tag] or None,
-            id=self._run_id(),
-            resume="allow" if self.settings.mode == "online" else None,
+            id=run_id,
+            resume="allow" if mode == "online" else None,
             dir=self.folder,
             name=_shortened(self._own_variable("WANDB_NAME") or self.folder.name),
             config=_with_plain_keys(_flat_config(config)),
             reinit="create_new",
-            settings=wandb.Settings(silent=True, console="off", init_timeout=30, symlink=False),
+            settings=wandb.Settings(silent=True, console="off", init_timeout=START_SECONDS, symlink=False),
         )
-        self.logger = _DirectCalls(experiment=self.run, save_dir=self.folder)
-        self.uploaded_epochs = self.run.summary.get("epoch", 0) if self.run.resumed else 0
 
     @_forgiving()
     def epoch(self, epoch: Epoch) -> None:
@@ -197,9 +215,7 @@ class WandbTracker(Tracker):
         """A resumed run keeps its id, and replaces its earlier offline record, since it logs all its epochs again."""
         RunFolder(self.folder).forget_offline_runs()
         path = self.folder / "wandb" / "run-id"
-        run_id = self._own_variable("WANDB_RUN_ID") or (path.read_text() if path.exists() else token_hex(6))
-        write_text(path, run_id)
-        return run_id
+        return self._own_variable("WANDB_RUN_ID") or (path.read_text() if path.exists() else token_hex(6))
 
 
 def _curve(results: Results) -> list[list[float]]:
