@@ -17,6 +17,7 @@ from ocad.sampling import with_wrong_cells
 from ocad.settings import Count, FractionOrZero, NonNegative, Positive, checked
 
 _FITTED_CELLS = 1 << 23
+_JUDGED_ROWS = 1024
 _NORMAL_TO_SYNTHETIC = 16
 _SEEN_WEIGHT = 0.05
 _CATEGORY_WEIGHT = 0.2  # of a wrong one. Normal rows have odd pairings of categories more often than odd numbers
@@ -35,6 +36,7 @@ class CellClassifier(NetworkModel):
         "data.epoch_steps": 125,
         "trainer.max_epochs": 4,
     }
+    known_weight = None  # its risk weighs them itself
     sees_gaps = True
     wants_origins_on_cpu = True
     network: Cells
@@ -89,3 +91,19 @@ def cell_risk(network: Cells, encoder: Encoder, normal: Tensor, synthetic: Tenso
     weights[len(encoder.scalars) :].fill_(_CATEGORY_WEIGHT)
     losses = binary_cross_entropy_with_logits(network(rows), is_wrong.float(), reduction="none", pos_weight=weights)
     return losses.sum() / max(len(normal), 1)
+
+
+@torch.no_grad()
+def cell_skill(network: Cells, encoder: Encoder, normal: Tensor, donors: Tensor) -> float:
+    """How much of a blind guess's log loss it saves on errors planted in these rows. Below 0 it does worse.
+
+    The rows are on the CPU, whose generator plants the errors. Few are taken many times, each with other errors.
+    """
+    normal = normal[torch.arange(_JUDGED_ROWS) % len(normal)]
+    rows, is_wrong = with_wrong_cells(encoder, normal, donors[torch.randint(len(donors), (_JUDGED_ROWS,))])
+    if not is_wrong.any():  # every column is constant
+        return 0.0
+    logits = network(rows.to(network.regression)).float().cpu()
+    share = is_wrong.float().mean()
+    blind = torch.special.entr(share) + torch.special.entr(1 - share)
+    return float(1 - binary_cross_entropy_with_logits(logits, is_wrong.float()) / blind)

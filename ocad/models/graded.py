@@ -13,7 +13,7 @@ from ocad.errors import InputError, suggestion
 from ocad.features.feature import NORM_ORDER, Kind
 from ocad.models import prototypes
 from ocad.models.base import NetworkModel
-from ocad.models.cells import cell_risk, layout
+from ocad.models.cells import cell_risk, cell_skill, layout
 from ocad.models.checkpoint import migrated_file
 from ocad.models.schedules import Cosine, Schedule
 from ocad.networks.graded import Graded
@@ -59,6 +59,7 @@ class GradedClassifier(NetworkModel):
         "data.epoch_steps": 50,
         "trainer.max_epochs": 4,
     }
+    known_weight = None  # its risk weighs them itself
     sees_gaps = True
     wants_origins_on_cpu = True
     network: Graded
@@ -175,9 +176,18 @@ class GradedClassifier(NetworkModel):
         normal, fitted, new = (rows[:_SCALING_ROWS].to(network.spread) for rows in samples)
         network.eval()
         network.allow_for_optimism(fitted, new)
-        network.standardise(normal)
+        network.standardise(normal, self._skill_kept(data), exempt=self.pieces)
         network.relieve(normal, self._cleared.to(normal))
         network.train(was_training)
+
+    def _skill_kept(self, data: DataModule) -> float:
+        """The share of the cell classifier's skill that holds on held-out rows. A small table it learns by heart."""
+        if "cells" not in self.network.pieces:
+            return 0.0
+        fitted, held_out = data.fitting[0], data.prepared_set.validation[0]
+        with _drawing_alike(data):
+            known, new = (cell_skill(self.network.cells, self.encoder, rows, fitted) for rows in (fitted, held_out))
+        return min(new / known, 1.0) if min(known, new) > 0 else 0.0
 
 
 def _inputs(data: DataModule) -> list[EncodedFeature]:

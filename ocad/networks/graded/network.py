@@ -1,6 +1,6 @@
 """Pieces of evidence about a row, each standardised over normal rows, and added up to one score."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -17,6 +17,8 @@ from ocad.networks.graded.pieces import CROWD_ROWS, EncodedFeature
 from ocad.networks.views import Ranks, by_range
 
 OF_KNOWN = ("likeness", "closeness")
+_OF_NEW_VALUES = ("new values", "stray values")
+_LEAST_CREDIT = 1e-3  # which keeps a unit finite
 _FEW_CATEGORIES = 6
 _DEVIATION_OF_SURPRISES = 0.2
 _CELLS_AT_ONCE = 1 << 20
@@ -45,7 +47,7 @@ class Graded(Network, kind="graded_2"):
     weights: Tensor
     """(2, pieces), for the two sums."""
     spread: Tensor
-    """(2, pieces): the mean and deviation of each on normal rows."""
+    """(2, pieces): the mean of each on normal rows, and its unit, which is its deviation there over its credit."""
     aid: Tensor
     """The scale and shift of the second sum."""
     prototypes: Tensor
@@ -213,8 +215,10 @@ class Graded(Network, kind="graded_2"):
         excess = self.cells.anomaly_score(new).median() - self.cells.anomaly_score(fitted).median()
         self.optimism[1] = excess.relu()
 
-    def standardise(self, normal: Tensor) -> None:
-        """Put the pieces on one scale, by their spread over these rows.
+    def standardise(self, normal: Tensor, skill_kept: float = 1.0, exempt: Collection[str] = ()) -> None:
+        """Put the pieces on one scale, by their spread over these rows, and turn down those that have shown little.
+
+        `skill_kept` is the cell classifier's, from 0 to 1. The pieces that are `exempt` count in full.
 
         The second sum is scaled so that 4% of the rows pass the level that 1% pass in the first. That share of the
         false alarms stays with anomalies of other kinds than the known ones.
@@ -223,7 +227,14 @@ class Graded(Network, kind="graded_2"):
         deviation, mean = torch.std_mean(evidence, dim=0, correction=0)
         if "extremes" in self.pieces:  # an incident among these rows must not turn it down
             deviation[self.pieces.index("extremes")] = _DEVIATION_OF_SURPRISES
-        self.spread.copy_(torch.stack([mean, deviation.clamp_min(0.02)]))
+        deviation = deviation.clamp_min(0.02)
+        credit = torch.ones_like(deviation)
+        for place, piece in enumerate(self.pieces):
+            if piece == "cells" and piece not in exempt:
+                credit[place] = skill_kept**2
+            elif piece in _OF_NEW_VALUES and piece not in exempt:
+                credit[place] = pieces.rarity(mean[place], deviation[place])
+        self.spread.copy_(torch.stack([mean, deviation / credit.clamp_min(_LEAST_CREDIT)]))
         unaided, aided = (each.float() for each in self._sums(evidence))
         scale = _above_median(unaided, 0.99) / _above_median(aided, 0.96)
         self.aid.copy_(torch.stack([scale, unaided.median() - scale * aided.median()]))

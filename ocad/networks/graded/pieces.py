@@ -71,6 +71,14 @@ def local_surprise(values: Tensor, rows: Tensor) -> Tensor:
     return -((singles_before[:, last] - singles_before[:, first] + 0.5) / (last - first + 0.5)).log()
 
 
+def rarity(mean: Tensor, deviation: Tensor) -> Tensor:
+    """What those two pieces can count for, given their spread over normal rows that did not vouch for themselves.
+
+    They add up events, of which a normal row then has about (mean / deviation)^2. In a small table it has many.
+    """
+    return 1 / (1 + (mean / deviation).square())
+
+
 def gaps(near: Neighbourhood) -> Tensor:
     """A soft count of the features in which no neighbour comes close."""
     return _soft_count(near.gaps)
