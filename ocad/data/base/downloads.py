@@ -1,13 +1,18 @@
 """Where public data sets are kept, and how they get there."""
 
+import hashlib
 import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import quote
 
 from ocad.access import declare_public
+from ocad.atomic import replacing
 from ocad.errors import InputError
 from ocad.tables.cache import cache_folder
+
+_SHA256_DIGITS = 64
 
 
 def data_folder(root: str | None, name: str) -> Path:
@@ -20,22 +25,38 @@ def data_folder(root: str | None, name: str) -> Path:
 
 
 def download(url: str, checksums: Mapping[str, str], folder: Path) -> None:
-    """Fetch each file that is missing or differs from its SHA-256. A file arrives whole or not at all."""
-    import pooch
-
-    pooch.get_logger().setLevel("WARNING")
+    """Fetch each file that is missing or differs from its checksum. A file arrives whole or not at all."""
     for name, checksum in checksums.items():
-        source = f"{url.rstrip('/')}/{name}"
+        path, source = folder / name, f"{url.rstrip('/')}/{quote(name)}"
+        if path.is_file() and matches(path, checksum):
+            continue
         try:
-            downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=30)
-            pooch.retrieve(source, f"sha256:{checksum}", name, folder, downloader=downloader)
+            _fetch(source, checksum, path)
         except OSError as error:  # the errors of requests among them
             raise InputError(
                 f"{source} could not be downloaded to {folder} ({type(error).__name__}).\n"
                 "Check the network and the folder, or put the file there yourself."
             ) from None
-        except ValueError:
+
+
+def _fetch(source: str, checksum: str, path: Path) -> None:
+    import pooch
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as scratch:
+        pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=30)(source, str(scratch), None)
+        if not matches(scratch, checksum):
             raise InputError(
                 f"{source} does not match its published checksum, so it was not kept.\n"
-                f"Try again, or put a copy with the SHA-256 {checksum} in {folder}."
-            ) from None
+                f"Try again, or put a copy with the checksum {checksum} in {path.parent}."
+            )
+
+
+def matches(path: Path, checksum: str) -> bool:
+    """It is the file's SHA-256, or else its ID in git, which is the SHA-1 of a header and the content."""
+    if len(checksum) == _SHA256_DIGITS:
+        digest = hashlib.sha256()
+    else:
+        digest = hashlib.sha1(f"blob {path.stat().st_size}\0".encode())
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: digest).hexdigest() == checksum
