@@ -17,7 +17,7 @@ from benchmarks.planted import Planted
 from ocad import Detector
 from ocad.atomic import write_json
 from ocad.data import DataModule
-from ocad.data.suites import KNOWN
+from ocad.data.base.known import KNOWN
 from ocad.encoding import Encoded
 from ocad.evaluation.metrics import ranking_metrics
 from ocad.models.catalogue import MODELS
@@ -53,7 +53,7 @@ class Trial:
         name, *changes = re.split(r",(?=\w+\.\w+=)", self.method)
         settings: dict[str, dict[str, Any]] = {"data": {"seed": self.seed}, "model": {}, "trainer": {}}
         if self.known or self.unlabelled:
-            settings["data"] |= {"known": self.known, "unlabelled": self.unlabelled}
+            settings["data"] |= {"known": self.known or None, "unlabelled": self.unlabelled}
         for change in changes:
             key, value = change.split("=")
             settings[key.split(".")[0]][key.split(".")[1]] = yaml.safe_load(value)

@@ -20,6 +20,7 @@ data:
   split: ${recipe:data.split,null}
   max_rows: ${recipe:data.max_rows,null}
   seen: ${recipe:data.seen,[]}
+  known: ${recipe:data.known,null}
 
 hydra:
   output_subdir: null

@@ -5,6 +5,7 @@ defaults:
   - model: theory # but graded for a user's table, through hydra/rows
   - hydra/rows: other
   - optional pairing: ${model}_${data}
+  - protocol: default
   - optimizer: default
   - scheduler: default
   - callbacks: none
@@ -55,6 +56,7 @@ hydra:
       Keys:
         seed=0  fpr=0.05  output_dir=DIR  overwrite=false  logger.mode=offline
         start_from=RUN_OR_CHECKPOINT  dry_run=false  keep=all  metric=aupr  measure=[open_space]
+        protocol=published splits and scales as the literature does
         data.*, model.* and trainer.*: add --cfg job to a command to see them all
         -m sweeps over lists of values, into hydra.sweep.dir=DIR
         --config-dir DIR adds your own options to any group below, and losses and samplers

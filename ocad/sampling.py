@@ -10,7 +10,7 @@ from ocad.networks import Network
 from ocad.settings import Count, Share
 
 Sampler = Callable[..., Tensor]
-"""Takes the encoder, a count and a generator. It is also given `normal` and `network` if it names them."""
+"""Takes the encoder, a count and a generator. It is also given `normal`, `seen` and `network` if it names them."""
 _BOUNDARY_QUANTILE = 0.95
 _WRONG_IN_A_ROW, _LEAST_WRONG_SHARE, _MOST_WRONG_SHARE = 0.5, 0.025, 0.25
 _SCALED_SHARE = 0.2

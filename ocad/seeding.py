@@ -16,6 +16,7 @@ class Purpose(IntEnum):
     DROPOUT = 5
     TEST = 6
     PROTOTYPES = 7
+    KNOWN = 8
 
 
 def derive_seed(seed: int, purpose: Purpose, epoch: int = 0, rank: int = 0) -> int:

@@ -2,12 +2,12 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, wraps
 from os import PathLike, fspath
-from typing import Annotated, Any, ParamSpec, Self, TypeVar
+from typing import Annotated, Any, ParamSpec, Self, TypeVar, get_origin
 
-from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, validate_call
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, validate_call
 
 from ocad.errors import InputError, suggestion
 
@@ -35,6 +35,7 @@ Positive = Annotated[_Number, Field(gt=0)]
 NonNegative = Annotated[_Number, Field(ge=0)]
 Fraction = Annotated[_Number, Field(gt=0, lt=1)]
 Share = Annotated[_Number, Field(gt=0, le=1)]
+Weight = Annotated[_Number, Field(ge=0, le=1)]
 FractionOrZero = Annotated[_Number, Field(ge=0, lt=1)]
 PathName = Annotated[str, BeforeValidator(lambda value: fspath(value) if isinstance(value, PathLike) else value)]
 
@@ -48,6 +49,13 @@ class SettingError(InputError):
 
     def __str__(self) -> str:
         return f"{self.key}{self.problem}"
+
+    def within(self, section: str) -> Self:
+        return type(self)(f"{section}.{self.key}", self.problem)
+
+
+class ForeignKeyError(SettingError):
+    """A key for a sampler, a loss or a peer that this one does not have. Another in the same sweep may have it."""
 
 
 def checked(function: Callable[P, T]) -> Callable[P, T]:
@@ -83,6 +91,43 @@ def choose(key: str, choice: str | T, options: Mapping[str, T]) -> T:
     if choice not in options:
         raise SettingError(key, f"={choice} is unknown. {suggestion(choice, options)}")
     return options[choice]
+
+
+def check_own_keys(
+    prefix: str,
+    owner: str,
+    parameters: Sequence[inspect.Parameter],
+    keys: Mapping[str, Any],
+    given: Collection[str] = (),
+) -> None:
+    """Refuse `keys` that are not among the `parameters`, break their limits, or leave one of them without a value.
+
+    Args:
+        prefix: The key below which they are set, such as `sampler_args`.
+        given: The parameters that ocad itself fills in.
+    """
+    named = {each.name: each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+    for key, value in keys.items():
+        if key in named:
+            _check_limits(f"{prefix}.{key}", named[key].annotation, value)
+        elif not takes_any:
+            known = [name for name in named if name not in given]
+            advice = suggestion(key, known) if known else "It has none."
+            raise ForeignKeyError(f"{prefix}.{key}", f" is not a key of {owner}. {advice}")
+    for name, parameter in named.items():
+        if parameter.default is parameter.empty and name not in (*keys, *given):
+            raise SettingError(f"{prefix}.{name}", f" has no value, and {owner} needs one.")
+
+
+def _check_limits(key: str, annotation: Any, value: Any) -> None:
+    if get_origin(annotation) is not Annotated:  # it states none
+        return
+    try:
+        TypeAdapter(annotation).validate_python(value, strict=True)
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ").lower()
+        raise SettingError(key, f"={value}: {reason}.") from None
 
 
 def defaults(cls: type, changed_only: bool = False) -> dict[str, Any]:

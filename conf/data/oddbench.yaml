@@ -2,6 +2,5 @@ _target_: ocad.data.suites.OddBench
 name: AbandonedMineLand
 root: null
 download: false
-url: https://raw.githubusercontent.com/psorus/Outformer/6d616c7dc737ee1cd24f18cdc0a4989ba1f3c049/benchmarks/oddbench
-known: 0
+url: https://raw.githubusercontent.com/psorus/Outformer/99aebce03692d1a21a4e9ccaac097fe2cc73eceb/benchmarks/oddbench
 unlabelled: 0.0

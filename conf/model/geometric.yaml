@@ -4,6 +4,7 @@ guard: true
 width: null
 depth: 3
 normal_weight: null
+known_weight: 0.5
 standardise: normal
 score: distance
 learning_rate: 0.005

@@ -2,6 +2,6 @@
 _target_: ocad.models.shallow.NearestNeighbours
 fit_on: normal
 standardise: true
-max_rows: 100000
+max_rows: ${by_protocol:100000,null}
 guard: false
 neighbours: 5

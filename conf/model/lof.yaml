@@ -1,7 +1,7 @@
 # Its recipe: data.anomaly_ratio=0.0
 _target_: ocad.models.shallow.LocalOutlierFactor
 fit_on: normal
-standardise: false
-max_rows: 100000
+standardise: ${by_protocol:false,true}
+max_rows: ${by_protocol:100000,null}
 guard: false
 neighbours: 20

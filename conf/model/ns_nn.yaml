@@ -6,7 +6,9 @@ depth: 2
 activation: relu
 dropout: null
 loss: logistic
+loss_args: null  # keywords for the loss
 normal_weight: 0.5
+known_weight: 0.5
 tau: null
 learning_rate: 0.001
 weight_decay: 0.0

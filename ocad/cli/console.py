@@ -174,6 +174,14 @@ def show_metrics(metrics: dict[str, Any]) -> None:
         say("No test row is a labelled anomaly, so there is no AUPR, AUROC or recall.")
     if measured := [key for key in metrics if key.startswith(("accuracy_", "open_space_"))]:
         say(", ".join(f"{key.replace('_', ' ')}: {metrics[key]:.3g}" for key in measured if metrics[key] is not None))
+    if metrics.get("unseen_aupr") is not None:
+        say(
+            f"AUPR on all seen groups: {figure(metrics['seen_aupr'])}. On the others: {figure(metrics['unseen_aupr'])}."
+        )
+    if metrics.get("protocol") == "published":
+        say(f"F1 at the true number of anomalies: {figure(metrics['f1_at_k'])}.")
+        say("Protocol: published. No rows were kept apart to set the threshold, so it does not hold fpr.")
+        return
     got = "not measured" if metrics["fpr"] is None else f"{metrics['fpr']:.2%}"
     if metrics.get("test_rows_calibrate"):
         got += " on rows that helped to set it (data.test gives a fair figure)"

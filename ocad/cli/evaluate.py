@@ -50,7 +50,7 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
     from ocad.data import DataModule
     from ocad.evaluation.results import Results
     from ocad.runs.config import Settings
-    from ocad.runs.plan import build
+    from ocad.runs.plan import build, build_measures
     from ocad.runs.results import all_metrics, save_results, warn_of_oddities
     from ocad.triage.verdicts import refuse_if_judged
 
@@ -64,7 +64,10 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
     same_data = settings.config["choices"]["data"] == origin.data
     given = {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
     if same_data:
-        for key in origin.settings.keys() - {"sampler", "sampler_args", "download"}:
+        of_training = {"sampler", "sampler_args", "download"}
+        if "data.test" in given:  # none of its rows were known
+            of_training |= {"known", "seen"}
+        for key in origin.settings.keys() - of_training:
             if f"data.{key}" not in given:
                 settings.config["data"][key] = origin.settings[key]
     folder = RunFolder(output_folder(config, hydra))
@@ -72,6 +75,7 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
         raise InputError(f"{folder.path} holds a training run, whose results would be lost. Choose another output_dir.")
     folder.check_is_ours(_MARK)
     refuse_if_judged(folder.path / "scores.csv")
+    measures = build_measures(settings)
     data = build(settings, "data", DataModule, seed=origin.seed)
     data.borrow((detector.encoder, detector.stage))
     as_trained = same_data and not any(key.startswith("data.") for key in given)
@@ -80,8 +84,8 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
             f"{data.test.rows.table.source} has changed since training, so the held-out rows cannot be found again.\n"
             "Name rows that training never saw, with data=table data.test=FILE."
         )
-    results = Results.of(detector, data.test, tuple(origin.settings.get("seen") or ()))
-    metrics = all_metrics(results, detector, data, settings.config["measure"])
+    results = Results.of(detector, data.test, tuple(origin.seen))
+    metrics = all_metrics(results, detector, data, measures)
     warn_of_oddities(results, metrics, detector.stage)
     with folder.locked():
         create(folder.path / _MARK)

@@ -42,8 +42,26 @@ def has_group_weights(model: Mapping[str, Any]) -> bool:
     return {"width", "depth", "levels", "prototypes", "weights", "dropout"} <= model.keys()
 
 
+def with_todays_keys(config: dict[str, Any]) -> dict[str, Any]:
+    """A stored run, as the command that gives the same result today would describe it."""
+    if not config or "protocol" in config.get("choices", {}):
+        return config
+    data, model = dict(config.get("data") or {}), dict(config.get("model") or {})
+    if data.get("known") == 0 and "data.known" not in config.get("swept", ()):
+        data["known"] = None
+    if "normal_weight" in model or str(model.get("_target_")).endswith(".shallow.Svm"):
+        model["known_weight"] = None if _has_both_kinds_of_anomaly(data) else 0.5
+    return config | {"data": data, "model": model}
+
+
+def _has_both_kinds_of_anomaly(data: Mapping[str, Any]) -> bool:
+    has_synthetic = not data.get("seen") if data.get("anomaly_ratio") is None else data["anomaly_ratio"]
+    return bool(has_synthetic and (data.get("seen") or data.get("anomalies") or data.get("feedback")))
+
+
 def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
     """A key that is gone stays only if the run had chosen or swept its value, which sets it apart from others."""
+    config = with_todays_keys(config)
     model = dict(config.get("model") or {})
     if not has_group_weights(model):
         return config
@@ -69,6 +87,8 @@ def real_changes(config: Mapping[str, Any], changes: Changes, is_finished: bool)
 def _is_no_change(config: Mapping[str, Any], key: str, stored: Any, asked: Any) -> bool:
     if (stored, asked) == _MOVED_SCHEDULE:
         return True
+    if key == "model.known_weight" and asked is None and "protocol" not in config.get("choices", {}):
+        return True  # it had no such key, and a user's own YAML may still lack it
     model = config.get("model") or {}
     if not has_group_weights(model):
         return False

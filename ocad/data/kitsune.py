@@ -66,6 +66,8 @@ class Kitsune(DataModule):
         if not len(attacks):
             return []
         fate = "train as seen anomalies" if self.seen else "are left out of training"
+        if self.known:
+            fate = "give the known anomalies"
         return [
             f"{len(attacks):,} attack rows lie in the training prefix, the first at row {attacks[0]:,}. They {fate}."
         ]

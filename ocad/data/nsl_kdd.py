@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ocad.data.base.downloads import data_folder, download
+from ocad.data.base.known import KNOWN
 from ocad.data.base.labelled import NORMAL, Labelled
 from ocad.data.base.module import DataModule
 from ocad.errors import InputError, listing, quoted, suggestion
@@ -85,7 +86,7 @@ class NslKdd(DataModule):
         self.groups |= {NORMAL: NORMAL, **(relabel or {})}
         for name in set(drop).difference(FEATURES):
             raise SettingError("drop", f": there is no feature {name}. {suggestion(name, FEATURES)}")
-        for group in set(self.seen).difference(self.groups.values()):
+        for group in set(self.seen).difference(self.groups.values(), [KNOWN]):
             raise SettingError("seen", f": there is no group {group}. {suggestion(group, attacks)}")
 
     def fetch(self) -> None:

@@ -13,16 +13,12 @@ from ocad.data.base.labelled import NORMAL, Labelled
 from ocad.data.base.module import DataModule
 from ocad.data.base.splits import hold_out
 from ocad.errors import InputError, listing, suggestion
-from ocad.settings import FractionOrZero, Natural, PathName, SettingError, checked
+from ocad.settings import FractionOrZero, PathName, SettingError, checked
 
-ADBENCH_URL = (
-    "https://raw.githubusercontent.com/Minqi824/ADBench/f7fed68dea6901fe9a81ed51b251b1d2456790cd"
-    "/adbench/datasets/Classical"
+_ADBENCH = (
+    "https://raw.githubusercontent.com/Minqi824/ADBench/3dac8221081e190f157d78e93bfa8867f90d0965/adbench/datasets"
 )
-ODDBENCH_URL = (
-    "https://raw.githubusercontent.com/psorus/Outformer/6d616c7dc737ee1cd24f18cdc0a4989ba1f3c049/benchmarks/oddbench"
-)
-KNOWN = "known"
+_MACRODATA = "https://raw.githubusercontent.com/psorus/Outformer/99aebce03692d1a21a4e9ccaac097fe2cc73eceb/benchmarks"
 _MOST_TRAINING_ROWS, _MOST_TEST_ROWS = 5_000, 20_000
 
 Arrays = Mapping[str, np.ndarray]
@@ -35,13 +31,12 @@ class Suite(DataModule):
         name: The table, as its file is named.
         root: The folder with the files.
         download: Whether to fetch the table from `url` if it is missing or damaged.
-        known: How many anomalies, at most half, move from the test rows to the training rows as the group `known`.
-            They measure `dev_aupr`, or are trained on with `seen`.
         unlabelled: The share of anomalies to hide among the training rows, which are then the test rows too.
     """
 
     folder: ClassVar[str]
     arrays: ClassVar[tuple[str, ...]]
+    files: ClassVar[str] = "*.npz"
 
     @checked
     def __init__(
@@ -51,15 +46,14 @@ class Suite(DataModule):
         url: str,
         root: PathName | None = None,
         download: bool = False,
-        known: Natural = 0,
         unlabelled: FractionOrZero = 0.0,
         **shared: Any,
     ) -> None:
         super().__init__(**shared)
-        if known and unlabelled:
+        if self.known and unlabelled:
             raise SettingError("known", " and data.unlabelled are two protocols. Choose one.")
         self.table, self.root = name.removesuffix(".npz"), data_folder(root, self.folder)
-        self.download, self.url, self.known, self.unlabelled = download, url, known, unlabelled
+        self.download, self.url, self.unlabelled = download, url, unlabelled
 
     def divide(self, arrays: Arrays, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Normal rows to train on, normal rows to test on, and anomalies."""
@@ -67,20 +61,21 @@ class Suite(DataModule):
 
     @classmethod
     def checksums(cls) -> dict[str, str]:
-        """The SHA-256 of each table that can be downloaded."""
+        """Of each table that can be downloaded: its SHA-256, or where we never had the file, its ID in git."""
         lines = (Path(__file__).parent / "checksums" / f"{cls.folder}.txt").read_text().splitlines()
-        return {name.removesuffix(".npz"): checksum for checksum, name in map(str.split, lines)}
+        return {name.removesuffix(".npz"): checksum for checksum, name in (line.split(maxsplit=1) for line in lines)}
 
     @classmethod
     def tables(cls, root: str | None = None, download: bool = False) -> list[str]:
         """The names of those that are present, or can be downloaded."""
-        present = {path.stem for path in data_folder(root, cls.folder).glob("*.npz")}
+        folder = data_folder(root, cls.folder)
+        present = {path.relative_to(folder).as_posix().removesuffix(".npz") for path in folder.glob(cls.files)}
         return sorted(present.union(cls.checksums() if download else ()))
 
     def fetch(self) -> Path:
         path, checksums = self.root / f"{self.table}.npz", self.checksums()
         if self.download and self.table in checksums:
-            download(self.url, {path.name: checksums[self.table]}, self.root)
+            download(self.url, {f"{self.table}.npz": checksums[self.table]}, self.root)
         if path.is_file():
             return path
         if self.table in checksums:
@@ -103,15 +98,19 @@ class Suite(DataModule):
         anomalies = generator.permutation(anomalies)
         if self.unlabelled:
             ratio = self.unlabelled / (1 - self.unlabelled)
-            normal = generator.permutation(train)[: min(_MOST_TRAINING_ROWS, round(len(anomalies) / ratio))]
+            normal = generator.permutation(train)[: self._cut(_MOST_TRAINING_ROWS)][: round(len(anomalies) / ratio)]
             anomalies = anomalies[: round(len(normal) * ratio)]
             if not len(anomalies):
                 raise InputError(
                     f"data.unlabelled={self.unlabelled} is less than one of {len(normal):,} rows. Raise it."
                 )
-            return Labelled.of(np.r_[normal, anomalies]), _labelled(normal, anomalies, "anomaly")
-        known, anomalies = np.split(anomalies, [min(self.known, len(anomalies) // 2)])
-        return _labelled(train, known, KNOWN), _labelled(normal, anomalies, "anomaly")
+            return Labelled.of(np.r_[normal, anomalies]), _labelled(normal, anomalies)
+        # Here they can join the training rows, which are one matrix with the test rows.
+        known, anomalies = np.split(anomalies, [min(self.known or 0, len(anomalies) // 2)])
+        return _labelled(train, known), _labelled(normal, anomalies)
+
+    def _cut(self, most: int) -> int | None:
+        return None if self.protocol == "published" else most
 
     def _load(self) -> Arrays:
         path = self.fetch()
@@ -124,8 +123,8 @@ class Suite(DataModule):
             ) from None
 
 
-def _labelled(normal: np.ndarray, anomalies: np.ndarray, group: str) -> Labelled:
-    return Labelled.of(np.r_[normal, anomalies].astype(float), [NORMAL] * len(normal) + [group] * len(anomalies))
+def _labelled(normal: np.ndarray, anomalies: np.ndarray) -> Labelled:
+    return Labelled.of(np.r_[normal, anomalies].astype(float), [NORMAL] * len(normal) + ["anomaly"] * len(anomalies))
 
 
 class Adbench(Suite):
@@ -136,7 +135,7 @@ class Adbench(Suite):
 
     folder, arrays = "adbench", ("X", "y")
 
-    def __init__(self, *, name: str = "6_cardio", url: str = ADBENCH_URL, **shared: Any) -> None:
+    def __init__(self, *, name: str = "6_cardio", url: str = f"{_ADBENCH}/Classical", **shared: Any) -> None:
         super().__init__(name=name, url=url, **shared)
 
     def divide(self, arrays: Arrays, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -146,15 +145,39 @@ class Adbench(Suite):
         return normal[train], normal[test], rows[is_anomaly]
 
 
+class AdbenchVectors(Adbench):
+    """ADBench's embeddings of images and texts. A table's name starts with the folder of its encoder."""
+
+    folder, files = "adbench_vectors", "*/*.npz"
+
+    def __init__(self, *, name: str = "CV_by_ResNet18/MVTec-AD_bottle", url: str = _ADBENCH, **shared: Any) -> None:
+        super().__init__(name=name, url=url, **shared)
+
+
 class OddBench(Suite):
-    """Part of the MacrOData benchmarks. Its own split is cut to a random 5,000 rows to train on and 20,000 to test."""
+    """Part of the MacrOData benchmarks. Its own split is cut to a random 5,000 rows to train on and 20,000 to test.
+
+    The published protocol cuts nothing.
+    """
 
     folder, arrays = "oddbench", ("train", "test", "test_labels")
 
-    def __init__(self, *, name: str = "AbandonedMineLand", url: str = ODDBENCH_URL, **shared: Any) -> None:
+    def __init__(self, *, name: str = "AbandonedMineLand", url: str = f"{_MACRODATA}/oddbench", **shared: Any) -> None:
         super().__init__(name=name, url=url, **shared)
 
     def divide(self, arrays: Arrays, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        chosen = generator.permutation(len(arrays["test"]))[:_MOST_TEST_ROWS]
+        chosen = generator.permutation(len(arrays["test"]))[: self._cut(_MOST_TEST_ROWS)]
         test, is_anomaly = arrays["test"][chosen], arrays["test_labels"][chosen] == 1
-        return generator.permutation(arrays["train"])[:_MOST_TRAINING_ROWS], test[~is_anomaly], test[is_anomaly]
+        train = generator.permutation(arrays["train"])[: self._cut(_MOST_TRAINING_ROWS)]
+        return train, test[~is_anomaly], test[is_anomaly]
+
+
+class OvrBench(OddBench):
+    """MacrOData's tables for classification, with one class as normal and the rest as anomalies. It is split alike."""
+
+    folder = "ovrbench"
+
+    def __init__(
+        self, *, name: str = "Amazon_employee_access", url: str = f"{_MACRODATA}/ovrbench", **shared: Any
+    ) -> None:
+        super().__init__(name=name, url=url, **shared)

@@ -60,6 +60,10 @@ class Origin:
     dev_aupr: float | None = None
     model: str = ""
     """The name of its class."""
+    seen: Sequence[str] = ()
+    """The groups of which it was shown anomalies."""
+    logged: Mapping[str, float] = field(default_factory=dict)
+    """What a user's own code logged in the epoch that was kept."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -13,7 +13,7 @@ from ocad.access import note_read
 from ocad.atomic import replacing
 from ocad.compat.detector_files import upgrade
 from ocad.errors import InputError
-from ocad.networks import cells, graded, hypersphere, perceptron, separators  # noqa: F401 - so their kinds are known
+from ocad.networks import cells, diffusion, graded, hypersphere, perceptron, separators  # noqa: F401 - for their kinds
 from ocad.version import __version__
 
 FILE_NAME = "detector.safetensors"

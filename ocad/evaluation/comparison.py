@@ -6,16 +6,18 @@ Over data sets, pairs get Wilcoxon's test, whose verdict on two methods, unlike 
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
+from pathlib import PurePath
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ocad.errors import listing
+from ocad.errors import InputError, listing
+from ocad.evaluation.published import Figure
 from ocad.evaluation.summary import (
     Criterion,
     Run,
@@ -24,14 +26,13 @@ from ocad.evaluation.summary import (
     Summary,
     labels,
     mean_epochs,
-    names_data_set,
     picks_rows,
     telling_keys,
     value_text,
 )
 from ocad.settings import plain_key
 
-_NOT_OF_A_METHOD = ("data", "experiment", "variant")  # what the last two set shows in other keys
+_NOT_OF_A_METHOD = ("data", "protocol", "experiment", "variant")  # what the last two set shows in other keys
 ALPHA = 0.05
 MOST_TESTED = 30
 """More methods are ranked but not tested in pairs, which would be slow and could show nothing after the correction."""
@@ -49,49 +50,109 @@ class Comparison:
     caveats: Sequence[str] = ()
     runs: Mapping[tuple[str, str], Sequence[Run]] = field(default_factory=dict)
     """Those behind each figure, by data set and method."""
+    published: Mapping[tuple[str, str], Figure] = field(default_factory=dict)
+    """The figures that no run is behind, likewise."""
+    names: Mapping[str, str] = field(default_factory=dict)
+    """The user's own for labels and data sets."""
 
     @classmethod
-    def of(cls, summary: Summary) -> Self | None:
-        """None unless the runs span two methods and two data sets."""
-        data_keys = list(filter(names_data_set, summary.keys))
+    def of(cls, summary: Summary, published: Sequence[Figure] = ()) -> Self | None:
+        """None unless the runs span two methods and two data sets, or there are published figures to rank them by."""
+        data_keys = list(filter(summary.names_data_set, summary.keys))
         # A `data.*` key that is the same for all runs on a data set is part of that data set's protocol.
         others = [key for run in summary.runs for key in run.settings if key.partition(".")[0] not in _NOT_OF_A_METHOD]
         method_keys = telling_keys(summary.runs, [key for key in summary.keys if key not in data_keys], others)
         rows, examples, criterion = [], {}, summary.criteria[0]
         runs = defaultdict(list)
         for run in summary.runs:
-            data, method = _name(run, data_keys), _name(run, method_keys)
+            data = _name(run, data_keys) or run.table or run.settings.get("data", "default")
+            method = _name(run, method_keys) or ("default" if method_keys else run.model)
             examples[method] = run
             figure = np.nan if run.is_pruned else run.figures.get(criterion.key, np.nan)
             rows.append({"data": data, "method": method, "figure": figure, "test": run.test_rows})
             if not np.isnan(figure):
                 runs[data, method].append(run)
         found = pd.DataFrame(rows).dropna(subset="figure")
-        if min(found["data"].nunique(), found["method"].nunique()) < 2:
+        if published and found.empty:
+            raise InputError(f"No run has the figure {criterion.column}, so there is nothing to rank.")
+        if not published and min(found["data"].nunique(), found["method"].nunique()) < 2:
             return None
         figures = found.pivot_table("figure", "data", "method", sort=False).reindex(columns=list(examples))
         settings = {name: {k: value_text(run.settings.get(k)) for k in method_keys} for name, run in examples.items()}
         short = labels(list(examples.values()), method_keys)
         names = dict(zip(examples, short, strict=True)) if len(set(short)) == len(short) else {}
         caveats = ["A pruned run counts as missing."] if any(run.is_pruned for run in summary.runs) else []
-        return cls(figures, settings, criterion, names, [*caveats, *_unlike_test_rows(found)], dict(runs))
+        caveats += _unlike_test_rows(found)
+        own = cls(figures, settings, criterion, names, caveats, dict(runs), names=summary.names)
+        return own.beside(published) if published else own
+
+    def beside(self, published: Sequence[Figure]) -> Self:
+        """With a further method for each one that has figures on these data sets."""
+        tables = {data: _spellings(runs[0]) for (data, _), runs in self.runs.items()}
+        placed = {
+            (data, f"{figure.method} (published)"): figure
+            for figure in published
+            for data, spellings in tables.items()
+            if any(map(figure.is_of, spellings))
+        }
+        if not placed:
+            raise InputError(
+                f"The published figures are on {listing(dict.fromkeys(each.data for each in published), most=3)}, "
+                f"and the runs on {listing((each[0] for each in tables.values()), most=3)}.\n"
+                "Give the data sets the runs' names."
+            )
+        theirs = pd.Series({place: figure.value for place, figure in placed.items()}).unstack()
+        labels = {
+            method: f"{self.names.get(each.method, each.method)} (published)" for (_, method), each in placed.items()
+        }
+        caveats = [*self.caveats, *self._remarks_on(published, set(placed.values()))]
+        figures = self.figures.join(theirs[list(labels)])
+        return replace(self, figures=figures, labels={**self.labels, **labels}, caveats=caveats, published=placed)
+
+    def _remarks_on(self, published: Sequence[Figure], placed: set[Figure]) -> list[str]:
+        sources = dict.fromkeys(each.source for each in published if each.source and each in placed)
+        origin = listing(sources) if sources else "other papers"
+        remarks = [f"Figures marked (published) are from {origin}, on their own splits, and were not rerun."]
+        if any(run.protocol != "published" for runs in self.runs.values() for run in runs):
+            remarks.append("Some runs here are not under protocol=published, and so may have fitted on fewer rows.")
+        if unused := dict.fromkeys(each.data for each in published if each not in placed):
+            remarks.append(f"Published figures on data sets without runs are left out: {listing(unused, most=4)}.")
+        return remarks
 
     def label(self, method: str) -> str:
-        return self.labels.get(method, method)
+        return self.shown(self.labels.get(method, method))
+
+    def shown(self, text: str) -> str:
+        return self.names.get(text, text)
+
+    def spread(self, data: str, method: str) -> Spread | None:
+        """A figure, with its deviation over seeds."""
+        if runs := self.runs.get((data, method)):
+            return Spread.of([run.figures[self.criterion.key] for run in runs])
+        figure, theirs = float(self.figures.loc[data, method]), self.published.get((data, method))
+        return None if np.isnan(figure) else Spread(figure, theirs.deviation if theirs else None)
+
+    def mean_spread(self, method: str) -> Spread:
+        """Its mean over the ranked data sets, and how that varies over the seeds that all of them have."""
+        by_seed = defaultdict(list)
+        for run in (run for data in self.ranked.index for run in self.runs.get((data, method), ())):
+            by_seed[run.settings.get("seed")].append(run.figures[self.criterion.key])
+        means = [float(np.mean(each)) for each in by_seed.values() if len(each) == len(self.ranked)]
+        return Spread(float(self.ranked[method].mean()), Spread.of(means).std if means else None)
 
     def is_cut_off(self, data: str, method: str) -> bool:
         return any(run.is_cut_off for run in self.runs.get((data, method), ()))
 
     @property
     def has_ranking(self) -> bool:
-        return min(self.ranked.shape) > 1
+        return len(self.ranked.columns) > 1 and len(self.ranked) >= min(2, len(self.figures))
 
     @cached_property
     def ranked(self) -> pd.DataFrame:
         """The part without gaps, best method first. Data sets with gaps are left out, or failing that the methods."""
         measured = self.figures.dropna(axis="columns", how="all")
         whole = measured.dropna()
-        if len(whole) < 2:
+        if len(whole) < min(2, len(measured)):
             whole = measured.dropna(axis="columns")
         return whole[_mean_ranks(self.criterion.sign * whole).sort_values(kind="stable").index]
 
@@ -105,8 +166,8 @@ class Comparison:
 
     @cached_property
     def friedman_p(self) -> float | None:
-        """Whether any method differs from the others. The test needs three."""
-        if len(self.ranked.columns) < 3:
+        """Whether any method differs from the others. The test needs three, on two data sets."""
+        if len(self.ranked.columns) < 3 or len(self.ranked) < 2:
             return None
         if (self.ranked.nunique(axis="columns") == 1).all():  # SciPy would divide by zero
             return 1.0
@@ -131,16 +192,17 @@ class Comparison:
         """A row for each. Wins, losses and ties are counted against every other method on every data set."""
         first = self.pairs[self.pairs["method"] == self.ranked.columns[0]]
         against_first = dict(zip(first["other"], first["p_holm"], strict=True))
-        rows = []
+        rows, blank = [], {key: "" for keys in self.settings.values() for key in keys}  # for a published method
         for method, rank in self.mean_ranks.items():
             leads = self.criterion.sign * (
                 self.ranked[[method]].to_numpy() - self.ranked.drop(columns=method).to_numpy()
             )
-            row = {"method": method, **self.settings.get(method, {}), "mean_rank": rank}
+            row = {"method": method, **blank, **self.settings.get(method, {}), "mean_rank": rank}
             row |= {self.mean_column: self.ranked[method].mean(), "data_sets": len(self.ranked), **_tally(leads)}
             row |= {"p_holm": against_first.get(method), "p_friedman": self.friedman_p, "label": self.label(method)}
             runs = [run for data in self.ranked.index for run in self.runs.get((data, method), ())]
-            rows.append(row | {"epochs": mean_epochs(runs), "cut_off": sum(run.is_cut_off for run in runs)})
+            row |= {"epochs": mean_epochs(runs), "cut_off": sum(run.is_cut_off for run in runs)}
+            rows.append(row | {"published": any(method == theirs for _, theirs in self.published)})
         return rows
 
     def cliques(self) -> list[tuple[int, int]]:
@@ -179,6 +241,12 @@ class Comparison:
         return remarks
 
 
+def _spellings(run: Run) -> list[str]:
+    """What a paper may call its data set: a table, with or without its folder and its ending, or the whole set."""
+    table = PurePath(run.table)
+    return [run.table, table.name, table.stem] if run.table else [str(run.settings.get("data"))]
+
+
 def _unlike_test_rows(found: pd.DataFrame) -> list[str]:
     tests = found.groupby(["data", "method"], sort=False)["test"].agg(frozenset)
     names = [name for name, own in tests.groupby(level="data", sort=False) if len(set(own)) > 1]
@@ -206,7 +274,7 @@ def _name(run: Run, keys: Sequence[str]) -> str:
     """A group's option speaks for itself, and so does the value of a lone key that names a data set."""
     values = {key: value_text(run.settings[key]) for key in keys if run.settings.get(key) is not None}
     is_lone = len(keys) == 1 and picks_rows(keys[0])
-    return " ".join(text if is_lone or "." not in key else f"{key}={text}" for key, text in values.items()) or "default"
+    return " ".join(text if is_lone or "." not in key else f"{key}={text}" for key, text in values.items())
 
 
 @dataclass(frozen=True)
@@ -224,10 +292,11 @@ class Lead:
 
 def leads(summary: Summary) -> list[list[Lead]]:
     """For each data set with several settings, best first."""
-    return [found for contest in summary.contests if (found := _leads(contest, summary.keys, summary.criteria[0]))]
+    return [found for contest in summary.contests if (found := _leads(contest, summary))]
 
 
-def _leads(contest: Sequence[Setting], keys: Sequence[str], criterion: Criterion) -> list[Lead]:
+def _leads(contest: Sequence[Setting], summary: Summary) -> list[Lead]:
+    keys, criterion = summary.keys, summary.criteria[0]
     settings = [each for each in contest if each.by_seed(criterion.key) and not each.is_pruned]
     if len(settings) < 2:
         return []
@@ -241,7 +310,7 @@ def _leads(contest: Sequence[Setting], keys: Sequence[str], criterion: Criterion
     }
     p = {other: _paired_p(each) for other, each in differences.items() if len(each) > 1}
     corrected = dict(zip(p, holm(np.array(list(p.values()))).tolist(), strict=True))
-    data = " ".join(value_text(settings[0].values[key]) for key in keys if names_data_set(key)).strip()
+    data = " ".join(value_text(settings[0].values[key]) for key in keys if summary.names_data_set(key)).strip()
     return [
         Lead(data, names[first], names[other], len(each), float(each.mean()), p.get(other), corrected.get(other))
         for other, each in differences.items()

@@ -1,6 +1,8 @@
-"""The figures of the two papers that a run gives only on request, with `measure=`."""
+"""The figures that a run gives only on request, with `measure=`: two of the papers', and a user's own."""
 
+import math
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,6 @@ from ocad.errors import InputError
 from ocad.evaluation.metrics import Metrics
 from ocad.evaluation.results import Results
 from ocad.sampling import support
-from ocad.settings import choose
 
 SIDES = (1, 4, 16, 64, 256)
 _UNIFORM_ROWS = 10_000
@@ -49,11 +50,24 @@ def open_space(detector: Detector, results: Results) -> Metrics:
     return shares
 
 
-MEASURES = {"uncalibrated": uncalibrated, "open_space": open_space}
+Measure = Callable[[Detector, Results], Metrics]
+MEASURES: dict[str, Measure] = {"uncalibrated": uncalibrated, "open_space": open_space}
 
 
-def chosen_measures(names: Any) -> list[Callable[[Detector, Results], Metrics]]:
-    names = [names] if isinstance(names, str) else names or []
-    if not isinstance(names, list):
-        raise InputError(f"measure={names} is not a list of names, such as [open_space].")
-    return [choose("measure", str(name), MEASURES) for name in names]
+def own_measure(name: str, function: Callable[[np.ndarray, np.ndarray], Any]) -> Measure:
+    """A user's function of the scores and the labels, on all test rows and on each group beside the normal ones."""
+
+    def figure(scores: np.ndarray, is_anomaly: np.ndarray) -> Metrics:
+        value = function(scores.copy(), is_anomaly.copy())
+        if value is not None and not isinstance(value, Real):
+            raise InputError(f"The measure {name} returned a {type(value).__name__}, not a number.")
+        return {name: float(value) if value is not None and math.isfinite(value) else None}
+
+    def measure(detector: Detector, results: Results) -> Metrics:
+        if name in results.metrics:
+            raise InputError(f"The measure {name} would replace ocad's figure of that name. Rename its file.")
+        scores, is_anomaly = results.scores, results.test.is_anomaly
+        groups = {group: figure(scores[rows], is_anomaly[rows]) for group, rows in results.groups()}
+        return figure(scores, is_anomaly) | {"groups": groups}
+
+    return measure

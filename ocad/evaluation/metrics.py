@@ -45,14 +45,23 @@ def ranking(name: str, scores: np.ndarray, is_anomaly: np.ndarray) -> float | No
 
 
 def ranking_metrics(scores: np.ndarray, is_anomaly: np.ndarray) -> Metrics:
-    """Both rankings. The papers join the curve's points with straight lines instead, which flatters ties."""
+    """All that need no threshold. The papers join the curve's points with straight lines, which flatters ties."""
     order = np.argsort(scores)  # each of them sorts, which is then quick
     scores, is_anomaly = scores[order], is_anomaly[order]
     figures: Metrics = {name: ranking(name, scores, is_anomaly) for name in _RANKINGS}
     if figures["aupr"] is None:
-        return figures | {"aupr_trapezoid": None}
+        return figures | {"aupr_trapezoid": None, "f1_at_k": None}
     precision, recall = precision_recall(scores, is_anomaly)
-    return figures | {"aupr_trapezoid": float(-np.diff(recall) @ (precision[1:] + precision[:-1]) / 2)}
+    trapezoid = float(-np.diff(recall) @ (precision[1:] + precision[:-1]) / 2)
+    return figures | {"aupr_trapezoid": trapezoid, "f1_at_k": f1_at_k(scores, is_anomaly)}
+
+
+def f1_at_k(scores: np.ndarray, is_anomaly: np.ndarray) -> float:
+    """F1 if as many rows are flagged as there are anomalies. Rows that tie at that cut share the places left."""
+    k = int(np.count_nonzero(is_anomaly))
+    cut = np.partition(scores, -k)[-k]
+    above, tied = is_anomaly[scores > cut], is_anomaly[scores == cut]
+    return float(above.sum() + (k - len(above)) * tied.mean()) / k
 
 
 class Ranking(Metric):

@@ -1,6 +1,8 @@
 """A summary as CSV, Markdown, LaTeX and one self-contained page."""
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,9 +11,11 @@ import jinja2
 import pyarrow as pa
 
 from ocad.atomic import write_text
-from ocad.errors import listing
+from ocad.errors import InputError, listing, suggestion
 from ocad.evaluation.comparison import Comparison, leads, verdict
-from ocad.evaluation.sheets import comparison_sheets, data_sets_sheet, settings_sheet
+from ocad.evaluation.protocol import PROTOCOLS, treatment_lines
+from ocad.evaluation.published import Figure
+from ocad.evaluation.sheets import comparison_sheets, data_sets_sheet, settings_sheet, shown_criteria
 from ocad.evaluation.summary import METRICS, Setting, Summary, mean_epochs, value_text
 from ocad.evaluation.summary_plots import draw_plots, draw_ranks
 from ocad.tables.writer import table_writer
@@ -19,7 +23,6 @@ from ocad.tables.writer import table_writer
 _CAPTION = "Figures on the test rows, as mean ± standard deviation over seeds. AUPR is average precision."
 _DEVELOPMENT = " dev AUPR is on the training file's anomalies, and uses no test row."
 _COMPARISON_FILES = ("comparison.csv", "comparison_pairs.csv", "critical_difference.png", "critical_difference.pdf")
-_NAMING_KEYS = ("data.name", "data.attack", "data.train", "data.density")
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "\n": " "}
 _LATEX |= {"*": "{*}"}  # at the start of a row, it would join the line break before it
@@ -37,13 +40,21 @@ TEMPLATES.filters["markdown"] = lambda text: re.sub(r"[\\|`*<>\[\]&]|\b_|_\b", r
 
 def subject(summary: Summary) -> str:
     """What the figures were measured on."""
-    names = []
-    for settings in (run.settings for run in summary.runs):
-        which = next((value_text(settings[key]) for key in _NAMING_KEYS if settings.get(key)), None)
-        names.append(" ".join(filter(None, [settings.get("data"), which])))
-    names = list(dict.fromkeys(names))
+    names = dict.fromkeys(" ".join(filter(None, [run.settings.get("data"), run.table])) for run in summary.runs)
     rates = dict.fromkeys(value_text(run.settings.get("fpr")) for run in summary.runs)
     return f"Data set{'s' * (len(names) > 1)}: {listing(names, most=4)}. Asked for fpr={listing(rates)}."
+
+
+def protocol_lines(summary: Summary) -> list[str]:
+    """Each protocol that was used, and how the methods were treated under it."""
+    lines = []
+    for protocol in sorted({run.protocol for run in summary.runs}):
+        treatments = defaultdict(list)
+        for run in summary.runs:
+            if run.protocol == protocol and run.treatment:
+                treatments[summary.shown(run.model)].append(run.treatment)
+        lines += [PROTOCOLS[protocol], *treatment_lines(treatments)]
+    return lines
 
 
 def leader_lines(summary: Summary) -> list[str]:
@@ -64,8 +75,10 @@ def best_lines(summary: Summary) -> list[str]:
     return lines
 
 
-def write_report(summary: Summary, folder: Path) -> Comparison | None:
+def write_report(summary: Summary, folder: Path, published: Sequence[Figure] = ()) -> Comparison | None:
     """Returns the comparison over data sets, if the runs make one."""
+    comparison = Comparison.of(summary, published)
+    _refuse_idle_names(summary, comparison)
     _write_table(folder / "summary.csv", [_record(summary, setting) for setting in summary.settings])
     _remove_earlier_files(folder)
     best, plots = summary.best(), list(draw_plots(summary, folder))
@@ -82,6 +95,7 @@ def write_report(summary: Summary, folder: Path) -> Comparison | None:
         "printed": settings_sheet(summary, for_print=True),
         "chosen": [row for row, setting in enumerate(summary.settings) if any(setting is each for each in best)],
         "notes": {
+            "Protocol": protocol_lines(summary),
             "Best": [*best_lines(summary), *leader_lines(summary)],
             "Failures": failure_lines(summary),
             "Remarks": summary.remarks(),
@@ -91,7 +105,7 @@ def write_report(summary: Summary, folder: Path) -> Comparison | None:
         "comparison": None,
     }
     pages = ["summary.md", "summary.tex", "report.html"]
-    if comparison := Comparison.of(summary):
+    if comparison:
         content["comparison"] = _section(comparison, folder)
         files += [*_COMPARISON_FILES, "comparison.tex"]
         pages += ["comparison.tex"] if comparison.has_ranking else []
@@ -100,9 +114,22 @@ def write_report(summary: Summary, folder: Path) -> Comparison | None:
     return comparison
 
 
+def _refuse_idle_names(summary: Summary, comparison: Comparison | None) -> None:
+    known = [*summary.keys, *(value_text(value) for each in summary.settings for value in each.values.values())]
+    known += [*(run.model for run in summary.runs), *(each.column for each in shown_criteria(summary))]
+    if comparison:
+        known += [*comparison.figures.index, *(comparison.labels.get(each, each) for each in comparison.figures)]
+        known += [figure.method for figure in comparison.published.values()]
+    for name in summary.names:
+        if name not in known:
+            advice = suggestion(name, dict.fromkeys(filter(None, known)))
+            raise InputError(f"names: the report has nothing that is called {name}. {advice}")
+
+
 def _section(comparison: Comparison, folder: Path) -> dict[str, Any]:
     return {
         "caption": caption(comparison),
+        "legend": [f"{comparison.criterion.title}, ± its standard deviation over seeds.", *comparison.caveats],
         "sheets": comparison_sheets(comparison),
         "printed": data_sets_sheet(comparison, for_print=True),
         "plot": write_comparison(comparison, folder) if comparison.has_ranking else "",
@@ -149,6 +176,6 @@ def _record(summary: Summary, setting: Setting) -> dict[str, Any]:
         record |= {f"{name}_mean": spread and spread.mean, f"{name}_std": spread and spread.std}
     for criterion in summary.criteria:
         for each in filter(summary.has, [criterion, *map(criterion.in_group, summary.groups)]):
-            name, spread = each.key.removeprefix("groups.").replace(".", "_"), setting.spread(each.key)
+            name, spread = each.column, setting.spread(each.key)
             record |= {f"{name}_mean": spread and spread.mean, f"{name}_std": spread and spread.std}
-    return record | {"notes": summary.marks(setting)}
+    return record | {"protocol": setting.runs[0].protocol, "notes": summary.marks(setting)}

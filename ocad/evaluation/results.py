@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ocad.data.base.labelled import NORMAL, Labelled
 from ocad.detector import Detector
-from ocad.evaluation.metrics import Metrics, detection_metrics
+from ocad.evaluation.metrics import Metrics, detection_metrics, ranking
 from ocad.features.history import Memory, Past, Roster, owners_of
 from ocad.progress import progress_bar
 from ocad.scoring.calibration import Calibration
@@ -57,7 +57,18 @@ class Results:
             for name, rows in self.groups()
         }
         overall = detection_metrics(self.scores, self.flags, self.test.is_anomaly, self.calibration)
-        return overall | {"rows": len(self.scores), "groups": groups}
+        return overall | self._seen_and_unseen() | {"rows": len(self.scores), "groups": groups}
+
+    def _seen_and_unseen(self) -> Metrics:
+        """Where the test rows have both: all seen groups together against the normal rows, and all the others."""
+        is_anomaly, is_seen = self.test.is_anomaly, self.test.is_in(self.seen)
+        if not is_seen.any() or not (is_anomaly & ~is_seen).any():
+            return {}
+        return {
+            f"{kind}_{name}": ranking(name, self.scores[rows], is_anomaly[rows])
+            for kind, rows in (("seen", is_seen | ~is_anomaly), ("unseen", ~is_seen))
+            for name in ("aupr", "auroc")
+        }
 
     def write_scores(self, path: Path) -> None:
         columns = {

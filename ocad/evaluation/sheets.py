@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
 from ocad.evaluation.comparison import Comparison
 from ocad.evaluation.summary import Criterion, Summary, key_titles, mean_epochs, value_text
+
+_AT_THRESHOLD = {"default": "fpr", "published": "f1_at_k"}
 
 
 @dataclass(frozen=True)
@@ -22,13 +25,15 @@ class Sheet:
 
 def settings_sheet(summary: Summary, for_print: bool = False) -> Sheet:
     """A row for each setting. In print, the header has words in place of the keys."""
-    columns, left = _shown(summary), len(summary.keys)
+    columns, left = shown_criteria(summary), len(summary.keys)
     has_epochs = mean_epochs(summary.runs) is not None and all(each.key != "epochs" for each in columns)
     titles = ["runs", *(each.title for each in columns), *(["epochs"] if has_epochs else []), "notes"]
-    header = [*key_titles(summary.keys), *map(_capital, titles)] if for_print else [*summary.keys, *titles]
+    usual = [*key_titles(summary.keys), *map(_capital, titles)] if for_print else [*summary.keys, *titles]
+    nameable = [*summary.keys, "runs", *(each.column for each in columns)]
+    header = [summary.names.get(name, title) for name, title in zip_longest(nameable, usual, fillvalue="")]
     rows = [
         [
-            *map(value_text, setting.values.values()),
+            *(summary.shown(value_text(value)) for value in setting.values.values()),
             str(len(setting.runs)) + (f" (+{setting.failed} failed)" if setting.failed else ""),
             *(str(setting.spread(each.key) or "-") for each in columns),
             *([_epochs_text(mean_epochs(setting.runs))] if has_epochs else []),
@@ -51,15 +56,16 @@ def _epochs_text(mean: float | None) -> str:
     return "-" if mean is None else f"{mean:.1f}".removesuffix(".0")
 
 
-def _shown(summary: Summary) -> list[Criterion]:
+def shown_criteria(summary: Summary) -> list[Criterion]:
     """With one group of anomalies, its figures are the overall ones."""
     groups = summary.groups if len(summary.groups) > 1 else []
     overall = [*summary.criteria, Criterion.of("aupr"), Criterion.of("auroc")]
     of_groups = [each.in_group(group) for each in summary.criteria for group in groups]
     others = [Criterion.of(name) for name in summary.other_metrics if name != "fit_seconds"]
     first = [each for each in others if each.key == "dev_aupr"]
+    by_protocol = [Criterion.of(_AT_THRESHOLD[name]) for name in sorted({run.protocol for run in summary.runs})]
     shown: dict[str, Criterion] = {}
-    for each in (*first, *overall, *filter(summary.has, of_groups), Criterion.of("fpr"), *others):
+    for each in (*first, *overall, *filter(summary.has, of_groups), *by_protocol, *others):
         shown.setdefault(each.key, each)
     return list(shown.values())
 
@@ -89,7 +95,7 @@ def data_sets_sheet(comparison: Comparison, for_print: bool = False) -> Sheet:
     """A row for each data set, since there are usually more of those than of methods. In print, the ranking follows."""
     methods = list(dict.fromkeys([*comparison.ranked.columns, *comparison.figures.columns]))
     figures, criterion = comparison.figures[methods], comparison.criterion
-    rows = [[str(data), *(_cell(comparison, data, method) for method in methods)] for data in figures.index]
+    rows = [[comparison.shown(data), *(_cell(comparison, data, each) for each in methods)] for data in figures.index]
     merits = (criterion.sign * figures).to_numpy().tolist()
     best = {(row, 1 + place) for row, values in enumerate(merits) for place in _highest(values)}
     footer = []
@@ -104,10 +110,8 @@ def data_sets_sheet(comparison: Comparison, for_print: bool = False) -> Sheet:
 
 
 def _cell(comparison: Comparison, data: str, method: str) -> str:
-    figure = comparison.figures.loc[data, method]
-    if np.isnan(figure):
-        return "-"
-    return f"{figure:.3f}*" if comparison.is_cut_off(data, method) else f"{figure:.3f}"
+    spread = comparison.spread(data, method) or "-"
+    return f"{spread}*" if comparison.is_cut_off(data, method) else str(spread)
 
 
 def ranking_sheet(comparison: Comparison) -> Sheet:
@@ -115,7 +119,7 @@ def ranking_sheet(comparison: Comparison) -> Sheet:
     for row in methods:
         counts = [str(row[name]) for name in ("wins", "losses", "ties")]
         p = "-" if row["p_holm"] is None else f"{row['p_holm']:.2g}"
-        rows.append([row["label"], f"{row['mean_rank']:.2f}", f"{row[comparison.mean_column]:.3f}", *counts, p])
+        rows.append([row["label"], f"{row['mean_rank']:.2f}", str(comparison.mean_spread(row["method"])), *counts, p])
     header = ["method", "mean rank", f"mean {comparison.criterion.title}", "wins", "losses", "ties", "p"]
     if any(method["epochs"] for method in methods):
         header.append("epochs")

@@ -9,14 +9,22 @@ from functools import cached_property
 from typing import Any, Self
 
 from ocad.errors import InputError, listing, suggestion
+from ocad.evaluation.protocol import Treatment
 from ocad.settings import flatten, is_under
 
 _LOWER_IS_BETTER = re.compile(r"(groups\..+\.)?fpr|fit_seconds|epochs|excess_risk|level_set_error|open_space_\d+")
-_METRIC_TITLES = {"fpr": "fpr got", "f1": "F1", "aupr_trapezoid": "trapezoid AUPR", "fit_seconds": "seconds to fit"}
+_METRIC_TITLES = {
+    "fpr": "fpr got",
+    "f1": "F1",
+    "f1_at_k": "F1 at k",
+    "aupr_trapezoid": "trapezoid AUPR",
+    "fit_seconds": "seconds to fit",
+}
 _KEY_TITLES = {"data": "Data set", "data.name": "Table", "data.train": "Table", "model.name": "Detector"}
-_KEY_TITLES |= {"data.max_rows": "Training rows", "fpr": "False-alarm rate asked"}
-METRICS = ("aupr", "auroc", "aupr_trapezoid", "recall", "fpr")
-_OVERALL_ONLY = ("level_set_error", "excess_risk", "fit_seconds", "dev_aupr")
+_KEY_TITLES |= {"data.max_rows": "Training rows", "data.known": "Known anomalies", "fpr": "False-alarm rate asked"}
+METRICS = ("aupr", "auroc", "aupr_trapezoid", "f1_at_k", "recall", "fpr")
+_OVERALL_ONLY = ("level_set_error", "excess_risk", "fit_seconds", "dev_aupr", "seen_aupr", "unseen_aupr")
+_NAMING_KEYS = ("data.name", "data.attack", "data.train", "data.density")
 TRAINING_KEYS = (
     *("data.anomaly_ratio", "data.sampler", "data.sampler_args", "data.resample"),
     *("data.batch_size", "data.epoch_steps", "data.max_rows"),
@@ -35,11 +43,11 @@ class Criterion:
 
     @classmethod
     def named(cls, name: str, known: Collection[str]) -> Self:
-        """A group's may be named as in `summary.csv`, too. A minus says that lower is better."""
+        """A group's may be named as in `summary.csv`, and a logged one by its name. A minus says lower is better."""
         plain = name.removeprefix("-")
-        keys = {re.sub(r"^groups\.(.+)\.(\w+)$", r"\1_\2", key): key for key in known} | {key: key for key in known}
+        keys = {cls(key).column: key for key in known} | {key: key for key in known}
         if plain not in keys:
-            overall = [key for key in known if "." not in key]
+            overall = [cls(key).column for key in known if "groups." not in key]
             raise InputError(f"metric={name}: no run has that figure. {suggestion(plain, overall)}")
         return cls.of(keys[plain]) if name == plain else cls(keys[plain], -1)
 
@@ -51,8 +59,13 @@ class Criterion:
         return Criterion(f"groups.{group}.{self.key}", self.sign)
 
     @property
+    def column(self) -> str:
+        """Its name in CSV files, such as `dos_aupr`."""
+        return re.sub(r"^groups\.(.+)\.(\w+)$", r"\1_\2", self.key).removeprefix("logged.")
+
+    @property
     def title(self) -> str:
-        group, _, name = self.key.removeprefix("groups.").rpartition(".")
+        group, _, name = self.key.removeprefix("groups.").removeprefix("logged.").rpartition(".")
         words = re.sub(r"aupr|auroc", lambda word: word[0].upper(), name.replace("_", " "))
         return f"{_METRIC_TITLES.get(name, words)} {group}".strip()
 
@@ -69,7 +82,7 @@ def key_titles(keys: Sequence[str]) -> list[str]:
 
 def picks_rows(key: str) -> bool:
     """Whether this key decides which rows are held out, and not only what a model makes of the others."""
-    return is_under(key, ["data"]) and not is_under(key, (*TRAINING_KEYS, *COLUMN_KEYS))
+    return is_under(key, ["data", "protocol"]) and not is_under(key, (*TRAINING_KEYS, *COLUMN_KEYS))
 
 
 @dataclass(frozen=True)
@@ -91,6 +104,8 @@ class Run:
     is_pruned: bool = False
     is_cut_off: bool = False
     """Whether it hit `trainer.max_epochs` before it converged."""
+    treatment: Treatment | None = None
+    """Earlier releases did not record it."""
 
     @cached_property
     def figures(self) -> dict[str, float]:
@@ -100,7 +115,20 @@ class Run:
 
     @property
     def seen(self) -> tuple[str, ...]:
-        return tuple(sorted(self.settings.get("data.seen") or ()))
+        return () if self.settings.get("data.known") == 0 else tuple(sorted(self.settings.get("data.seen") or ()))
+
+    @property
+    def protocol(self) -> str:
+        return str(self.settings.get("protocol", "default"))
+
+    @property
+    def model(self) -> str:
+        return value_text(self.settings.get("model.name") or self.settings.get("model"))
+
+    @property
+    def table(self) -> str:
+        """Which of its data set's tables, captures or files it is on, if that has several."""
+        return next((value_text(self.settings[key]) for key in _NAMING_KEYS if self.settings.get(key)), "")
 
 
 def mean_epochs(runs: Iterable[Run]) -> float | None:
@@ -156,6 +184,8 @@ class Summary:
     """Runs left out because another has the same settings, seed, test rows and device."""
     criteria: Sequence[Criterion] = (Criterion(),)
     """The first ranks, and the others are shown."""
+    names: Mapping[str, str] = field(default_factory=dict)
+    """What the tables call a method, a data set, a key or a value."""
 
     @classmethod
     def of(cls, runs: Sequence[Run]) -> Self:
@@ -166,7 +196,9 @@ class Summary:
         every = list(dict.fromkeys(key for run in distinct for key in run.settings))
         swept = [key for run in runs for key in run.swept]
         # These get a column wherever they differ, even if another key already tells the runs apart.
-        of_rows = telling_keys(distinct, list(filter(names_data_set, swept)), filter(names_data_set, ["data", *every]))
+        of_rows = telling_keys(
+            distinct, list(filter(names_data_set, swept)), filter(names_data_set, ["data", "protocol", *every])
+        )
         always = [key for key in ("model", "fpr") if len(_by(distinct, [key])) > 1]
         keys = telling_keys(distinct, [*swept, *of_rows, *always], every)
         failed = _by(failures, keys)
@@ -187,6 +219,13 @@ class Summary:
         known = dict.fromkeys(key for run in self.runs for key in run.figures)
         return replace(self, criteria=[Criterion.named(name, known) for name in names])
 
+    def shown(self, text: str) -> str:
+        return self.names.get(text, text)
+
+    def names_data_set(self, key: str) -> bool:
+        """A figure on the seen anomalies, or on the others, is of other rows once other groups are seen."""
+        return names_data_set(key) or (key == "data.seen" and self.criteria[0].key.startswith(("seen_", "unseen_")))
+
     def has(self, criterion: Criterion) -> bool:
         return any(criterion.key in run.figures for run in self.runs)
 
@@ -195,7 +234,7 @@ class Summary:
         """The settings on each data set."""
         contests = defaultdict(list)
         for setting in self.settings:
-            rows = {key: value for key, value in setting.runs[0].settings.items() if names_data_set(key)}
+            rows = {key: value for key, value in setting.runs[0].settings.items() if self.names_data_set(key)}
             contests[_described(rows)].append(setting)
         return list(contests.values())
 
@@ -324,7 +363,7 @@ def value_text(value: Any) -> str:
 
 def labels(runs: Sequence[Run], keys: Sequence[str]) -> list[str]:
     """A short name for each run: its model if there are several, and those keys in which that model's runs differ."""
-    models = [value_text(run.settings.get("model.name") or run.settings.get("model")) for run in runs]
+    models = [run.model for run in runs]
     keys = [key for key in keys if key not in ("model", "model.name")]
     ends = [key.rpartition(".")[2] for key in keys]
     short = {key: end if ends.count(end) == 1 else key for key, end in zip(keys, ends, strict=True)}

@@ -44,6 +44,18 @@ class Model:
     """Whether it wants a feature that marks each gap in a number, beside the median that stands in for it."""
     trains_on_all_anomalies = False
     """Whether it learns from anomalies that are not `seen`, which leaves none to measure `dev_aupr` on."""
+    needs_validation = True
+    """Whether held-out rows have a say in its training. If not, the published protocol lets it fit on those too."""
+    uses_labels = True
+    """Whether it learns from the labelled anomalies that it is given."""
+    known_weight: float | None = 0.5
+    """The known anomalies' part of their class's weight, beside synthetic ones. With None, every row counts alike."""
+
+    def instruct(self, data: DataModule) -> None:
+        """Tell the data what this model wants of it. Nothing is read."""
+        data.follow(self.recipe, "data")
+        data.hold_out_validation(self.needs_validation)
+        data.known_weight = self.known_weight
 
     def prepare(self, data: DataModule) -> None:
         """Make `network` for this data. A model that needs no training loop is done after this."""
@@ -229,7 +241,7 @@ class NetworkModel(Model, LightningModule):
 
     def setup(self, stage: str) -> None:
         data = self._datamodule()
-        data.follow(self.recipe, "data")
+        self.instruct(data)
         if stage in ("test", "predict"):
             self._prepare_to_score(data)
             return
@@ -243,7 +255,7 @@ class NetworkModel(Model, LightningModule):
         self.on_load_checkpoint(checkpoint)
         self._unplaced |= checkpoint["state_dict"]
         self._left_out = []
-        data.follow(self.recipe, "data")
+        self.instruct(data)
         with torch.random.fork_rng(devices=[]):
             self._prepare_keeping_weights(data, training=True)
 
@@ -334,5 +346,5 @@ def detector_of(network: Network, guard: bool, data: DataModule, fpr: float) -> 
 
 
 def require_anomalies(data: DataModule) -> None:
-    if not data.synthetic_ratio and not data.seen:
+    if not data.synthetic_ratio and not len(data.fitting[1]):
         raise InputError("A classifier needs anomalies. Raise data.anomaly_ratio above 0, or name some in data.seen.")

@@ -3,7 +3,9 @@
 from ocad.models import shallow
 from ocad.models.base import Model
 from ocad.models.cells import CellClassifier
+from ocad.models.deep_sad import DeepSad
 from ocad.models.deep_svdd import DeepSvdd
+from ocad.models.dte import Dte
 from ocad.models.graded import GradedClassifier
 from ocad.models.ns_nn import NegativeSampling
 from ocad.models.peers import Pyod
@@ -19,6 +21,8 @@ MODELS: dict[str, type[Model]] = {
     "graded": GradedClassifier,
     "cells": CellClassifier,
     "deep_svdd": DeepSvdd,
+    "deep_sad": DeepSad,
+    "dte": Dte,
     "svm": shallow.Svm,
     "ocsvm": shallow.OneClassSvm,
     "isolation_forest": shallow.IsolationForest,

@@ -25,6 +25,8 @@ class DeepSvdd(NetworkModel):
     """
 
     recipe: ClassVar[Mapping[str, Any]] = {"data.anomaly_ratio": 0.0, "data.batch_size": 256, "trainer.max_epochs": 20}
+    uses_labels = False
+    known_weight: float | None = None
     network: Hypersphere
 
     @checked
@@ -58,16 +60,23 @@ class DeepSvdd(NetworkModel):
     def _pretraining_epochs(self) -> int:
         return int(self.pretrain * max(self.trainer.max_epochs or 0, 0))
 
-    def is_settling(self) -> bool:
+    def _is_pretraining(self) -> bool:
         return self.trainer.state.fn == "fit" and self.current_epoch < self._pretraining_epochs
+
+    def is_settling(self) -> bool:
+        return self._is_pretraining()
 
     def on_train_epoch_start(self) -> None:
         if self.current_epoch == self._pretraining_epochs:
             self.network.centre_on(self.sample.to(self.device, self.network.centre.dtype))
 
     def risk(self, batch: Batch) -> Tensor:
-        normal, shares = batch.features, torch.where(batch.labels > 0, batch.shares, 0)  # any anomalies do not count
-        if self.is_settling():
-            return shares @ (self.decode(self.network.encode(normal)) - normal).square().sum(dim=1)
+        if self._is_pretraining():
+            rebuilt = self.decode(self.network.encode(batch.features))
+            return batch.normal_mean((rebuilt - batch.features).square().sum(dim=1))
         idle = 0 * sum(weight.sum() for weight in self.decode.parameters())  # DDP wants a gradient for every weight
-        return shares @ self.network.anomaly_score(normal) + idle
+        return self.pull(batch) + idle
+
+    def pull(self, batch: Batch) -> Tensor:
+        """The normal rows' squared distance to the centre."""
+        return batch.normal_mean(self.network.anomaly_score(batch.features))

@@ -1,18 +1,20 @@
 """The detectors of PyOD, by Zhao, Nasrullah and Li: "PyOD: A Python Toolbox for Scalable Outlier Detection"."""
 
 import inspect
+import io
 import pkgutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
-from ocad.errors import InputError, needing_extra, suggestion
+from ocad.errors import InputError, needing_extra
 from ocad.models.baseline import Baseline
-from ocad.settings import SettingError, checked
+from ocad.settings import SettingError, check_own_keys, checked
 
 
 class Pyod(Baseline):
@@ -24,34 +26,50 @@ class Pyod(Baseline):
     """
 
     @checked
-    def __init__(self, *, name: str = "ECOD", args: Mapping[str, Any] | None = None, **shared: Any) -> None:
+    def __init__(self, *, name: str = "IForest", args: Mapping[str, Any] | None = None, **shared: Any) -> None:
         super().__init__(**shared)
         self.kind, self.args = _find(name), dict(args or {})
-        parameters = inspect.signature(self.kind).parameters
-        if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
-            for key in self.args.keys() - parameters:
-                raise SettingError(f"args.{key}", f" is not a key of {self.title}. {suggestion(key, parameters)}")
+        parameters = list(inspect.signature(self.kind).parameters.values())
+        check_own_keys("args", self.title, parameters, self.args, given=["n_features"])
+        labels = inspect.signature(self.kind.fit).parameters.get("y")  # most take one with a default, and ignore it
+        self.uses_labels = labels is not None and labels.default is labels.empty
 
     @property
     def title(self) -> str:
         return self.kind.__name__
 
+    def fit_labelled(self, rows: np.ndarray, is_anomaly: np.ndarray) -> None:
+        if not self.uses_labels:
+            self.fit(rows)
+        elif is_anomaly.any():
+            self._fit(rows, is_anomaly.astype(int))
+        else:
+            raise InputError(f"{self.title} needs labelled anomalies. Pass data.known=10 'data.seen=[known]'.")
+
     def fit(self, rows: np.ndarray) -> None:
-        known = {"random_state": self.seed % 2**31, "n_features": rows.shape[1]}  # some take only a signed seed
+        self._fit(rows)
+
+    def _fit(self, rows: np.ndarray, *labels: np.ndarray) -> None:
+        seed = self.seed % 2**31  # some take only a signed one
+        known = {"random_state": seed, "random_seed": seed, "n_features": rows.shape[1]}
         wanted = {key: value for key, value in known.items() if key in inspect.signature(self.kind).parameters}
-        with self._blamed():
+        with self._contained():
             self.detector = self.kind(**wanted | self.args)
-            self.detector.fit(rows.astype(float))
+            self.detector.fit(rows.astype(float), *labels)
 
     def score(self, rows: np.ndarray) -> np.ndarray:
-        with self._blamed():
+        with self._contained():
             return self.detector.decision_function(rows.astype(float))
 
     @contextmanager
-    def _blamed(self) -> Iterator[None]:
-        """These are how PyOD refuses a keyword or a table that does not suit a detector."""
+    def _contained(self) -> Iterator[None]:
+        """The deep detectors print every epoch, and take any GPU that they see, which a sweep has given to others.
+
+        Several have no keyword for their device. The errors are how PyOD refuses a keyword or a table.
+        """
         try:
-            yield
+            with redirect_stdout(io.StringIO()), patch("torch.cuda.is_available", lambda: False):
+                yield
         except (ValueError, TypeError, ImportError) as error:
             reason = " ".join(str(error).split())[:300]
             raise InputError(
@@ -59,7 +77,7 @@ class Pyod(Baseline):
             ) from None
 
 
-def _find(name: str) -> type:
+def _find(name: str) -> Any:
     """Each detector has a module of its own, named like it. Importing all would need libraries that few have."""
     with needing_extra("pyod", "model=pyod"):
         import pyod.models

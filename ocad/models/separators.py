@@ -12,9 +12,9 @@ from ocad.data.base.batches import Batch
 from ocad.data.base.module import DataModule
 from ocad.models.base import NetworkModel, require_anomalies
 from ocad.models.schedules import Schedule
-from ocad.networks.losses import LOSSES, MarginLoss, empirical_risk, risk_weights
+from ocad.networks.losses import MarginLoss, bound_loss, empirical_risk, risk_weights
 from ocad.networks.separators import Equality, Geometric, Halfspace, Separator, published_loss, stable_loss
-from ocad.settings import Count, Fraction, Positive, checked, choose
+from ocad.settings import Count, Fraction, Positive, Weight, checked
 
 _LEAST_WIDTH = 64
 _SURPRISE_LOSSES = {"published": published_loss, "stable": stable_loss}
@@ -26,6 +26,7 @@ class SeparatorModel(NetworkModel):
     Args:
         width: By default d, the closing number, and at least 64.
         normal_weight: s. By default the normal rows' share, which makes the loss a plain mean.
+        known_weight: The seen anomalies' part of the other 1 - s, if there are synthetic ones too.
         standardise: Whether the mean and deviation come from the normal rows, or from seen anomalies too.
         score: `output` is the paper's score, which ties all rows whose output underflows.
     """
@@ -46,6 +47,7 @@ class SeparatorModel(NetworkModel):
         width: Count | None = None,
         depth: Annotated[Count, Field(ge=2)] = 3,
         normal_weight: Fraction | None = None,
+        known_weight: Weight | None = 0.5,
         standardise: Literal["normal", "all"] = "normal",
         score: Literal["distance", "output"] = "distance",
         learning_rate: Positive = 5e-3,
@@ -54,7 +56,7 @@ class SeparatorModel(NetworkModel):
         super().__init__(**shared)
         self.save_hyperparameters()
         self.width, self.depth, self.normal_weight, self.standardise = width, depth, normal_weight, standardise
-        self.score, self.learning_rate = score, learning_rate
+        self.known_weight, self.score, self.learning_rate = known_weight, score, learning_rate
 
     def build(self, **size: Any) -> Separator:
         raise NotImplementedError
@@ -87,10 +89,12 @@ class HalfspaceSeparator(SeparatorModel):
     """HS in the paper's tables: an ordinary classifier, which may accept an unbounded region."""
 
     @checked
-    def __init__(self, *, loss: str | MarginLoss = "logistic", **shared: Any) -> None:
+    def __init__(
+        self, *, loss: str | MarginLoss = "logistic", loss_args: Mapping[str, Any] | None = None, **shared: Any
+    ) -> None:
         super().__init__(**shared)
         self.save_hyperparameters()
-        self.loss = choose("loss", loss, LOSSES)
+        self.loss = bound_loss(loss, loss_args)
 
     def build(self, **size: Any) -> Separator:
         return Halfspace(**size)

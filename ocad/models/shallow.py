@@ -7,10 +7,11 @@ import numpy as np
 from sklearn import ensemble, neighbors, svm
 from torch import Tensor
 
+from ocad.data.base.batches import anomaly_weights
 from ocad.data.base.module import DataModule
 from ocad.models.base import require_anomalies
 from ocad.models.baseline import Baseline
-from ocad.settings import Count, Fraction, Positive, checked
+from ocad.settings import Count, Fraction, Positive, Weight, checked
 
 
 class Svm(Baseline):
@@ -19,16 +20,23 @@ class Svm(Baseline):
     recipe: ClassVar[Mapping[str, Any]] = {"data.anomaly_ratio": None}
 
     @checked
-    def __init__(self, *, c: Positive = 1.0, max_rows: Count | None = 20_000, **shared: Any) -> None:
+    def __init__(
+        self, *, c: Positive = 1.0, known_weight: Weight | None = 0.5, max_rows: Count | None = 20_000, **shared: Any
+    ) -> None:
         super().__init__(max_rows=max_rows, **shared)
-        self.c = c
+        self.c, self.known_weight = c, known_weight
 
     def anomalies(self, data: DataModule) -> tuple[Tensor, int]:
         require_anomalies(data)
         return data.fitting[1], data.synthetic_count(len(data.fitting[0]))
 
     def fit_labelled(self, rows: np.ndarray, is_anomaly: np.ndarray) -> None:
-        self.machine = svm.SVC(C=self.c, class_weight="balanced").fit(rows, is_anomaly)
+        """The seen anomalies come before the synthetic ones."""
+        seen, anomalies = self.real_count, np.flatnonzero(is_anomaly)
+        of_seen, of_synthetic = anomaly_weights(seen, len(anomalies) - seen, self.known_weight)
+        weights = np.full(len(rows), 1 / (len(rows) - len(anomalies)))
+        weights[anomalies[:seen]], weights[anomalies[seen:]] = of_seen, of_synthetic
+        self.machine = svm.SVC(C=self.c).fit(rows, is_anomaly, sample_weight=weights * len(rows) / 2)
 
     def score(self, rows: np.ndarray) -> np.ndarray:
         return self.machine.decision_function(rows)

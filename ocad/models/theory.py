@@ -1,5 +1,6 @@
 """The theory classifier of Zhou et al., "Optimal Classification-based Anomaly Detection with Neural Networks"."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
@@ -9,9 +10,9 @@ from ocad.data.base.module import DataModule
 from ocad.models import shortcuts
 from ocad.models.base import NetworkModel, require_anomalies
 from ocad.networks.layers import ACTIVATIONS
-from ocad.networks.losses import LOSSES, MarginLoss, empirical_risk, hinge, logistic, risk_weights
+from ocad.networks.losses import MarginLoss, bound_loss, empirical_risk, hinge, logistic, risk_weights
 from ocad.networks.perceptron import Perceptron
-from ocad.settings import Count, Fraction, FractionOrZero, NonNegative, Positive, checked, choose
+from ocad.settings import Count, Fraction, FractionOrZero, NonNegative, Positive, Weight, checked, choose
 from ocad.theory.bounds import outside_theorem
 
 
@@ -21,7 +22,9 @@ class TheoryClassifier(NetworkModel):
     Args:
         depth: The linear layers, the output included.
         loss: `hinge`, `logistic`, or a function of the margin like them.
+        loss_args: That function's own keys.
         normal_weight: s, the weight of the normal class whatever n'/n is.
+        known_weight: The known anomalies' part of the other 1 - s. The synthetic ones get the rest.
         tau: If given, the output passes through the hard tanh of Equation 12.
     """
 
@@ -34,7 +37,9 @@ class TheoryClassifier(NetworkModel):
         activation: str = "leaky_relu",
         dropout: FractionOrZero = 0.0,
         loss: str | MarginLoss = "hinge",
+        loss_args: Mapping[str, Any] | None = None,
         normal_weight: Fraction = 0.5,
+        known_weight: Weight | None = 0.5,
         tau: Positive | None = None,
         learning_rate: Positive = 1e-3,
         weight_decay: NonNegative = 1e-2,
@@ -44,13 +49,13 @@ class TheoryClassifier(NetworkModel):
         self.save_hyperparameters()
         choose("activation", activation, ACTIVATIONS)
         self.width, self.depth, self.activation, self.dropout, self.tau = width, depth, activation, dropout, tau
-        self.loss, self.normal_weight = choose("loss", loss, LOSSES), normal_weight
+        self.loss, self.normal_weight, self.known_weight = bound_loss(loss, loss_args), normal_weight, known_weight
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
 
     def prepare(self, data: DataModule) -> None:
         require_anomalies(data)
         self.network = Perceptron(data.encoder.width, self.width, self.depth, self.activation, self.dropout, self.tau)
-        self.remarks = [] if data.seen else _beyond_theorem(data, self.normal_weight)
+        self.remarks = [] if len(data.fitting[1]) else _beyond_theorem(data, self.normal_weight)
 
     def risk(self, batch: Batch) -> Tensor:
         """Equation 13."""

@@ -1,9 +1,14 @@
 """Losses of the margin y f(x), where y is +1 for a normal row and -1 for an anomaly."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from ocad.settings import check_own_keys, choose
 
 MarginLoss = Callable[[Tensor], Tensor]
 
@@ -19,6 +24,18 @@ def logistic(margin: Tensor) -> Tensor:
 
 
 LOSSES: dict[str, MarginLoss] = {"hinge": hinge, "logistic": logistic}
+
+
+def bound_loss(loss: str | MarginLoss, keys: Mapping[str, Any] | None) -> MarginLoss:
+    """The loss of that name, or that function, with its own keys."""
+    function = choose("loss", loss, LOSSES)
+    if not keys and not isinstance(function, partial):
+        return function
+    bound = partial(function, **keys or {})
+    name = getattr(bound.func, "__name__", type(bound.func).__name__)
+    after_margin = list(inspect.signature(bound.func).parameters.values())[1:]
+    check_own_keys("loss_args", f"the loss {name}", after_margin, bound.keywords)
+    return bound
 
 
 def risk_weights(labels: Tensor, shares: Tensor, normal_weight: float) -> Tensor:

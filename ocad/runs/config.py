@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -33,6 +33,8 @@ DEFAULT = "(the class's default)"
 _NO_SETTING = r"_target_|^hydra\.|defaults$"
 PLUG_INS = {"model": "loss", "data": "sampler"}
 """The keys whose value may be the name of a YAML in the user's folder."""
+OWN_KEYS = ("data.sampler_args.", "model.loss_args.", "model.args.")
+"""Below these are the keys that only some samplers, losses or peers have."""
 _OPTIONAL_SECTIONS = ("optimizer", "scheduler", "callbacks")
 _CIRCUMSTANTIAL_GROUPS = ("logger", "launcher", "search", "pairing")
 
@@ -42,6 +44,7 @@ def register() -> None:
     folder = f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{token_hex(2)}"
     resolvers: dict[str, Any] = {
         "recipe": lambda key, usual, *, _root_: OmegaConf.create([tailored(_root_, key, usual)])[0],
+        "by_protocol": _by_protocol,
         "default": lambda: DEFAULT,
         "or_new_folder": lambda given: str(Path(str(given or folder)).expanduser()),
         "parallel_jobs": parallel_jobs,
@@ -85,6 +88,10 @@ def as_running(config: DictConfig) -> Iterator[None]:
         yield
     finally:
         shared.cfg = earlier
+
+
+def _by_protocol(default: Any, published: Any, *, _root_: DictConfig) -> Any:
+    return published if OmegaConf.select(_root_, "data.protocol") == "published" else default
 
 
 def _tables(target: str, root: str | None, download: bool) -> str:
@@ -157,8 +164,8 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
 
 def _unknown_key(key: str, overrides: Sequence[str]) -> str:
     """It may belong to another data set or model, and a sweep may list some that have it and some that do not."""
-    if key.startswith(("data.sampler_args.", "model.args.")):
-        return f"A sampler's or a detector's own keys take a plus, as in +{key}=VALUE."
+    if key.startswith(OWN_KEYS):
+        return f"A sampler's, a loss's or a detector's own keys take a plus, as in +{key}=VALUE."
     group, owners = key.partition(".")[0], _owners()
     listed = next((each.partition("=")[2] for each in reversed(overrides) if each.startswith(f"{group}=")), "")
     lacking = [f"{group}={name}" for name in listed.split(",") if name and f"{group}={name}" not in owners.get(key, ())]
@@ -206,10 +213,11 @@ class Settings:
         choices = {group: choice for group, choice in hydra.runtime.choices.items() if choice and "/" not in group}
         plain["choices"] = {group: str(choice) for group, choice in choices.items() if group not in unnamed}
         for section, key in PLUG_INS.items():
-            name = plain.get(section, {}).get(key)
-            for path in (folder / key / f"{name}.yaml" for folder in folders if isinstance(name, str)):
-                if path.is_file():
-                    plain.setdefault("plug_ins", {})[key] = yaml.safe_load(path.read_text())
+            if keys := _plug_in(folders, key, plain.get(section, {}).get(key)):
+                plain.setdefault("plug_ins", {})[key] = keys
+        for name in measure_names(plain):
+            if keys := _plug_in(folders, "measures", name):
+                plain.setdefault("plug_ins", {}).setdefault("measures", {})[name] = keys
         if hydra.job.chdir:  # the user's paths start where the command did
             plain["data"] = with_full_paths(plain["data"], Path(hydra.runtime.cwd))
             plain = with_full_paths(plain, Path(hydra.runtime.cwd))
@@ -233,10 +241,24 @@ class Settings:
         return bool(self.config["dry_run"] or trainer.get("fast_dev_run") or trainer.get("overfit_batches"))
 
 
+def _plug_in(folders: Sequence[Path], kind: str, name: Any) -> Any:
+    """The YAML of that name in the user's folder, if there is one."""
+    paths = [folder / kind / f"{name}.yaml" for folder in folders if isinstance(name, str)]
+    return next((yaml.safe_load(path.read_text()) for path in reversed(paths) if path.is_file()), None)
+
+
+def measure_names(config: Mapping[str, Any]) -> list[str]:
+    names = config["measure"] or []
+    if not isinstance(names, str | list):
+        raise InputError(f"measure={names} is not a list of names, such as [open_space].")
+    return [names] if isinstance(names, str) else list(map(str, names))
+
+
 def _refuse_idle_keys(config: dict[str, Any], hydra: Any) -> None:
     """Hydra adds any key that has a plus. These would reach no constructor, and so nothing else would refuse them."""
     for key, _ in flatten({name: config[name] for name in ("plug_ins", "choices") if name in config}):
-        advice = f"Pass +data.sampler_args.{key.rpartition('.')[2]}=VALUE." if ".sampler." in key else "Drop it."
+        homes = [f"{section}.{name}_args" for section, name in PLUG_INS.items() if f".{name}." in key]
+        advice = f"Pass +{homes[0]}.{key.rpartition('.')[2]}=VALUE." if homes else "Drop it."
         raise InputError(f"{key} is not a setting, so it would change nothing. {advice}")
     for group in ("launcher", "search"):
         choice = hydra.runtime.choices.get(group)

@@ -16,6 +16,7 @@ from ocad.access import narrow, narrow_all_in, note_read
 from ocad.atomic import PARTIAL, write_json, write_text
 from ocad.compat import run_folders
 from ocad.errors import InputError, listing
+from ocad.evaluation.protocol import Treatment
 from ocad.evaluation.summary import Run
 from ocad.runs.ownership import owning
 from ocad.runs.provenance import own_modules, versions
@@ -222,7 +223,7 @@ class RunFolder:
 
     def _changes(self, config: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
         """The stored value and the new one. A key that is missing on either side counts as null."""
-        stored = self.read("config.yaml")
+        stored = run_folders.with_todays_keys(self.read("config.yaml"))
         theirs, ours = identity(stored), identity(config)
         pairs = {key: (theirs.get(key), ours.get(key)) for key in theirs | ours if theirs.get(key) != ours.get(key)}
         return run_folders.real_changes(stored, pairs, self.is_finished)
@@ -347,6 +348,7 @@ def _read(folder: RunFolder) -> Run | None:
         return None
     settings = {key: value for key, value in identity(config).items() if not key.endswith("_target_")}
     settings, swept = config.get("choices", {}) | settings, config.get("swept", ())
+    settings["protocol"] = settings.pop("data.protocol", "default")
     if status.get("status") != "finished":
         return Run(name, settings, swept, None, folder.why_unfinished())
     if not metrics:
@@ -365,6 +367,7 @@ def _read(folder: RunFolder) -> Run | None:
         modules=config.get("versions", {}).get("modules", {}),
         is_pruned=bool(status.get("pruned")),
         is_cut_off=status.get("cut_off", run_folders.ran_out_of_epochs(config, metrics)),
+        treatment=Treatment(**status["treatment"]) if "treatment" in status else None,
     )
 
 

@@ -106,6 +106,7 @@ class Job:
             plan.model.start_from(read_checkpoint(plan.start_from, "Name another in start_from."), plan.data)
         elif self.sweep:
             plan = replace(plan, data=SHARED_ROWS.served(plan.data, self.settings))
+            plan.model.instruct(plan.data)
         return plan
 
     def _place(self, plan: Plan) -> None:

@@ -15,11 +15,11 @@ from lightning.pytorch.loggers import Logger
 
 from ocad.data import DataModule
 from ocad.errors import InputError
-from ocad.evaluation.measures import chosen_measures
+from ocad.evaluation.measures import MEASURES, Measure, own_measure
 from ocad.models import Model, NetworkModel, Schedule
-from ocad.runs.config import PLUG_INS, Settings, locate
+from ocad.runs.config import PLUG_INS, Settings, locate, measure_names
 from ocad.runs.tracking import WandbSettings
-from ocad.settings import Count, Fraction, Natural, SettingError, checked
+from ocad.settings import Count, Fraction, Natural, SettingError, check_own_keys, checked, choose
 from ocad.training import Loop
 
 _SECTIONS = ("data", "model", "trainer", "optimizer", "scheduler", "callbacks", "logger", "launcher", "search")
@@ -32,12 +32,12 @@ class Plan:
     loop: Loop
     callbacks: list[Callback]
     start_from: Path | None
+    measures: list[Measure]
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
         config = settings.config
         _check_top(**{key: value for key, value in config.items() if key not in (*_SECTIONS, "choices", "plug_ins")})
-        chosen_measures(config["measure"])
         if config["search_widths"] and "width" not in config["model"]:
             raise InputError("search_widths needs a model that has a model.width.")
         build_logger(settings, Path())
@@ -47,7 +47,9 @@ class Plan:
             if config["search_widths"] or not isinstance(model, NetworkModel):
                 raise InputError("start_from needs a network model of one size, so no baseline and no search_widths.")
             start_from = _find_checkpoint(Path(str(config["start_from"])).expanduser())
-        return cls(data, model, build(settings, "trainer", Loop), _callbacks(config.get("callbacks")), start_from)
+        model.instruct(data)
+        loop, callbacks = build(settings, "trainer", Loop), _callbacks(config.get("callbacks"))
+        return cls(data, model, loop, callbacks, start_from, build_measures(settings))
 
     @property
     def has_network(self) -> bool:
@@ -81,17 +83,37 @@ def _find_checkpoint(path: Path) -> Path:
 def build(settings: Settings, section: str, base: type, **more: Any) -> Any:
     """The object that a section's `_target_` names."""
     keys = dict(settings.config[section])
-    if (key := PLUG_INS.get(section)) in settings.config.get("plug_ins", {}):
-        own_keys = keys.pop("sampler_args", None) or {}
-        if not isinstance(own_keys, Mapping):
-            raise InputError(f"data.sampler_args={own_keys}: name each key, as in +data.sampler_args.NAME=VALUE.")
-        with _blaming(f"{section}.{key}"):
-            keys[key] = _value(f"{section}.{key}", settings.config["plug_ins"][key] | own_keys | {"_partial_": False})
+    if (key := PLUG_INS.get(section)) and key in settings.config.get("plug_ins", {}):
+        keys[key] = _plug_in(section, key, settings.config["plug_ins"][key], keys.pop(f"{key}_args", None) or {})
     make = _factory(section, keys, base)
     try:
         return make(**more)
     except SettingError as error:
-        raise InputError(f"{section}.{error}") from None
+        raise error.within(section) from None
+
+
+def _plug_in(section: str, key: str, from_yaml: dict[str, Any], own_keys: Any) -> Any:
+    """A user's sampler or loss, with the keys of its YAML and those of the command."""
+    home = f"{section}.{key}_args"
+    if not isinstance(own_keys, Mapping):
+        raise InputError(f"{home}={own_keys}: name each key, as in +{home}.NAME=VALUE.")
+    target = _class(f"{section}.{key}", from_yaml, None)
+    if not inspect.isclass(target):  # a function's keys are checked where it is used, which knows its other arguments
+        return _value(f"{section}.{key}", from_yaml | dict(own_keys))
+    parameters = list(inspect.signature(target).parameters.values())
+    check_own_keys(home, f"the {key} {target.__name__}", parameters, own_keys, given=from_yaml)
+    with _blaming(f"{section}.{key}"):
+        return _value(f"{section}.{key}", from_yaml | dict(own_keys) | {"_partial_": False})
+
+
+def build_measures(settings: Settings) -> list[Measure]:
+    own = settings.config.get("plug_ins", {}).get("measures", {})
+    options = dict(MEASURES)
+    for name, keys in own.items():
+        _class(f"measures/{name}.yaml", keys, None)
+        with _blaming(f"measure {name}"):
+            options[name] = own_measure(name, _value(f"measure {name}", keys))
+    return [choose("measure", name, options) for name in measure_names(settings.config)]
 
 
 def build_model(settings: Settings, **changes: Any) -> Model:

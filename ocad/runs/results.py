@@ -4,7 +4,6 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from ocad.atomic import write_json
 from ocad.data import DataModule
@@ -12,12 +11,14 @@ from ocad.data.base.prepared import TrainingSet
 from ocad.detector import Detector
 from ocad.encoding import Encoder
 from ocad.errors import listing
-from ocad.evaluation.measures import chosen_measures
+from ocad.evaluation.measures import Measure
 from ocad.evaluation.metrics import Metrics
 from ocad.evaluation.plots import draw_results
+from ocad.evaluation.protocol import Treatment
 from ocad.evaluation.results import Results
 from ocad.features.context import clock_of
 from ocad.features.stage import Stage
+from ocad.models import Baseline, Model
 from ocad.tables import Role
 from ocad.tables.units import BOOLEAN
 from ocad.tables.vectors import entry_names
@@ -34,13 +35,29 @@ def describe_data(data: DataModule) -> list[str]:
     seen = f", with {anomalies:,} seen anomalies" if anomalies else ""
     all_rows = " (with model=graded, all of them)" if data.stage.grain.is_timed else ""
     spare = ", which have no labels and are among those that calibrate" if data.training_set.spare else ""
+    held_out = f"{len(parts.validation):,} for early stopping, {len(parts.calibration):,} to calibrate{all_rows}"
+    if data.protocol == "published":
+        held_out = f"{0 if data.fits_all else len(parts.validation):,} for early stopping, none to calibrate"
     lines = [
-        f"Normal rows ({split} split): {len(parts.fit):,} to fit{seen}, {len(parts.validation):,} for early "
-        f"stopping, {len(parts.calibration):,} to calibrate{all_rows}. Test rows: {len(data.test):,}{spare}.",
+        f"Normal rows ({split} split): {len(parts.fit):,} to fit{seen}, {held_out}. "
+        f"Test rows: {len(data.test):,}{spare}."
     ]
     if not data.infers_roles:
         return [*lines, f"{len(encoder.columns)} columns make {encoder.width} features."]
     return [*lines, *_describe_columns(data.training_set, data.stage, encoder)]
+
+
+def remarks_on_known(data: DataModule) -> list[str]:
+    if not data.known:
+        return []
+    anomalies, remarks = data.prepared_set.anomalies, []
+    if (count := len(anomalies.seen if data.seen else anomalies.unseen)) < data.known:
+        remarks.append(
+            f"data.known={data.known} asks for more anomalies than the data set can spare, which is {count:,}."
+        )
+    if not data.seen:
+        remarks.append("Without data.seen, a network does not train on the known anomalies. Add 'data.seen=[known]'.")
+    return remarks
 
 
 def _describe_columns(read: TrainingSet, stage: Stage, encoder: Encoder) -> list[str]:
@@ -75,15 +92,29 @@ def _line(kind: str, names: Sequence[str]) -> str:
     return next((line for line in lines if len(line) <= _WIDTH), f"  {kind}: {listing(names, most=1)}")
 
 
-def all_metrics(results: Results, detector: Detector, data: DataModule, measure: Any) -> Metrics:
-    """What `metrics.json` holds. `measure` is the key of that name."""
+def treatment(model: Model, data: DataModule) -> Treatment:
+    """What a model got of this data, once it is fitted."""
+    normal = len(data.train) - int(data.train.is_anomaly.sum())
+    if isinstance(model, Baseline):
+        labelled = model.real_count if model.uses_labels else 0
+        return Treatment(model.normal_count / normal, labelled, model.guard, model.standardise)
+    labelled = len(data.fitting[1]) + len(data.prepared_set.seen[1]) if model.uses_labels else 0
+    return Treatment(len(data.normal.fit) / normal, labelled, model.guard)
+
+
+def all_metrics(results: Results, detector: Detector, data: DataModule, measures: Sequence[Measure]) -> Metrics:
+    """What `metrics.json` holds."""
     origin = detector.origin
     metrics: Metrics = (
         results.metrics | data.measure(detector) | {"epochs": origin.epochs, "fit_seconds": origin.fit_seconds}
     )
     if data.test is data.training_set.held_out and data.training_set.spare:
         metrics["test_rows_calibrate"] = True
-    for further in chosen_measures(measure):
+    if data.protocol == "published":
+        metrics["protocol"] = data.protocol
+    if origin.logged:
+        metrics["logged"] = dict(origin.logged)
+    for further in measures:
         if not (found := further(detector, results)):
             log.warning("measure=%s does not apply, since this model's score is no logit.", further.__name__)
         groups = {name: own | found.get("groups", {}).get(name, {}) for name, own in metrics["groups"].items()}
@@ -104,7 +135,12 @@ def warn_of_oddities(results: Results, metrics: Metrics, stage: Stage) -> None:
         log.warning(remark)
     normal = metrics["rows"] - metrics["anomalies"]
     calibration = results.calibration
-    if normal and exceeds(round(metrics["fpr"] * normal), normal, calibration.fpr, len(calibration.scores)):
+    is_rate_held = metrics.get("protocol") != "published"
+    if (
+        is_rate_held
+        and normal
+        and exceeds(round(metrics["fpr"] * normal), normal, calibration.fpr, len(calibration.scores))
+    ):
         log.warning(
             f"Drift: {metrics['fpr']:.1%} of the {'unlabelled' if results.test.groups is None else 'normal'} test rows "
             f"are flagged, far more than fpr={calibration.fpr:g} predicts. They differ from the calibration rows. "

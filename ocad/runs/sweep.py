@@ -21,9 +21,10 @@ from omegaconf import DictConfig, OmegaConf
 
 from ocad.access import narrow
 from ocad.data import DataModule
+from ocad.data.base.known import KNOWN, named_groups
 from ocad.errors import InputError
 from ocad.evaluation.summary import TRAINING_KEYS
-from ocad.runs.config import Settings, explaining
+from ocad.runs.config import OWN_KEYS, Settings, explaining
 from ocad.runs.devices import gpu_pool, is_local
 from ocad.runs.folder import RunFolder, make_folder
 from ocad.runs.job import check_folder, warn_of_edits
@@ -31,7 +32,17 @@ from ocad.runs.objective import Candidate, choose_objective
 from ocad.runs.plan import Plan, build
 from ocad.runs.shared_rows import SHARED_ROWS
 from ocad.runs.slurm_queue import Queue
-from ocad.settings import Count, Natural, NonNegative, Positive, SettingError, checked, defaults, is_under
+from ocad.settings import (
+    Count,
+    ForeignKeyError,
+    Natural,
+    NonNegative,
+    Positive,
+    SettingError,
+    checked,
+    defaults,
+    is_under,
+)
 
 _OF_NETWORKS = ("trainer", "optimizer", "scheduler", "callbacks", "data.batch_size", "data.epoch_steps")
 _OF_SAMPLING = ("data.sampler", "data.sampler_args", "data.resample")
@@ -97,7 +108,25 @@ class Sweep:
         return bool(self.config.hydra.sweeper["_target_"].endswith("ocad_plugins.SearchSweeper"))
 
     def admit_grid(self) -> list[Member]:
-        return self._admit(list(_grid(self.overrides)))
+        """A sampler that lacks a swept key runs once, without it. A key that no job has stays, and fails them."""
+        jobs = list(_grid(self.overrides))
+        trimmed = list(map(self.without_foreign_keys, jobs))
+        if {key for job in trimmed for key in _given(job)} == _given(jobs[0]).keys() and trimmed != jobs:
+            jobs = list(dict.fromkeys(trimmed))
+        return self._admit(jobs)
+
+    def without_foreign_keys(self, job: Sequence[str]) -> tuple[str, ...]:
+        """Without the overrides that are for another sampler, loss or peer than its own."""
+        if not any(key.startswith(OWN_KEYS) for key in _given(job)):
+            return tuple(job)
+        try:
+            Plan.of(self.compose(job).settings)
+        except ForeignKeyError as error:
+            if error.key in _given(job):
+                return self.without_foreign_keys([each for each in job if error.key not in _given([each])])
+        except InputError:  # it is reported when the job is inspected
+            pass
+        return tuple(job)
 
     def admit(self, batch: Sequence[Sequence[str]]) -> list[Member]:
         """Those that are new are checked, and make room if they are to overwrite."""
@@ -222,7 +251,11 @@ class Inspector:
         groups, data = self._anomaly_groups(settings, plan.data), plan.data
         if isinstance(groups, InputError):
             return groups
-        has_development = bool(set(groups) - set(data.seen)) and not plan.model.trains_on_all_anomalies
+        if data.known is not None and not named_groups(data.seen, data.known):
+            groups = [KNOWN] if data.known else []
+        has_development = bool(set(groups) - set(data.seen)) and not (
+            plan.model.trains_on_all_anomalies or data.fits_all
+        )
         return Candidate(settings, has_development, plan.has_network, (data.synthetic_ratio > 0, bool(data.seen)))
 
     def check_rows(self, folder: RunFolder, settings: Settings) -> None:
@@ -254,7 +287,7 @@ class Inspector:
 
     def _anomaly_groups(self, settings: Settings, data: DataModule) -> list[str] | InputError:
         """This also downloads the data and fills the cache, so that no two jobs do."""
-        source = _source(settings, defaults(DataModule))
+        source = _source(settings, defaults(DataModule).keys() - {"known"})
         if source not in self._groups:
             try:
                 self._groups[source] = data.train.anomaly_groups
@@ -311,7 +344,10 @@ def _check_slurm(
 def job_name(swept: Sequence[str], overrides: Sequence[str]) -> str:
     """Such as `model.width-119_seed-0`: free of what Hydra or a shell would want quoted."""
     given = {key: value.lower() if value in ("True", "False") else value for key, value in _given(overrides).items()}
-    name = "_".join(f"{key}-{given.get(key, 0)}" for key in dict.fromkeys([*(k for k in swept if k != "seed"), "seed"]))
+    keys = dict.fromkeys(
+        [*(key for key in swept if key != "seed" and (key in given or not key.startswith(OWN_KEYS))), "seed"]
+    )
+    name = "_".join(f"{key}-{given.get(key, 0)}" for key in keys)
     safe = re.sub(r"[^A-Za-z0-9_.+-]+", "+", name)
     if safe == name and len(name) <= _LONGEST_NAME:
         return name

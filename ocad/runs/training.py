@@ -1,9 +1,10 @@
 """The work of one run: from its plan to the files in its folder."""
 
 import logging
+import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -21,12 +22,14 @@ from ocad.runs.folder import DRY_RUN, RunFolder
 from ocad.runs.objective import VALIDATION
 from ocad.runs.plan import Plan, build_model
 from ocad.runs.pruning import Pruning
-from ocad.runs.results import all_metrics, describe_data, save_results, warn_of_oddities
+from ocad.runs.results import all_metrics, describe_data, remarks_on_known, save_results, treatment, warn_of_oddities
 from ocad.runs.tracking import Tracker
 from ocad.tables.writer import table_writer
 from ocad.training import Fitted, fit
 from ocad.training.callbacks import Epoch
 from ocad.training.width_search import search_width
+
+_OUR_FIGURES = ("epoch", "train_loss", "val_loss", "val_chance", "dev_aupr", *VALIDATION)
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +52,8 @@ class Training:
         folder.set_status("running", train_rows=folder.check_rows(data))
         for line in describe_data(data):
             self.tell(line)
-        for remark in (remarks := [*data.remarks(), *(plan.loop.remarks() if plan.has_network else ())]):
+        remarks = [*data.remarks(), *remarks_on_known(data), *(plan.loop.remarks() if plan.has_network else ())]
+        for remark in remarks:
             log.warning(remark)
         found: Metrics = {}
         if widths := self.settings.config["search_widths"]:
@@ -64,8 +68,8 @@ class Training:
         if not plan.model.trains_on_all_anomalies and data.prepared_set.development:
             found |= development_figures(placed.scorer, *data.prepared_set.development, data.prepared_set.families)
             detector = replace(detector, origin=replace(detector.origin, dev_aupr=found["dev_aupr"]))
-        results = Results.of(placed, data.test, data.seen)
-        metrics = all_metrics(results, placed, data, self.settings.config["measure"]) | found
+        results = Results.of(placed, data.test, data.seen_groups)
+        metrics = all_metrics(results, placed, data, plan.measures) | found
         if self.settings.is_dry_run:
             folder.set_status(DRY_RUN)
             return metrics
@@ -77,6 +81,7 @@ class Training:
             validation=validation,
             test_rows=detector.origin.test_rows,
             remarks=[*remarks, *plan.model.remarks],
+            treatment=asdict(treatment(plan.model, data)),
             cut_off=is_cut_off,
             pruned=bool(pruning and pruning.has_stopped_it),
             curve=pruning.curve if pruning else None,
@@ -145,7 +150,14 @@ class Training:
         origin = replace(origin, data=config["choices"]["data"], settings=keys, test_rows=data.test.fingerprint())
         kept = next((epoch for epoch in history if epoch["epoch"] == fitted.best_epoch), {})
         validation = {name: kept.get(name) for name in (*VALIDATION, "val_chance")}
+        origin = replace(origin, seen=data.seen_groups, logged=_own_figures(kept))
         return replace(fitted.detector, origin=origin), validation, fitted.is_cut_off
+
+
+def _own_figures(epoch: Epoch) -> dict[str, float]:
+    """Those that a user's model or callback has logged."""
+    logged = {name: value for name, value in epoch.items() if name not in _OUR_FIGURES and value is not None}
+    return {name: value for name, value in logged.items() if math.isfinite(value)}
 
 
 def _write_history(history: list[Epoch], path: Path) -> None:

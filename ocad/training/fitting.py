@@ -72,7 +72,7 @@ def fit(
     weights are saved beside it, as `best.ckpt`. Without `keep_weights`, it is written only to outlive a kill.
     """
     loop, start = loop or Loop(), time.perf_counter()
-    data.follow(model.recipe, "data")
+    model.instruct(data)
     loop.follow(model.recipe, "trainer")
     best, history, is_cut_off = BestEpoch(loop), History(on_epoch), False
     if isinstance(model, NetworkModel):

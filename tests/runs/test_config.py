@@ -11,7 +11,7 @@ from ocad.settings import defaults
 from ocad.training import Loop
 from tests.running import ROOT
 
-NOT_IN_YAML = {"seed", "optimizer", "scheduler"}  # these are keys and groups of the top level
+NOT_IN_YAML = {"seed", "optimizer", "scheduler", "protocol"}  # these are keys and groups of the top level
 
 
 def shown(name):

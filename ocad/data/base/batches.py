@@ -27,6 +27,10 @@ class Batch(NamedTuple):
     origins: Tensor
     """A normal row's position among the normal rows, or else `SEEN` or `SYNTHETIC`."""
 
+    def normal_mean(self, values: Tensor) -> Tensor:
+        """The estimate of their mean over the normal rows, given one for each row of the batch."""
+        return (torch.where(self.labels > 0, self.shares, 0) * values).sum()
+
     def counts(self) -> list[int]:
         """Of the normal rows, the seen anomalies and the synthetic ones."""
         origins = self.origins.cpu()
@@ -37,7 +41,8 @@ class Batch(NamedTuple):
 class Batches:
     """Deals each kind of row evenly over the steps, so that every batch has them in proportion.
 
-    Each rank takes its part of every step, and no row is repeated or dropped to even the ranks out.
+    Each rank takes its part of every step, and no row is repeated or dropped to even the ranks out. Given a
+    `known_weight`, seen rows that are fewer than the steps of training repeat, so that each step has one.
     """
 
     normal: Tensor
@@ -52,6 +57,8 @@ class Batches:
     ranks: int = 1
     passes: float = 1.0
     """How much of the rows an epoch covers. Above 1, real rows repeat and synthetic ones stay fresh."""
+    known_weight: float | None = None
+    """As `anomaly_weights` takes it."""
 
     def _counts(self) -> list[int]:
         return [math.ceil(count * self.passes) for count in (len(self.normal), len(self.seen), self.synthetic)]
@@ -63,24 +70,38 @@ class Batches:
         (order_seed, synthetic_seed), slots = self.seeds(), len(self) * self.ranks
         generator = torch.Generator(self.device).manual_seed(synthetic_seed)
         normal_count, seen_count, synthetic_count = self._counts()
+        if seen_count and order_seed is not None and self.known_weight is not None:
+            seen_count = max(seen_count, slots)  # or a few would come in rare steps, each with an enormous weight
         normal_order = _order(len(self.normal), normal_count, order_seed)
         seen_order = _order(len(self.seen), seen_count, order_seed)
-        normal_share, anomaly_share = slots / normal_count, slots / max(seen_count + synthetic_count, 1)
+        of_seen, of_synthetic = anomaly_weights(seen_count, synthetic_count, self.known_weight)
         for slot in range(self.rank, slots, self.ranks):
             normal, seen = normal_order[_part(normal_count, slot, slots)], seen_order[_part(seen_count, slot, slots)]
             drawn = _part(synthetic_count, slot, slots)
             synthetic = self.draw(drawn.stop - drawn.start, generator)
             features = torch.cat([self._take(self.normal, normal), self._take(self.seen, seen), synthetic])
             labels = features.new_full((len(features),), -1.0)
-            shares = features.new_full((len(features),), anomaly_share)
+            shares = features.new_full((len(features),), slots * of_synthetic)
             labels[: len(normal)].fill_(1.0)
-            shares[: len(normal)].fill_(normal_share)
+            shares[: len(normal)].fill_(slots / normal_count)
+            shares[len(normal) : len(normal) + len(seen)].fill_(slots * of_seen)
             origins = torch.cat([normal, torch.full_like(seen, SEEN), torch.full((len(synthetic),), SYNTHETIC)])
             yield Batch(features, labels, shares, origins)
 
     def _take(self, rows: Tensor, positions: Tensor) -> Tensor:
         taken = rows.index_select(0, positions.to(rows.device, non_blocking=True))
         return taken.to(self.device, non_blocking=True)
+
+
+def anomaly_weights(seen: int, synthetic: int, known_weight: float | None) -> tuple[float, float]:
+    """Of one row of each kind, so that all add up to 1 and the seen ones to `known_weight`.
+
+    With None, or with only one kind, all rows count alike.
+    """
+    if known_weight is None or not seen or not synthetic:
+        alike = 1 / max(seen + synthetic, 1)
+        return alike, alike
+    return known_weight / seen, (1 - known_weight) / synthetic
 
 
 def _order(rows: int, count: int, seed: int | None) -> Tensor:

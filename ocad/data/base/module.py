@@ -5,7 +5,7 @@ from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -14,9 +14,19 @@ from torch import Tensor
 
 from ocad.data.base.batches import Batch, Batches, ScoringBatches
 from ocad.data.base.bound_sampler import BoundSampler
+from ocad.data.base.known import Anomalies, all_of_groups, only_some
 from ocad.data.base.labelled import Labelled
 from ocad.data.base.prepared import IN_MEMORY_BYTES, Prepared, TrainingSet
-from ocad.data.base.splits import FEWEST_ROWS, Parts, Split, originals, split_normal, split_seen, with_false_alerts
+from ocad.data.base.splits import (
+    FEWEST_ROWS,
+    Parts,
+    Split,
+    originals,
+    split_as_published,
+    split_normal,
+    split_seen,
+    with_false_alerts,
+)
 from ocad.encoding import Encoder
 from ocad.features.packets import PacketFeatures
 from ocad.features.stage import Stage
@@ -51,7 +61,10 @@ class DataModule(FollowsRecipe, LightningDataModule):
         epoch_steps: The batches in an epoch, if not one pass over the rows. No row comes over 200 times in one.
         split: Whether the parts of the normal rows are taken at random or in file order.
         max_rows: n, the most normal rows to fit on.
-        seen: The groups of labelled anomalies to train on.
+        seen: The groups of labelled anomalies to train on. `known` stands for the `known` ones, of any group.
+        known: How many labelled anomalies training has of those groups, if not all. With nothing seen they are of
+            any group, and only measure `dev_aupr`.
+        protocol: `published` keeps no rows to calibrate on, and fits on all that the model does not validate on.
     """
 
     categories: ClassVar[Mapping[str, Sequence[str]]] = {}
@@ -62,6 +75,11 @@ class DataModule(FollowsRecipe, LightningDataModule):
     """Whether the test rows are in time order, so that a plot over them means something."""
     may_hold_copies = True
     """Whether rows may have been duplicated, so that the copies must be kept out of calibration."""
+
+    known_weight: float | None = None
+    """The seen anomalies' part of their class's weight beside synthetic ones, as the model in training wants it."""
+    fits_all = False
+    """Whether the validation rows are among those that fit."""
 
     _borrowed: tuple[Encoder, Stage] | None = None
     _training_set: TrainingSet | None = None
@@ -82,6 +100,8 @@ class DataModule(FollowsRecipe, LightningDataModule):
         split: Split | None = None,
         max_rows: Count | None = None,
         seen: Sequence[str] = (),
+        known: Natural | None = None,
+        protocol: Literal["default", "published"] = "default",
         seed: Natural = 0,
     ) -> None:
         super().__init__()
@@ -90,7 +110,8 @@ class DataModule(FollowsRecipe, LightningDataModule):
         self.anomaly_ratio, self.resample = anomaly_ratio, resample
         self.sampler, self.sampler_args = sampler, sampler_args
         self.batch_size, self.epoch_steps = batch_size, epoch_steps
-        self.seen, self.seed, self.max_rows, self._split = tuple(seen), seed, max_rows, split
+        self.seen, self.known = () if known == 0 else tuple(seen), known
+        self.protocol, self.seed, self.max_rows, self._split = protocol, seed, max_rows, split
 
     # What a data set gives
 
@@ -100,6 +121,10 @@ class DataModule(FollowsRecipe, LightningDataModule):
 
     def read_test(self) -> Labelled:
         raise NotImplementedError
+
+    def read_test_for(self, encoder: Encoder) -> Labelled:
+        """For test rows that are needed before this has settled its own `encoder`."""
+        return self.read_test()
 
     def read_training_set(self, stage: Stage | None) -> TrainingSet:
         """`stage` is a trained network's, if there is one to follow."""
@@ -151,7 +176,10 @@ class DataModule(FollowsRecipe, LightningDataModule):
     @property
     def test(self) -> Labelled:
         if self._test_set is None:
-            self._test_set = self.read_test()
+            test = self.read_test()
+            if self.known and len(taken := self.prepared_set.anomalies.from_test):
+                test = test[np.delete(np.arange(len(test)), taken)]
+            self._test_set = test
         return self._test_set
 
     @property
@@ -174,6 +202,11 @@ class DataModule(FollowsRecipe, LightningDataModule):
     def fitting(self) -> tuple[Tensor, Tensor]:
         return self.prepared_set.fitting
 
+    @property
+    def seen_groups(self) -> tuple[str, ...]:
+        """Those of which the model is shown any anomaly."""
+        return self.seen if self.known is None else tuple(self.prepared_set.anomalies.seen.anomaly_groups)
+
     def calibration_rows(self, network: Network) -> Rows:
         """Rows with a time were each judged by others alone. So all set the threshold, if the network is fair."""
         read = self.prepared_set.read
@@ -184,8 +217,11 @@ class DataModule(FollowsRecipe, LightningDataModule):
 
     def split_rows(self, rows: Rows, names: Sequence[str], split: Split) -> Parts:
         """Normal ones. Those that are equal in the columns `names` may be copies."""
+        seed = derive_seed(self.seed, Purpose.SPLIT)
+        if self.protocol == "published":
+            return split_as_published(rows, split, seed, self.max_rows, self.fits_all)
         copied = originals(rows, names) if self.may_hold_copies and len(rows) >= FEWEST_ROWS else None
-        return split_normal(rows, split, derive_seed(self.seed, Purpose.SPLIT), self.max_rows, copied)
+        return split_normal(rows, split, seed, self.max_rows, copied)
 
     def check(self) -> None:
         """Read everything now, so that a bad file is named before training and not after it."""
@@ -197,6 +233,12 @@ class DataModule(FollowsRecipe, LightningDataModule):
         """As the model in training wants it. A borrowed encoder stays as it is."""
         if not self._borrowed and self.encoder.marks_gaps != is_wanted:
             self._prepared_set = self.prepared_set.with_other_gaps
+
+    def hold_out_validation(self, is_needed: bool) -> None:
+        """As the model in training wants it. The default protocol gives all models the same rows."""
+        fits_all = self.protocol == "published" and not is_needed
+        if fits_all != self.fits_all:
+            self.fits_all, self._prepared_set = fits_all, None
 
     def borrow(self, trained: tuple[Encoder, Stage] | None) -> None:
         """Make and encode rows as a trained network expects, or with None as these rows themselves suggest."""
@@ -243,8 +285,9 @@ class DataModule(FollowsRecipe, LightningDataModule):
 
     def _drawing(self, device: torch.device, network: Network | None) -> Callable[[int, torch.Generator], Tensor]:
         sampler = self.bound_sampler
-        normal = _kept_near(self.fitting[0], device) if "normal" in sampler.wants else torch.empty(0)
-        return partial(sampler.draw, self.encoder, normal, network)
+        real = zip(("normal", "seen"), self.fitting, strict=True)
+        wanted = {name: _kept_near(rows, device) for name, rows in real if name in sampler.wants}
+        return partial(sampler.draw, self.encoder, wanted, network)
 
     def train_dataloader(self) -> Batches:
         device = self._device()
@@ -256,7 +299,9 @@ class DataModule(FollowsRecipe, LightningDataModule):
             rows = self.epoch_steps * self.batch_size * ranks - 3  # each of the three kinds rounds up
             passes = min(max(rows, 1) / (len(normal) + len(seen) + synthetic), _MOST_PASSES)
         draw = self._drawing(device, getattr(self.trainer.lightning_module, "network", None) if self.trainer else None)
-        return Batches(normal, seen, synthetic, draw, self.batch_size, seeds, device, rank, ranks, passes)
+        return Batches(
+            normal, seen, synthetic, draw, self.batch_size, seeds, device, rank, ranks, passes, self.known_weight
+        )
 
     def val_dataloader(self) -> Batches:
         """The same rows in every epoch and on every rank. The loss weighs the classes, so n'/n does not matter here."""
@@ -265,7 +310,8 @@ class DataModule(FollowsRecipe, LightningDataModule):
         synthetic = max(len(normal), _FEWEST_VALIDATION_ANOMALIES) if self.synthetic_ratio else 0
         seeds = None, derive_seed(self.seed, Purpose.VALIDATION)
         draw = self._drawing(device, None if self._first_network is None else self._first_network.to(device))
-        return Batches(normal, seen, synthetic, draw, max(self.batch_size, 2048), lambda: seeds, device)
+        size = max(self.batch_size, 2048)
+        return Batches(normal, seen, synthetic, draw, size, lambda: seeds, device, known_weight=self.known_weight)
 
     def test_dataloader(self) -> ScoringBatches:
         return ScoringBatches(self.test, self.encoder)
@@ -307,10 +353,21 @@ def _prepare(data: DataModule, read: TrainingSet, encoder: Encoder | None) -> Pr
     if False in verdicts:
         normal = with_false_alerts(normal, verdicts[False])
     encoder = encoder or data.fit_encoder(read, normal)
-    seen = split_seen(train, data.seen, read.split, derive_seed(data.seed, Purpose.SPLIT, 1))
-    unseen = train[train.is_anomaly & ~train.is_in(data.seen)]
+    anomalies = _labelled_anomalies(data, read, encoder)
+    seen = split_seen(anomalies.seen.rows, read.split, derive_seed(data.seed, Purpose.SPLIT, 1))
+    if data.fits_all:
+        seen = anomalies.seen.rows, seen[1][:0]
     known = [*data.read_known(encoder, read.stage), *([verdicts[True]] if True in verdicts else [])]
-    return Prepared(read, encoder, normal, seen, unseen, known, verdicts)
+    return Prepared(read, encoder, normal, anomalies, seen, known, verdicts, data.fits_all)
+
+
+def _labelled_anomalies(data: DataModule, read: TrainingSet, encoder: Encoder) -> Anomalies:
+    if data.known is None:
+        return all_of_groups(read.train, data.seen)
+    if data.known == 0:
+        return Anomalies(read.train[:0], read.train[:0])
+    read_test, seed = partial(data.read_test_for, encoder), derive_seed(data.seed, Purpose.KNOWN)
+    return only_some(data.known, read.train, read_test, data.seen, read.split, seed)
 
 
 def _with_spare(read: TrainingSet, normal: Rows, calibration: Rows) -> Rows:

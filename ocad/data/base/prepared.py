@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ocad.data.base.known import Anomalies
 from ocad.data.base.labelled import Labelled
 from ocad.data.base.splits import Parts, Split
 from ocad.encoding import Encoded, Encoder
@@ -66,18 +67,21 @@ class Prepared:
     read: TrainingSet
     encoder: Encoder
     normal: Parts
+    anomalies: Anomalies
     seen: tuple[Rows, Rows]
-    """The labelled anomalies to train on: those for fitting, and those for early stopping."""
-    unseen: Labelled
-    """The other labelled anomalies."""
+    """Of those to train on, the ones for fitting and the ones for early stopping."""
     known: Sequence[Rows]
     """Anomalies to train on that stand apart from the training rows."""
     verdicts: Mapping[bool, Rows]
     """The true alerts, which are among `known`, and the false ones, which `normal` repeats. Either may be absent."""
+    fits_all: bool
+    """Whether the validation rows are among those that fit."""
 
     def fingerprint(self) -> str:
         """The same as long as all rows that it trains on are. After a point, it names their kind of stage."""
         apart = [*self.known, *([self.verdicts[False]] if False in self.verdicts else [])]
+        if len(self.anomalies.from_test):
+            apart += [each.rows for each in (self.anomalies.seen, self.anomalies.unseen) if len(each)]
         rows = "".join(each.fingerprint() for each in (self.read.train, *map(Labelled, apart)))
         return f"{rows}.{type(self.read.stage).__name__}"
 
@@ -98,17 +102,19 @@ class Prepared:
 
     @cached_property
     def development(self) -> tuple[Encoded, Encoded] | None:
-        """Normal rows of the validation part and the unseen anomalies, if there are any."""
-        if not len(self.unseen):
+        """Normal rows of the validation part and the unseen anomalies, if there are any and neither was fitted on."""
+        unseen = self.anomalies.unseen
+        if not len(unseen) or self.fits_all:
             return None
         most = min(_DEVELOPMENT_ROWS, 4 * self.encoder.rows_at_once)
-        normal, anomalies = self.normal.validation.spread(most), self.unseen.rows.spread(most)
+        normal, anomalies = self.normal.validation.spread(most), unseen.rows.spread(most)
         return self.encoder.encode_rows(normal), self.encoder.encode_rows(anomalies)
 
     @cached_property
     def families(self) -> dict[str, Encoded]:
         """Some unseen anomalies of each group, however rare it is among them."""
-        groups = {name: self.unseen.rows[self.unseen.is_in([name])] for name in self.unseen.anomaly_groups}
+        unseen = self.anomalies.unseen
+        groups = {name: unseen.rows[unseen.is_in([name])] for name in unseen.anomaly_groups}
         return {name: self.encoder.encode_rows(rows.spread(_FAMILY_ROWS)) for name, rows in groups.items()}
 
 

@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.util import hash_array
 
-from ocad.data.base.labelled import Labelled
-from ocad.errors import InputError, suggestion
+from ocad.errors import InputError
 from ocad.tables import Chunk, Rows
 from ocad.tables.roles import SAMPLE_ROWS
 
@@ -48,8 +47,7 @@ def split_normal(
     `max_rows` limits the fitting part, the n of the theory. The other parts keep their size. A row goes where the one
     that `copied` names for it goes.
     """
-    if len(rows) < FEWEST_ROWS:
-        raise InputError(f"{rows.table.source} has {len(rows)} normal row(s) to train on, and needs {FEWEST_ROWS}.")
+    _require_enough(rows)
     if copied is None or len(np.unique(copied)) < FEWEST_ROWS:
         copied = np.arange(len(rows))
     distinct, counts = np.unique(copied, return_counts=True)
@@ -61,6 +59,22 @@ def split_normal(
     if np.median(counts) == 1:  # else the table is all copies, which would only pass for more calibration rows
         early, late = (np.flatnonzero(np.isin(copied, part)) for part in (early, late))
     return Parts(rows[fit[:max_rows]], rows[early], rows[late])
+
+
+def split_as_published(rows: Rows, split: Split, seed: int, max_rows: int | None, fits_all: bool) -> Parts:
+    """The literature sets no threshold, so no row is kept for one. A tenth validates, and sets it for want of better.
+
+    With `fits_all` that tenth is fitted on too.
+    """
+    _require_enough(rows)
+    order = arrange(len(rows), split, seed)
+    others, tenth = np.split(order, [len(rows) - max(1, len(rows) // 10)])
+    return Parts(rows[(order if fits_all else others)[:max_rows]], rows[tenth], rows[tenth])
+
+
+def _require_enough(rows: Rows) -> None:
+    if len(rows) < FEWEST_ROWS:
+        raise InputError(f"{rows.table.source} has {len(rows)} normal row(s) to train on, and needs {FEWEST_ROWS}.")
 
 
 def with_false_alerts(parts: Parts, alerts: Rows) -> Parts:
@@ -80,14 +94,8 @@ def hold_out(count: int, share: float, split: Split, seed: int) -> tuple[np.ndar
     return kept, held
 
 
-def split_seen(train: Labelled, seen: Sequence[str], split: Split, seed: int) -> tuple[Rows, Rows]:
+def split_seen(rows: Rows, split: Split, seed: int) -> tuple[Rows, Rows]:
     """The seen anomalies for fitting, and a ninth as many for early stopping."""
-    for group in seen:
-        if group not in train.anomaly_groups:
-            known = train.anomaly_groups
-            advice = suggestion(group, known) if known else "They have no labelled anomalies."
-            raise InputError(f"data.seen: the training rows have no group {group}. {advice}")
-    rows = train.rows[train.is_in(seen)]
     kept, held = hold_out(len(rows), 0.1, split, seed)
     return rows[kept], rows[held]
 

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import AfterValidator
 
+from ocad.data.base.known import named_groups
 from ocad.data.base.labelled import Labelled
 from ocad.data.base.module import DataModule
 from ocad.data.base.prepared import TrainingSet
@@ -130,7 +131,12 @@ class UserTable(DataModule):
         **shared: Any,
     ) -> None:
         super().__init__(**shared)
-        for key, value in (("normal", normal), ("group", group), ("seen", self.seen or None)):
+        for key, value in (
+            ("normal", normal),
+            ("group", group),
+            ("seen", self.seen or None),
+            ("known", self.known or None),
+        ):
             if value is not None and label is None:
                 raise SettingError(key, " needs data.label, the column that says which rows are normal.")
         if window is not None and not microseconds(window):
@@ -208,7 +214,8 @@ class UserTable(DataModule):
             columns = replace(columns, label=None, group=None)
         if keys == TimeKeys() and (self._jitter or table.unit == "packet"):
             stage = stage or PacketFeatures(self._jitter or "relative")
-        holdout = None if "test" in self._sources else Holdout(self.holdout, self.seen, self.test_seed)
+        seen = named_groups(self.seen, self.known)
+        holdout = None if "test" in self._sources else Holdout(self.holdout, seen, self.test_seed)
         split, skipped = self._split or self._usual_split(table, stage), self.options.skipped
         read = training_set(table, columns, keys, holdout, split, stage, skipped, self.split_rows)
         if self._borrowed:
@@ -241,10 +248,13 @@ class UserTable(DataModule):
         return self.train
 
     def read_test(self) -> Labelled:
+        held_out = self.training_set.held_out if "test" not in self._sources else None
+        return self.read_test_for(self.encoder) if held_out is None else held_out
+
+    def read_test_for(self, encoder: Encoder) -> Labelled:
         if "test" not in self._sources:
-            assert self.training_set.held_out is not None
-            return self.training_set.held_out
-        table = self._load_later("test", self.encoder, self.stage)
+            return self.read_test()
+        table = self._load_later("test", encoder, self.stage)
         # Where training has settled which value is normal, all test rows may well be anomalies.
         must_have_normal = self.columns.normal is None and self.columns.label in table.names
         if must_have_normal and "train" in self._sources:
@@ -303,7 +313,7 @@ class UserTable(DataModule):
             remarks.append(
                 f"No row of {test.rows.table.source} is labelled normal. Does data.normal need another value?"
             )
-        if unused := len(prepared.unseen):
+        if self.known is None and (unused := len(prepared.anomalies.unseen)):
             remarks.append(
                 f"{unused:,} labelled anomalies in the training file only measure dev_aupr (data.seen trains on them)."
             )

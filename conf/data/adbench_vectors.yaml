@@ -1,0 +1,6 @@
+_target_: ocad.data.suites.AdbenchVectors
+name: CV_by_ResNet18/MVTec-AD_bottle
+root: null
+download: false
+url: https://raw.githubusercontent.com/Minqi824/ADBench/3dac8221081e190f157d78e93bfa8867f90d0965/adbench/datasets
+unlabelled: 0.0
