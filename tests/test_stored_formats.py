@@ -33,8 +33,12 @@ LEVEL_RUN = FIXTURES / "graded5/level_run"
 
 
 def assert_same_weights(*runs):
-    """A detector that is made anew gets today's guard, so its scores may differ beyond the training range."""
-    torch.testing.assert_close(*(Detector.load(run).scorer.network.state_dict() for run in runs))
+    """A detector that is made anew gets today's guard, so its scores may differ beyond the training range.
+
+    It also gets today's credit for each piece of `graded`, which is worked out from the weights after training.
+    """
+    states = (Detector.load(run).scorer.network.state_dict() for run in runs)
+    torch.testing.assert_close(*({name: each[name] for name in each.keys() - {"spread", "aid"}} for each in states))
 
 
 @pytest.mark.parametrize("path", DETECTORS, ids=lambda path: f"{path.parent.name}-{path.stem}")
