@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from sklearn.datasets import make_moons
 
@@ -10,6 +11,10 @@ from ocad.data import DataModule, Labelled
 
 def powered_hinge(margin: torch.Tensor, power: float) -> torch.Tensor:
     return torch.relu(1 - margin) ** power
+
+
+def precision_at(scores: np.ndarray, is_anomaly: np.ndarray, k: int) -> float:
+    return float(is_anomaly[np.argsort(-scores, kind="stable")[:k]].mean())
 
 
 class Moons(DataModule):

@@ -61,7 +61,8 @@ class Comparison:
         data_keys = list(filter(summary.names_data_set, summary.keys))
         # A `data.*` key that is the same for all runs on a data set is part of that data set's protocol.
         others = [key for run in summary.runs for key in run.settings if key.partition(".")[0] not in _NOT_OF_A_METHOD]
-        method_keys = telling_keys(summary.runs, [key for key in summary.keys if key not in data_keys], others)
+        first = ["protocol", *(key for key in summary.keys if key not in data_keys)]  # it sets a model's guard too
+        method_keys = telling_keys(summary.runs, first, others)[1:]
         rows, examples, criterion = [], {}, summary.criteria[0]
         runs = defaultdict(list)
         for run in summary.runs:

@@ -11,6 +11,7 @@ import numpy as np
 from ocad.errors import InputError, listing, quoted
 from ocad.tables import Chunk, ReadOptions, find_files, load_table
 from ocad.tables.names import loosely, match_names
+from ocad.tables.numbers import looks_numeric
 
 _SHARES = re.compile(r"(\w+_)?(aupr|auroc|aupr_trapezoid|f1|f1_at_k|recall|precision|accuracy|fpr)")
 
@@ -66,6 +67,8 @@ def _from_rows(rows: Chunk, metric: str) -> Iterator[Figure]:
 def _from_columns(rows: Chunk) -> Iterator[Figure]:
     tables = _texts(rows, rows.names[0])
     for method in rows.names[1:]:
+        if looks_numeric(method):
+            raise InputError(f"{rows.source} has a figure in its header. Name every column there, the first one too.")
         for table, value in zip(tables, rows.numbers(method), strict=True):
             yield Figure(method, table, float(value))
 

@@ -18,7 +18,6 @@ class DiffusionTime(Network, kind="diffusion_time"):
     """Says how long a row has diffused, as a distribution over bins of time. The last of `widths` counts the bins."""
 
     decides_at_zero = False
-    needs_clipping = False  # it has learnt that a row far out has diffused for long
 
     def __init__(self, widths: list[int], dropout: float) -> None:
         super().__init__(widths=widths, dropout=dropout)

@@ -14,12 +14,12 @@ from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
 from ocad.data import DataModule
-from ocad.errors import InputError
+from ocad.errors import InputError, suggestion
 from ocad.evaluation.measures import MEASURES, Measure, own_measure
 from ocad.models import Model, NetworkModel, Schedule
 from ocad.runs.config import PLUG_INS, Settings, locate, measure_names
 from ocad.runs.tracking import WandbSettings
-from ocad.settings import Count, Fraction, Natural, SettingError, check_own_keys, checked, choose
+from ocad.settings import Count, Fraction, Natural, SettingError, check_own_keys, checked
 from ocad.training import Loop
 
 _SECTIONS = ("data", "model", "trainer", "optimizer", "scheduler", "callbacks", "logger", "launcher", "search")
@@ -113,7 +113,13 @@ def build_measures(settings: Settings) -> list[Measure]:
         _class(f"measures/{name}.yaml", keys, None)
         with _blaming(f"measure {name}"):
             options[name] = own_measure(name, _value(f"measure {name}", keys))
-    return [choose("measure", name, options) for name in measure_names(settings.config)]
+    names = measure_names(settings.config)
+    for name in set(names) - options.keys():
+        raise InputError(
+            f"measure={name} is unknown. {suggestion(name, options)}\n"
+            f"One of your own is the file measures/{name}.yaml in your --config-dir."
+        )
+    return [options[name] for name in names]
 
 
 def build_model(settings: Settings, **changes: Any) -> Model:

@@ -1,11 +1,12 @@
 import hashlib
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from ocad.data import Adbench, OddBench
+from ocad.data import Adbench, AdbenchVectors, OddBench, OvrBench
 from tests.making import QUICK
 from tests.running import read_json
 
@@ -66,6 +67,32 @@ def test_a_table_is_downloaded_only_on_request_and_only_with_its_checksum(ocad, 
     ocad("train", *keys, "data.download=true", "output_dir=run").succeeded()
     ocad("evaluate", "detector=run", "output_dir=again").succeeded()
     assert read_json("again/metrics.json")["aupr"] == read_json("run/metrics.json")["aupr"]
+
+
+@pytest.mark.parametrize(
+    ("suite", "option", "name"), [(OvrBench, "ovrbench", "BNG(cmc)"), (AdbenchVectors, "adbench_vectors", "NLP/a")]
+)
+def test_a_table_whose_sha256_nobody_has_is_checked_by_its_id_in_git(ocad, mirror, monkeypatch, suite, option, name):
+    rows, path = np.random.default_rng(0).normal(size=(200, 2)), Path(f"served/{name}.npz")
+    path.parent.mkdir(exist_ok=True)
+    np.savez(path, X=rows, y=rows[:, 0] > 1, train=rows[:100], test=rows[100:], test_labels=rows[100:, 0] > 1)
+    blob = subprocess.run(["git", "hash-object", path], capture_output=True, text=True, check=True).stdout.strip()
+    keys = [f"experiment={option}", "data.root=suite", f"data.url={mirror}", "data.download=true", "seed=0", *QUICK]
+    monkeypatch.setattr(suite, "checksums", classmethod(lambda cls: {name: "0" * 40}))
+    ocad("train", *keys, "output_dir=wrong").refused("does not match its published checksum")
+    assert not [each for each in Path("suite").rglob("*") if each.is_file()]
+    monkeypatch.setattr(suite, "checksums", classmethod(lambda cls: {name: blob}))
+    ocad("train", *keys, "output_dir=right").succeeded()
+    assert suite.tables("suite") == [name]
+
+
+def test_every_table_of_the_suites_has_its_checksum(real):
+    index = pd.read_csv(real("adbench").parent / "suites_index.tsv.gz", sep="\t")
+    listed = {}
+    for suite in (Adbench, AdbenchVectors, OddBench, OvrBench):
+        listed |= {f"{suite().url}/{name}.npz": checksum for name, checksum in suite.checksums().items()}
+    urls = "https://raw.githubusercontent.com/" + index.repository + "/" + index.commit + "/" + index.path
+    assert listed == dict(zip(urls, index.sha256.fillna(index.git_blob), strict=True))
 
 
 @pytest.mark.parametrize("content", [b"", b"<html>", b"PK\x03\x04cut off"])

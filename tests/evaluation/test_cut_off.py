@@ -71,7 +71,12 @@ def test_a_ranking_over_data_sets_gives_the_epochs_and_marks_what_was_cut_off(tm
     ranking = pd.read_csv(tmp_path / "comparison.csv").fillna({"epochs": 0})
     assert ranking[["method", "epochs", "cut_off"]].to_numpy().tolist() == [["theory", 27.5, 1], ["knn", 0, 0]]
     latex = (tmp_path / "comparison.tex").read_text()
-    for line in (r"a & \textbf{0.700} &", r"b & \textbf{0.700{*}} &", "Epochs & 27.5 & -", r"max\_epochs & 1 & 0"):
+    for line in (
+        r"a & \textbf{0.700 $\pm$ 0.000} &",
+        r"b & \textbf{0.700 $\pm$ 0.000{*}} &",
+        "Epochs & 27.5 & -",
+        r"max\_epochs & 1 & 0",
+    ):
         assert line in latex
     assert r"40 & hit max\_epochs (seed 1)" in (tmp_path / "summary.tex").read_text()
     for name in ("summary.md", "report.html"):

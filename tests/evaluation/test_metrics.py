@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -17,7 +19,15 @@ def test_ranking_metrics_equal_scikit_learns(pairs):
         "auroc": metrics.roc_auc_score(labels, scores),
         "aupr_trapezoid": metrics.auc(recall, precision),
     }
-    assert ranking_metrics(scores, labels) == pytest.approx(expected, abs=1e-6)
+    found = ranking_metrics(scores, labels)
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-6)
+
+
+@given(st.lists(st.tuples(st.sampled_from([0, 1, 2, 3]), st.booleans()), max_size=4))
+def test_f1_at_k_is_the_mean_over_all_ways_to_break_ties(pairs):
+    scores, labels = map(np.array, zip(*[*pairs, (1, True), (1, False)], strict=True))
+    tops = (sorted(order, key=lambda row: -scores[row])[: labels.sum()] for order in permutations(range(len(scores))))
+    assert ranking_metrics(scores, labels)["f1_at_k"] == pytest.approx(np.mean([labels[top].mean() for top in tops]))
 
 
 def test_the_trapezoid_flatters_a_constant_score():
@@ -33,6 +43,7 @@ def test_what_one_class_leaves_undefined_is_none():
         "aupr",
         "auroc",
         "aupr_trapezoid",
+        "f1_at_k",
         "recall",
         "precision",
         "f1",

@@ -13,8 +13,10 @@ from ocad.training import Loop, fit
 from tests.making import Frames, flows, labelled_flows, pairs
 
 CASES = [
-    *((name, {}, {}) for name in MODELS if name != "pyod"),
-    ("pyod", {"name": "KNN"}, {}),  # ECOD's score of a row depends on the rows that come with it
+    *((name, {}, {}) for name in MODELS),
+    ("pyod", {"name": "KNN"}, {}),
+    ("deep_sad", {}, {"seen": ["long"], "known": 10}),
+    ("dte", {"guard": False}, {"protocol": "published"}),
     *((name, {}, {"seen": ["long"], "anomaly_ratio": 1}) for name in ("theory", "geometric", "graded", "cells", "svm")),
     ("theory", {"tau": 1.0, "activation": "relu", "guard": False}, {}),
     ("geometric", {"margins": 5, "bump": "tanh", "learn_centres": True, "guard": False}, {}),
@@ -56,7 +58,12 @@ def test_a_model_trains_saves_loads_and_scores_any_row(name, settings, data, tmp
 def test_a_network_learns_what_neither_the_guard_nor_its_first_weights_know(name):
     """Each column of an anomaly is in range, and only their relation is broken."""
     only_cells = dict.fromkeys(PIECES, 0) | {"cells": 1.55}
-    only_network = {"graded": {"pieces": only_cells}, "deep_svdd": {"pretrain": 0}}.get(name, {})
+    only_network = {
+        "graded": {"pieces": only_cells},
+        "deep_svdd": {"pretrain": 0},
+        "deep_sad": {"pretrain": 0},
+        "dte": {"learning_rate": 1e-2, "dropout": 0},  # its own are for five times the width
+    }.get(name, {})
 
     def trained(epochs, **settings):
         data = Frames(pairs(2000), batch_size=128, epoch_steps=100)
@@ -64,7 +71,7 @@ def test_a_network_learns_what_neither_the_guard_nor_its_first_weights_know(name
 
     learnt, frozen = trained(6), trained(1, learning_rate=1e-30)
     assert learnt.history[-1]["val_loss"] < 0.9 * frozen.history[-1]["val_loss"]
-    if name != "deep_svdd":  # it never sees an anomaly, and draws these toward its centre as well
+    if name not in ("deep_svdd", "deep_sad"):  # they see no anomaly here, and draw these toward their centre as well
         scores = learnt.detector.score(pd.concat([pairs(300, seed=1), pairs(300, seed=2, shift=0.5)]))
         assert roc_auc_score([0] * 300 + [1] * 300, scores) > 0.95
 

@@ -149,3 +149,16 @@ def test_a_piece_is_weighed_by_its_name(ocad):
 @pytest.mark.parametrize("key", ["levels=4", "weights=[1,1,0,0]"])
 def test_a_key_that_is_gone_is_unknown(ocad, key):
     ocad("train", "model=graded", f"model.{key}").refused(f"model.{key.partition('=')[0]} is not a setting")
+
+
+@pytest.mark.parametrize(("rows", "least", "most"), [(100, 0, 0.2), (4000, 0.6, 1)])
+def test_the_cell_classifier_counts_only_if_it_had_rows_enough_not_to_learn_them_by_heart(rows, least, most):
+    generator = np.random.default_rng(0)
+    table = pd.DataFrame(
+        generator.normal(size=(rows, 4)) @ generator.normal(size=(4, 20)) + generator.normal(size=(rows, 20))
+    )
+    units = []
+    for pieces in (None, {"cells": 1.55}):
+        network = fit(GradedClassifier(pieces=pieces), Frames(table.add_prefix("x"))).detector.scorer.network
+        units.append(network.spread[1, network.pieces.index("cells")])
+    assert least <= units[1] / units[0] <= most

@@ -155,6 +155,13 @@ def test_the_network_adds_standardised_pieces_by_their_weights():
     assert network.anomaly_score(torch.tensor([[5.0, 0.0]])).item() == is_(2 * 3 + 0.5 * -2)
 
 
+@pytest.mark.parametrize(("exempt", "expected"), [((), 2 * 3 * 0.25 + 3 / 5), (("cells", "new values"), 2 * 3 + 3)])
+def test_a_piece_counts_by_what_it_has_shown_unless_its_weight_was_chosen(exempt, expected):
+    network = given({"cells": 2.0, "new values": 1.0})
+    network.standardise(torch.tensor([[1.0, 1.0], [3.0, 3.0]]), skill_kept=0.5, exempt=exempt)
+    assert network.anomaly_score(torch.tensor([[5.0, 5.0]])).item() == is_(expected)
+
+
 def test_known_anomalies_can_raise_a_score_and_never_lower_it():
     network = given({"cells": 1.0, "closeness": 3.0})
     network.spread, network.aid = torch.tensor([[0.0, 0.0], [1.0, 1.0]]), torch.tensor([0.5, 1.0])

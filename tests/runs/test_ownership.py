@@ -81,3 +81,22 @@ def test_the_mark_that_a_killed_job_of_an_earlier_release_left_is_cleared(job, m
     (job.path / ".owner").write_text(json.dumps({"host": "elsewhere", "pid": os.getpid()}))
     job.mark_dead("Killed.")
     assert job.status()["status"] == "failed"
+
+
+def test_a_node_whose_clock_is_ahead_leaves_a_live_job_its_folder(job, monkeypatch):
+    with held(job, "elsewhere"):
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3600)
+        job.mark_dead("Killed.")
+        assert job.status()["status"] == "running"
+
+
+@pytest.mark.parametrize("has_ended", [False, True], ids=["while its successor runs", "after it"])
+def test_a_job_that_has_lost_its_folder_writes_nothing_more(job, has_ended):
+    with job.locked():
+        (job.path / ".owner").unlink()
+        if not has_ended:
+            (job.path / ".owner").write_text("another's")
+        with pytest.raises(InputError, match="lost its hold"):
+            job.set_status("finished")
+    assert job.status()["status"] == "running"
+    assert (job.path / ".owner").exists() != has_ended

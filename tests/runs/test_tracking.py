@@ -1,7 +1,9 @@
 import json
 import re
 import shutil
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from threading import Thread
 from unittest.mock import patch
 
 import numpy as np
@@ -123,3 +125,20 @@ def test_the_command_line_that_an_agent_builds_trains(ocad, tmp_path, variables,
     model, run = yaml.safe_load((folder / "config.yaml").read_text())["model"], read_run(folder)
     assert (model["width"], model["guard"], model["tau"], model["learning_rate"]) == (32, False, None, 1e-5)
     assert (run.id, run.sweep, run.exit_code) == ("run1", "sweep1", 0)
+
+
+def test_a_run_is_kept_offline_if_the_server_is_down(ocad, variables, monkeypatch):
+    class Unavailable(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.send_error(503)
+
+    monkeypatch.setattr("ocad.runs.tracking.START_SECONDS", 1)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), Unavailable) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        variables(BASE_URL=f"http://127.0.0.1:{server.server_port}", API_KEY="a" * 40)
+        done = ocad("train", *SMALL, "logger.mode=online", "output_dir=run").succeeded()
+        server.shutdown()
+    assert "recorded offline" in done.err
+    assert "wandb sync run/wandb/offline-run-*" in done.out
+    assert read_run(Path("run")).summary["aupr"] == read_json("run/metrics.json")["aupr"]

@@ -9,6 +9,7 @@ from omegaconf import OmegaConf
 from ocad.runs import slurm_queue
 from ocad.runs.devices import pack_size
 from ocad.runs.launchers.slurm import pieces, shares
+from ocad.runs.slurm_queue import State
 
 
 def answering(monkeypatch, *answers):
@@ -92,3 +93,15 @@ def test_tasks_on_another_cluster_are_looked_for_there_and_not_submitted_twice(o
 def test_an_automatic_pack_is_as_many_jobs_as_the_cores_and_memory_allow(cpus, memory_gb, gpus, expected):
     launcher = {"pack": "auto", "cpus": cpus, "memory_gb": memory_gb, "gpus": gpus}
     assert pack_size(OmegaConf.create({"launcher": launcher})) == expected
+
+
+@pytest.mark.parametrize(
+    ("reasons", "is_for_ever"),
+    [
+        ("MaxMemPerLimit QOSMinGRES QOSMinCpuNotSatisfied InvalidQOS InvalidAccount BadConstraints", True),
+        ("PartitionTimeLimit QOSMaxGRESPerJob AssocMaxWallDurationPerJobLimit QOSNotAllowed", True),
+        ("Priority Resources QOSMaxGRESPerUser AssocGrpGRES AssocMaxJobsLimit JobArrayTaskLimit None", False),
+    ],
+)
+def test_a_task_is_given_up_only_for_a_reason_that_waiting_cannot_clear(reasons, is_for_ever):
+    assert {State("PENDING", reason).can_never_start for reason in reasons.split()} == {is_for_ever}

@@ -1,0 +1,2 @@
+_target_: my_methods.precision_at
+k: 20
