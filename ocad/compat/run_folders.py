@@ -6,6 +6,7 @@ from typing import Any
 
 DEFAULT_GROUP_WEIGHTS = [1.0, 1.0, 2.0, 0.25]
 _DEFAULT_LEVELS = 8
+_KNOWN_WEIGHT = 0.5
 _TWO_VIEWS_DEFAULTS = {  # then, and now
     "model.width": (256, 128),
     "model.prototypes": (2048, 4096),
@@ -44,14 +45,18 @@ def has_group_weights(model: Mapping[str, Any]) -> bool:
 
 def with_todays_keys(config: dict[str, Any]) -> dict[str, Any]:
     """A stored run, as the command that gives the same result today would describe it."""
-    if not config or "protocol" in config.get("choices", {}):
+    if not config or not _is_from_before_protocols(config):
         return config
     data, model = dict(config.get("data") or {}), dict(config.get("model") or {})
     if data.get("known") == 0 and "data.known" not in config.get("swept", ()):
         data["known"] = None
     if "normal_weight" in model or str(model.get("_target_")).endswith(".shallow.Svm"):
-        model["known_weight"] = None if _has_both_kinds_of_anomaly(data) else 0.5
+        model["known_weight"] = None if _has_both_kinds_of_anomaly(data) else _KNOWN_WEIGHT
     return config | {"data": data, "model": model}
+
+
+def _is_from_before_protocols(config: Mapping[str, Any]) -> bool:
+    return "protocol" not in config.get("choices", {})
 
 
 def _has_both_kinds_of_anomaly(data: Mapping[str, Any]) -> bool:
@@ -87,8 +92,8 @@ def real_changes(config: Mapping[str, Any], changes: Changes, is_finished: bool)
 def _is_no_change(config: Mapping[str, Any], key: str, stored: Any, asked: Any) -> bool:
     if (stored, asked) == _MOVED_SCHEDULE:
         return True
-    if key == "model.known_weight" and asked is None and "protocol" not in config.get("choices", {}):
-        return True  # it had no such key, and a user's own YAML may still lack it
+    if _is_from_before_protocols(config) and (key, asked) in (("model.known_weight", None), ("data.known", 0)):
+        return stored in (None, _KNOWN_WEIGHT)  # the command, or a user's own YAML, still spells it as it did then
     model = config.get("model") or {}
     if not has_group_weights(model):
         return False

@@ -213,10 +213,10 @@ class Settings:
         choices = {group: choice for group, choice in hydra.runtime.choices.items() if choice and "/" not in group}
         plain["choices"] = {group: str(choice) for group, choice in choices.items() if group not in unnamed}
         for section, key in PLUG_INS.items():
-            if keys := _plug_in(folders, key, plain.get(section, {}).get(key)):
+            if keys := _own_yaml(folders, key, plain.get(section, {}).get(key)):
                 plain.setdefault("plug_ins", {})[key] = keys
         for name in measure_names(plain):
-            if keys := _plug_in(folders, "measures", name):
+            if keys := _own_yaml(folders, "measures", name):
                 plain.setdefault("plug_ins", {}).setdefault("measures", {})[name] = keys
         if hydra.job.chdir:  # the user's paths start where the command did
             plain["data"] = with_full_paths(plain["data"], Path(hydra.runtime.cwd))
@@ -241,8 +241,8 @@ class Settings:
         return bool(self.config["dry_run"] or trainer.get("fast_dev_run") or trainer.get("overfit_batches"))
 
 
-def _plug_in(folders: Sequence[Path], kind: str, name: Any) -> Any:
-    """The YAML of that name in the user's folder, if there is one."""
+def _own_yaml(folders: Sequence[Path], kind: str, name: Any) -> Any:
+    """The one of that name in the user's folder, if there is one."""
     paths = [folder / kind / f"{name}.yaml" for folder in folders if isinstance(name, str)]
     return next((yaml.safe_load(path.read_text()) for path in reversed(paths) if path.is_file()), None)
 
