@@ -179,8 +179,7 @@ def show_metrics(metrics: dict[str, Any]) -> None:
             f"AUPR on all seen groups: {figure(metrics['seen_aupr'])}. On the others: {figure(metrics['unseen_aupr'])}."
         )
     if metrics.get("protocol") == "published":
-        say(f"F1 at the true number of anomalies: {figure(metrics['f1_at_k'])}.")
-        say("Protocol: published. No rows were kept apart to set the threshold, so it does not hold fpr.")
+        say(f"Protocol: published. F1 at the true number of anomalies: {figure(metrics['f1_at_k'])}.")
         return
     got = "not measured" if metrics["fpr"] is None else f"{metrics['fpr']:.2%}"
     if metrics.get("test_rows_calibrate"):

@@ -2,7 +2,9 @@
 
 import shlex
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -44,6 +46,12 @@ def _named_detector() -> "Detector | None":
     return load_detector(str(path), split_config_dir(sys.argv)[0])
 
 
+def _files(keys: Mapping[str, Any]) -> set[Path]:
+    """Those of `data.test`, by any of their paths."""
+    named = keys.get("test") or []
+    return {Path(str(each)).expanduser().resolve() for each in (named if isinstance(named, list) else [named])}
+
+
 def evaluate(detector: "Detector | None", config: DictConfig) -> None:
     if detector is None:
         raise InputError("Name the detector, as detector=RUN_FOLDER or detector=FILE.safetensors.")
@@ -65,7 +73,7 @@ def evaluate(detector: "Detector | None", config: DictConfig) -> None:
     given = {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
     if same_data:
         of_training = {"sampler", "sampler_args", "download"}
-        if "data.test" in given:  # none of its rows were known
+        if "data.test" in given and _files(settings.config["data"]) != _files(origin.settings):  # so none was known
             of_training |= {"known", "seen"}
         for key in origin.settings.keys() - of_training:
             if f"data.{key}" not in given:

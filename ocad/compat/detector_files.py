@@ -18,7 +18,8 @@ def upgrade(description: dict[str, Any], tensors: dict[str, Tensor], version: in
             column["spellings"] = [(unescaped(name), name) for name in column["categories"] if unescaped(name) != name]
     if version < 7:
         upgrade_network(description["network"], tensors)
-        origin = description.get("origin", {})
+    if "is_held_out" not in description:  # it came in the course of format 7, with the origin's seen groups
+        description["is_held_out"], origin = True, description.get("origin", {})
         origin["seen"] = origin.get("settings", {}).get("seen") or []
     if version < 6:
         description["stage"] = upgraded_stage(description.pop("features"))

@@ -112,7 +112,7 @@ class Detector(Trained):
             stage_from_json(description["stage"]),
             Encoder.from_json(description["encoder"]),
             Scorer(network.eval(), *(description[key] for key in ("guard", "ceiling", "floor", "low_floor"))),
-            Calibration(scores, description["fpr"]),
+            Calibration(scores, description["fpr"], description["is_held_out"]),
             references,
             Origin(**description["origin"]),
         )
@@ -129,6 +129,7 @@ class Detector(Trained):
             "floor": self.scorer.floor,
             "low_floor": self.scorer.low_floor,
             "fpr": self.calibration.target_fpr,
+            "is_held_out": self.calibration.is_held_out,
             "stage": stage_to_json(self.stage),
             "origin": asdict(self.origin),
         }
@@ -220,7 +221,7 @@ class Detector(Trained):
 
     def with_fpr(self, fpr: float | None) -> Self:
         """The same detector at another false-alarm rate."""
-        return self if fpr is None else replace(self, calibration=Calibration(self.calibration.scores, fpr))
+        return self if fpr is None else replace(self, calibration=replace(self.calibration, target_fpr=fpr))
 
     def to(self, device: str | torch.device) -> Self:
         """The same detector, scoring on this device."""

@@ -84,6 +84,8 @@ class Comparison:
         names = dict(zip(examples, short, strict=True)) if len(set(short)) == len(short) else {}
         caveats = ["A pruned run counts as missing."] if any(run.is_pruned for run in summary.runs) else []
         caveats += _unlike_test_rows(found)
+        if len({run.protocol for run in summary.runs}) > 1:
+            caveats.append("A table counts once under each protocol, which overstates the tests. Report on each apart.")
         own = cls(figures, settings, criterion, names, caveats, dict(runs), names=summary.names)
         return own.beside(published) if published else own
 
@@ -131,7 +133,8 @@ class Comparison:
         if runs := self.runs.get((data, method)):
             return Spread.of([run.figures[self.criterion.key] for run in runs])
         figure, theirs = float(self.figures.loc[data, method]), self.published.get((data, method))
-        return None if np.isnan(figure) else Spread(figure, theirs.deviation if theirs else None)
+        deviation = theirs.deviation if theirs and not math.isnan(theirs.deviation) else None
+        return None if math.isnan(figure) else Spread(figure, deviation)
 
     def mean_spread(self, method: str) -> Spread:
         """Its mean over the ranked data sets, and how that varies over the seeds that all of them have."""

@@ -1,7 +1,9 @@
 """The figures that a run gives only on request, with `measure=`: two of the papers', and a user's own."""
 
+import inspect
 import math
 from collections.abc import Callable
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -14,6 +16,7 @@ from ocad.errors import InputError
 from ocad.evaluation.metrics import Metrics
 from ocad.evaluation.results import Results
 from ocad.sampling import support
+from ocad.settings import check_own_keys
 
 SIDES = (1, 4, 16, 64, 256)
 _UNIFORM_ROWS = 10_000
@@ -56,6 +59,9 @@ MEASURES: dict[str, Measure] = {"uncalibrated": uncalibrated, "open_space": open
 
 def own_measure(name: str, function: Callable[[np.ndarray, np.ndarray], Any]) -> Measure:
     """A user's function of the scores and the labels, on all test rows and on each group beside the normal ones."""
+    bound = partial(function)
+    after_labels = list(inspect.signature(bound.func).parameters.values())[2:]
+    check_own_keys(name, "its function", after_labels, bound.keywords)
 
     def figure(scores: np.ndarray, is_anomaly: np.ndarray) -> Metrics:
         value = function(scores.copy(), is_anomaly.copy())

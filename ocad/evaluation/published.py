@@ -3,30 +3,35 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 
-import numpy as np
+import pyarrow as pa
 
 from ocad.errors import InputError, listing, quoted
-from ocad.tables import Chunk, ReadOptions, find_files, load_table
+from ocad.tables import Chunk, ReadOptions, find_files, read_chunks
 from ocad.tables.names import loosely, match_names
 from ocad.tables.numbers import looks_numeric
 
 _SHARES = re.compile(r"(\w+_)?(aupr|auroc|aupr_trapezoid|f1|f1_at_k|recall|precision|accuracy|fpr)")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Figure:
     method: str
     data: str
     value: float
-    deviation: float | None = None
+    deviation: float = math.nan
     source: str = ""
 
     def is_of(self, table: str) -> bool:
-        """Papers leave out the number that ADBench puts before a table's name, and spell the rest at will."""
-        return loosely(self.data) in (loosely(table), loosely(re.sub(r"^\d+_", "", table)))
+        return _plain(self.data) == _plain(table)
+
+
+def _plain(table: str) -> str:
+    """Papers leave out the number that ADBench puts before a table's name, and spell the rest at will."""
+    return loosely(re.sub(r"^\d+_", "", table))
 
 
 def read_published(path: Path, metric: str, is_metric_chosen: bool) -> list[Figure]:
@@ -34,7 +39,9 @@ def read_published(path: Path, metric: str, is_metric_chosen: bool) -> list[Figu
 
     The second form does not say what it measures, so it is taken only for a metric that the user has named.
     """
-    rows = load_table(find_files(str(path)), ReadOptions(header=True)).rows().whole()
+    if not (chunks := list(read_chunks(find_files(str(path)), ReadOptions(header=True)))):
+        raise InputError(f"{path} has no figures.")
+    rows = Chunk.joined(chunks)
     if match_names(["method"], rows.names):
         figures = list(_from_rows(rows, metric))
     elif is_metric_chosen:
@@ -58,10 +65,10 @@ def _from_rows(rows: Chunk, metric: str) -> Iterator[Figure]:
         )
     methods, tables = (_texts(rows, found[name]) for name in ("method", "data"))
     sources = _texts(rows, found["source"]) if "source" in found else [""] * len(rows)
-    deviations = rows.numbers(found[f"{metric}_std"]) if f"{metric}_std" in found else np.full(len(rows), np.nan)
-    for row, value in enumerate(rows.numbers(found[metric])):
-        deviation = None if np.isnan(deviations[row]) else float(deviations[row])
-        yield Figure(methods[row], tables[row], float(value), deviation, sources[row])
+    values, deviations = _figures(rows, found[metric])
+    if f"{metric}_std" in found:
+        deviations, _ = _figures(rows, found[f"{metric}_std"])
+    yield from map(Figure, methods, tables, values, deviations, sources)
 
 
 def _from_columns(rows: Chunk) -> Iterator[Figure]:
@@ -69,8 +76,18 @@ def _from_columns(rows: Chunk) -> Iterator[Figure]:
     for method in rows.names[1:]:
         if looks_numeric(method):
             raise InputError(f"{rows.source} has a figure in its header. Name every column there, the first one too.")
-        for table, value in zip(tables, rows.numbers(method), strict=True):
-            yield Figure(method, table, float(value))
+        yield from map(Figure, repeat(method), tables, *_figures(rows, method))
+
+
+def _figures(rows: Chunk, name: str) -> tuple[list[float], list[float]]:
+    """A column's values, and any deviations that follow them after a ±. What is missing is NaN."""
+    cells = [cell.partition("±") for cell in rows.text(name).fill_null("").to_pylist()]
+
+    def numbers(part: int) -> list[float]:
+        texts = replace(rows, batch=pa.record_batch({name: pa.array([cell[part] for cell in cells], pa.string())}))
+        return list(texts.numbers(name, advice="Leave the cell of a missing figure empty.").tolist())
+
+    return numbers(0), numbers(2)
 
 
 def _texts(rows: Chunk, name: str) -> list[str]:
@@ -79,6 +96,8 @@ def _texts(rows: Chunk, name: str) -> list[str]:
 
 
 def _check(figures: list[Figure], path: Path, metric: str) -> None:
+    if not figures:
+        raise InputError(f"{path} has no figures.")
     listed = set()
     for figure in figures:
         which = f"{quoted(figure.method)} on {quoted(figure.data)}"
@@ -86,6 +105,6 @@ def _check(figures: list[Figure], path: Path, metric: str) -> None:
             raise InputError(f"{path} has a figure without its method or its data set: {which}.")
         if math.isinf(figure.value) or (_SHARES.fullmatch(metric) and not 0 <= figure.value <= 1):
             raise InputError(f"{path}: {metric} is {figure.value:g} for {which}. Give it from 0 to 1, not in percent.")
-        if (figure.method, loosely(figure.data)) in listed:
+        if (figure.method, _plain(figure.data)) in listed:
             raise InputError(f"{path} has {which} twice. Give each source's method a name of its own.")
-        listed.add((figure.method, loosely(figure.data)))
+        listed.add((figure.method, _plain(figure.data)))

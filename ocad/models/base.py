@@ -342,7 +342,8 @@ def detector_of(network: Network, guard: bool, data: DataModule, fpr: float) -> 
 
     calibration = data.calibration_rows(network)
     detector = Detector.build(data.stage, data.encoder, Scorer(network, guard), calibration, data.normal.fit, fpr)
-    return replace(detector, origin=Origin(seed=data.seed))
+    calibrated = replace(detector.calibration, is_held_out=data.protocol != "published")
+    return replace(detector, calibration=calibrated, origin=Origin(seed=data.seed))
 
 
 def require_anomalies(data: DataModule) -> None:

@@ -26,6 +26,7 @@ class Candidate:
     has_network: bool
     validation_anomalies: tuple[bool, bool]
     """Whether there are synthetic ones, and whether seen ones."""
+    fits_all: bool = False
 
 
 def objective_of(folder: RunFolder, name: str) -> float | None:
@@ -64,6 +65,11 @@ def choose_objective(wanted: str, candidates: Sequence[Candidate]) -> str:
                 f"The trials differ in {key.removesuffix('._target_')}, so they would be measured on different rows.\n"
                 "To judge each trial by its mean over several data sets, list them as a,b,c without choice()."
             )
+    if any(each.fits_all for each in candidates):
+        raise InputError(
+            "Under protocol=published this model fits on all rows, which leaves none to judge a trial on.\n"
+            "Search under the default protocol, and then train the winner under the published one."
+        )
     have_development = {each.has_development for each in candidates}
     if wanted == "auto":
         wanted = "dev_aupr" if True in have_development else "val_auroc"

@@ -111,8 +111,8 @@ def build_measures(settings: Settings) -> list[Measure]:
     options = dict(MEASURES)
     for name, keys in own.items():
         _class(f"measures/{name}.yaml", keys, None)
-        with _blaming(f"measure {name}"):
-            options[name] = own_measure(name, _value(f"measure {name}", keys))
+        with _blaming("measures"):
+            options[name] = own_measure(name, _value(f"measures.{name}", keys))
     names = measure_names(settings.config)
     for name in set(names) - options.keys():
         raise InputError(

@@ -56,7 +56,9 @@ def remarks_on_known(data: DataModule) -> list[str]:
             f"data.known={data.known} asks for more anomalies than the data set can spare, which is {count:,}."
         )
     if not data.seen:
-        remarks.append("Without data.seen, a network does not train on the known anomalies. Add 'data.seen=[known]'.")
+        remarks.append(
+            "A network only measures dev_aupr on the known anomalies. With 'data.seen=[known]' it trains on them."
+        )
     return remarks
 
 
@@ -135,12 +137,8 @@ def warn_of_oddities(results: Results, metrics: Metrics, stage: Stage) -> None:
         log.warning(remark)
     normal = metrics["rows"] - metrics["anomalies"]
     calibration = results.calibration
-    is_rate_held = metrics.get("protocol") != "published"
-    if (
-        is_rate_held
-        and normal
-        and exceeds(round(metrics["fpr"] * normal), normal, calibration.fpr, len(calibration.scores))
-    ):
+    is_measured = normal and calibration.is_held_out
+    if is_measured and exceeds(round(metrics["fpr"] * normal), normal, calibration.fpr, len(calibration.scores)):
         log.warning(
             f"Drift: {metrics['fpr']:.1%} of the {'unlabelled' if results.test.groups is None else 'normal'} test rows "
             f"are flagged, far more than fpr={calibration.fpr:g} predicts. They differ from the calibration rows. "

@@ -253,10 +253,9 @@ class Inspector:
             return groups
         if data.known is not None and not named_groups(data.seen, data.known):
             groups = [KNOWN] if data.known else []
-        has_development = bool(set(groups) - set(data.seen)) and not (
-            plan.model.trains_on_all_anomalies or data.fits_all
-        )
-        return Candidate(settings, has_development, plan.has_network, (data.synthetic_ratio > 0, bool(data.seen)))
+        has_development = bool(set(groups) - set(data.seen)) and not plan.model.trains_on_all_anomalies
+        validation_anomalies = data.synthetic_ratio > 0, bool(data.seen)
+        return Candidate(settings, has_development, plan.has_network, validation_anomalies, data.fits_all)
 
     def check_rows(self, folder: RunFolder, settings: Settings) -> None:
         """The seed is part of the source, since it may decide which rows are held out to test."""

@@ -18,6 +18,8 @@ class Calibration:
     scores: np.ndarray
     """Of normal rows that neither fitting nor early stopping saw, in ascending order."""
     target_fpr: float
+    is_held_out: bool = True
+    """False if training did see those rows, as under the published protocol."""
 
     def __post_init__(self) -> None:
         if not 0 < self.target_fpr < 1:
@@ -84,6 +86,11 @@ class Calibration:
     def caveats(self) -> list[str]:
         """Why the rate that rows get may differ from the one asked for."""
         caveats = []
+        if not self.is_held_out:
+            caveats.append(
+                "Under protocol=published, the threshold was set on rows that training used, so it does not hold fpr. "
+                "ocad-calibrate sets one that does."
+            )
         if self.fpr > self.target_fpr:
             caveats.append(
                 f"fpr={self.target_fpr:g} needs {math.ceil(1 / self.target_fpr - 1):,} calibration rows and there are "

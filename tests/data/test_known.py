@@ -170,6 +170,23 @@ def test_a_run_says_if_it_has_fewer_or_does_not_train_on_them(ocad):
     assert read_json("again/metrics.json")["anomalies"] == 106
 
 
+def test_evaluation_leaves_known_anomalies_out_of_their_own_file_and_of_no_other(ocad):
+    flows(300).to_csv("normal.csv", index=False)
+    for seed, name in enumerate(("test.csv", "later.csv"), 1):
+        labelled_flows(seed=seed).to_csv(name, index=False)
+    keys = ["data=table", "data.train=normal.csv", "data.test=test.csv", "data.label=kind", "model=theory"]
+    ocad("train", *keys, "data.known=10", "data.seen=[long]", *QUICK, "output_dir=run").succeeded()
+    for name, anomalies in (("test", 70), ("later", 80)):
+        ocad("evaluate", "detector=run", f"data.test=./{name}.csv", f"output_dir={name}").succeeded()
+        assert read_json(f"{name}/metrics.json")["anomalies"] == anomalies
+
+
+def test_copies_of_a_known_anomaly_among_the_test_rows_are_counted():
+    test = labelled_flows(seed=1).iloc[[*range(100), *[400] * 30]]
+    data = UserTable(train=flows(300), test=test, label="kind", known=10, seen=["known"])
+    assert "20 of the 120 test rows are duplicates of known anomalies." in data.remarks()
+
+
 def test_a_stored_run_is_the_same_as_todays_unless_it_had_both_kinds_of_anomaly(tmp_path):
     folder = RunFolder(Path(shutil.copytree(ROOT / "tests/fixtures/format2/run", tmp_path / "run")))
     assert folder.config()["model"]["known_weight"] == 0.5

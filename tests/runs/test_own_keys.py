@@ -1,5 +1,6 @@
 """Sweeping the keys that only some losses, samplers and peers have, and ranking by a figure of one's own."""
 
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -62,6 +63,13 @@ def test_one_that_lacks_a_swept_key_runs_once_and_the_sweep_resumes(ocad, keys, 
 )
 def test_a_key_that_none_has_is_refused(ocad, keys, message):
     ocad("train", *keys, *QUICK, *EXAMPLE).refused(message)
+
+
+def test_a_mistake_in_a_measures_file_is_named_before_training(ocad):
+    shutil.copytree(ROOT / "docs/example", "own")
+    Path("own/measures/typo.yaml").write_text("_target_: my_methods.precision_at\nkk: 3\n")
+    ocad("train", "measure=typo", "output_dir=run", "--config-dir", "own").refused("measures.typo.kk is not a key")
+    assert not Path("run").exists()
 
 
 def test_a_measure_of_ones_own_is_stored_logged_and_ranked_by(ocad):

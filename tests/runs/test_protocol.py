@@ -14,7 +14,7 @@ from ocad.data import OddBench, Wdbc
 from ocad.models import TheoryClassifier
 from ocad.models.shallow import NearestNeighbours
 from ocad.training import Loop, fit
-from tests.making import QUICK
+from tests.making import QUICK, flows
 from tests.running import read_json, read_scores
 
 
@@ -70,10 +70,26 @@ def test_its_run_is_evaluated_on_the_same_rows(ocad):
     assert read_json("again/metrics.json") == read_json("run/metrics.json")
 
 
+def test_its_detector_says_that_it_does_not_hold_the_rate_until_it_is_calibrated(ocad):
+    for seed, name in enumerate(("train.csv", "new.csv")):
+        flows(300, seed).to_csv(name, index=False)
+    keys = ["protocol=published", "data=table", "data.train=train.csv", "model=dte", "data.epoch_steps=5"]
+    ocad("train", *keys, *QUICK, "output_dir=run").succeeded()
+    assert "does not hold fpr" in ocad("score", "detector=run", "input=new.csv", "fpr=0.1").succeeded().err
+    ocad("calibrate", "detector=run", "input=new.csv", "output=held.safetensors").succeeded()
+    assert "does not hold" not in ocad("score", "detector=held.safetensors", "input=new.csv").succeeded().err
+
+
+def test_a_search_needs_rows_that_the_model_has_not_fitted(ocad):
+    keys = ["-m", "search=optuna", "model=knn", "model.neighbours=choice(3,9)", "data.known=10"]
+    ocad("train", *keys, "protocol=published").refused("Search under the default protocol")
+
+
 def test_every_report_says_the_protocol_and_how_each_method_was_treated(ocad):
     keys = ["-m", "protocol=default,published", "model=theory,knn", "trainer.max_epochs=2", "logger=none"]
     out = ocad("train", *keys, "output_dir=sweep").succeeded().out
     lines = [
+        "overstates the tests",
         "Protocol: default",
         "theory: fitted on 60% of the normal training rows, with the range guard.",
         "Protocol: published",

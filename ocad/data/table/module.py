@@ -321,7 +321,8 @@ class UserTable(DataModule):
             return remarks
         features = [name for name, role in prepared.read.roles.items() if role.is_feature]
         tested = row_hashes(test.rows, features)
-        for kind, parts in (("training rows", [train.rows]), ("known anomalies", prepared.known)):
+        known = [*prepared.known, *([prepared.anomalies.seen.rows] if len(prepared.anomalies.from_test) else ())]
+        for kind, parts in (("training rows", [train.rows]), ("known anomalies", known)):
             if shared := sum(np.isin(tested, row_hashes(rows, features)).sum() for rows in parts):
                 remarks.append(f"{shared:,} of the {len(test):,} test rows are duplicates of {kind}.")
         return remarks
