@@ -33,7 +33,7 @@ depth_27: {defaults: *theory, model: {depth: 27}}
 relu: {defaults: *theory, model: {activation: relu}}
 logistic: {defaults: *theory, model: {loss: logistic}, trainer: {min_delta: 0.0001}}
 # The authors switch from AdamW to Adam and leave the decay in its settings, which makes it a coupled L2 penalty.
-no_decay: {defaults: [override /model: theory, override /optimizer: adam], trainer: {max_epochs: 10}}
+no_decay: {defaults: [override /model: theory, override /optimizer: adam]}
 ratio_30: {defaults: *theory, model: {normal_weight: 0.0323}, data: {anomaly_ratio: 30}}
 continuous: {defaults: *theory, data: {sampler: continuous}}
 
