@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache, wraps
 from os import PathLike, fspath
 from typing import Annotated, Any, ParamSpec, Self, TypeVar, get_origin
@@ -96,16 +96,20 @@ def choose(key: str, choice: str | T, options: Mapping[str, T]) -> T:
 def check_own_keys(
     prefix: str,
     owner: str,
-    parameters: Sequence[inspect.Parameter],
+    function: Callable[..., Any],
     keys: Mapping[str, Any],
+    positional: int = 0,
     given: Collection[str] = (),
-) -> None:
-    """Refuse `keys` that are not among the `parameters`, break their limits, or leave one of them without a value.
+) -> list[inspect.Parameter]:
+    """Refuse `keys` that the function lacks, that break its limits, or that leave a parameter without a value.
+
+    It returns the parameters that follow the `positional` ones.
 
     Args:
         prefix: The key below which they are set, such as `sampler_args`.
-        given: The parameters that ocad itself fills in.
+        given: The further parameters that ocad itself fills in.
     """
+    parameters = list(inspect.signature(function).parameters.values())[positional:]
     named = {each.name: each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
     for key, value in keys.items():
@@ -118,6 +122,12 @@ def check_own_keys(
     for name, parameter in named.items():
         if parameter.default is parameter.empty and name not in (*keys, *given):
             raise SettingError(f"{prefix}.{name}", f" has no value, and {owner} needs one.")
+    return parameters
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """An object that can be called goes by its class."""
+    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def _check_limits(key: str, annotation: Any, value: Any) -> None:

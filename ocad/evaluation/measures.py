@@ -1,6 +1,5 @@
 """The figures that a run gives only on request, with `measure=`: two of the papers', and a user's own."""
 
-import inspect
 import math
 from collections.abc import Callable
 from functools import partial
@@ -60,8 +59,7 @@ MEASURES: dict[str, Measure] = {"uncalibrated": uncalibrated, "open_space": open
 def own_measure(name: str, function: Callable[[np.ndarray, np.ndarray], Any]) -> Measure:
     """A user's function of the scores and the labels, on all test rows and on each group beside the normal ones."""
     bound = partial(function)
-    after_labels = list(inspect.signature(bound.func).parameters.values())[2:]
-    check_own_keys(name, "its function", after_labels, bound.keywords)
+    check_own_keys(name, "its function", bound.func, bound.keywords, positional=2)
 
     def figure(scores: np.ndarray, is_anomaly: np.ndarray) -> Metrics:
         value = function(scores.copy(), is_anomaly.copy())

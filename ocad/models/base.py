@@ -156,6 +156,12 @@ class NetworkModel(Model, LightningModule):
         """Whether Adam may be fused. It then unscales its own gradients, and Lightning refuses to clip them."""
         return not (self.trainer.gradient_clip_val and "mixed" in str(self.trainer.precision))
 
+    def coupled_adam(self) -> Optimizer:
+        """Adam with the weight decay as an L2 penalty, for a method that was published with that."""
+        return torch.optim.Adam(
+            self.parameters(), self.learning_rate, weight_decay=self.weight_decay, fused=self.can_fuse_adam
+        )
+
     def clipped(self, batch: Batch) -> Batch:
         """Under the guard, the network is trained on what it will be shown."""
         return batch._replace(features=Scorer(self.network, self.guard).inputs(batch.features))

@@ -48,11 +48,11 @@ class Wrapped(Network):
         return torch.from_numpy(self.score(self.standardise(features).numpy()))
 
 
-def depends_on_batch(score: Score, rows: np.ndarray) -> bool:
-    """Whether the scores of these rows change once rows from all around them come too."""
+def depends_on_batch(score: Score, rows: np.ndarray, alone: np.ndarray) -> bool:
+    """Whether the scores that these rows got `alone` change once rows from all around them come too."""
     low, high = rows.min(axis=0), rows.max(axis=0)
     around = low + (high - low) * np.random.default_rng(0).uniform(-1, 2, rows.shape).astype(rows.dtype)
-    alone, in_company = score(rows), score(np.vstack([around, rows]))[len(rows) :]
+    in_company = score(np.vstack([around, rows]))[len(rows) :]
     return not np.allclose(alone, in_company, rtol=1e-4, atol=1e-3 * np.ptp(alone))
 
 
@@ -150,9 +150,10 @@ class Baseline(Model):
     def _fair_score(self, data: DataModule, standardise: Standardise, fitted: Tensor) -> Score:
         """One on which a threshold holds for any batch. The published protocol sets none, and takes the score as is."""
         score, probe = copy(self)._checked_score, standardise(fitted).numpy()  # a later fit must not change it
-        if np.isnan(score(probe)).any():
+        alone = score(probe)
+        if np.isnan(alone).any():
             raise InputError(f"{self.title} scores some of its own training rows as NaN. Try other settings for it.")
-        if data.protocol == "published" or not depends_on_batch(score, probe):
+        if data.protocol == "published" or not depends_on_batch(score, probe, alone):
             return score
         self.remarks = [
             *self.remarks,

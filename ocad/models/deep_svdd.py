@@ -52,9 +52,7 @@ class DeepSvdd(NetworkModel):
         self.sample = normal[:: -(-len(normal) // _CENTRING_ROWS)]
 
     def default_optimizer(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(
-            self.parameters(), self.learning_rate, weight_decay=self.weight_decay, fused=self.can_fuse_adam
-        )
+        return self.coupled_adam()
 
     @property
     def _pretraining_epochs(self) -> int:

@@ -68,9 +68,7 @@ class Dte(NetworkModel):
         self.network.standardise.fit(data.fitting[0])
 
     def default_optimizer(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(
-            self.parameters(), self.learning_rate, weight_decay=self.weight_decay, fused=self.can_fuse_adam
-        )
+        return self.coupled_adam()
 
     def default_schedule(self) -> Schedule:
         return Schedule(Cosine)

@@ -29,8 +29,7 @@ class Pyod(Baseline):
     def __init__(self, *, name: str = "IForest", args: Mapping[str, Any] | None = None, **shared: Any) -> None:
         super().__init__(**shared)
         self.kind, self.args = _find(name), dict(args or {})
-        parameters = list(inspect.signature(self.kind).parameters.values())
-        check_own_keys("args", self.title, parameters, self.args, given=["n_features"])
+        check_own_keys("args", self.title, self.kind, self.args, given=["n_features"])
         labels = inspect.signature(self.kind.fit).parameters.get("y")  # most take one with a default, and ignore it
         self.uses_labels = labels is not None and labels.default is labels.empty
 
@@ -42,14 +41,11 @@ class Pyod(Baseline):
         if not self.uses_labels:
             self.fit(rows)
         elif is_anomaly.any():
-            self._fit(rows, is_anomaly.astype(int))
+            self.fit(rows, is_anomaly.astype(int))
         else:
             raise InputError(f"{self.title} needs labelled anomalies. Pass data.known=10 'data.seen=[known]'.")
 
-    def fit(self, rows: np.ndarray) -> None:
-        self._fit(rows)
-
-    def _fit(self, rows: np.ndarray, *labels: np.ndarray) -> None:
+    def fit(self, rows: np.ndarray, *labels: np.ndarray) -> None:
         seed = self.seed % 2**31  # some take only a signed one
         known = {"random_state": seed, "random_seed": seed, "n_features": rows.shape[1]}
         wanted = {key: value for key, value in known.items() if key in inspect.signature(self.kind).parameters}

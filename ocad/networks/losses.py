@@ -1,6 +1,5 @@
 """Losses of the margin y f(x), where y is +1 for a normal row and -1 for an anomaly."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ocad.settings import check_own_keys, choose
+from ocad.settings import check_own_keys, choose, name_of
 
 MarginLoss = Callable[[Tensor], Tensor]
 
@@ -32,9 +31,7 @@ def bound_loss(loss: str | MarginLoss, keys: Mapping[str, Any] | None) -> Margin
     if not keys and not isinstance(function, partial):
         return function
     bound = partial(function, **keys or {})
-    name = getattr(bound.func, "__name__", type(bound.func).__name__)
-    after_margin = list(inspect.signature(bound.func).parameters.values())[1:]
-    check_own_keys("loss_args", f"the loss {name}", after_margin, bound.keywords)
+    check_own_keys("loss_args", f"the loss {name_of(bound.func)}", bound.func, bound.keywords, positional=1)
     return bound
 
 

@@ -100,8 +100,7 @@ def _plug_in(section: str, key: str, from_yaml: dict[str, Any], own_keys: Any) -
     target = _class(f"{section}.{key}", from_yaml, None)
     if not inspect.isclass(target):  # a function's keys are checked where it is used, which knows its other arguments
         return _value(f"{section}.{key}", from_yaml | dict(own_keys))
-    parameters = list(inspect.signature(target).parameters.values())
-    check_own_keys(home, f"the {key} {target.__name__}", parameters, own_keys, given=from_yaml)
+    check_own_keys(home, f"the {key} {target.__name__}", target, own_keys, given=from_yaml)
     with _blaming(f"{section}.{key}"):
         return _value(f"{section}.{key}", from_yaml | dict(own_keys) | {"_partial_": False})
 

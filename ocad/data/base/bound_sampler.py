@@ -1,6 +1,5 @@
 """A sampler with all that it asks for: its own keys, the real rows and the network."""
 
-import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from ocad.encoding import Encoder
 from ocad.errors import InputError
 from ocad.networks import Network
 from ocad.sampling import SAMPLERS, Sampler
-from ocad.settings import check_own_keys, choose
+from ocad.settings import check_own_keys, choose, name_of
 
 _ON_OFFER = ("normal", "seen", "network")
 _POSITIONAL = 3  # the encoder, the count and the generator
@@ -34,9 +33,10 @@ class BoundSampler:
     def of(cls, sampler: str | Sampler, keys: Mapping[str, Any] | None) -> Self:
         """A key that it would not take is refused."""
         bound = partial(choose("sampler", sampler, SAMPLERS), **keys or {})
-        name = getattr(bound.func, "__name__", type(bound.func).__name__)
-        parameters = list(inspect.signature(bound.func).parameters.values())[_POSITIONAL:]
-        check_own_keys("sampler_args", f"the sampler {name}", parameters, bound.keywords, _ON_OFFER)
+        name = name_of(bound.func)
+        parameters = check_own_keys(
+            "sampler_args", f"the sampler {name}", bound.func, bound.keywords, _POSITIONAL, _ON_OFFER
+        )
         wanted = [each for each in parameters if each.name in _ON_OFFER and each.name not in bound.keywords]
         needs_seen = any(each.name == "seen" and each.default is each.empty for each in wanted)
         return cls(name, bound, frozenset(each.name for each in wanted), needs_seen)

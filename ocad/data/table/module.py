@@ -248,12 +248,15 @@ class UserTable(DataModule):
         return self.train
 
     def read_test(self) -> Labelled:
-        held_out = self.training_set.held_out if "test" not in self._sources else None
-        return self.read_test_for(self.encoder) if held_out is None else held_out
+        return self.read_test_for(self.encoder) if "test" in self._sources else self._held_out()
+
+    def _held_out(self) -> Labelled:
+        assert self.training_set.held_out is not None
+        return self.training_set.held_out
 
     def read_test_for(self, encoder: Encoder) -> Labelled:
         if "test" not in self._sources:
-            return self.read_test()
+            return self._held_out()
         table = self._load_later("test", encoder, self.stage)
         # Where training has settled which value is normal, all test rows may well be anomalies.
         must_have_normal = self.columns.normal is None and self.columns.label in table.names
