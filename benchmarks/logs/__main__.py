@@ -5,11 +5,12 @@ import logging
 import os
 from pathlib import Path
 
-from benchmarks.logs import nab, planted, real, series, skab
+from benchmarks.logs import firsts, kinds, nab, planted, real, series, skab
 from benchmarks.logs.bench import DEVELOPMENT, HELD_OUT, Bench
 from ocad.models.graded import PIECES
 
 _BENCHMARKS = {"series": series, "nab": nab, "real": real, "planted": planted, "skab": skab}
+_BENCHMARKS |= {"kinds": kinds, "firsts": firsts}
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -49,6 +49,7 @@ def run(
     top: Count | None = None,
     by: Items | None = None,
     episodes: Path | None = None,
+    firsts: Path | None = None,
     report: Path | None = None,
     summary: Path | None = None,
     allow: Path | None = None,
@@ -75,6 +76,7 @@ def run(
       by=[COLUMN,...]      one row for each group: its worst alert, and how many it has. With windows,
                            the entities are ranked by all of theirs
       episodes=FILE        with a time, one row for each run of an entity's alerts
+      firsts=FILE          each kind of message or value when it first comes, for its entity or at all
       report=FILE.html     a page that says what happened, on which alerts can be searched and marked
       allow=FILE           raise no alert for these: a line for each address, range, entity or COLUMN=VALUE
       adapt=false          with a time, keep the scales and the threshold that training found (default: they run along)
@@ -101,7 +103,8 @@ def run(
     Exit codes: 0 done, 2 bad input, 1 any other failure, 3 alerts found.
     """
     state = _state(state, follow, output, input)
-    outputs = Outputs(output, episodes, report, summary, by or (), keep or (), top, explain, alerts_only, state, follow)
+    files = output, episodes, firsts, report, summary
+    outputs = Outputs(*files, by or (), keep or (), top, explain, alerts_only, state, follow)
     if outputs.is_added_to:
         inputs = Watched.of(input, outputs.files, follow, has_begun=bool(state and state.exists()))
         paths, reading = inputs.present(), {"bad_rows": "skip"} | reading
@@ -120,7 +123,7 @@ def run(
 
         loaded = load_detector(detector, config_dir).with_fpr(fpr).to(device)
         outputs.check_for(loaded, wait)
-        return ScoringPass(loaded, options, by or (), keep or (), allow, adapt, is_for_page=outputs.needs_cases)
+        return ScoringPass(loaded, options, by or (), keep or (), allow, adapt, outputs.needs_cases, bool(firsts or report))
 
     if outputs.is_added_to:
         alerts = _watch(inputs, outputs, source, load, waiting, partial(_share_threads, device))
@@ -159,6 +162,7 @@ class Outputs:
 
     table: Path
     episodes: Path | None
+    firsts: Path | None
     report: Path | None
     summary: Path | None
     by: Sequence[str]
@@ -180,22 +184,23 @@ class Outputs:
 
     @property
     def files(self) -> list[Path]:
-        return list(filter(None, [self.table, self.episodes, self.report, self.summary, self.state]))
+        return list(filter(None, [self.table, self.episodes, self.firsts, self.report, self.summary, self.state]))
 
     @property
     def _copies_verdicts(self) -> bool:
         return VERDICT in map(loosely, [*self.by, *self.keep])
 
     def check(self, inputs: Sequence[Path], settings: Sequence[Path]) -> None:
-        others = {"episodes": self.episodes, "report": self.report, "summary": self.summary, "state": self.state}
-        added_to = [self.table, *filter(None, [self.state])] if self.is_added_to else []
+        tables = {"episodes": self.episodes, "firsts": self.firsts}
+        others = tables | {"report": self.report, "summary": self.summary, "state": self.state}
+        added_to = [self.table, *filter(None, [self.firsts, self.state])] if self.is_added_to else []
         refuse_overwriting(self.files, [*inputs, *settings], added_to=added_to, copies_verdicts=self._copies_verdicts)
         check_writable(self.table)
         for key, path in others.items():
             if path == STANDARD_OUTPUT:
                 raise InputError(f"{key}=- names no file. Only output= can go to standard output.")
             if path:
-                check_writable(path, table=key == "episodes")
+                check_writable(path, table=key in tables)
         if self.is_added_to and (self.top or (self.by and not self.needs_cases)):
             raise InputError(
                 f"top and by rank the whole input, and {'follow=true' if self.follow else 'state'} adds rows as they "
@@ -205,7 +210,11 @@ class Outputs:
             raise InputError("state keeps the place in files, and a pipe cannot be read again. Follow a file.")
 
     def check_for(self, detector: "Detector", wait: str | None) -> None:
+        from ocad.detector.scoring_pass import check_firsts
+
         grain = detector.stage.grain
+        if self.firsts:
+            check_firsts(detector)
         if self.explain > len(detector.encoder.columns):
             raise InputError(f"explain={self.explain}: the detector has only {len(detector.encoder.columns)} columns.")
         if wait and not grain.length:
@@ -238,6 +247,11 @@ class Outputs:
             for scored in listed(stream, scoring.stage.grain, bool(self.by), self.top, casebook):
                 write(self.rows_of(scored, is_live=is_awaited and any(map(is_stream, source.inputs))))
             scoring.require_sound_rows()
+        if self.firsts and scoring.firsts:
+            with table_writer(self.firsts) as write:
+                write(firsts := scoring.firsts.listed.in_order())
+            if len(firsts) < scoring.firsts.listed.count:
+                log.warning("%s has the %s most surprising firsts, which is the limit.", self.firsts, f"{len(firsts):,}")
         self.summing_up(scoring, casebook, source, {})()
 
     def summing_up(
@@ -248,6 +262,7 @@ class Outputs:
 
         summary = {**scoring.summary(), **more} if self.summary else {}
         overview = scoring.overview(more.get("first_lost_files", ())) if self.report else None
+        firsts = replace(scoring.firsts.listed) if scoring.firsts else None
 
         def write() -> None:
             if self.summary:
@@ -260,7 +275,7 @@ class Outputs:
             if casebook and self.report and overview:
                 from ocad.triage.page.render import write_page
 
-                write_page(self.report, scoring.trained, casebook, overview, source, self.by, self.top, self.explain)
+                write_page(self.report, scoring.trained, casebook, overview, firsts, source, self.by, self.top, self.explain)
 
         return write
 
@@ -303,7 +318,7 @@ def _watch(
             from ocad.watch.loop import Duties, Watch
             from ocad.watch.scorer import StepScorer
 
-            duties = Duties(inputs, outputs.table, outputs.state, load_scorer, outputs.rows_of, sum_up, _end)
+            duties = Duties(inputs, outputs.table, outputs.firsts, outputs.state, load_scorer, outputs.rows_of, sum_up, _end)
             running = Watch(duties, signals)
             running.run()
     except Interrupted as stop:

@@ -20,7 +20,8 @@ _FIELDS_OF_TOLD = {"value": "value", "usual": "usual", "reason": "name", "low": 
 def upgraded(frames: list[dict[str, Any]], version: int) -> list[dict[str, Any]]:
     if version < 3:
         _to_format_3(frames)
-    _to_format_4(frames[0]["snapshot"])
+    if version < 4:
+        _to_format_4(frames[0]["snapshot"])
     return frames
 
 

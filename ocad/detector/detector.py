@@ -15,7 +15,7 @@ import torch
 
 from ocad.access import Limit, note, noted
 from ocad.detector import storage
-from ocad.detector.scoring_pass import ScoringPass, check_reasons, in_memory
+from ocad.detector.scoring_pass import ScoringPass, check_firsts, check_reasons, in_memory
 from ocad.detector.stream import DetectorStream
 from ocad.encoding import Encoder
 from ocad.errors import InputError, quoted
@@ -31,6 +31,7 @@ from ocad.scoring.scorer import Scorer
 from ocad.scoring.trained import Trained
 from ocad.tables import Chunk, Rows, find_files
 from ocad.tables.options import read_options
+from ocad.threads import Pause
 from ocad.triage.ranking import listed
 
 if TYPE_CHECKING:
@@ -209,15 +210,24 @@ class Detector(Trained):
         if top is not None and (not isinstance(top, Integral) or top < 1):
             raise InputError(f"top is {top!r}. Give a whole number, from 1 up.")
         scoring = ScoringPass(self, read_options(**reading), by, _names(keep), Path(allow) if allow else None, adapt)
-        if _are_files(source):
-            rows = scoring.read(find_files(source), is_awaited=False)
-        else:
-            rows = scoring.staged_in_memory(source)
-        (ranked,) = listed(scoring.scored(rows), grain, is_grouped=True, top=top)
+        (ranked,) = listed(scoring.scored(_rows_of(source, scoring)), grain, is_grouped=True, top=top)
         scoring.require_sound_rows()
         for remark in scoring.remarks():
             log.warning(remark)
         return output(ranked, explain, is_located=True).to_pandas()
+
+    def firsts(
+        self, source: Any, keep: Sequence[str] = (), *, allow: str | Path | None = None, **reading: Any
+    ) -> "pd.DataFrame":
+        """What `ocad-score firsts=` writes. `source` is files or rows, and the keywords are as that command's keys."""
+        check_firsts(self)
+        rules = Path(allow) if allow else None
+        scoring = ScoringPass(self, read_options(**reading), keep=_names(keep), allow=rules, lists_firsts=True)
+        for _ in scoring.scored(_rows_of(source, scoring)):
+            pass
+        scoring.require_sound_rows()
+        assert scoring.firsts
+        return scoring.firsts.listed.in_order().to_pandas()
 
     def with_fpr(self, fpr: float | None) -> Self:
         """The same detector at another false-alarm rate."""
@@ -284,6 +294,9 @@ def _names(names: Iterable[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(map(str, names))
 
 
-def _are_files(source: Any) -> bool:
+def _rows_of(source: Any, scoring: ScoringPass) -> Iterator[Chunk | Pause]:
+    """Of files, or of rows in memory."""
     first = source[0] if isinstance(source, list | tuple) and source else source
-    return isinstance(first, str | PathLike)
+    if isinstance(first, str | PathLike):
+        return scoring.read(find_files(source), is_awaited=False)
+    return scoring.staged_in_memory(source)

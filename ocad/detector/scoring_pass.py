@@ -19,6 +19,7 @@ from ocad.tables.names import loosely
 from ocad.tables.reader import read_live, read_memory
 from ocad.threads import Pause, without_pauses
 from ocad.triage.allow import Allowed
+from ocad.triage.firsts import Firsts
 from ocad.triage.tally import Overview, Tally
 
 
@@ -38,6 +39,14 @@ def check_reasons(trained: Trained, count: Any) -> None:
         raise InputError("A shallow baseline gives no reasons. Ask for 0, or use a network model.")
 
 
+def check_firsts(trained: Trained) -> None:
+    if not trained.stage.without_context().repertoire.columns:
+        raise InputError(
+            "firsts needs a detector that was trained on a table with categories or messages.\n"
+            "One from ocad 0.4 or earlier did not keep which it had seen. Train it again."
+        )
+
+
 class ScoringPass:
     """`by`, `keep`, `allow` and `adapt` are the keys of `ocad-score`. A page or episodes need more of each row."""
 
@@ -50,17 +59,21 @@ class ScoringPass:
         allow: Path | None = None,
         adapt: bool | None = None,
         is_for_page: bool = False,
+        lists_firsts: bool = False,
     ) -> None:
         if adapt and not trained.time_column:
             raise InputError("adapt follows a stream in time, so it needs a detector that was trained with data.time.")
         self._adapt = trained.stage.grain.is_timed if adapt is None else adapt
         self.trained, self.tally, self.by, self._keep = trained, Tally(trained), by, keep
         self.options = trained.like_training(replace(options or ReadOptions(), named=(*by, *keep)))
-        self._allowed = Allowed(allow, self._who(), trained.stage.grain.is_summary) if allow else None
-        if not self._allowed:  # its rules compare text
+        inner = trained.stage.without_context()
+        self._allowed = Allowed(allow, self._who(), inner.grain.is_summary, inner.kinds) if allow else None
+        self.firsts = Firsts(trained, by, keep) if lists_firsts and inner.repertoire.columns else None
+        if not self._allowed and not is_for_page:  # rules compare text, and a page shows it
             self.options = replace(self.options, numeric=self._numeric)
         self._is_for_page = is_for_page
         stage = trained.stage if self._adapt else trained.stage.as_trained()
+        stage = stage.listing() if self.firsts else stage
         self.stage = stage.describing() if is_for_page else stage
         self.arrivals = Arrivals()
         self.go_on_from(Progress(), 0)
@@ -129,6 +142,8 @@ class ScoringPass:
         """A silenced row is no anomaly."""
         flags, is_silenced = scored["anomaly"] == 1, scored["silenced"] == 1 if self._allowed else None
         self.tally.add(scored.values, scored["score"], flags, is_silenced, scored.input)
+        if self.firsts:
+            scored = replace(scored, firsts=self.firsts.among(scored))
         return (
             scored if is_silenced is None else scored.with_columns({"anomaly": (flags & ~is_silenced).astype(np.int8)})
         )
@@ -153,6 +168,7 @@ class ScoringPass:
             "silenced_records": self.silenced_records,
             "late_records": self.arrivals.late,
             "waiting_records": self.arrivals.waiting,
+            "firsts": self.firsts.listed.count if self.firsts else None,
             "bad_rows": skipped.count if skipped else 0,
             "first_bad_rows": skipped.named if skipped else [],
         }
@@ -171,6 +187,8 @@ class ScoringPass:
             f"Scored {tally.rows:,} {self.trained.stage.grain.noun} and flagged {tally.alerts:,} ({share:.2%}).",
             f"If all were normal, fpr={fpr:.3g} would flag about {fpr * tally.rows:,.0f}.",
         ]
+        if self.firsts:
+            sentences.append(f"{self.firsts.listed.count:,} value(s) came for the first time.")
         if self._allowed:
             records = f", and {self.silenced_records:,} record(s) before the windows" if self.silenced_records else ""
             sentences.append(f"allow silenced {tally.silenced_alerts:,} alert(s){records}.")

@@ -17,7 +17,7 @@ from ocad.networks import cells, diffusion, graded, hypersphere, perceptron, sep
 from ocad.version import __version__
 
 FILE_NAME = "detector.safetensors"
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 
 
 def write(path: Path, description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:

@@ -10,6 +10,8 @@ NORM_ORDER = 4
 class Kind(Enum):
     CELL = auto()
     """A record's own cell, which no stage has made."""
+    MESSAGE = auto()
+    """A message's kind, as text."""
     LEVEL = auto()
     """Where a measurement stands, such as a temperature or its mean in a window."""
     COUNT = auto()
@@ -29,6 +31,8 @@ class Kind(Enum):
     """How a level has moved over the last rows, if at all."""
     HOUR = auto()
     """How rare it is for the entity to have a row at this hour."""
+    NOVELTY = auto()
+    """How surprising a category or a kind of message is, by those that the entity has had."""
 
 
 @dataclass(frozen=True)
@@ -67,4 +71,4 @@ class Feature:
     @property
     def is_of_the_past(self) -> bool:
         """Whether it depends on earlier rows, and so on where the input starts."""
-        return self.kind in (Kind.SLOW_COUNT, Kind.SILENCE, Kind.DEVIATION, Kind.COURSE, Kind.HOUR)
+        return self.kind in (Kind.SLOW_COUNT, Kind.SILENCE, Kind.DEVIATION, Kind.COURSE, Kind.HOUR, Kind.NOVELTY)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ocad.errors import listing
 from ocad.features.context import ContextStage, Histories
-from ocad.features.records import Records
+from ocad.features.records import Order, Records
 from ocad.features.stage import Stage
 from ocad.features.windows import OpenWindows, Windows
 from ocad.features.windows.backlog import Backlog
@@ -35,6 +35,8 @@ def _measures(context: ContextStage) -> tuple[tuple[str, ...], ...]:
 
 def _of_inner(state: Any, old: Stage, new: Stage, wait: int | None) -> Any:
     new = new.without_context()
+    if isinstance(state, Order | OpenWindows) and old.repertoire != new.repertoire:
+        state.seen = new.repertoire.start()
     if isinstance(old, Windows) and isinstance(new, Windows):
         return _of_windows(state, old, new, wait)
     if isinstance(old, Records) and isinstance(new, Records):

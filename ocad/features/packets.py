@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.errors import needing_extra
+from ocad.features.repertoire import Repertoire
 from ocad.features.stage import Stage
 from ocad.packets.columns import FEATURES, MAX_STREAMS
 from ocad.packets.headers import Ends, address_text, parse, port_text
@@ -37,6 +38,7 @@ class PacketFeatures(Stage):
     jitter: Jitter = "published"
     """Whether a channel's first gap is the Unix time, as in the public data set, or 0."""
     max_streams: int = MAX_STREAMS
+    repertoire: Repertoire = Repertoire()
     kind: Literal["packets"] = "packets"
 
     @classmethod

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ocad.features.feature import Feature, Kind
+from ocad.features.kinds import MessageKinds
+from ocad.features.repertoire import Repertoire
 from ocad.tables import Chunk, Role
 from ocad.threads import PAUSE, Pause, without_pauses
 
@@ -90,6 +92,9 @@ class Stage:
     `start` gives. That is made of dataclasses, which a watch stores between two calls under their fields' names.
     """
 
+    repertoire = Repertoire()
+    """The values that its records had in training. A stage that keeps them makes this a field."""
+
     # What its rows are
 
     @property
@@ -107,6 +112,11 @@ class Stage:
     @property
     def roles(self) -> Mapping[str, Role]:
         """Of the columns that it adds to the records, or gives another role."""
+        return {}
+
+    @property
+    def kinds(self) -> Mapping[str, MessageKinds]:
+        """Of the columns of text that have some."""
         return {}
 
     @property
@@ -137,6 +147,10 @@ class Stage:
 
     def describing(self) -> "Stage":
         """The same stage, whose rows also have the facts that a page needs. Those take time."""
+        return self
+
+    def listing(self) -> "Stage":
+        """The same stage, whose rows also have the fact `firsts`. Records without a time need no stage for that."""
         return self
 
     def as_trained(self) -> "Stage":

@@ -1,8 +1,8 @@
-"""Text with many values, such as a query or a path, as three numbers."""
+"""Text with many values, such as a query or a path, as three numbers and a kind."""
 
 import zlib
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -11,11 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ocad.features.feature import Feature, Kind
-from ocad.tables import Chunk
+from ocad.features.kinds import MessageKinds
+from ocad.masking import is_secret
+from ocad.tables import Chunk, Rows
 from ocad.tables.cells import are_gaps
+from ocad.tables.roles import recur
 
 _MOST_KNOWN = 4096
 _LEAST_KNOWN = 5  # or a training row would vouch for itself, and seem less rare than a new row like it
+_MOSTLY = 0.5
 
 
 class TextMeasures(NamedTuple):
@@ -32,14 +36,32 @@ class Text:
     counts: tuple[tuple[int, int], ...]
     """The checksum of each value that training rows often had, and how often."""
     total: int
+    kinds: MessageKinds | None = None
+    """It has none if new ones would keep coming."""
+    is_message: bool = False
+    """Whether it is sentences of some kinds. Those are judged by their kind, and not measured."""
 
     @classmethod
-    def fit(cls, sample: Chunk, column: str) -> Self:
-        counts = Counter(_checksums(_trimmed(sample.text(column)))).most_common(_MOST_KNOWN)
-        return cls(column, tuple(sorted(each for each in counts if each[1] >= _LEAST_KNOWN)), len(sample))
+    def fit(cls, normal: Rows, sample: Chunk, column: str) -> Self:
+        """`sample` is of the normal rows."""
+        from ocad.features.kinds.fit import fit_kinds  # it brings a compiler with it
+
+        cells = _trimmed(sample.text(column))
+        counts = Counter(_checksums(cells)).most_common(_MOST_KNOWN)
+        text = cls(column, tuple(sorted(each for each in counts if each[1] >= _LEAST_KNOWN)), len(sample))
+        if is_secret(column):
+            return text
+        kinds, cells = fit_kinds(chunk.text(column) for chunk in normal.chunks()), cells.filter(pc.not_equal(cells, ""))
+        codes = kinds.of(cells).indices.drop_null().to_numpy()
+        if pc.match_substring(cells, " ").true_count <= _MOSTLY * len(cells):  # paths and names, or mere tokens
+            return replace(text, kinds=kinds) if recur(codes) else text
+        are_few = np.count_nonzero(np.bincount(codes) == 1) < _MOSTLY * len(cells)
+        return replace(text, kinds=kinds, is_message=True) if are_few else text
 
     @property
     def features(self) -> list[Feature]:
+        if self.is_message:
+            return [Feature(f"kind of {self.column}", self.column, Kind.MESSAGE)]
         return [Feature(f"{measure} of {self.column}", self.column, Kind.STATISTIC) for measure in TextMeasures._fields]
 
     @cached_property

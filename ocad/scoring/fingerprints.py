@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ocad.encoding import Encoder
+from ocad.features.feature import Kind
 from ocad.features.history import MIXER
 from ocad.features.packets import PacketFeatures
 from ocad.features.records import Records
@@ -18,15 +19,15 @@ from ocad.features.windows import Windows
 from ocad.tables import Chunk, Role
 
 FINGERPRINT = "row_fingerprint"
-_NEVER_COUNTED = {"kind", "lateness", "describes", "fingerprint_prefix"}
-_COUNTED_IF_SET = {"is_utc", "knows_files"}
+_NEVER_COUNTED = {"kind", "lateness", "describes", "fingerprint_prefix", "repertoire", "lists_firsts"}
+_COUNTED_IF_SET = {"is_utc", "knows_files", "kinds", "is_message"}
 _OF_WINDOWS_IF_SET = {"zone", "text", "is_usually_positive", "slow", "expected", "trained_records"}
 
 
 class Fingerprints:
     """`x`, so that a spreadsheet leaves it alone, 4 hexadecimal digits for the features, and 12 for their values.
 
-    Only those of the same features can be compared. A category counts by its name, and a row's entity counts too.
+    Only those of the same features can be compared. A category counts by its name, and a row's entity and kind count too.
     Nothing counts that depends on earlier rows, so that a row can be found again in a part of the input.
     """
 
@@ -36,7 +37,8 @@ class Fingerprints:
         self._kind = _kind(stage.without_context(), features)
         self._other_prefix = f"x{_kind(_blind_to_files(stage.without_context()), features):04x}"
         self._texts = {index: name for index, (name, is_scalar) in enumerate(features) if not is_scalar}
-        self._kept, self._entity, self.prefix = kept, stage.grain.entity, f"x{self._kind:04x}"
+        self._kept, self.prefix = kept, f"x{self._kind:04x}"
+        self._naming = {*stage.grain.entity, *(name for name, each in stage.features.items() if each.kind is Kind.MESSAGE)}
         measures = [stage.feature(name) for name, role in encoder.roles.items() if role is Role.MEASURE]
         self._measures = {each.name: each.unit for each in measures if not each.is_of_the_past}
 
@@ -60,7 +62,7 @@ class Fingerprints:
         words[np.isnan(singles)] = 1
         for index, name in self._texts.items():
             words[index] = _checksums(chunk, name)
-        for name in set(self._entity).intersection(chunk.names):
+        for name in self._naming.intersection(chunk.names):
             sums += _checksums(chunk, name)
         for column in words:
             sums += column

@@ -72,6 +72,8 @@ def reasons_by_row(trained: Trained, scored: Scored, count: int) -> dict[int, li
 def _in_own_terms(stage: Stage, scored: Scored, row: int, reason: Reason) -> Reason:
     """A feature that is a distance from the usual is told as its measure, in the records' own units."""
     feature = stage.feature(reason.feature)
+    if feature.kind is Kind.NOVELTY:
+        return _of_novelty(stage, scored, row, reason)
     if told := scored.facts.told.get(feature.title):
         name = feature.title if told.name is None else told.name[row].as_py()
         value, normal = (number_text(_rounded(each[row].as_py())) for each in (told.value, told.usual))
@@ -81,6 +83,21 @@ def _in_own_terms(stage: Stage, scored: Scored, row: int, reason: Reason) -> Rea
         example = masked(example, _column_of_example(stage, stage.feature(feature.title)))
         return reason._replace(example=example if scored.grain.is_summary else example[:_LONGEST_EXAMPLE])
     return reason
+
+
+def _of_novelty(stage: Stage, scored: Scored, row: int, reason: Reason) -> Reason:
+    """Such as `first CreateAccessKey for ana, in 4,210 records`."""
+    column, told = stage.feature(reason.feature).column, scored.facts.told[reason.feature]
+    value, times, records = (each[row].as_py() for each in (scored.facts.examples[reason.feature], told.value, told.usual))
+    what = f"kind of {column}" if column in stage.without_context().kinds else column
+    if value is None:
+        return reason._replace(name=what, value="", normal="")
+    entity = ", ".join(filter(None, (scored.cells[name][row].as_py() for name in scored.grain.entity)))
+    said = masked(value, column)[:_LONGEST_EXAMPLE] + (f" for {entity}" if entity else "")
+    if not times:
+        return reason._replace(name=f"first {what}", value=f"first {said}, in {records + 1:,} records", normal="")
+    earlier = f"{times:,} {'window' if scored.grain.is_summary else 'time'}{'s' if times > 1 else ''}"
+    return reason._replace(name=f"rare {what}", value=f"{said}, only {earlier} before in {records:,} records", normal="")
 
 
 def _column_of_example(stage: Stage, feature: Feature) -> str:

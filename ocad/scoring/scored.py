@@ -38,6 +38,8 @@ class Scored:
     """Gives so many reasons for each alert. They are costly, so they are worked out only for rows that are shown."""
     input: Chunk | None = None
     """The rows with all their columns. A selection does not hold on to them."""
+    firsts: pa.RecordBatch | None = None
+    """Those that these rows add to the list, if one is kept. Nor does a selection hold on to these."""
 
     def __len__(self) -> int:
         return self.batch.num_rows
@@ -53,9 +55,8 @@ class Scored:
         left = set(batch["row"].to_pylist()) if self.texts else set()
         texts = {cell: text for cell, text in self.texts.items() if cell[0] in left}
         facts = self.facts.map(lambda fact: fact.take(rows))
-        return replace(
-            self, batch=batch, cells=cells, values=self.values[:, rows], texts=texts, facts=facts, input=None
-        )
+        values = self.values[:, rows]
+        return replace(self, batch=batch, cells=cells, values=values, texts=texts, facts=facts, input=None, firsts=None)
 
     def alerts(self) -> Self:
         return self.take(np.flatnonzero(self["anomaly"]))
@@ -72,5 +73,5 @@ class Scored:
             cells={name: pa.concat_arrays([part.cells[name] for part in parts]) for name in parts[0].cells},
             values=np.hstack([part.values for part in parts]),
             texts={cell: text for part in parts for cell, text in part.texts.items()},
-            facts=Facts.joined([part.facts for part in parts]),
+            facts=Facts.joined([part.facts for part in parts], list(map(len, parts))),
         )

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ GAPS = frozenset(["", *"- -- $- ? . \u2013 \u2014 na n/a #n/a <na> nan -nan null
 _WORDS = {"true": "1", "false": "0", "\u221e": "inf", "-\u221e": "-inf"}
 _BOOLEANS = {"t": "1", "f": "0", "yes": "1", "no": "0"}
 _HEX = r"0x[0-9a-f]{1,8}"
+_MEANS_ITSELF = r"^(?:[1-9][0-9]*|[0-9]+(?:\.[0-9]+){3}|[a-hj-zA-HJ-Z][ -~]{4,}[!-~])$"
 _TRIED_CELLS = 64
 _IS_PLAIN = re.compile(rf"\+?{PLAIN}", re.ASCII)
 
@@ -91,6 +93,18 @@ def meaning(category: str) -> str:
     """The same for a boolean or a number however another program, or another of its formats, writes it."""
     lower = category.lower()
     return str(int(lower, 16)) if re.fullmatch(_HEX, lower) else _BOOLEANS.get(lower, category)
+
+
+def meanings(names: pa.Array) -> pa.Array:
+    """Of each name's `category_name`. Most names mean themselves, which Arrow can tell."""
+    is_other = pc.invert(pc.match_substring_regex(names, _MEANS_ITSELF))
+    meant = pa.array(map(_meaning_of_text, names.filter(is_other).to_pylist()), pa.string())
+    return pc.replace_with_mask(names, is_other, meant)
+
+
+@lru_cache(maxsize=1 << 14)
+def _meaning_of_text(text: str) -> str:
+    return meaning(category_name(text))
 
 
 def unescaped(text: str) -> str:

@@ -154,7 +154,8 @@ class Chunk:
     def joined(parts: Sequence["Chunk"]) -> "Chunk":
         """Of chunks with the same columns and source."""
         batch, lines = pa.concat_batches([part.batch for part in parts]), np.concatenate([part.lines for part in parts])
-        return replace(parts[0], batch=batch, lines=lines, facts=Facts.joined([part.facts for part in parts]))
+        facts = Facts.joined([part.facts for part in parts], list(map(len, parts)))
+        return replace(parts[0], batch=batch, lines=lines, facts=facts)
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """Only these columns, as `{new name: present name}`. One that is absent is all gaps."""

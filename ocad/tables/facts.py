@@ -9,11 +9,27 @@ import pyarrow as pa
 
 PLACES = pa.list_(pa.struct({"source": pa.string(), "first": pa.int64(), "last": pa.int64()}))
 """The files that hold a row's records, each with the first and last of their lines."""
+FIRST = pa.struct(
+    {
+        "column": pa.string(),
+        "value": pa.string(),
+        "is_new_to_all": pa.bool_(),
+        "surprise": pa.float64(),
+        "records": pa.int64(),
+        "source": pa.string(),
+        "line": pa.int64(),
+        "time": pa.int64(),
+    }
+)
+"""A value that its entity has not had in so many `records`, and where its own record is."""
 
 
 @dataclass(frozen=True)
 class Told:
-    """A feature in the records' own terms, for a reason or a plot."""
+    """A feature in the records' own terms, for a reason or a plot.
+
+    Of a novelty, `value` is how often the entity has had that value, and `usual` in how many records.
+    """
 
     value: pa.Array
     usual: pa.Array
@@ -50,6 +66,8 @@ class Facts:
     """Of records: whether windows are to leave them out."""
     mark: pa.Array | None = None
     """A number that stands for a label. A window has the highest of its records'."""
+    firsts: pa.Array | None = None
+    """A list of `FIRST` for each row. Only a stage that is `listing` gives it."""
     before: Mapping[str, pa.Array] = field(default_factory=dict)
     """For each slow count, where it stood before the window."""
     told: Mapping[str, Told] = field(default_factory=dict)
@@ -83,17 +101,27 @@ class Facts:
         return _combined([self], lambda arrays: function(arrays[0]))
 
     @staticmethod
-    def joined(parts: Sequence["Facts"]) -> "Facts":
-        return _combined(parts, pa.concat_arrays)
+    def joined(parts: Sequence["Facts"], sizes: Sequence[int]) -> "Facts":
+        """Of parts with so many rows. What one of them lacks is null there, as in the row of an overdue record."""
+
+        def concatenated(arrays: Sequence[pa.Array | None]) -> pa.Array:
+            kind = next(each.type for each in arrays if each is not None)
+            return pa.concat_arrays(
+                [pa.nulls(size, kind) if each is None else each for each, size in zip(arrays, sizes, strict=True)]
+            )
+
+        return _combined(parts, concatenated)
 
 
-def _combined(parts: Sequence[Any], combine: Callable[[Sequence[pa.Array]], pa.Array]) -> Any:
-    """One like the first part, each of whose arrays is made of those that all parts have in that place."""
-    first = parts[0]
+def _combined(parts: Sequence[Any], combine: Callable[[Sequence[Any]], pa.Array]) -> Any:
+    """One like the parts, each of whose arrays is made of those that they have in that place."""
+    present = [part for part in parts if part is not None]
+    first = present[0] if present else None
     if isinstance(first, pa.Array):
         return combine(parts)
     if isinstance(first, dict):
-        return {name: _combined([part[name] for part in parts], combine) for name in first}
+        names = dict.fromkeys(name for part in present for name in part)
+        return {name: _combined([(part or {}).get(name) for part in parts], combine) for name in names}
     if isinstance(first, Facts | Told):
-        return type(first)(**_combined([vars(part) for part in parts], combine))
+        return type(first)(**_combined([part and vars(part) for part in parts], combine))
     return first

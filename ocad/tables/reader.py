@@ -19,6 +19,7 @@ from ocad.tables.chunk import Chunk, Skipped
 from ocad.tables.files import Partition, written_by
 from ocad.tables.formats.registry import stream_chunks
 from ocad.tables.memory import from_memory
+from ocad.tables.mentions import with_mentions
 from ocad.tables.names import match_names
 from ocad.tables.nested import Flattening, with_objects_opened
 from ocad.tables.numbers import looks_numeric
@@ -106,7 +107,7 @@ def read_memory(rows: Any, source: str, options: ReadOptions) -> Chunk:
     """Rows that a program holds, read as a file's are."""
     flattening = Flattening(options)
     chunk = with_objects_opened(from_memory(rows, source, flattening), options, flattening)
-    return _with_gaps_and_vectors(chunk, options)
+    return _with_final_columns(chunk, options)
 
 
 def _file_chunks(path: Path, options: ReadOptions, may_be_empty: bool) -> Iterator[Chunk | Pause]:
@@ -139,7 +140,7 @@ def finished(chunk: Chunk, options: ReadOptions) -> Chunk:
     chunk = replace(chunk, dating=dating, skipped=options.skipped)
     if not chunk.sparse and chunk.unit != "packet":  # JSON's objects are open already
         chunk = with_objects_opened(chunk, options, Flattening(options))
-    return _with_gaps_and_vectors(chunk, options)
+    return _with_final_columns(chunk, options)
 
 
 def with_earlier_keys(chunk: Chunk, keys: list[str], options: ReadOptions) -> Chunk:
@@ -150,9 +151,10 @@ def with_earlier_keys(chunk: Chunk, keys: list[str], options: ReadOptions) -> Ch
     return chunk.renamed({name: name for name in (*chunk.names, *keys)})
 
 
-def _with_gaps_and_vectors(chunk: Chunk, options: ReadOptions) -> Chunk:
+def _with_final_columns(chunk: Chunk, options: ReadOptions) -> Chunk:
     optional = options.shape.optional if chunk.sparse else {}
     chunk = replace(chunk, optional=optional, dating=replace(chunk.dating, year=options.year))
+    chunk = with_mentions(chunk, options.named)
     return with_vectors_opened(_with_gaps_for(options.gap_words, chunk), options.shape.vectors)
 
 

@@ -14,7 +14,7 @@ from ocad.tables.producers import PRODUCERS, producers_of, times_among
 from ocad.tables.table import Rows, Table
 
 SAMPLE_ROWS = 20_000
-_MANY_CATEGORIES = 1_000
+MANY_CATEGORIES = 1_000
 _MANY_TEXTS = 50
 _LEAST_PIN = 100
 
@@ -203,7 +203,7 @@ def _role_of_text(values: list[str], counts: np.ndarray, named: Role | None) -> 
     if has_many and share(_COMPOSED) >= 0.5:
         return Role.TEXT
     wordy = np.mean([len(value.split()) for value in present]) >= 3
-    if len(present) > _MANY_CATEGORIES or len(present) > max(20, total / 2):
+    if len(present) > MANY_CATEGORIES or len(present) > max(20, total / 2):
         return Role.TEXT if wordy else Role.IDENTIFIER
     return Role.TEXT if np.mean([len(value.split()) for value in present]) >= 5 else Role.CATEGORY
 

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.errors import InputError, listing, quoted
+from ocad.features.kinds import MessageKinds
 from ocad.masking import has_mask, is_secret
 from ocad.tables import Chunk, ReadOptions
 from ocad.tables.cells import category_name, meaning
@@ -92,11 +93,12 @@ class Allowed:
     Args:
         entities: The columns in which a value without a column is looked for.
         has_windows: Then a rule about any other column is about records, which are left out before they are counted.
+        kinds: Of the columns of text. A rule may name a kind in place of a value.
     """
 
-    def __init__(self, path: Path, entities: Sequence[str], has_windows: bool) -> None:
+    def __init__(self, path: Path, entities: Sequence[str], has_windows: bool, kinds: Mapping[str, MessageKinds]) -> None:
         self._path, self._entities, self._unmatched = path, entities, _rule_lines(path)
-        self.silenced_records = 0
+        self.silenced_records, self._kinds = 0, kinds
         rules, single = [], dict[str | None, Values]()  # rules of one condition share it, however many they are
         for line, text in self._unmatched.items():
             place = f"{path}, line {line}"
@@ -152,7 +154,10 @@ class Allowed:
             log.warning("allow: %s does not start with a key %s. Is it spelt so?", chunk.source, values.column)
         is_met, lines = np.zeros(len(chunk), bool), set[int]()
         for column in match_names(wanted, chunk.names).values():
-            for form in [chunk, chunk.without_secrets([column])] if values.has_masks else [chunk]:
+            forms = [chunk, chunk.without_secrets([column])] if values.has_masks else [chunk]
+            if column in self._kinds:
+                forms.append(chunk.with_columns({column: self._kinds[column].of(chunk.text(column))}))
+            for form in forms:
                 positions, names = form.categories(column)
                 lines_by_name = [values.lines_with(name) for name in names]
                 is_met |= np.array([bool(each) for each in lines_by_name])[positions]

@@ -34,6 +34,8 @@ _MOST_ODD_AT_THE_START = 20  # lines. More, and no sound one, are the wrong log
 _REFRESH_SECONDS = 2.0
 _RESTING = 10  # times as long as the last refresh took
 _TURN_SECONDS = 0.00002
+_OF_ROWS, _OF_FIRSTS = "pending", "pending firsts"
+"""The outputs, by the state's entries for the lines that are about to be added to them."""
 
 Writing = Callable[[], None]
 
@@ -46,6 +48,7 @@ class Duties:
 
     inputs: Watched
     output: Path
+    firsts: Path | None
     state: Path | None
     load: Callable[[], StepScorer]
     """Reads the detector and the allow list."""
@@ -57,18 +60,19 @@ class Duties:
 class Watch:
     def __init__(self, duties: Duties, signals: Signals) -> None:
         self._duties, self._signals, self.scorer = duties, signals, duties.load()
-        self._output = Appender(duties.output, is_durable=duties.state is not None)
+        paths = {_OF_ROWS: duties.output, _OF_FIRSTS: duties.firsts}
+        self._outputs = {name: Appender(path, is_durable=bool(duties.state)) for name, path in paths.items() if path}
         self._refresher = Refresher(lambda: duties.sum_up(self))
         self._state: StateFile | None = None
         self._place: dict[str, Any] = {}
-        self._unwritten: list[pa.RecordBatch] = []
+        self._unwritten: dict[str, list[pa.RecordBatch]] = {name: [] for name in paths}
         self._has_unsaved_steps = self._has_been_away = False
         self.new_alerts = self._steps_behind = self._next_save = 0
 
     def run(self) -> None:
         with ExitStack() as stack:
             with self._signals.deferred():
-                for path in (self._duties.state, self._duties.output):
+                for path in (self._duties.state, self._duties.output, self._duties.firsts):
                     if path and not is_stream(path):
                         stack.enter_context(claiming(path, self._duties.state))
                 self._state = StateFile(self._duties.state) if self._duties.state else None
@@ -89,10 +93,11 @@ class Watch:
         inputs = [path for path in self._duties.inputs.present() if is_stream(path) or os.path.exists(path)]  # noqa: PTH110
         for path in inputs:
             note_read(path)
-        if saved.get("pending"):
-            self._output.finish(Pending(*saved["pending"]))
-        if inputs:  # or else it is not known yet who may read it
-            self._output.create()
+        for name, output in self._outputs.items():
+            if saved.get(name):
+                output.finish(Pending(*saved[name]))
+            if inputs:  # or else it is not known yet who may read it
+                output.create()
         self._place = self.feed.saved()
         self._save_and_write()
 
@@ -151,7 +156,8 @@ class Watch:
         has_changed = place != self._place or scoring.arrivals != before
         if not (scored or step.records or has_changed or self._has_unsaved_steps):
             return
-        self._unwritten += map(self._duties.as_output, scored)
+        self._unwritten[_OF_ROWS] += map(self._duties.as_output, scored)
+        self._unwritten[_OF_FIRSTS] += (each.firsts for each in scored if each.firsts is not None)
         self._place, self._refresher.is_stale = place, True
         if is_all or (scored and time.monotonic_ns() >= self._next_save):
             self._save_and_write(None if self._has_unsaved_steps else step)
@@ -160,16 +166,18 @@ class Watch:
 
     def _save_and_write(self, step: Step | None = None) -> None:
         """Without a step, it takes a snapshot."""
-        pending = self._output.prepare(self._unwritten)
-        self._unwritten, self._has_unsaved_steps = [], False
+        prepared = {name: output.prepare(self._unwritten[name]) for name, output in self._outputs.items()}
+        pending = {name: lines for name, lines in prepared.items() if lines}
+        self._unwritten, self._has_unsaved_steps = {name: [] for name in self._unwritten}, False
         if self._state:
             start = time.monotonic_ns()
-            self._state.save(self._place | {"pending": pending and tuple(pending)}, self.scorer.snapshot(), step)
+            entries = {name: lines and tuple(lines) for name, lines in prepared.items()}
+            self._state.save(self._place | entries, self.scorer.snapshot(), step)
             self._next_save = start + _WORK_FOR_A_SAVE * (time.monotonic_ns() - start)
-        if pending:
-            self._output.write(pending)
-            if self._state:
-                self._state.note({"pending": None})
+        for name, lines in pending.items():
+            self._outputs[name].write(lines)
+        if pending and self._state:
+            self._state.note(dict.fromkeys(pending))
 
     def _reload(self) -> None:
         try:

@@ -16,6 +16,7 @@ from ocad.tables import Chunk
 from ocad.tables.chunk import Skipped
 from ocad.threads import PAUSE, Pause
 from ocad.triage.casebook import Casebook
+from ocad.triage.firsts import Listed
 from ocad.watch.state import Snapshot, Step
 
 _COLUMNS = (
@@ -39,7 +40,10 @@ class StepScorer:
         self.scoring, self._wait, self._threads = scoring, wait, threads
         self.casebook = Casebook(is_endless=True) if keeps_cases else None
         self.now, self._of_stage = 0, scoring.stage.start(wait)
+        self._firsts: Listed | None = None  # of an earlier run, if this one lists none
         self._detector = _digest(scoring)
+        if scoring.firsts:
+            scoring.firsts.listed.is_endless = True
         self._stage = json.dumps(stage_to_json(scoring.trained.stage))
 
     def __call__(self, step: Step, is_last: bool = False) -> list[Scored]:
@@ -75,7 +79,8 @@ class StepScorer:
     def snapshot(self) -> Snapshot:
         scoring = self.scoring
         of_scoring = scoring.progress, scoring.tally.counts, scoring.silenced_records
-        return Snapshot(self._detector, self._stage, self._of_stage, *of_scoring, self.casebook, self.now)
+        firsts = scoring.firsts.listed if scoring.firsts else self._firsts
+        return Snapshot(self._detector, self._stage, self._of_stage, *of_scoring, self.casebook, self.now, firsts)
 
     def go_on_from(self, snapshot: Snapshot) -> None:
         """Scores of two detectors cannot be compared, so another one starts anew with all that was learnt from them."""
@@ -92,6 +97,9 @@ class StepScorer:
             counts = replace(counts, sample=scoring.tally.counts.sample)
         elif self.casebook and snapshot.casebook:
             self.casebook = snapshot.casebook
+        if scoring.firsts and snapshot.firsts:
+            scoring.firsts.listed = snapshot.firsts
+        self._firsts = snapshot.firsts
         self._of_stage = handed_over(snapshot.of_stage, earlier, stage, self._wait)
         self.now, scoring.tally.counts = snapshot.now, counts
         scoring.go_on_from(progress, snapshot.silenced_records)

@@ -27,10 +27,11 @@ from ocad.packets.streams import Streams
 from ocad.scoring.stream import Progress
 from ocad.tables import Chunk
 from ocad.triage.casebook import Casebook
+from ocad.triage.firsts import Listed
 from ocad.triage.tally import Counts
 from ocad.watch.serialization import from_frames, plain, restored, to_frame
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _MAGIC = b"ocad watch state"
 _HEADER, _CHECKSUM = struct.Struct("<16sIQI"), struct.Struct("<I")  # the second is that of the first
 _START = _HEADER.size + _CHECKSUM.size
@@ -60,6 +61,7 @@ class Snapshot:
     silenced_records: int
     casebook: Casebook | None
     now: int
+    firsts: Listed | None = None
 
 
 class StateFile:

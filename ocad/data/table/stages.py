@@ -4,6 +4,8 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,7 @@ from ocad.errors import InputError, listing
 from ocad.features.context import ContextStage
 from ocad.features.history import owners_of
 from ocad.features.records import Records
+from ocad.features.repertoire import Repertoire
 from ocad.features.stage import Stage
 from ocad.features.times.calendar import Timekeeper
 from ocad.features.times.clock import SECOND, Clock, is_date, is_time_of_day, time_text
@@ -23,6 +26,7 @@ from ocad.tables import Chunk, Role, Rows, Table
 from ocad.tables.chunk import Skipped
 from ocad.tables.names import find_columns
 from ocad.tables.roles import SAMPLE_ROWS
+from ocad.threads import without_pauses
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +55,10 @@ class TimeKeys:
         keys = [*entity, *(clock.columns if clock else ())]
         others = {name: role for name, role in roles.items() if name not in keys}
         if self.makes_windows:
-            return fit_windows(normal, others, entity, self.length, clock)
+            windows = fit_windows(normal, others, entity, self.length, clock)
+            if self.length:
+                return windows
+            return replace(windows, repertoire=windows.repertoire.learnt_from(normal, entity, windows.kinds))
         return Records.fit(normal, others, entity, clock)
 
     def clock(self, normal: Rows, roles: Mapping[str, Role]) -> Clock:
@@ -120,13 +127,13 @@ def in_order_of_time(records: Labelled, stage: Records) -> Labelled:
     return Labelled(table.rows(), None if records.groups is None else records.groups[order])
 
 
-def _marked(records: Labelled, stage: Stage) -> Iterator[Chunk]:
+def _marked(records: Labelled, stage: Stage, state: Any) -> Iterator[Chunk]:
     """The stage's rows with the fact `mark`: 0 if normal, and else the number of their kind of anomaly."""
     marks = np.zeros(len(records))
     for mark, kind in enumerate(records.anomaly_groups, 1):
         marks[records.is_in([kind])] = mark
     chunks = (chunk.with_facts(mark=pa.array(marks[chunk.lines - 1])) for chunk in records.rows.chunks())
-    for rows in stage(chunks):
+    for rows in chain(without_pauses(stage.fed(state, chunks)), stage.flush(state)):
         has_records = ~np.isnan(np.asarray(rows.facts.mark))  # an empty window has no label
         yield rows if has_records.all() else rows.take(np.flatnonzero(has_records))
 
@@ -135,7 +142,7 @@ def staged(records: Labelled, stage: Stage) -> Labelled:
     """A window is an anomaly if any of its records is, and of that one's kind."""
     if not stage.features:
         return records
-    table, chunks = records.rows.table, list(filter(len, _marked(records, stage)))
+    table, chunks = records.rows.table, list(filter(len, _marked(records, stage, stage.start())))
     if not stage.grain.is_summary:
         table = replace(table, batches=[rows.batch for rows in chunks], sizes=list(map(len, chunks)), has_header=True)
         return Labelled(table.rows(), records.groups)
@@ -151,7 +158,9 @@ def with_context(
     """The stage for new rows, and that for these. Neither learns its habits from the latest, which are `held_out`."""
     from ocad.features.context.fit import fit_context
 
-    chunks = [rows.take(np.flatnonzero(np.asarray(rows.facts.mark) == 0)) for rows in _marked(records, inner)]
+    inner = replace(inner, repertoire=Repertoire(inner.repertoire.columns))  # no record may vouch for itself
+    state = inner.start()
+    chunks = [rows.take(np.flatnonzero(np.asarray(rows.facts.mark) == 0)) for rows in _marked(records, inner, state)]
     count = sum(map(len, chunks))
     if not count:
         raise InputError(f"{records.rows.table.source} has no normal {inner.grain.noun} to train on.")
@@ -160,7 +169,8 @@ def with_context(
     for name in set(context.roles).intersection(inner.layout):
         if context.roles[name] is Role.NUMBER and not inner.grain.is_summary:
             raise InputError(f"Column {name} has the name of a feature that data.time makes. Rename it.")
-    return context, for_training
+    assert state.seen
+    return replace(context, inner=replace(inner, repertoire=inner.repertoire.holding(state.seen))), for_training
 
 
 def without_suspects(rows: Labelled, stage: Stage) -> tuple[Labelled, list[str]]:

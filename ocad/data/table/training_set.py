@@ -16,6 +16,7 @@ from ocad.features.packets import PacketFeatures
 from ocad.features.pseudonyms import without_secret_entities
 from ocad.features.quantities import counters_among, is_in_order, only_rises
 from ocad.features.records import Records
+from ocad.features.repertoire import Repertoire, followed_columns
 from ocad.features.stage import Stage
 from ocad.features.windows import Windows
 from ocad.tables import Role, Rows, Table
@@ -119,7 +120,8 @@ def training_set(
         is_held = _held(records, holdout, split)
         normal = records.rows[~is_held & ~records.is_anomaly]
         roles = _roles(normal, settled, is_timed=False)
-        stage = stage or _stage_without_time(normal, roles, split, split_rows)
+        if not stage:
+            stage = _knowing(_stage_without_time(normal, roles, split, split_rows), records, roles)
         rows = staged(records, stage)
     inner = stage.without_context()
     used = inner.names if isinstance(inner, Windows) else [name for name, role in roles.items() if role.is_feature]
@@ -186,13 +188,20 @@ def _stage_with_time(
 
 def _stage_without_time(
     normal: Rows, roles: Mapping[str, Role], split: Split, split_rows: Callable[[Rows, Sequence[str], Split], Parts]
-) -> Stage:
+) -> PacketFeatures | Records:
     """How rare a text is counts only the rows that fit. One that calibrates must not vouch for itself."""
     if Role.TEXT not in roles.values():
         return PacketFeatures.fit(normal, roles)
     first = Records.fit(normal, roles)
     fitting = split_rows(normal, telling_columns({**roles, **first.roles}, first), split).fit
     return replace(first, texts=Records.fit(fitting, roles).texts)
+
+
+def _knowing(stage: PacketFeatures | Records, records: Labelled, roles: Mapping[str, Role]) -> Stage:
+    """With the values of all normal records, the held-out ones too. No score depends on those."""
+    normal = records.rows[~records.is_anomaly]
+    columns = followed_columns(normal.spread(SAMPLE_ROWS).whole(), roles, stage.kinds)
+    return replace(stage, repertoire=Repertoire(columns).learnt_from(normal, (), stage.kinds))
 
 
 def _roles_after(stage: Stage, roles: Mapping[str, Role], rows: Table) -> dict[str, Role]:

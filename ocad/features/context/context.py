@@ -90,6 +90,9 @@ class ContextStage(Stage):
     def describing(self) -> Self:
         return replace(self, inner=cast("Records | Windows", self.inner.describing()), describes=True)
 
+    def listing(self) -> Self:
+        return replace(self, inner=self.inner.listing())
+
     def before_summing(self) -> Stage:
         return self.inner.before_summing()
 

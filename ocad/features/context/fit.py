@@ -29,6 +29,7 @@ _LEAST_OF_A_LEVEL, _LEAST_OF_A_RELATION = 0.01, 0.15  # of the spread
 _FEW_FOR_A_RANGE = 200  # rows. They show about half of how far a level strays
 _OF_WANDERING = 25
 _LEAST_OF_A_COUNT, _OF_UNKNOWN_AMOUNTS, _OF_SLOW_COUNTS = np.log(1.5), np.log(100), 2.25
+_LEAST_OF_A_NOVELTY = np.log(20)  # a first that comes once in so many rows is no news
 _SIGN, _SILENT = 3, 10  # how loud they are
 _ROWS_FOR_EACH_RELATION, _RIDGE = 10, 0.01
 _NEVER_LOUD = 1e30
@@ -81,7 +82,8 @@ def _fitted(training: TrainingRows, like: Stage | None) -> FittedContext:
     knows_hours = HOUR_OF_DAY in like.features if like else bool(absences.any())
     stage = replace(training.stage, habits=replace(training.stage.habits, seasons=seasons, knows_hours=knows_hours))
 
-    scales = np.zeros((count, len(stage.measures) + len(stage.signs) + 2 * training.followed), SCALE)
+    width = len(stage.measures) + len(stage.signs) + len(stage.novelties)
+    scales = np.zeros((count, width + 2 * training.followed), SCALE)
     scales["floor"] = scales["least"] = _NEVER_LOUD
     own = Own(
         is_total,
@@ -177,7 +179,8 @@ def _scales(
     levels, counts = slice(training.levels), slice(training.levels, training.measures)
     slow = slice(counts.stop, len(stage.measures))
     signs = slice(slow.stop, slow.stop + len(stage.signs))
-    relations = slice(signs.stop + training.followed, None)
+    novelties = slice(signs.stop, signs.stop + len(stage.novelties))
+    relations = slice(novelties.stop + training.followed, None)
 
     margins = 1 + _FEW_FOR_A_RANGE / np.append(training.sizes[:-1], len(errors))[:, None]
     is_adrift = wanders & (own.calendar < 0)[:, None]  # nothing says where such a level will be
@@ -195,12 +198,13 @@ def _scales(
     units[:, slow], sizes[:, slow], scales["centre"][:, slow] = 0, 0, 0  # training's own attackers have no say
     least[:, slow] = _OF_SLOW_COUNTS
     least[:, signs] = [1 / (_SILENT if sign.name == SILENCE else _SIGN) for sign in stage.signs]
+    least[:, novelties] = _LEAST_OF_A_NOVELTY
 
     scales["floor"] = scales["least"] = np.maximum(units, least)
     scales["size"], scales["growth"] = sizes, np.fmin(scales["floor"] / sizes, _MOST_GROWTH)
     scales["rows"] = training.sizes.clip(SHORT_HISTORY, MEMORY)[:, None]
     scales["rows"][-1], scales["least"][-1] = SHORT_HISTORY, least[-1]
-    scales["rows"][:, slow.start : signs.stop] = MEMORY  # or a new entity would teach them at once, as it creeps up
+    scales["rows"][:, slow.start : novelties.stop] = MEMORY  # or a new entity would teach them at once, as it creeps up
     return scales
 
 

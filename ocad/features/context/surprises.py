@@ -74,11 +74,17 @@ class Surprises(ContextStage):
             signs.append(Feature(HOUR_OF_DAY, HOUR_OF_DAY, Kind.HOUR))
         return [replace(sign, tail=Tail()) for sign in signs]
 
+    @cached_property
+    def novelties(self) -> list[Feature]:
+        """They are judged as signs are, against how far the entity's own have reached."""
+        return [replace(each, tail=Tail()) for each in self.inner.features.values() if each.kind is Kind.NOVELTY]
+
     def _own_features(self) -> Iterator[Feature]:
         for name in self.measures:
             tail = Tail(has_low_side=name in self.levels)
             yield Feature(against_usual(name), self._column(name), Kind.DEVIATION, measure=name, tail=tail)
         yield from self.signs
+        yield from self.novelties
 
     def _column(self, measure: str) -> str:
         return self.inner.feature(measure).column
@@ -88,7 +94,7 @@ class Surprises(ContextStage):
         return not self.is_fixed
 
     def as_trained(self) -> Self:
-        return replace(self, is_fixed=True)
+        return replace(self, inner=self.inner.as_trained(), is_fixed=True)
 
     def suspects(self, rows: Chunk) -> np.ndarray:
         first, own = len(self.levels) + len(self.counts), self.habits.own
@@ -143,7 +149,7 @@ class Surprises(ContextStage):
         """The surprises of signs, and of levels that never moved. A model takes the faintest for a wild value."""
         were_0 = self.habits.own.scales["size"][:, : len(self.measures) + len(self.signs)] == 0
         were_0[:, len(self.levels) : len(self.measures)], were_0[:, len(self.measures) :] = False, True
-        return np.asarray(were_0)
+        return np.pad(were_0, ((0, 0), (0, len(self.novelties))))
 
     def _are_gaps(self, rows: Chunk) -> np.ndarray:
         """(rows, levels). The encoder judges those, but for a row without a record."""
@@ -191,6 +197,7 @@ class Surprises(ContextStage):
             signs.append(self._are_empty(rows))
         if self.habits.knows_hours:
             signs.append(own.absences[who, hour_of_week(seen.local_times)] * ~self._are_empty(rows))
+        signs += [rows.numbers(feature.name) for feature in self.novelties]
         return np.ascontiguousarray(np.column_stack([measures, *signs]))
 
     def judge(self, state: Histories[Any], past: Past, who: np.ndarray, seen: Observed, values: np.ndarray) -> Judged:
@@ -216,7 +223,7 @@ class Surprises(ContextStage):
     # In the records' own terms
 
     def _told(self, rows: Chunk, who: np.ndarray, seen: Observed, found: Judged) -> dict[str, Told]:
-        own, told = self.habits.own, {}
+        own, told = self.habits.own, dict(rows.facts.told)
         for at, name in enumerate(self.measures):
             median, spread, band = own.median[who, at], own.spread[who, at], found.bands[:, at]
             expected, usual = (median + spread * each[:, at] for each in (found.expected, found.usual))

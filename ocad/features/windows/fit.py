@@ -9,6 +9,7 @@ import pandas as pd
 from ocad.errors import InputError
 from ocad.features.history import owners_of
 from ocad.features.quantities import adds_up, only_rises
+from ocad.features.repertoire import Repertoire, followed_columns
 from ocad.features.stage import RECORDS
 from ocad.features.times.calendar import Timekeeper, to_local
 from ocad.features.times.clock import HOUR, Clock
@@ -37,8 +38,10 @@ def fit_windows(
     for name in {RECORDS, WINDOW_START}.intersection(entity):
         raise InputError(f"data.entity={name}: windows have a column of that name themselves. Rename it.")
     used = {name: role for name, role in roles.items() if role.is_feature or role.is_carried}
-    summaries = (ColumnSummary.fit(sample, name, role, table.units.get(name, "")) for name, role in used.items())
+    summaries = (ColumnSummary.fit(normal, sample, name, role) for name, role in used.items())
     windows = Windows(entity, length, clock, tuple(filter(None, summaries)), tuple(table.names))
+    summed = {summary.column: roles[summary.column] for summary in windows.summaries}
+    windows = replace(windows, repertoire=Repertoire(followed_columns(sample, summed, windows.kinds)))
     if not clock or not length:
         return replace(windows, trained_records=len(normal))
     records, first = _timed(normal, windows, clock), windows.owned(normal[:SAMPLE_ROWS].whole())

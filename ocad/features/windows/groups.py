@@ -24,13 +24,15 @@ class Groups:
 
     @classmethod
     def of(cls, windows: np.ndarray, entities: pa.ChunkedArray) -> tuple[Self, np.ndarray, pa.Array]:
-        """From each record's window of time and entity. It also gives those of each group, in the order of time."""
+        """From each record's window of time and entity. It also gives those of each group, sorted by both."""
         coded = entities.combine_chunks().dictionary_encode()
+        order = pc.sort_indices(coded.dictionary).to_numpy()
+        names, entity_codes = coded.dictionary.take(order), np.argsort(order)[coded.indices.to_numpy()]
         distinct_windows, window_codes = np.unique(windows, return_inverse=True)
-        pair_codes = window_codes * len(coded.dictionary) + coded.indices.to_numpy()
+        pair_codes = window_codes * len(names) + entity_codes
         pairs, of_record, sizes = np.unique(pair_codes, return_inverse=True, return_counts=True)
-        window_of_group, entity_of_group = np.divmod(pairs, len(coded.dictionary))
-        return cls(of_record, sizes), distinct_windows[window_of_group], coded.dictionary.take(entity_of_group)
+        window_of_group, entity_of_group = np.divmod(pairs, len(names))
+        return cls(of_record, sizes), distinct_windows[window_of_group], names.take(entity_of_group)
 
     def places(self, records: pa.Table, sources: list[str]) -> pa.Array:
         """The fact of that name."""
@@ -56,6 +58,14 @@ class Groups:
         windows = self.of_record[order]
         is_inside = windows[1:] == windows[:-1]
         return windows[1:][is_inside], np.diff(times[order])[is_inside]
+
+    def earliest(self, times: np.ndarray, codes: np.ndarray, windows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """For each of these windows, its first record whose code is the wanted one. The pairs must ascend."""
+        kinds = int(codes.max()) + 1
+        keys = self.of_record * kinds + codes
+        records = np.flatnonzero(np.isin(keys, windows * kinds + wanted))
+        records = records[np.argsort(times[records], kind="stable")]
+        return np.asarray(records[np.unique(keys[records], return_index=True)[1]])
 
     def count(self, is_counted: np.ndarray) -> np.ndarray:
         return np.bincount(self.of_record[is_counted], minlength=len(self.sizes))

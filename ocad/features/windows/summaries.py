@@ -6,7 +6,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -19,8 +19,8 @@ from ocad.features.quantities import adds_up, is_flag
 from ocad.features.texts import Text, TextMeasures
 from ocad.features.windows.groups import Coded, Frequencies, Groups
 from ocad.masking import has_mask, mask, masked
-from ocad.tables import Chunk, Role
-from ocad.tables.cells import category_name, is_gap, meaning
+from ocad.tables import Chunk, Role, Rows
+from ocad.tables.cells import is_gap, meaning, meanings
 from ocad.tables.units import BOOLEAN
 
 _LEAST_FILLED = 0.01
@@ -74,6 +74,11 @@ STATISTICS = {
         Statistic("highest entropy of", Kind.STATISTIC, lambda cells: cells.frequencies.highest(cells.texts.entropy)),
         Statistic("mean rarity of", Kind.STATISTIC, lambda cells: cells.frequencies.mean(cells.texts.rarity)),
     ],
+    "message": [
+        _DISTINCT,
+        _MOST_ALIKE,
+        Statistic("distinct kinds of", Kind.COUNT, lambda cells: cells.categories.filled.distinct()),
+    ],
 }
 """For each kind of column. One with usual categories also has a count of the rare ones, and the common ones' shares."""
 
@@ -83,7 +88,7 @@ class ColumnSummary:
     """How one column of the records is summed up."""
 
     column: str
-    kind: Literal["amount", "level", "flag", "address", "category", "text"]
+    kind: Literal["amount", "level", "flag", "address", "category", "text", "message"]
     """An amount, such as bytes, adds up. A level, such as a temperature, does not."""
     unit: str = ""
     common: tuple[str, ...] = ()
@@ -95,9 +100,12 @@ class ColumnSummary:
     text: Text | None = None
 
     @classmethod
-    def fit(cls, sample: Chunk, column: str, role: Role, unit: str) -> Self | None:
+    def fit(cls, normal: Rows, sample: Chunk, column: str, role: Role) -> Self | None:
         """None for a column that is nearly empty, or that only numbers the records."""
-        summary = cls._of_numbers(sample, column, unit) if role is Role.NUMBER else cls._of_texts(sample, column, role)
+        if role is Role.NUMBER:
+            summary = cls._of_numbers(sample, column, normal.table.units.get(column, ""))
+        else:
+            summary = cls._of_texts(normal, sample, column, role)
         return summary and replace(summary, has_gaps=bool(summary.read(sample).null_count))
 
     @classmethod
@@ -113,7 +121,7 @@ class ColumnSummary:
         return cls(column, "amount", unit, is_usually_positive=bool(2 * np.count_nonzero(numbers) > len(sample)))
 
     @classmethod
-    def _of_texts(cls, sample: Chunk, column: str, role: Role) -> Self | None:
+    def _of_texts(cls, normal: Rows, sample: Chunk, column: str, role: Role) -> Self | None:
         positions, names = sample.categories(column)
         counts: Counter[str] = Counter()
         for name, count in zip(names, np.bincount(positions).tolist(), strict=True):
@@ -131,7 +139,8 @@ class ColumnSummary:
             kept = {name: safe_to_store(spelt[name], column) for name in usual}
             return cls(column, "category", "", tuple(kept[name] for name in common), tuple(kept.values()))
         if role is Role.TEXT:
-            return cls(column, "text", text=Text.fit(sample, column))
+            text = Text.fit(normal, sample, column)
+            return cls(column, "message" if text.is_message else "text", text=text)
         is_name = role is Role.IDENTIFIER and len(counts) < _NEARLY_UNIQUE * counts.total()
         return cls(column, "address") if role is Role.ADDRESS or is_name else None
 
@@ -176,6 +185,14 @@ class ColumnCells:
     def coded(self) -> Coded:
         return self.groups.coded(self.values)
 
+    @cached_property
+    def categories(self) -> Coded:
+        """The texts' kinds, if they have some, and else the texts."""
+        if not (self.summary.text and self.summary.text.kinds):
+            return self.coded
+        kinds = self.summary.text.kinds.of(self.coded.names).dictionary_decode()
+        return self.groups.coded(pa.chunked_array([kinds.take(self.coded.codes)]))
+
     @property
     def frequencies(self) -> Frequencies:
         """How often each window has each of the texts, gaps aside."""
@@ -193,7 +210,7 @@ class ColumnCells:
     @cached_property
     def places(self) -> np.ndarray:
         """Of each text among the usual categories, or -1."""
-        stored, meant = self.summary.usual, _meanings(self.coded.names)
+        stored, meant = self.summary.usual, meanings(self.coded.names)
         usual, as_stored = pa.array(map(meaning, stored), pa.string()), Digests(stored).all_as_stored
         places = pc.index_in(as_stored(meant), usual)
         if any(has_mask(name) or is_digest(name) for name in stored):
@@ -232,15 +249,3 @@ def summed_up(columns: Sequence[ColumnCells], groups: Groups) -> Iterator[Summed
 def safe_to_store(category: str, column: str) -> str:
     """One with a secret is masked whole, so that a detector's scores do not depend on which part counts as secret."""
     return category if masked(category, column) == category else mask(meaning(category))
-
-
-def _meanings(names: pa.Array) -> pa.Array:
-    """Plain whole numbers, of which a column of ports has thousands, mean themselves."""
-    is_other = pc.invert(pc.match_substring_regex(names, r"^[1-9][0-9]*$"))
-    meant = pa.array(map(_meaning, names.filter(is_other).to_pylist()), pa.string())
-    return pc.replace_with_mask(names, is_other, meant)
-
-
-@lru_cache(maxsize=1 << 14)
-def _meaning(text: str) -> str:
-    return meaning(category_name(text))

@@ -15,13 +15,15 @@ import pyarrow.compute as pc
 from ocad.errors import InputError, listing
 from ocad.features.digests import Digests, is_digest
 from ocad.features.feature import Feature, Kind
-from ocad.features.history import hashes, owners_of
+from ocad.features.history import Memory, hashes, owners_of
+from ocad.features.kinds import MessageKinds
 from ocad.features.packets import PacketHeaders
+from ocad.features.repertoire import Novelties, Repertoire, Sightings
 from ocad.features.stage import RECORDS, Arrivals, Grain, Reader, RowKind, Stage
 from ocad.features.times.calendar import Timekeeper, from_local, to_local
 from ocad.features.times.clock import BETWEEN_FILES, HOUR, SECOND, Clock, time_text
 from ocad.features.windows.backlog import Backlog
-from ocad.features.windows.groups import Groups
+from ocad.features.windows.groups import Coded, Groups
 from ocad.features.windows.silence import LONGEST, SILENCE, Breaks, Empty, Silences
 from ocad.features.windows.slow import SlowCounts, Tallies, WindowBatch
 from ocad.features.windows.summaries import ColumnCells, ColumnSummary, Summed, summed_up
@@ -55,6 +57,8 @@ class OpenWindows:
     unowned: int = 0
     """How many records named an entity, and how many did not."""
     late_records: int = 0
+    seen: Memory | None = None
+    """The counts of the repertoire."""
 
     def faults(self) -> list[str]:
         lacking = {source: names for source, names in self.lacking.items() if names}
@@ -85,7 +89,9 @@ class Windows(Stage):
     """How many there were, if an entity's counts are taken over the whole input."""
     lateness: int = 0
     """The microseconds after which nearly all training records had been written."""
+    repertoire: Repertoire = Repertoire()
     describes: bool = False
+    lists_firsts: bool = False
     fingerprint_prefix: str = ""
     """That of its rows before names in these settings were hidden, if any were."""
     kind: Literal["windows"] = "windows"
@@ -108,6 +114,8 @@ class Windows(Stage):
             features += self.slow.features
         if self.expected:
             features.append(Feature(SILENCE, SILENCE, Kind.SILENCE))
+        if self.length:
+            features += self.repertoire.features
         return {feature.name: feature for feature in features}
 
     def before_summing(self) -> Stage:
@@ -115,6 +123,16 @@ class Windows(Stage):
 
     def describing(self) -> Self:
         return replace(self, describes=True)
+
+    def listing(self) -> Self:
+        return replace(self, lists_firsts=True)
+
+    def as_trained(self) -> Self:
+        return replace(self, repertoire=replace(self.repertoire, is_fixed=True))
+
+    @property
+    def kinds(self) -> dict[str, MessageKinds]:
+        return {each.column: each.text.kinds for each in self.summaries if each.text and each.text.kinds}
 
     def are_expected(self, owners: pa.Array) -> np.ndarray:
         return np.asarray(pc.is_in(self._digests.all_as_stored(owners), pa.array(self.expected, pa.string())), bool)
@@ -161,7 +179,7 @@ class Windows(Stage):
         if self.length:
             usual_wait = max(min(self.length, LONGEST_USUAL_WAIT), self.lateness)
             watermark = Watermark(self.length, usual_wait if wait is None else wait)
-        return OpenWindows(watermark, Timekeeper(self.clock) if self.clock else None)
+        return OpenWindows(watermark, Timekeeper(self.clock) if self.clock else None, seen=self.repertoire.start())
 
     def push(self, state: OpenWindows, records: Chunk) -> Iterator[Chunk]:
         (records,) = self.before_summing()([records])
@@ -287,7 +305,7 @@ class Windows(Stage):
         held: list[Chunk] = []
         own_ends = closed.of_late_entities if closed else {}
         for table in tables:
-            rows = self._summed_up(table, list(state.sources), state.tallies)
+            rows = self._summed_up(table, list(state.sources), state.tallies, state.seen)
             windows = rows.facts.windows
             last = int(np.searchsorted(windows, windows[-1]))
             has_moved_on = held and held[0].facts.windows[0] < windows[-1]
@@ -305,7 +323,7 @@ class Windows(Stage):
     def _early_rows(self, state: OpenWindows, closed: Closed) -> Iterator[Chunk]:
         """Their times are wrong, so they are kept out of the hour's and the day's counts."""
         for table in state.backlog.take(lambda records: np.isin(_windows_of(records), closed.early)):
-            rows = self._completed(state, self._summed_up(table, list(state.sources), Tallies()), None, {})
+            rows = self._completed(state, self._summed_up(table, list(state.sources), Tallies(), state.seen), None, {})
             signs = self._signs_of_life(owners_of(rows, self.entity), rows.facts.windows)
             state.silences.excused |= {sign for sign in signs if sign[0] < closed.first_open + LONGEST}
             yield rows.with_facts(are_early=True)
@@ -356,9 +374,10 @@ class Windows(Stage):
             columns[WINDOW_START] = time_text(starts, self.length)
         return columns, starts
 
-    def _summed_up(self, records: pa.Table, sources: list[str], tallies: Tallies) -> Chunk:
+    def _summed_up(self, records: pa.Table, sources: list[str], tallies: Tallies, seen: Memory | None) -> Chunk:
         """A row for each of some whole windows."""
-        groups, windows, owners = Groups.of(_windows_of(records), records["entity"])
+        groups, keys, owners = Groups.of(records["key"].to_numpy(), records["entity"])  # in any tables, the same order
+        windows = keys // _SHARDS
         columns, starts = self._whose_and_when(owners, windows)
         cells = [ColumnCells(summary, records[str(at)], groups) for at, summary in enumerate(self.summaries)]
         times = records["time"].to_numpy()
@@ -387,7 +406,24 @@ class Windows(Stage):
         if self.describes:
             facts = replace(facts, commonest=_commonest(cells), records=_some_records(records, cells, groups, sources))
         batch = pa.record_batch(columns)
-        return Chunk(batch, "the table of windows", np.arange(len(starts)), "window", declared=roles, facts=facts)
+        rows = Chunk(batch, "the table of windows", np.arange(len(starts)), "window", declared=roles, facts=facts)
+        if not self.repertoire.columns:
+            return rows
+        assert seen
+        coded = [each.categories for each in cells if each.summary.column in self.repertoire.columns]
+        sightings = [Sightings(each.filled.windows, each.filled.codes, each.filled.counts, each.names) for each in coded]
+        found = self.repertoire.judged(seen, owners, sightings, facts.mark)
+        if self.lists_firsts:
+            places = (_places_of_firsts(records, sources, groups, *each) for each in zip(coded, found, strict=True))
+            rows = rows.with_facts(firsts=self.repertoire.firsts(len(rows), sightings, found, places))
+        return self.repertoire.with_novelties(rows, sightings, found) if self.length else rows
+
+
+def _places_of_firsts(records: pa.Table, sources: list[str], groups: Groups, coded: Coded, found: Novelties) -> pa.Table:
+    windows, codes = coded.filled.windows[found.are_firsts], coded.filled.codes[found.are_firsts]
+    places = records.select(["source", "line", "time"])
+    places = places.take(groups.earliest(records["time"].to_numpy(), coded.codes, windows, codes))
+    return places.set_column(0, "source", pa.array(sources).take(places["source"]))
 
 
 def _rhythm(times: np.ndarray, groups: Groups, is_steady: bool) -> Summed:

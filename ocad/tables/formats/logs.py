@@ -177,6 +177,8 @@ def _recognised(lines: pa.Array) -> LinePattern | None:
 def _as_in_training(lines: pa.Array, options: ReadOptions) -> LinePattern | None:
     """A live log's first few lines may be odd ones, or torn."""
     trained = [profile for profile in PROFILES if set(group_names(profile.regex)) <= set(options.named)]
+    if any(_is_header(lines[0].as_py(), profile.regex) for profile in trained):
+        return None
     fitting = [profile for profile in trained if profile.cells(lines).is_valid().true_count]
     if trained and not fitting and options.skipped and len(lines) < _FEW_LINES:
         is_header = "time" in lines[0].as_py().lower()
@@ -187,7 +189,7 @@ def _as_in_training(lines: pa.Array, options: ReadOptions) -> LinePattern | None
 def _users_own(regex: str, lines: pa.Array, source: str, options: ReadOptions) -> LinePattern | None:
     pattern, first = LinePattern(f"{options.section}pattern", re2_form(regex)), lines[0].as_py()
     share = pattern.share_of(lines)
-    if share < 0.5 and all(name in first for name in group_names(regex)):
+    if share < 0.5 and _is_header(first, regex):
         return None
     if not share and not options.skipped and pattern.are_remarks(lines).true_count < len(lines):
         raise InputError(
@@ -195,6 +197,10 @@ def _users_own(regex: str, lines: pa.Array, source: str, options: ReadOptions) -
             f"The pattern is {quoted(regex, 200)}."
         )
     return pattern
+
+
+def _is_header(line: str, regex: str) -> bool:
+    return all(name in line for name in group_names(regex))
 
 
 def _lines_of(block: bytes) -> pa.Array:

@@ -13,6 +13,7 @@ from ocad.atomic import write_text
 from ocad.errors import listing, printable
 from ocad.scoring.trained import Trained
 from ocad.triage.casebook import Casebook
+from ocad.triage.firsts import Listed
 from ocad.triage.page.charts import height, timelines
 from ocad.triage.page.command import Source, entity_text
 from ocad.triage.page.entries import Entries
@@ -44,6 +45,7 @@ def write_page(
     trained: Trained,
     casebook: Casebook,
     overview: Overview,
+    firsts: Listed | None,
     source: Source,
     by: Sequence[str],
     top: int | None,
