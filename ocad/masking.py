@@ -47,7 +47,9 @@ _OUTCOME = (
     r"|accepted|allow(?:ed)?|approved|granted|declined|denied|deny|refused|rejected"
     r"|expired|missing|pending|required|retest|skipped|unknown"
 )
-_NO_SECRET = re.compile(rf"\s*+\W{{0,2}}|\W?(?:n/?a|nan|null|none)\W?|\\n|[01tfyn]|{_OUTCOME}|{_MASK.pattern}", re.I)
+_NO_SECRET = re.compile(
+    rf"\s*+\W{{0,2}}|\W?(?:n/?a|nan|null|none)\W?|\\n|<\*>\W*|[01tfyn]|{_OUTCOME}|{_MASK.pattern}", re.I
+)
 _SENTENCE = re.compile(r"[A-Za-z][a-z_]*+(?:[()]| [a-z]++(?!=))")
 _DIRECTORY = re.compile(r"""["']?(?:[/~]|[A-Z]:\\)""")
 

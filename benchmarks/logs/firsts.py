@@ -68,16 +68,18 @@ def _of_steady_users(root: Path, part: str) -> Iterator[Background]:
             ]
             own = records.message.str.contains(rf"for (?:user )?{user}\b")
             yield Background(f"{system}, {user}", records, by_user, "message", actions, own)
-            yield Background(f"The same, {window} windows", records, by_user | {"window": window}, "message", actions, own)
+            yield Background(
+                f"The same, {window} windows", records, by_user | {"window": window}, "message", actions, own
+            )
         return
-    for name, files, column, actions in (
+    for name, files, column, values in (
         ("A workstation", next(root.glob("logs/workstations/*/clean_011.log")), "service", ("ssh", "smb", "ftp")),
         ("An office's DNS", root / "logs/more/office_dns", "qtype_name", ("AXFR", "NULL", "ANY")),
     ):
         records, by_host = zeek_records(files), {"time": "ts", "entity": HOST}
         own = records[HOST] == records[HOST].mode()[0]
-        yield Background(name, records, by_host, column, actions, own)
-        yield Background("The same, 1m windows", records, by_host | {"window": "1m"}, column, actions, own)
+        yield Background(name, records, by_host, column, values, own)
+        yield Background("The same, 1m windows", records, by_host | {"window": "1m"}, column, values, own)
 
 
 def _planted(bench: Bench, case: Background, seeds: range) -> list[str]:
@@ -94,10 +96,16 @@ def _planted(bench: Bench, case: Background, seeds: range) -> list[str]:
         rows = scored(detector, records, explain=1)
         planted = rows[rows.row.isin(listed.row) & (rows.anomaly == 1)]
         is_flagged.append(len(planted) > 0)
-        is_named.append(any(said.startswith(f"first {kind}") for said in planted.value_1 for kind in listed.value))
+        is_named.append(any(kind[:50] in said for said in planted.value_1 for kind in listed.value))
         elsewhere.append(rows.anomaly[~rows.row.isin(listed.row)].mean())
     unplanted = detector.firsts(later).row.nunique() / len(rows)
-    return [str(sum(is_flagged)), str(sum(is_named)), f"{np.mean(elsewhere):.1%}", f"{detector.fpr:.1%}", f"{unplanted:.1%}"]
+    return [
+        str(sum(is_flagged)),
+        str(sum(is_named)),
+        f"{np.mean(elsewhere):.1%}",
+        f"{detector.fpr:.1%}",
+        f"{unplanted:.1%}",
+    ]
 
 
 def _cloudtrail(bench: Bench) -> Iterator[list[str]]:
@@ -105,7 +113,8 @@ def _cloudtrail(bench: Bench) -> Iterator[list[str]]:
     early = [path for path in files if path.name.split("_")[2] < "20230710T1210Z"]
     later = files[len(early) :]
     by_user = {"time": "eventTime", "entity": _WHO}
-    for name, keys in (("None", {}), ("Entity and time", by_user), ("And 1m windows", by_user | {"window": "1m"})):
+    cases: dict[str, dict[str, Any]] = {"None": {}, "Entity and time": by_user}
+    for name, keys in (cases | {"And 1m windows": by_user | {"window": "1m"}}).items():
         firsts = bench.train(early, **keys).firsts(later)
         places = [", ".join(map(str, firsts.index[firsts.value == call] + 1)) or "absent" for call in _ATTACK]
         records = len(firsts.drop_duplicates(["source", "line"]))

@@ -28,7 +28,9 @@ def labelled(root: Path, system: str) -> pd.DataFrame:
 def grouping_accuracy(groups: pd.Series, kinds: list[str]) -> float:
     """The share of the lines whose kind has exactly the lines of their group."""
     lines = pd.DataFrame({"group": groups, "kind": kinds})
-    is_whole, is_pure = (lines.groupby(a)[b].transform("nunique") == 1 for a, b in (("group", "kind"), ("kind", "group")))
+    is_whole, is_pure = (
+        lines.groupby(a)[b].transform("nunique") == 1 for a, b in (("group", "kind"), ("kind", "group"))
+    )
     return float((is_whole & is_pure).mean())
 
 
@@ -72,6 +74,8 @@ def _time(name: str, path: Path, training: list[str]) -> Figure:
 def _costs(bench: Bench, folder: Path) -> Iterator[Figure]:
     real = [text for system in SYSTEMS[DEVELOPMENT] for text in labelled(bench.root, system).Content]
     yield _time("Loghub's messages", _write_syslog(folder / "real.log", real * (_LINES // len(real))), real)
+    guesses = [f"Invalid user {word} from 203.0.113.7 port 4471" for word in _words(_LINES)]
+    yield _time("every user new", _write_syslog(folder / "guesses.log", guesses), real)
     new = [f"unit {word} has stopped with status 7" for word in _words(8 * _LINES)]
     yield _time("every message new", _write_syslog(folder / "new.log", new[:_LINES]), real)
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -51,7 +52,7 @@ def run(
       entity=NAME        only this entity's, masked or not. For several columns, put ", " between their values
       by=[COLUMN,...]    the columns that name it, if they are not the detector's entity
       keep=[COLUMN,...]  columns whose secrets are not masked
-      start=TIME         only from this time on, such as 2024-04-20T03:10. Without a zone, it is in UTC
+      start=TIME         only from this time on, such as 2024-04-20T03:10. Without a zone, it is in the detector's
       end=TIME           only before this time
       rotated=true       also read the files that the last input has been rotated to
       output=FILE        .csv, .tsv, .jsonl or .parquet (default: standard output)
@@ -71,7 +72,8 @@ def run(
         raise InputError("start and end need a detector whose training table had a time.")
     options = loaded.like_training(read_options(**reading))
     records = loaded.stage.before_summing()(read_chunks(paths, options))
-    found = list(_chosen(loaded, records, columns, entity, _microseconds(start), _microseconds(end)))
+    times = (_microseconds(time, loaded.time_zone, is_end) for time, is_end in ((start, False), (end, True)))
+    found = list(_chosen(loaded, records, columns, entity, *times))
     names = list(dict.fromkeys(name for chunk in found for name in chunk.names))
     plain = {*loaded.reader.units, *(find_columns("keep", keep or (), names, "the input") if names else ())}
     with table_writer(output) as write:
@@ -83,10 +85,13 @@ def run(
     return Exit.DONE
 
 
-def _microseconds(time: datetime | None) -> int | None:
+def _microseconds(time: datetime | None, zone: str | None, is_end: bool) -> int | None:
+    """Of an hour that the clocks show twice, it takes in both."""
     if time is None:
         return None
-    return (time.replace(tzinfo=time.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
+    if not time.tzinfo:
+        time = time.replace(tzinfo=ZoneInfo(zone) if zone else UTC, fold=is_end)
+    return (time - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
 
 
 def _chosen(

@@ -15,6 +15,7 @@ from ocad.errors import InputError, Interrupted
 from ocad.features.times.clock import Duration, microseconds
 from ocad.settings import Count, Fraction, Natural
 from ocad.tables import find_files
+from ocad.tables.files import expanded
 from ocad.tables.names import loosely
 from ocad.tables.options import read_options
 from ocad.tables.writer import STANDARD_OUTPUT, check_writable, is_stream, table_writer
@@ -114,7 +115,8 @@ def run(
     options = read_options(**reading)
     outputs.check(paths, [detector, detector / "detector.safetensors", *([allow] if allow else [])])
     waiting = None if wait is None else microseconds(wait)
-    keys = {"detector": detector, **reading, **({"config_dir": config_dir} if config_dir else {})}
+    keys = {"detector": expanded(detector).absolute(), **reading}
+    keys |= {"config_dir": expanded(config_dir).absolute()} if config_dir else {}
     keys |= {"rotated": "true"} if outputs.is_added_to else {}
     source = Source(paths, input, [f"{key}={value}" for key, value in keys.items()])
 
@@ -123,7 +125,9 @@ def run(
 
         loaded = load_detector(detector, config_dir).with_fpr(fpr).to(device)
         outputs.check_for(loaded, wait)
-        return ScoringPass(loaded, options, by or (), keep or (), allow, adapt, outputs.needs_cases, bool(firsts or report))
+        return ScoringPass(
+            loaded, options, by or (), keep or (), allow, adapt, outputs.needs_cases, bool(firsts or report)
+        )
 
     if outputs.is_added_to:
         alerts = _watch(inputs, outputs, source, load, waiting, partial(_share_threads, device))
@@ -249,9 +253,11 @@ class Outputs:
             scoring.require_sound_rows()
         if self.firsts and scoring.firsts:
             with table_writer(self.firsts) as write:
-                write(firsts := scoring.firsts.listed.in_order())
+                write(firsts := scoring.firsts.table())
             if len(firsts) < scoring.firsts.listed.count:
-                log.warning("%s has the %s most surprising firsts, which is the limit.", self.firsts, f"{len(firsts):,}")
+                log.warning(
+                    "%s has the %s most surprising firsts, which is the limit.", self.firsts, f"{len(firsts):,}"
+                )
         self.summing_up(scoring, casebook, source, {})()
 
     def summing_up(
@@ -275,7 +281,9 @@ class Outputs:
             if casebook and self.report and overview:
                 from ocad.triage.page.render import write_page
 
-                write_page(self.report, scoring.trained, casebook, overview, firsts, source, self.by, self.top, self.explain)
+                write_page(
+                    self.report, scoring.trained, casebook, overview, firsts, source, self.by, self.top, self.explain
+                )
 
         return write
 
@@ -318,7 +326,9 @@ def _watch(
             from ocad.watch.loop import Duties, Watch
             from ocad.watch.scorer import StepScorer
 
-            duties = Duties(inputs, outputs.table, outputs.firsts, outputs.state, load_scorer, outputs.rows_of, sum_up, _end)
+            duties = Duties(
+                inputs, outputs.table, outputs.firsts, outputs.state, load_scorer, outputs.rows_of, sum_up, _end
+            )
             running = Watch(duties, signals)
             running.run()
     except Interrupted as stop:

@@ -227,7 +227,7 @@ class Detector(Trained):
             pass
         scoring.require_sound_rows()
         assert scoring.firsts
-        return scoring.firsts.listed.in_order().to_pandas()
+        return scoring.firsts.table().to_pandas()
 
     def with_fpr(self, fpr: float | None) -> Self:
         """The same detector at another false-alarm rate."""

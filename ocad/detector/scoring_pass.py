@@ -69,7 +69,7 @@ class ScoringPass:
         inner = trained.stage.without_context()
         self._allowed = Allowed(allow, self._who(), inner.grain.is_summary, inner.kinds) if allow else None
         self.firsts = Firsts(trained, by, keep) if lists_firsts and inner.repertoire.columns else None
-        if not self._allowed and not is_for_page:  # rules compare text, and a page shows it
+        if not self._allowed and (inner.grain.is_summary or not is_for_page):  # rules compare text, and a page shows it
             self.options = replace(self.options, numeric=self._numeric)
         self._is_for_page = is_for_page
         stage = trained.stage if self._adapt else trained.stage.as_trained()
@@ -175,9 +175,9 @@ class ScoringPass:
 
     def overview(self, more_remarks: Sequence[str] = ()) -> Overview:
         tally, may_adapt = self.tally, bool(self.trained.time_column) and not self._adapt
-        return Overview(
-            self.counts(), [*more_remarks, *self.remarks()], tally.drifts, tally.moves(), tally.advice(may_adapt)
-        )
+        alerts = tally.counts.alerts, tally.calibration.fpr * (tally.counts.rows - tally.counts.silenced_rows)
+        remarks = [*more_remarks, *self.remarks()]
+        return Overview(self.counts(), *alerts, remarks, tally.drifts, tally.moves(), tally.advice(may_adapt))
 
     def counts(self) -> str:
         """The summary in sentences."""

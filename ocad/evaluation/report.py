@@ -58,8 +58,9 @@ def protocol_lines(summary: Summary) -> list[str]:
 
 
 def leader_lines(summary: Summary) -> list[str]:
-    """Over several data sets, the comparison says this."""
-    return [verdict(found, summary.criteria[0]) for found in leads(summary) if len(summary.contests) == 1]
+    """One for each data set."""
+    verdicts = [(found[0].data, verdict(found, summary.criteria[0])) for found in leads(summary)]
+    return [f"{summary.shown(data)}: {said}" if len(summary.contests) > 1 else said for data, said in verdicts]
 
 
 def failure_lines(summary: Summary) -> list[str]:

@@ -38,7 +38,7 @@ class PacketFeatures(Stage):
     jitter: Jitter = "published"
     """Whether a channel's first gap is the Unix time, as in the public data set, or 0."""
     max_streams: int = MAX_STREAMS
-    repertoire: Repertoire = Repertoire()
+    repertoire: Repertoire = Stage.repertoire
     kind: Literal["packets"] = "packets"
 
     @classmethod

@@ -57,7 +57,7 @@ class Records(Stage):
     layout: tuple[str, ...]
     entity: tuple[str, ...] = ()
     clock: Clock | None = None
-    repertoire: Repertoire = Repertoire()
+    repertoire: Repertoire = Stage.repertoire
     lists_firsts: bool = False
     kind: Literal["records"] = "records"
 
@@ -89,7 +89,7 @@ class Records(Stage):
 
     @property
     def roles(self) -> dict[str, Role]:
-        """With a time, a kind is judged by its novelty, which wears off. As a category it would stay unseen for good."""
+        """With a time, a kind is judged by its novelty, which wears off. A new category stays unseen."""
         of_kinds = Role.CONTEXT if self.clock else Role.CATEGORY
         features = (feature for text in self.texts for feature in text.features)
         return {feature.name: of_kinds if feature.kind is Kind.MESSAGE else Role.NUMBER for feature in features}

@@ -27,7 +27,7 @@ _OF_WINDOWS_IF_SET = {"zone", "text", "is_usually_positive", "slow", "expected",
 class Fingerprints:
     """`x`, so that a spreadsheet leaves it alone, 4 hexadecimal digits for the features, and 12 for their values.
 
-    Only those of the same features can be compared. A category counts by its name, and a row's entity and kind count too.
+    Only those of the same features can be compared. A category counts by its name, as do a row's entity and kind.
     Nothing counts that depends on earlier rows, so that a row can be found again in a part of the input.
     """
 
@@ -38,7 +38,10 @@ class Fingerprints:
         self._other_prefix = f"x{_kind(_blind_to_files(stage.without_context()), features):04x}"
         self._texts = {index: name for index, (name, is_scalar) in enumerate(features) if not is_scalar}
         self._kept, self.prefix = kept, f"x{self._kind:04x}"
-        self._naming = {*stage.grain.entity, *(name for name, each in stage.features.items() if each.kind is Kind.MESSAGE)}
+        self._naming = {
+            *stage.grain.entity,
+            *(name for name, each in stage.features.items() if each.kind is Kind.MESSAGE),
+        }
         measures = [stage.feature(name) for name, role in encoder.roles.items() if role is Role.MEASURE]
         self._measures = {each.name: each.unit for each in measures if not each.is_of_the_past}
 

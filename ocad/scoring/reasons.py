@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.encoding import UNSEEN, Encoder
+from ocad.errors import quoted
 from ocad.features.feature import Feature, Kind
 from ocad.features.stage import Stage
 from ocad.features.windows import Windows
@@ -88,16 +89,21 @@ def _in_own_terms(stage: Stage, scored: Scored, row: int, reason: Reason) -> Rea
 def _of_novelty(stage: Stage, scored: Scored, row: int, reason: Reason) -> Reason:
     """Such as `first CreateAccessKey for ana, in 4,210 records`."""
     column, told = stage.feature(reason.feature).column, scored.facts.told[reason.feature]
-    value, times, records = (each[row].as_py() for each in (scored.facts.examples[reason.feature], told.value, told.usual))
+    value, times, records = (
+        each[row].as_py() for each in (scored.facts.examples[reason.feature], told.value, told.usual)
+    )
     what = f"kind of {column}" if column in stage.without_context().kinds else column
     if value is None:
         return reason._replace(name=what, value="", normal="")
     entity = ", ".join(filter(None, (scored.cells[name][row].as_py() for name in scored.grain.entity)))
-    said = masked(value, column)[:_LONGEST_EXAMPLE] + (f" for {entity}" if entity else "")
+    said = quoted(value, _LONGEST_EXAMPLE, column) if " " in value else masked(value, column)[:_LONGEST_EXAMPLE]
+    said += f" for {entity}" if entity else ""
     if not times:
         return reason._replace(name=f"first {what}", value=f"first {said}, in {records + 1:,} records", normal="")
     earlier = f"{times:,} {'window' if scored.grain.is_summary else 'time'}{'s' if times > 1 else ''}"
-    return reason._replace(name=f"rare {what}", value=f"{said}, only {earlier} before in {records:,} records", normal="")
+    return reason._replace(
+        name=f"rare {what}", value=f"{said}, only {earlier} before in {records:,} records", normal=""
+    )
 
 
 def _column_of_example(stage: Stage, feature: Feature) -> str:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -53,7 +53,7 @@ class Scoring:
     Args:
         by: The columns that make the entity.
         keep: Further columns to show, beside those that say who and when. Only these keep their secrets.
-        is_timed: Whether the rows' own times are read.
+        is_for_page: Whether the rows' own times are read, and the alerts' cells kept.
         adapt: Whether the threshold runs along.
         silence: It says which rows an allow list covers. Their `anomaly` is left for the caller to clear.
     """
@@ -63,7 +63,7 @@ class Scoring:
         trained: Trained,
         by: Sequence[str],
         keep: Sequence[str],
-        is_timed: bool,
+        is_for_page: bool,
         adapt: bool,
         silence: Callable[[Chunk], np.ndarray] | None,
         progress: Progress,
@@ -71,9 +71,10 @@ class Scoring:
         self._trained, self._grain = trained, trained.stage.grain
         self._by, self._asked = by or self._grain.entity, list(dict.fromkeys([*by, *keep]))
         self._plain = set(map(loosely, [*keep, *trained.reader.units]))
-        self._time = trained.time_column if is_timed or self._grain.is_timed else None
+        self._time = trained.time_column if is_for_page or self._grain.is_timed else None
         self._alerting = _alerting(trained, adapt, progress) if trained.time_column else None
         self._adapt, self._silence = adapt, silence
+        self._read = trained.reader.names if is_for_page and not self._grain.is_summary else []
         self._fingerprints, self._progress = Fingerprints(trained.stage, trained.encoder), progress
         self._matches: Matches = {}
 
@@ -120,10 +121,19 @@ class Scoring:
             columns |= _verdicts(calibration.p_values(scores), calibration.surprises(scores), calibration.flags(scores))
         if self._silence:
             columns["silenced"] = are_silenced.astype(np.int8)
-        texts = telling_texts(self._trained.encoder, chunk, values, np.flatnonzero(columns["anomaly"]), numbers)
+        flagged = np.flatnonzero(columns["anomaly"])
+        texts = telling_texts(self._trained.encoder, chunk, values, flagged, numbers)
         explain = partial(reasons, self._trained)
-        facts = chunk.facts.for_people()
+        facts = replace(chunk.facts.for_people(), written=self._written(chunk, flagged))
         return Scored(pa.record_batch(columns), cells, self._grain, values, texts, facts, explain, chunk)
+
+    def _written(self, chunk: Chunk, flagged: np.ndarray) -> dict[str, pa.Array]:
+        if not self._read or not len(flagged):
+            return {}
+        alerts = chunk.take(flagged).renamed({name: name for name in self._read})
+        alerts = alerts.without_secrets(name for name in self._read if loosely(name) not in self._plain)
+        positions = pc.index_in(pa.array(np.arange(len(chunk))), pa.array(flagged))
+        return {name: alerts.text(name).take(positions) for name in self._read}
 
     def _in_stream(
         self, alerting: "Alerting", chunk: Chunk, owners: pa.Array, columns: dict[str, Any], are_silenced: np.ndarray

@@ -8,6 +8,7 @@ import numpy as np
 
 from ocad.encoding import Encoder
 from ocad.errors import InputError
+from ocad.features.context import clock_of
 from ocad.features.stage import Reader, Stage
 from ocad.networks.cells import Cells
 from ocad.scoring.attribution import Blame, blame
@@ -39,6 +40,11 @@ class Trained:
         """The first of those that most training rows filled."""
         times = [name for name, role in self.encoder.roles.items() if role is Role.TIME]
         return max(times, key=lambda name: self.encoder.remembered.shape.optional.get(name, 1), default=None)
+
+    @property
+    def time_zone(self) -> str | None:
+        clock = clock_of(self.stage)
+        return clock.zone if clock else None
 
     @property
     def expects_values(self) -> bool:

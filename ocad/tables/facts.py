@@ -75,6 +75,10 @@ class Facts:
     """Both go by a feature's title. An example is the text that its value is about, or that a count is mostly of."""
     commonest: Mapping[str, pa.Array] = field(default_factory=dict)
     """For each column of text, a window's commonest `value`, the `count` of that, and how many are `distinct`."""
+    sketches: Mapping[str, pa.Array] = field(default_factory=dict)
+    """For the same columns, hashes from which the distinct values of several windows can be counted."""
+    written: Mapping[str, pa.Array] = field(default_factory=dict)
+    """The cells of a single record that is flagged, as its file has them, but for their secrets."""
     records: Mapping[str, pa.Array] = field(default_factory=dict)
     """A window's `first`, `middle` and `last` record, each with its `source`, `line`, `time` and `cells`."""
 
@@ -94,7 +98,13 @@ class Facts:
 
     def for_people(self) -> "Facts":
         """Only what reasons and pages show."""
-        return Facts(told=self.told, examples=self.examples, commonest=self.commonest, records=self.records)
+        return Facts(
+            told=self.told,
+            examples=self.examples,
+            commonest=self.commonest,
+            sketches=self.sketches,
+            records=self.records,
+        )
 
     def map(self, function: Callable[[pa.Array], pa.Array]) -> "Facts":
         """With each array replaced by what the function makes of it."""

@@ -1,7 +1,4 @@
-"""The user and the address that a log's message names, as the columns `message.user` and `message.address`.
-
-The patterns are in the syntax that RE2 and Python share.
-"""
+"""The user and the address that a log's message names, as the columns `message.user` and `message.address`."""
 
 from collections.abc import Collection, Sequence
 
@@ -11,26 +8,30 @@ import pyarrow.compute as pc
 from ocad.tables.chunk import Chunk
 from ocad.tables.names import match_names
 
-_NAME = r"""(?P<found>[^\s"'()\[\]<>:;,=]*[^\s"'()\[\]<>:;,=.]|<\*>)"""
-SURE_USERS = (
-    rf"\bby {_NAME}\(uid=",  # PAM, where one user becomes another
-    rf"^\s*{_NAME} : .*\bCOMMAND=",  # sudo
-    rf"^\({_NAME}\) [A-Z]+\b",  # cron
-    rf"\(to \S+\) {_NAME} on |\bsu for \S+ by {_NAME.replace('found', 'other')}",
-    rf"""(?i)\b(?:user|username|user_name|acct|account name)(?:=|: +)["'<]?{_NAME}(?:$|[^=\w])""",
-    rf"""(?i)\b(?:for|invalid|illegal|authenticating|from|of|by) user +["']?{_NAME}""",
-    rf"\bfor {_NAME} from ",
-    rf"\bnew user: name={_NAME}|\bpassword changed for {_NAME.replace('found', 'other')}",
+_NAME = r"""[^\s"'()\[\]<>:;,=]*[^\s"'()\[\]<>:;,=.]"""
+_AROUND_USERS = (
+    (r"\bby ", r"\(uid="),  # PAM, where one user becomes another
+    (r"^\s*", r" : .*\bCOMMAND="),  # sudo
+    (r"^\(", r"\) [A-Z]+\b"),  # cron
+    (r"\(to \S+\) |\bsu for \S+ by ", ""),
+    (r"""\b(?:[Uu]ser(?:_?[Nn]ame)?|acct|Account Name)(?:=|:\s+)["'<]?""", r"$|[^=\w]"),
+    (r"""\b(?i:(?:for|invalid|illegal|authenticating|from|of|by) user) +["']?""", ""),
+    (r"\bfor ", " from "),
+    (r"\bnew user: name=|\bpassword changed for ", ""),
 )
-"""Whoever acts comes before whoever is acted on."""
-_USERS = (*SURE_USERS, rf"""(?i)(?:^|[:.] )user ["']?{_NAME}["']? \w""")
-_GROUP = r"[0-9A-Fa-f]{1,4}"
-_ADDRESSES = (
-    r"(?:^|[^\w./])(?P<found>\d{1,3}(?:\.\d{1,3}){3})\.?(?:$|[^\w.])|[\s:]/(?P<other>\d{1,3}(?:\.\d{1,3}){3}):",
-    rf"(?:^|[^\w:])(?P<found>(?:{_GROUP}:){{7}}{_GROUP}|(?:{_GROUP}(?::{_GROUP})*)?::{_GROUP}(?::{_GROUP})*)(?:$|[^\w:])",
-    r"\brhost=(?P<found>[\w.-]+)",
-)
-MENTIONS = {"user": _USERS, "address": _ADDRESSES}
+"""What stands before a user's name and after it. Whoever acts comes before whoever is acted on."""
+_AROUND_LIKELY_USERS = (r"""(?:^|[:.] )[Uu]ser ["']?""", r"""["']? \w""")
+_IPV4, _GROUP = r"\d{1,3}(?:\.\d{1,3}){3}", r"[0-9A-Fa-f]{1,4}"
+_IPV6 = rf"(?:{_GROUP}:){{7}}{_GROUP}|(?:{_GROUP}(?::{_GROUP})*)?::{_GROUP}(?::{_GROUP})*"
+_PATTERNS = {
+    "user": [f"(?:{before})(?P<found>{_NAME})(?:{after})" for before, after in (*_AROUND_USERS, _AROUND_LIKELY_USERS)],
+    "address": [
+        rf"(?:^|[^\w./]|\W/)(?P<found>{_IPV4})\.?(?:$|[^\w.])",  # but no version, as in Chrome/120.0.0.0
+        rf"(?:^|[^\w:])(?P<found>{_IPV6})(?:$|[^\w:])",
+        r"\brhost=(?P<found>[\w.-]+)",
+    ],
+}
+_ANY_USER = "|".join(f"(?:{before}){_NAME}(?:{after})" for before, after in _AROUND_USERS)
 
 
 def with_mentions(chunk: Chunk, named: Collection[str]) -> Chunk:
@@ -38,9 +39,20 @@ def with_mentions(chunk: Chunk, named: Collection[str]) -> Chunk:
     columns = {}
     for name in named:
         column, _, what = name.rpartition(".")
-        if what in MENTIONS and (found := match_names([column, name], chunk.names)).keys() == {column}:
-            columns[name] = _mentioned(chunk.text(found[column]), MENTIONS[what])
+        if what in _PATTERNS and (found := match_names([column, name], chunk.names)).keys() == {column}:
+            columns[name] = _mentioned(chunk.text(found[column]), _PATTERNS[what])
     return chunk.with_columns(columns) if columns else chunk
+
+
+def name_users(messages: pa.Array) -> pa.Array:
+    """Whether each does."""
+    return pc.match_substring_regex(messages, _ANY_USER)
+
+
+def with_users_as(mask: str, messages: pa.Array) -> pa.Array:
+    for before, after in _AROUND_USERS:
+        messages = pc.replace_substring_regex(messages, f"({before}){_NAME}({after})", rf"\1{mask}\2")
+    return messages
 
 
 def _mentioned(messages: pa.Array, patterns: Sequence[str]) -> pa.Array:
@@ -49,6 +61,6 @@ def _mentioned(messages: pa.Array, patterns: Sequence[str]) -> pa.Array:
     left, found = coded.dictionary, pa.nulls(len(coded.dictionary), pa.string())
     for pattern in patterns:
         groups = pc.extract_regex(left, pattern)
-        found = pc.coalesce(found, pc.binary_join_element_wise(*groups.flatten(), ""))
+        found = pc.coalesce(found, pc.struct_field(groups, "found"))
         left = pc.if_else(groups.is_valid(), None, left)
     return found.take(coded.indices)

@@ -96,7 +96,9 @@ class Allowed:
         kinds: Of the columns of text. A rule may name a kind in place of a value.
     """
 
-    def __init__(self, path: Path, entities: Sequence[str], has_windows: bool, kinds: Mapping[str, MessageKinds]) -> None:
+    def __init__(
+        self, path: Path, entities: Sequence[str], has_windows: bool, kinds: Mapping[str, MessageKinds]
+    ) -> None:
         self._path, self._entities, self._unmatched = path, entities, _rule_lines(path)
         self.silenced_records, self._kinds = 0, kinds
         rules, single = [], dict[str | None, Values]()  # rules of one condition share it, however many they are

@@ -101,11 +101,12 @@ def _joined_lists(lists: pa.Array, groups: np.ndarray) -> pa.Array:
     return pa.ListArray.from_arrays(ordered.offsets.take(np.r_[0, np.cumsum(np.bincount(groups))]), ordered.values)
 
 
-def priorities(entities: np.ndarray, surprises: np.ndarray) -> np.ndarray:
+def priorities(entities: np.ndarray, surprises: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
     """How far each entity's windows, taken together, are from what chance would give an entity with that many.
 
     For the k that gives most: the mean of its k highest surprises, less what chance gives, times the cube root of k.
-    Among n normal windows that mean is about 1 + log(n / k), so that mere volume earns nothing.
+    Among n normal windows that mean is about 1 + log(n / k), so that mere volume earns nothing. `among` has each
+    one's n, if these surprises are not all that it has.
     """
     order = np.lexsort((-surprises, entities))
     entities, surprises, sizes = entities[order], surprises[order], np.bincount(entities)
@@ -113,5 +114,5 @@ def priorities(entities: np.ndarray, surprises: np.ndarray) -> np.ndarray:
     counts = np.arange(1, len(order) + 1) - starts[entities]
     sums = np.cumsum(surprises)
     means = (sums - np.r_[0, sums][starts][entities]) / counts
-    found = (means - 1 - np.log(sizes[entities] / counts)) * np.cbrt(counts)
+    found = (means - 1 - np.log((sizes if among is None else among)[entities] / counts)) * np.cbrt(counts)
     return np.maximum.reduceat(found, starts).round(3) if len(order) else np.empty(0)

@@ -1,19 +1,23 @@
 """Which columns have moved from the training rows, and how."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from ocad.encoding import UNSEEN, Column
 from ocad.errors import quoted
-from ocad.tables.cells import is_gap
+from ocad.features.feature import Feature, Kind
+from ocad.features.stage import Stage
+from ocad.tables.cells import is_gap, number_text
+from ocad.triage.wording import rounded_apart
 
 _SAMPLE_ROWS = 4096
 _SAMPLE_CELLS = 1 << 21
 _LEAST_DEVIATIONS = 4.5  # many values of many columns are tried, so chance reaches far
 _LEAST_CHANGE = 0.02
+_UNUSUAL = 0.1  # of the training rows, on each side
 
 
 @dataclass(frozen=True)
@@ -25,9 +29,10 @@ class Move:
     condition: str
     share: float
     training_share: float
+    noun: str = "rows"
 
     def __str__(self) -> str:
-        shares = f"{self.share:.0%} of rows", f"against {self.training_share:.0%} in training"
+        shares = f"{self.share:.0%} of {self.noun}", f"against {self.training_share:.0%} in training"
         if self.change in ("higher", "lower"):
             return f"{self.column} is {self.change}: {shares[0]} are {self.condition}, {shares[1]}"
         return f"{self.column} is {self.change} {self.condition}: in {shares[0]}, {shares[1]}"
@@ -41,6 +46,8 @@ class Sample:
     """(columns, rows)."""
     draws: np.ndarray
     seen: int = 0
+    told: np.ndarray | None = None
+    """(2, columns, rows): for a surprise, its measure's value and what was expected."""
 
     @classmethod
     def empty(cls, columns: int) -> "Sample":
@@ -50,22 +57,63 @@ class Sample:
     def _size(self) -> int:
         return min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(self.values))
 
-    def add(self, values: np.ndarray) -> None:
+    def add(self, values: np.ndarray, told: np.ndarray | None = None) -> None:
         draws = np.random.Generator(np.random.PCG64(0).advance(self.seen)).random(values.shape[1:])
         self.seen += len(draws)
         new = np.flatnonzero(draws < (self.draws[-1] if len(self.draws) == self._size else 1))
         if len(new):
             draws = np.r_[self.draws, draws[new]]
             kept = np.argsort(draws)[: self._size]
+            if told is not None or self.told is not None:
+                earlier = np.full((2, *self.values.shape), np.nan) if self.told is None else self.told
+                added = np.full((2, len(values), len(new)), np.nan) if told is None else told[:, :, new]
+                self.told = np.concatenate([earlier, added], axis=2)[:, :, kept]
             self.draws, self.values = draws[kept], np.hstack([self.values, values[:, new]])[:, kept]
 
 
-def moves(columns: Sequence[Column], now: np.ndarray, training: np.ndarray) -> list[Move]:
-    """The largest change in each column that has one beyond chance, largest first. Both arrays are (columns, rows)."""
-    if not now.shape[1] or not training.shape[1]:
+def moves(stage: Stage, columns: Sequence[Column], sample: Sample, training: np.ndarray) -> list[Move]:
+    """The largest change in each column that has one beyond chance, largest first. `training` is (columns, rows)."""
+    if not sample.values.shape[1] or not training.shape[1]:
         return []
-    found = filter(None, (_largest(*each) for each in zip(columns, now, training, strict=True)))
-    return sorted(found, key=lambda move: -abs(move.share - move.training_share))
+    found = []
+    for at, column in enumerate(columns):
+        if (feature := stage.feature(column.name)).tail:
+            told = None if sample.told is None else sample.told[:, at]
+            found.append(_of_surprises(feature, sample.values[at], training[at], told))
+        else:
+            found.append(_largest(column, sample.values[at], training[at]))
+    named = (replace(move, noun=stage.grain.noun) for move in found if move)
+    return sorted(named, key=lambda move: -abs(move.share - move.training_share))
+
+
+def _of_surprises(feature: Feature, now: np.ndarray, training: np.ndarray, told: np.ndarray | None) -> Move | None:
+    """A surprise's own size means nothing to anyone. It is told by how many are unusual, and by their measure."""
+    low, high = np.quantile(np.nan_to_num(training), [_UNUSUAL, 1 - _UNUSUAL])
+    sides = [np.array([each > max(high, 0), each < min(low, 0), np.isnan(each)]) for each in (now, training)]
+    new, old = (each.mean(axis=1) for each in sides)
+    changes = _beyond_chance(new, old, len(now), len(training)) * (new > old)
+    if not changes.any():
+        return None
+    side = int(changes.argmax())
+    figures = round(float(new[side]), 4), round(float(old[side]), 4)
+    if side == 2:
+        return Move(feature.title, "more often", "a gap", *figures)
+    if feature.kind is Kind.NOVELTY:
+        return Move(feature.column, "more often", "new or rare", *figures)
+    if feature.kind is Kind.HOUR:
+        return Move(feature.title, "more often", "unusual", *figures)
+    condition = "unusually low" if side else "unusually high"
+    if told is not None and (are_told := sides[0][side] & np.isfinite(told).all(axis=0)).any():
+        value, expected = rounded_apart(*np.median(told[:, are_told], axis=1))
+        condition += f" (typically {value}, where {expected} was expected)"
+    return Move(feature.title, "lower" if side else "higher", condition, *figures)
+
+
+def _beyond_chance(new: np.ndarray, old: np.ndarray, rows: int, training_rows: int) -> np.ndarray:
+    """By how much each share has changed, or 0."""
+    pooled = (new * rows + old * training_rows) / (rows + training_rows)
+    chance = _LEAST_DEVIATIONS * np.sqrt(pooled * (1 - pooled) * (1 / rows + 1 / training_rows))
+    return np.where(np.abs(new - old) > np.maximum(chance, _LEAST_CHANGE), np.abs(new - old), 0)
 
 
 def _largest(column: Column, now: np.ndarray, training: np.ndarray) -> Move | None:
@@ -80,9 +128,7 @@ def _largest(column: Column, now: np.ndarray, training: np.ndarray) -> Move | No
 
     cuts = np.unique(training[np.isfinite(training)])
     new, old = shares(now), shares(training)
-    pooled = (new * len(now) + old * len(training)) / (len(now) + len(training))
-    chance = _LEAST_DEVIATIONS * np.sqrt(pooled * (1 - pooled) * (1 / len(now) + 1 / len(training)))
-    changes = np.where(np.abs(new - old) > np.maximum(chance, _LEAST_CHANGE), np.abs(new - old), 0)
+    changes = _beyond_chance(new, old, len(now), len(training))
     if column.is_scalar:  # what has left one side of a cut is better told by where it went
         changes[:-1] *= new[:-1] > old[:-1]
     if not changes.any():
@@ -105,4 +151,4 @@ def _category(column: Column, code: int) -> str:
 
 
 def _short(number: float) -> str:
-    return f"{number:,.0f}" if 1e3 <= abs(number) < 1e15 else f"{number:.{3 if abs(number) < 1 else 4}g}"
+    return number_text(round(number) if 1e5 <= abs(number) < 1e15 else float(f"{number:.6g}"))

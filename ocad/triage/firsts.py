@@ -21,6 +21,8 @@ LATEST = 1_000
 """Of a stream without end, for its page."""
 COLUMNS = ("row", "source", "line", "column", "value", "new_to")
 FIGURES = ("surprise", "earlier_records")
+TIME = "time of the record"
+"""Of a first's own record, in microseconds. Only the page shows it."""
 
 
 @dataclass
@@ -60,6 +62,7 @@ class Firsts:
     def __init__(self, trained: Trained, by: Sequence[str], keep: Sequence[str]) -> None:
         self._stage, self.listed = trained.stage.without_context(), Listed()
         self._shown = list(dict.fromkeys(filter(None, [*self._stage.grain.entity, *by, trained.time_column, *keep])))
+        self._has_times = bool(trained.time_column)
         self._plain = set(map(loosely, keep))
 
     def among(self, scored: Scored) -> pa.RecordBatch:
@@ -69,9 +72,13 @@ class Firsts:
             found = self._not_yet_listed(found, scored)
         if "silenced" in scored:
             found = found.filter(scored["silenced"][found["position"].to_numpy()] == 0)
-        firsts = _by_surprise(self._as_output(found, scored))
+        firsts = _by_surprise(self._listed_rows(found, scored))
         self.listed.add(firsts)
-        return firsts
+        return _as_written(firsts)
+
+    def table(self) -> pa.RecordBatch:
+        """All so far, as `firsts=` has them."""
+        return _as_written(self.listed.in_order())
 
     def _candidates(self, scored: Scored) -> pa.RecordBatch:
         """With their row's `position`, in the order of their records."""
@@ -95,10 +102,12 @@ class Firsts:
         # Within one window, the stage takes the entities in another order than that of their records.
         is_unknown = np.isin(values, values[np.asarray(found["is_new_to_all"])])
         is_new_to_all = self.listed.are_new(values) & is_unknown
-        found = found.set_column(found.schema.get_field_index("is_new_to_all"), "is_new_to_all", pa.array(is_new_to_all))
+        found = found.set_column(
+            found.schema.get_field_index("is_new_to_all"), "is_new_to_all", pa.array(is_new_to_all)
+        )
         return found.filter(self.listed.are_new(mixed(values, owners)))
 
-    def _as_output(self, found: pa.RecordBatch, scored: Scored) -> pa.RecordBatch:
+    def _listed_rows(self, found: pa.RecordBatch, scored: Scored) -> pa.RecordBatch:
         rows = found["position"]
         cells = zip(found["value"].to_pylist(), found["column"].to_pylist(), strict=True)
         values = [value if loosely(column) in self._plain else masked(value, column) for value, column in cells]
@@ -111,9 +120,23 @@ class Firsts:
         columns = dict(zip(COLUMNS, ours, strict=True))
         for name in self._shown:
             cells_of_rows = scored.cells[name].take(rows) if name in scored.cells else pa.nulls(len(rows), pa.string())
-            columns[f"input_{name}" if name in (*COLUMNS, *FIGURES) else name] = cells_of_rows
+            columns[name_in_list(name)] = cells_of_rows
         figures = [pc.round(found["surprise"], 2), found["records"]]
-        return pa.record_batch(columns | dict(zip(FIGURES, figures, strict=True)))
+        times = (
+            pc.coalesce(found["time"], scored.batch["time"].take(rows))
+            if self._has_times
+            else pa.nulls(len(rows), pa.int64())
+        )
+        return pa.record_batch(columns | dict(zip(FIGURES, figures, strict=True)) | {TIME: times})
+
+
+def name_in_list(column: str) -> str:
+    """An input's column must not take the name of one of ours."""
+    return f"input_{column}" if column in (*COLUMNS, *FIGURES, TIME) else column
+
+
+def _as_written(firsts: pa.RecordBatch) -> pa.RecordBatch:
+    return firsts.drop_columns([TIME])
 
 
 def _by_surprise(firsts: pa.RecordBatch) -> pa.RecordBatch:

@@ -35,6 +35,8 @@ class Overview:
     """What is said of a whole pass."""
 
     counts: str
+    alerts: int
+    expected_alerts: float
     remarks: list[str]
     drifts: bool
     moves: list[Move]
@@ -45,6 +47,7 @@ class Tally:
     def __init__(self, detector: Trained) -> None:
         self.calibration, self.columns = detector.calibration, detector.encoder.columns
         self.counts, self._training = Counts(Sample.empty(len(self.columns))), detector.references
+        self._stage = detector.stage
         self._features = [detector.stage.feature(column.name) for column in self.columns]
 
     def add(
@@ -57,12 +60,14 @@ class Tally:
     ) -> None:
         """`values` is (columns, rows), as `Encoder.read` returns it. Only `rows` tell a gap from a new category."""
         counts, values = self.counts, self._with_gaps(values, rows) if rows else values
+        told = self._told(rows) if rows and rows.facts.told else None
         counts.rows += len(scores)
         if is_silenced is not None:
             counts.silenced_rows += int(is_silenced.sum())
             counts.silenced_alerts += int(flags[is_silenced].sum())
             values, scores, flags = values[:, ~is_silenced], scores[~is_silenced], flags[~is_silenced]
-        counts.sample.add(values)
+            told = None if told is None else told[:, :, ~is_silenced]
+        counts.sample.add(values, told)
         counts.alerts += int(flags.sum())
         counts.ties += int(np.count_nonzero((scores == self.calibration.threshold) & ~flags))
         if not np.isfinite(values).all():
@@ -71,6 +76,14 @@ class Tally:
             self._count("infinite", np.isinf(values).sum(axis=1).tolist())
         pairs = zip(self.columns, values, strict=True)
         self._count("unseen", [0 if column.is_scalar else int((row == UNSEEN).sum()) for column, row in pairs])
+
+    def _told(self, rows: Chunk) -> np.ndarray:
+        """As a `Sample` holds it."""
+        found = np.full((2, len(self.columns), len(rows)), np.nan)
+        for index, feature in enumerate(self._features):
+            if told := rows.facts.told.get(feature.title):
+                found[:, index] = [each.to_numpy(zero_copy_only=False) for each in (told.value, told.usual)]
+        return found
 
     def _with_gaps(self, values: np.ndarray, rows: Chunk) -> np.ndarray:
         """A category's gap is NaN too, where training had none."""
@@ -94,7 +107,7 @@ class Tally:
         return exceeds(self.counts.alerts, rows, self.calibration.fpr, len(self.calibration.scores))
 
     def moves(self) -> list[Move]:
-        return moves(self.columns, self.counts.sample.values, self._training)
+        return moves(self._stage, self.columns, self.counts.sample, self._training)
 
     def advice(self, may_adapt: bool) -> str:
         """What to do if normal rows have drifted."""
@@ -126,7 +139,7 @@ class Tally:
             "threshold": self.calibration.threshold,
             "ties_at_threshold": self.counts.ties,
             "drift": self.drifts,
-            "moved": [asdict(move) for move in self.moves()],
+            "moved": [{key: each for key, each in asdict(move).items() if key != "noun"} for move in self.moves()],
             "silenced_alerts": self.counts.silenced_alerts,
         } | {oddity: self.by_column(oddity) for oddity in _ODDITIES}
 

@@ -171,5 +171,5 @@ def test_nothing_is_learnt_from_the_text_of_rows_that_calibrate():
     )
     data = UserTable(train=rows)
     (text,) = data.stage.texts
-    assert text == Text.fit(data.normal.fit.whole(), "message")
+    assert text == Text.fit(data.normal.fit, data.normal.fit.whole(), "message")
     assert text.total == len(data.normal.fit) == 1920

@@ -82,4 +82,5 @@ def test_only_counts_and_amounts_are_on_a_log_scale():
     [([0, 1, 1, 0], "flag"), ([0, 5, 900, 40], "amount"), ([20, 21, 19, 22], "level"), ([-1, 5, 900, 40], "level")],
 )
 def test_a_number_is_summed_up_as_its_values_suggest(values, kind):
-    assert ColumnSummary.fit(from_memory({"x": values}), "x", Role.NUMBER, "").kind == kind
+    rows = Table.of({"x": values}).rows()
+    assert ColumnSummary.fit(rows, rows.whole(), "x", Role.NUMBER).kind == kind

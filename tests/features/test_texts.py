@@ -7,7 +7,7 @@ import pytest
 
 from ocad import AnomalyClassifier, Detector
 from ocad.features.texts import Text
-from ocad.tables.memory import from_memory
+from ocad.tables import Table
 from tests.making import connections, train_on_windows
 
 GENERATED = "x9k2qp7vz0jw4hty8rm3bn6cd1fg5lsaue.example.org"
@@ -18,7 +18,8 @@ def names(count, seed=0):
 
 
 def test_length_entropy_and_rarity_are_what_their_names_say():
-    text = Text.fit(from_memory({"q": ["abab"] * 8 + ["é"] * 2}), "q")
+    rows = Table.of({"q": ["abab"] * 8 + ["é"] * 2}).rows()
+    text = Text.fit(rows, rows.whole(), "q")
     found = text.measures(pa.array([" abab", "aaaaaaab", "é", None, "-"]))
     assert found[0].tolist() == [4, 8, 1, 0, 0]
     assert found[1] == pytest.approx([1, 3 / 8 + 7 / 8 * math.log2(8 / 7), 1, 0, 0], abs=1e-6)

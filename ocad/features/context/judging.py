@@ -1,8 +1,8 @@
 """Row after row: expect each value, put its errors on the scale of surprise, and learn from it unless it is loud.
 
-A row's values are, in this order: the levels that are followed, the other levels, the counts, the slow counts, the signs
-and the novelties. Each has an error against what is usual. A followed level has two more: against its forecast, and against the
-other followed levels.
+A row's values are, in this order: the levels that are followed, the other levels, the counts, the slow counts, the
+signs, and the novelties. Each has an error against what is usual. A followed level has two more: against its forecast,
+and against the other followed levels.
 """
 
 from typing import Any, NamedTuple

@@ -1,9 +1,7 @@
 """Learn the slots of a column's messages: the places in which plain words vary, while all else stays the same."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +10,10 @@ import pyarrow as pa
 from ocad.features.kinds.kinds import MessageKinds
 from ocad.features.kinds.shapes import BEFORE_PROGRAMS, MASK, MOST_SLOTS, checksum_of, pieces_of, shapes_of
 from ocad.masking import masked_cells
-from ocad.tables.mentions import SURE_USERS
 
 MOST_SHAPES = 20_000
 """Kinds are learnt from so many, as they come. Later messages may fit those kinds all the same."""
 _FEWEST_VALUES = 4  # fewer are more often outcomes, such as opened and closed
-
-_USERS = [re.compile(pattern) for pattern in SURE_USERS]
 
 
 class _Template(NamedTuple):
@@ -35,7 +30,7 @@ class _Template(NamedTuple):
 
 
 def fit_kinds(messages: Iterable[pa.Array]) -> MessageKinds:
-    templates = {_with_slots_for_users(_Template(tuple(pieces_of(shape)))) for shape in _distinct_shapes(messages)}
+    templates = {_Template(tuple(pieces_of(shape))) for shape in _distinct_shapes(messages)}
     while (merged := _merged(templates)) != templates:
         templates = merged
     patterns = {(len(each.words), each.slots) for each in templates}
@@ -48,7 +43,7 @@ def _distinct_shapes(messages: Iterable[pa.Array]) -> set[str]:
     """Of the messages without their secrets."""
     examples: dict[str, str] = {}
     for cells in messages:
-        shapes = shapes_of(cells).dictionary_encode()
+        shapes = shapes_of(cells)
         firsts = np.unique(shapes.indices.to_numpy(), return_index=True)[1][:MOST_SHAPES]
         for shape, example in zip(shapes.dictionary[:MOST_SHAPES].to_pylist(), cells.take(firsts), strict=True):
             if len(examples) == MOST_SHAPES:
@@ -56,15 +51,6 @@ def _distinct_shapes(messages: Iterable[pa.Array]) -> set[str]:
             if shape not in examples:
                 examples[shape] = example.as_py()
     return set(shapes_of(masked_cells(pa.array(examples.values(), pa.string()), "")).to_pylist()) - {""}
-
-
-def _with_slots_for_users(template: _Template) -> _Template:
-    """A user's name is variable, however few users training has had."""
-    text, starts = "".join(template.pieces), list(accumulate(map(len, template.pieces)))[::2]
-    for found in (found for pattern in _USERS for found in pattern.finditer(text)):
-        if (start := found.start(found.lastindex or 0)) in starts[: min(len(template.words), MOST_SLOTS)]:
-            template = template.with_slot(starts.index(start))
-    return template
 
 
 def _merged(templates: set[_Template]) -> set[_Template]:

@@ -34,7 +34,7 @@ class MessageKinds:
     def _matched(self, messages: pa.Array) -> tuple[pa.DictionaryArray, np.ndarray]:
         from ocad.features.kinds.shapes import shapes_of, with_slots  # they bring a compiler with them
 
-        shapes = shapes_of(messages).dictionary_encode()
+        shapes = shapes_of(messages)
         texts, are_known = with_slots(shapes.dictionary, *self._arrays)
         kinds, codes = texts.dictionary_encode(), shapes.indices.to_numpy()
         is_gap = np.asarray(pc.equal(texts, ""))

@@ -4,10 +4,14 @@ The loops run over the bytes of an Arrow column, since a regular expression woul
 reading the log does.
 """
 
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ocad.compiled import compiled
+from ocad.tables.mentions import name_users, with_users_as
 
 MASK = "<*>"
 LONGEST = 400
@@ -46,7 +50,16 @@ _BEFORE_PROGRAMS = _packed(BEFORE_PROGRAMS)
 """Which program was run is what such a message says, so its path is no variable."""
 
 
-def shapes_of(messages: pa.Array) -> pa.Array:
+def shapes_of(messages: pa.Array) -> pa.DictionaryArray:
+    """A user's name is variable too, however few users there are."""
+    coded = _masked(messages).dictionary_encode()
+    shapes, have_users = coded.dictionary, name_users(coded.dictionary)
+    if have_users.true_count:
+        shapes = pc.replace_with_mask(shapes, have_users, _masked(with_users_as(MASK, shapes.filter(have_users))))
+    return pa.DictionaryArray.from_arrays(coded.indices, shapes)
+
+
+def _masked(messages: pa.Array) -> pa.Array:
     text, offsets = _bytes_of(messages.fill_null(""))
     room = int(np.minimum(len(_MASK) * np.diff(offsets), LONGEST + len(_MASK)).sum())
     shapes, ends = np.empty(room, np.uint8), np.zeros(len(offsets), np.int32)
@@ -67,7 +80,7 @@ def pieces_of(shape: str) -> list[str]:
     """What stands before its first word, that word, what stands between it and the next, and so on."""
     text, edges = np.frombuffer(shape.encode(), np.uint8), np.empty(2 * LONGEST + 2, np.int64)
     cuts = edges[: 2 * _find_words(text, edges) + 2].tolist()
-    return [text[start:end].tobytes().decode() for start, end in zip(cuts, cuts[1:], strict=False)]
+    return [text[start:end].tobytes().decode() for start, end in pairwise(cuts)]
 
 
 def checksum_of(kind: str, slots: int) -> int:
@@ -99,7 +112,7 @@ def _write_shapes(text: np.ndarray, offsets: np.ndarray, shapes: np.ndarray, end
 
 @compiled
 def _write_shape(message: np.ndarray, shape: np.ndarray) -> int:
-    """It returns the length. Masks with only spaces and such signs between them are one, so a list may be of any size."""
+    """It returns the length. Masks that follow each other are one, so a list may be of any size."""
     classes, at, length, end_of_mask, last_word = _classes_for(message), 0, 0, -1, 0
     while at < len(message) and length < LONGEST - len(_MASK):
         byte = message[at]

@@ -114,7 +114,9 @@ class Repertoire:
         order = np.argsort(coded.dictionary)
         distinct, positions = coded.dictionary.to_numpy()[order], np.argsort(order)[coded.indices.to_numpy()]
         gathered = counts.get(distinct)
-        for seen, own in zip(sightings, np.split(positions.reshape(-1, 4), np.cumsum(list(map(len, keys)))), strict=False):
+        for seen, own in zip(
+            sightings, np.split(positions.reshape(-1, 4), np.cumsum(list(map(len, keys)))), strict=False
+        ):
             found.append(Novelties(*(np.zeros(len(own), kind) for kind in (float, int, int, bool, bool))))
             judge(Values(own, seen.rows, seen.records, are_learnt[seen.rows]), gathered, found[-1])
         if are_learnt.any():
@@ -122,7 +124,7 @@ class Repertoire:
         return found
 
     def with_novelties(self, rows: Chunk, sightings: Sequence[Sightings], found: Sequence[Novelties]) -> Chunk:
-        """Each row gets the `features`, from its most surprising value in each column, and the facts that tell of it."""
+        """Each row gets the `features`, from its most surprising value in each column, and facts for reasons."""
         columns, told, examples = {}, dict(rows.facts.told), dict(rows.facts.examples)
         for feature, seen, novelties in zip(self.features, sightings, found, strict=True):
             highest, worst = np.zeros(len(rows)), np.full(len(rows), -1)
@@ -172,7 +174,9 @@ def _keys(column: str, entities: np.ndarray, seen: Sightings) -> np.ndarray:
     """As `Values` has them, but as hashes."""
     shared_group, of_entities = hashes(pa.array([column, f"{column}\0"]))[:, None]
     own_group, values = mixed(of_entities, entities[seen.rows]), keys_of(seen.names)[seen.codes]
-    return np.stack(np.broadcast_arrays(mixed(own_group, values), own_group, mixed(shared_group, values), shared_group), 1)
+    return np.stack(
+        np.broadcast_arrays(mixed(own_group, values), own_group, mixed(shared_group, values), shared_group), 1
+    )
 
 
 def followed_columns(sample: Chunk, roles: Mapping[str, Role], kinds: Mapping[str, MessageKinds]) -> tuple[str, ...]:

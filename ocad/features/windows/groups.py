@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 from ocad.features.history import hashes
 from ocad.tables.cells import are_gaps
 
+SKETCHED = 4096
+"""How many of a window's values its sketch has. From more, their number over several windows is an estimate."""
 _FEWEST_FOR_SHARES = 5
 
 
@@ -159,3 +161,11 @@ class Coded:
     def hashes(self) -> np.ndarray:
         """Of the `names`."""
         return hashes(self.names)
+
+    def sketches(self) -> pa.Array:
+        """For each window, the lowest of its values' hashes, in 32 bits."""
+        windows = self.filled.windows
+        in_order = np.sort(windows << 32 | (self.hashes >> np.uint64(32)).astype(np.int64)[self.filled.codes])
+        is_kept = np.arange(len(windows)) - np.searchsorted(windows, windows) < SKETCHED
+        offsets = np.searchsorted(windows[is_kept], np.arange(self.filled.size + 1)).astype(np.int32)
+        return pa.ListArray.from_arrays(offsets, in_order[is_kept].astype(np.uint32))

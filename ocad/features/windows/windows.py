@@ -89,7 +89,7 @@ class Windows(Stage):
     """How many there were, if an entity's counts are taken over the whole input."""
     lateness: int = 0
     """The microseconds after which nearly all training records had been written."""
-    repertoire: Repertoire = Repertoire()
+    repertoire: Repertoire = Stage.repertoire
     describes: bool = False
     lists_firsts: bool = False
     fingerprint_prefix: str = ""
@@ -405,13 +405,17 @@ class Windows(Stage):
         )
         if self.describes:
             facts = replace(facts, commonest=_commonest(cells), records=_some_records(records, cells, groups, sources))
+            sketches = {each.summary.column: each.coded.sketches() for each in cells if not each.summary.is_numeric}
+            facts = replace(facts, sketches=sketches)
         batch = pa.record_batch(columns)
         rows = Chunk(batch, "the table of windows", np.arange(len(starts)), "window", declared=roles, facts=facts)
         if not self.repertoire.columns:
             return rows
         assert seen
         coded = [each.categories for each in cells if each.summary.column in self.repertoire.columns]
-        sightings = [Sightings(each.filled.windows, each.filled.codes, each.filled.counts, each.names) for each in coded]
+        sightings = [
+            Sightings(each.filled.windows, each.filled.codes, each.filled.counts, each.names) for each in coded
+        ]
         found = self.repertoire.judged(seen, owners, sightings, facts.mark)
         if self.lists_firsts:
             places = (_places_of_firsts(records, sources, groups, *each) for each in zip(coded, found, strict=True))
@@ -419,7 +423,9 @@ class Windows(Stage):
         return self.repertoire.with_novelties(rows, sightings, found) if self.length else rows
 
 
-def _places_of_firsts(records: pa.Table, sources: list[str], groups: Groups, coded: Coded, found: Novelties) -> pa.Table:
+def _places_of_firsts(
+    records: pa.Table, sources: list[str], groups: Groups, coded: Coded, found: Novelties
+) -> pa.Table:
     windows, codes = coded.filled.windows[found.are_firsts], coded.filled.codes[found.are_firsts]
     places = records.select(["source", "line", "time"])
     places = places.take(groups.earliest(records["time"].to_numpy(), coded.codes, windows, codes))

@@ -9,7 +9,7 @@ import numpy as np
 from ocad.features.times.clock import DAY, SECOND
 from ocad.scoring.calibration import MOST_SURPRISE
 from ocad.triage.cases import Timeline
-from ocad.triage.page.wording import moment, rounded_apart
+from ocad.triage.wording import moment, on_the_clock, rounded_apart
 
 _WIDTH, _HEIGHT = 1000, 100
 _BARS, _POINTS = 200, 160
@@ -23,6 +23,7 @@ _TICK_DAYS = (1, 2, 4, 7, 14, 28, 56, 91, 182)
 class Axis:
     start: int
     length: int
+    zone: str | None
 
     def places(self, times: np.ndarray) -> np.ndarray:
         return np.asarray(((times - self.start) / self.length).clip(0, 1) * _WIDTH)
@@ -35,8 +36,11 @@ class Axis:
         step = next((step for step in steps if self.length / step < _MOST_TICKS), years)
         form = "" if step >= DAY else "%H:%M" if step >= 60 * SECOND else "%H:%M:%S"
         ticks, day = [], None
-        for time in range(-(-self.start // step) * step, self.start + self.length + 1, step):
-            shown, place = moment(time), round(100 * (time - self.start) / self.length, 1)
+        first, last = (on_the_clock(time, self.zone) for time in (self.start, self.start + self.length))
+        for tick in range(-(-first // step) * step, last + 1, step):
+            near = tick - (first - self.start)  # the clocks may have changed since the start
+            time = tick - (on_the_clock(near, self.zone) - near)
+            shown, place = moment(time, self.zone), round(100 * (time - self.start) / self.length, 1)
             ticks.append((place, f"{shown:{form}}" if form else "", "" if shown.date() == day else str(shown.date())))
             day = shown.date()
         return ticks
@@ -66,7 +70,7 @@ def height(surprises: np.ndarray) -> np.ndarray:
     return np.asarray((_HEIGHT * np.sqrt(np.maximum(surprises, 0.1) / MOST_SURPRISE)).round())
 
 
-def timelines(timeline: Timeline, entities: Sequence[int], step: int) -> list[Bars]:
+def timelines(timeline: Timeline, entities: Sequence[int], step: int, zone: str | None) -> list[Bars]:
     """All span the same length. They also start together, unless they are so far apart that each would be a dot."""
     rows = [np.flatnonzero(timeline.entities == entity) for entity in entities]
     if not rows:
@@ -77,7 +81,8 @@ def timelines(timeline: Timeline, entities: Sequence[int], step: int) -> list[Ba
         length = max(int(np.ptp(timeline.times[each])) for each in rows) + step
     width = step * math.ceil(length / (step * _BARS))
     length = max(width * math.ceil(length / width), SECOND)
-    return [_bars(timeline, each, Axis(start, length), width) for each, start in zip(rows, starts, strict=True)]
+    axes = [Axis(start, length, zone) for start in starts]
+    return [_bars(timeline, each, axis, width) for each, axis in zip(rows, axes, strict=True)]
 
 
 def _bars(timeline: Timeline, rows: np.ndarray, axis: Axis, width: int) -> Bars:
@@ -93,9 +98,9 @@ def _bars(timeline: Timeline, rows: np.ndarray, axis: Axis, width: int) -> Bars:
     return Bars(axis, path(np.flatnonzero((heights > 0) & ~is_flagged)), path(np.flatnonzero(is_flagged)))
 
 
-def course(name: str, times: np.ndarray, figures: np.ndarray, episode: np.ndarray) -> BandPlot:
+def course(name: str, times: np.ndarray, figures: np.ndarray, episode: np.ndarray, zone: str | None) -> BandPlot:
     """`figures` is (3, times): the value, and the low and high ends of its normal band."""
-    axis = Axis(int(times[0]), max(int(times[-1] - times[0]), SECOND))
+    axis = Axis(int(times[0]), max(int(times[-1] - times[0]), SECOND), zone)
     lowest, highest = float(figures.min()), float(figures.max())
     kept = _extremes(figures[0])
     across = axis.places(times[kept])

@@ -16,8 +16,8 @@ from ocad.triage.page.charts import BandPlot, Bars, course, timelines
 from ocad.triage.page.command import Source, entity_text
 from ocad.triage.page.findings import Finding, findings
 from ocad.triage.page.outline import Outline
-from ocad.triage.page.records import Examples, examples, short, targets
-from ocad.triage.page.wording import counted, moment, rounded, span
+from ocad.triage.page.records import Record, examples, short, targets
+from ocad.triage.wording import counted, moment, rounded, span
 
 _DETAILED_OF_AN_ENTRY, _MOST_DETAILED, _MOST_PLOTTED = 3, 500, 40
 _MOST_LISTED = 3000
@@ -30,7 +30,7 @@ class Part:
     heading: str
     findings: Sequence[Finding]
     courses: Sequence[BandPlot] = ()
-    examples: Examples | None = None
+    records: Sequence[Record] = ()
     command: str = ""
 
 
@@ -43,6 +43,8 @@ class Entry:
     timeline: Bars | None
     parts: list[Part]
     unlisted: int
+    command: str
+    """For all records of an entity."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Entries:
         if outline.kind == "entity":
             return list(map(entity_text, outline.cases.timeline.names.take(outline.owners).to_pylist()))
         if outline.kind == "episode":
-            return [span(*each).capitalize() for each in outline.spans.tolist()]
+            return [span(start, end, self.trained.time_zone).capitalize() for start, end in outline.spans.tolist()]
         rows = outline.alerts.take(outline.worst)
         cells = {name: column.to_pylist() for name, column in rows.cells.items()}
         return [
@@ -89,14 +91,15 @@ class Entries:
         bars: Sequence[Bars | None] = [None] * self.shown
         if outline.kind == "entity" and outline.has_time:
             owners = outline.owners[: self.shown].tolist()
-            bars = timelines(outline.cases.timeline, owners, outline.alerts.grain.length or 1)
+            bars = timelines(outline.cases.timeline, owners, outline.alerts.grain.length or 1, self.trained.time_zone)
         entries = []
         for entry, timeline in enumerate(bars):
             parts = outline.parts(entry)
             shown = parts[: max(_MOST_LISTED - listed, _DETAILED_OF_AN_ENTRY)]
             listed += len(shown)
             told_of = self.titles[entry], self._figure(entry), self._sentence(entry)
-            entries.append(Entry(*told_of, timeline, list(map(self._part, shown)), len(parts) - len(shown)))
+            command = self.command(self._whose(entry)) if outline.kind == "entity" else ""
+            entries.append(Entry(*told_of, timeline, list(map(self._part, shown)), len(parts) - len(shown), command))
         return entries
 
     def _figure(self, entry: int) -> str:
@@ -112,7 +115,8 @@ class Entries:
             return ""
         alerts, is_own = outline.alerts.take(outline.members(parts)), timeline.entities == outline.owners[entry]
         spans = outline.spans[parts.start : parts.stop]
-        when = f" {span(spans.min(), spans.max())}" if outline.kind == "entity" and outline.has_time else ""
+        is_spanned = outline.kind == "entity" and outline.has_time
+        when = f" {span(spans.min(), spans.max(), self.trained.time_zone)}" if is_spanned else ""
         episodes = f", in {len(parts):,} episodes" if len(parts) > 1 else ""
         if not alerts.grain.is_summary:
             among = f" among its {counted(is_own.sum(), 'row')}" if outline.kind == "entity" else ""
@@ -128,28 +132,31 @@ class Entries:
         outline, (start, end) = self.outline, self.outline.spans[part].tolist()
         heading = ""
         if outline.kind == "entity" and outline.has_time:
-            heading = f"{counted(outline.sizes[part], 'alert')} {span(start, end)}"
+            heading = f"{counted(outline.sizes[part], 'alert')} {span(start, end, self.trained.time_zone)}"
         found = self.findings[part] if part < len(self.findings) else []
         if part not in self._detailed:
-            return Part(heading, found)
+            return Part(heading, found, command=self._command(part))
         alerts = outline.alerts.take(outline.members(range(part, part + 1)))
         courses = self._courses(part, found) if part in self._detailed[:_MOST_PLOTTED] else []
-        return Part(heading, found, courses, examples(self.trained, alerts), self._command(part))
+        blamed = {self.trained.stage.feature(each.feature).column for each in found}
+        return Part(heading, found, courses, examples(self.trained, alerts, blamed), self._command(part))
+
+    def command(self, selection: Sequence[str]) -> str:
+        is_own_entity = self.outline.kind != "entity" or list(self.by) == list(self.outline.alerts.grain.entity)
+        return self.source.command([*([] if is_own_entity else [f"by=[{','.join(self.by)}]"]), *selection])
+
+    def _whose(self, entry: int) -> list[str]:
+        return [f"entity={self.titles[entry]}"] if self.outline.kind == "entity" else []
 
     def _command(self, part: int) -> str:
-        outline, selection = self.outline, []
-        if outline.kind == "row":
+        """For the records of an episode."""
+        outline, (start, end) = self.outline, self.outline.spans[part].tolist()
+        if not outline.has_time:
             return ""
-        if outline.kind == "entity":
-            if list(self.by) != list(outline.alerts.grain.entity):
-                selection.append(f"by=[{','.join(self.by)}]")
-            selection.append(f"entity={self.titles[outline.entry_of[part]]}")
-        if outline.has_time:
-            start, end = outline.spans[part].tolist()
-            if not outline.alerts.grain.length:
-                start, end = start // SECOND * SECOND, (end // SECOND + 1) * SECOND
-            selection += [f"start={moment(start).isoformat()}", f"end={moment(end).isoformat()}"]
-        return self.source.command(selection)
+        if not outline.alerts.grain.length:
+            start, end = start // SECOND * SECOND, (end // SECOND + 1) * SECOND
+        first, last = (moment(time, self.trained.time_zone).isoformat() for time in (start, end))
+        return self.command([*self._whose(outline.entry_of[part]), f"start={first}", f"end={last}"])
 
     @cached_property
     def _all_measures(self) -> pa.RecordBatch:
@@ -171,5 +178,6 @@ class Entries:
                 figures = np.array([own[name].to_numpy(zero_copy_only=False) for name in names])
                 is_known = np.isfinite(figures).all(axis=0)
                 if is_known.sum() >= _FEWEST_POINTS:
-                    courses.append(course(measure, own["time"].to_numpy()[is_known], figures[:, is_known], episode))
+                    times = own["time"].to_numpy()[is_known]
+                    courses.append(course(measure, times, figures[:, is_known], episode, self.trained.time_zone))
         return courses

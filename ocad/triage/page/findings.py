@@ -13,13 +13,14 @@ from ocad.scoring.reasons import Reason, reasons_by_row
 from ocad.scoring.trained import Trained
 from ocad.tables.cells import is_gap
 from ocad.triage.page.outline import Outline, spread
-from ocad.triage.page.wording import rounded, rounded_apart
+from ocad.triage.wording import rounded_apart
 
 MOST_EXPLAINED = 20_000
 """Explaining an alert takes about a millisecond, so parts further down than this get no reasons."""
 _OF_A_PART = 24
 _OF_AN_ALERT = 8
 _LEAST_SHARE = 0.05
+_FEW_ROWS, _LITTLE = 0.1, 0.25  # of the normal rows, and of their deviation
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,29 @@ def findings(trained: Trained, outline: Outline, in_depth: set[int], count: int)
     alerts = np.array([alert for each in chosen for alert in each], int)
     found = reasons_by_row(trained, outline.alerts.take(alerts), max(count, _OF_AN_ALERT))
     by_alert = {alert: _folded(found.get(at, []), trained.stage) for at, alert in enumerate(alerts.tolist())}
-    numeric = {column.name for column in trained.encoder.columns if column.is_scalar}
-    normal = "expected" if trained.expects_values else "usual" if trained.stage.grain.is_timed else "normal"
-    summed = (_summed([by_alert[alert] for alert in each], trained.stage)[:count] for each in chosen)
-    return [
-        [Finding(each.feature, each.name, _text(each, each.feature in numeric, normal)) for each in reasons]
-        for reasons in summed
-    ]
+    normal_rows = {
+        column.name: values[np.isfinite(values)]
+        for column, values in zip(trained.encoder.columns, trained.references, strict=True)
+        if column.is_scalar
+    }
+    told = []
+    for reasons in (_summed([by_alert[alert] for alert in each], trained.stage) for each in chosen):
+        telling = [each for each in reasons if not _is_trivial(trained.stage, each, normal_rows.get(each.feature))]
+        shown = telling[:count] or reasons[:1]
+        told.append(
+            [Finding(each.feature, each.name, _text(trained, each, each.feature in normal_rows)) for each in shown]
+        )
+    return told
+
+
+def _is_trivial(stage: Stage, reason: Reason, normal_rows: np.ndarray | None) -> bool:
+    """Whether a number differs from the similar row's by little, both in size and in how many rows lie between."""
+    if normal_rows is None or not len(normal_rows) or stage.feature(reason.feature).tail or not _side(reason):
+        return False
+    value, normal = _number(reason.value), _number(reason.normal)
+    between = np.mean((min(value, normal) < normal_rows) & (normal_rows < max(value, normal)))
+    is_in_range = normal_rows.min() <= value <= normal_rows.max()
+    return bool(is_in_range and between < _FEW_ROWS and abs(value - normal) < _LITTLE * normal_rows.std())
 
 
 def _folded(reasons: Sequence[Reason], stage: Stage) -> list[Reason]:
@@ -102,12 +119,19 @@ def _side(reason: Reason) -> int:
     return (value > normal) - (value < normal)
 
 
-def _text(reason: Reason, is_numeric: bool, normal_is: str) -> str:
+def _text(trained: Trained, reason: Reason, is_numeric: bool) -> str:
+    grain, feature = trained.stage.grain, trained.stage.feature(reason.feature)
+    if feature.kind is Kind.NOVELTY:
+        return reason.value.removeprefix("first ")
     value, normal = ("missing" if is_gap(text) else text for text in (reason.value, reason.normal))
-    example = f" (such as {reason.example})" if reason.example else ""
-    if is_numeric and _side(reason):
-        value, normal = rounded_apart(_number(value), _number(normal))
-        return f"{value}{example}, {'above' if _side(reason) > 0 else 'below'} the {normal_is} {normal}"
     if is_numeric:
-        value, normal = rounded(_number(value)), rounded(_number(normal))
-    return f"{value}{example}, where {normal} is {normal_is}"
+        value, normal = rounded_apart(_number(value), _number(normal))
+        if not grain.is_summary:  # it may be a year or a code
+            value, normal = value.replace(",", ""), normal.replace(",", "")
+    value += f" (such as {reason.example})" if reason.example else ""
+    if not (trained.expects_values or feature.tail):
+        return f"{value}, where a similar normal {'window' if grain.is_summary else 'row'} has {normal}"
+    normal_is = "usual" if feature.tail else "expected"
+    if is_numeric and _side(reason):
+        return f"{value}, {'above' if _side(reason) > 0 else 'below'} the {normal_is} {normal}"
+    return f"{value}, where {normal} is {normal_is}"

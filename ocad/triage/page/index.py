@@ -31,6 +31,7 @@ from ocad.triage.page import rounds
 from ocad.triage.page.command import entity_text
 from ocad.triage.page.entries import Entries
 from ocad.triage.page.outline import Outline
+from ocad.triage.wording import on_the_clock
 
 _MOST_ENTRIES = 250_000
 _MOST_MARKED = 20_000
@@ -67,7 +68,10 @@ def _index(entries: Entries, allowed: Collection[str], marked: int, named: int) 
     outline, timeline = entries.outline, entries.outline.cases.timeline
     parts, quiet = int(outline.first_parts[min(named, outline.size)]), quiet_entities(entries)
     origin = int(timeline.times.min()) // SECOND if len(timeline.times) else 0
-    spans = (outline.spans[:parts] // SECOND - origin) * outline.has_time
+    spans = outline.spans[:parts] * outline.has_time
+    if zone := entries.trained.time_zone:  # the script knows only what the clocks show
+        spans = np.array([on_the_clock(time, zone) for time in spans.ravel().tolist()], int).reshape(-1, 2)
+    spans = (spans // SECOND - origin) * outline.has_time
     reasons: dict[str, int] = {}
     blamed = [[reasons.setdefault(printable(each.name), len(reasons)) for each in found] for found in entries.findings]
     markable, who = _feedback(entries, marked), _who(entries)
@@ -81,6 +85,7 @@ def _index(entries: Entries, allowed: Collection[str], marked: int, named: int) 
         "alerts": outline.sizes[:parts].tolist(),
         "reasons": list(reasons),
         "blamed": blamed,
+        "command": printable(entries.command([])),
         "feedback": markable,
         "rules": _rules(worst, who),
         "labels": _labels(entries, worst),

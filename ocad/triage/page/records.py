@@ -1,88 +1,104 @@
 """What an entry's records are: how many, to what, and a few of them."""
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 
 from ocad.features.stage import RECORDS
 from ocad.features.windows import Windows
+from ocad.features.windows.groups import SKETCHED
 from ocad.features.windows.summaries import ColumnSummary
 from ocad.masking import mask, masked
 from ocad.scoring.scored import Scored
 from ocad.scoring.trained import Trained
 from ocad.tables import Role
-from ocad.tables.cells import is_gap
+from ocad.tables.cells import is_gap, number_text
 from ocad.tables.names import words
 from ocad.tables.roles import is_of_the_caller, role_by_name
+from ocad.tables.units import BOOLEAN
 from ocad.triage.page.outline import spread
-from ocad.triage.page.wording import counted, moment, port, rounded
+from ocad.triage.wording import counted, moment, port
 
 _SHOWN = 3
-_MOST_COLUMNS = 24
+_MOST_FIELDS = 60
 _LONGEST_CELL = 120
 _MOST_PHRASES = 3
 _PEER_WORDS = {"resp", "dst", "dest", "destination", "peer", "server"}
 _MANY = 10  # values in one window
 
 
-@dataclass(frozen=True)
-class Examples:
-    header: list[str]
-    rows: list[list[str]]
+class Field(NamedTuple):
+    name: str
+    text: str
+    kind: Literal["cell", "blamed", "time", "place", "note"] = "cell"
+
+
+Record = list[Field]
 
 
 def short(text: str) -> str:
     return text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "..."
 
 
-def examples(trained: Trained, alerts: Scored) -> Examples | None:
+def examples(trained: Trained, alerts: Scored, blamed: Collection[str]) -> list[Record]:
     """A few records of these alerts, which are in the order of time, in the columns that the detector reads."""
     if alerts.grain.is_summary:
-        found = _of_windows(alerts.take(spread(np.flatnonzero(alerts.cells[RECORDS]), _SHOWN)))
+        found = _of_windows(trained, alerts.take(spread(np.flatnonzero(alerts.cells[RECORDS]), _SHOWN)))
     else:
         found = _of_rows(trained, alerts.take(spread(np.arange(len(alerts)), _SHOWN)))
-    if not found:
-        return None
-    names = [name for name in found[0] if any(not is_gap(record[name]) for record in found)][:_MOST_COLUMNS]
-    return Examples(names, [[short(record[name]) for name in names] for record in found])
+    return [_fitted(record, blamed) for record in found]
 
 
-def _of_windows(alerts: Scored) -> list[dict[str, str]]:
+def _fitted(record: Record, blamed: Collection[str]) -> Record:
+    """Of a very wide one, the first fields and all that are blamed. A gap is shown only if it is."""
+    kept, left_out = [], 0
+    for name, text, kind in record:
+        if kind == "cell" and name in blamed:
+            kept.append(Field(name, short(text) or "(missing)", "blamed"))
+        elif kind == "cell" and len(kept) >= _MOST_FIELDS:
+            left_out += not is_gap(text)
+        elif not is_gap(text):
+            kept.append(Field(name, short(text), kind))
+    return [*kept, Field("", f"and {counted(left_out, 'more field')}", "note")] if left_out else kept
+
+
+def _of_windows(trained: Trained, alerts: Scored) -> list[Record]:
     kinds = {1: ("first", "middle", "last"), 2: ("first", "last")}.get(len(alerts), ("middle",))
-    found = {}
+    found, units = {}, trained.reader.units
     for record in (alerts.facts.records[kind][row].as_py() for row in range(len(alerts)) for kind in kinds):
         place = f"{record['source']}:{record['line']}"
-        time = {"time ": f"{moment(record['time']):%Y-%m-%d %H:%M:%S}"} if alerts.grain.length else {}
-        cells = {
-            name: masked(value, name) if isinstance(value, str) else _cell(value)
-            for name, value in record.get("cells", {}).items()
-        }
-        found[place] = time | cells | {"file and line": place}
+        time = f"{moment(record['time'], trained.time_zone):%Y-%m-%d %H:%M:%S}" if alerts.grain.length else ""
+        cells = [
+            Field(name, masked(cell, name) if isinstance(cell, str) else _number(cell, units.get(name, "")))
+            for name, cell in record.get("cells", {}).items()
+        ]
+        found[place] = [Field("time", time, "time"), *cells, Field("file and line", place, "place")]
     return list(found.values())
 
 
-def _of_rows(trained: Trained, alerts: Scored) -> list[dict[str, str]]:
-    measures = [name for name, role in trained.encoder.roles.items() if role is Role.MEASURE]
-    found = []
-    for row, number in enumerate(alerts["row"]):
-        record = {name: _cell(cells[row].as_py()) for name, cells in alerts.cells.items()}
-        for index, column in enumerate(trained.encoder.columns):
-            value = alerts.values[index, row]
-            if not trained.stage.feature(column.name).is_of_the_past:
-                text = _cell(value) if column.is_scalar else column.text(value)
-                record.setdefault(column.name, alerts.texts.get((number, index), text))
-        record |= {name: _cell(alerts.facts.told[name].value[row].as_py()) for name in measures}
-        found.append({"file and line": f"{alerts['source'][row]}:{alerts['line'][row]}"} | record)
-    return found
+def _number(number: float | None, unit: str) -> str:
+    """A window keeps its records' numbers, and not how they were spelt."""
+    return "" if number is None else f"{number_text(number)} {'' if unit == BOOLEAN else unit}".strip()
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return "" if np.isnan(value) else rounded(value, 5)
-    return "" if value is None else str(value)
+def _of_rows(trained: Trained, alerts: Scored) -> list[Record]:
+    columns, roles = {**alerts.cells, **alerts.facts.written}, trained.encoder.roles
+    texts = {
+        name: columns[name].fill_null("").to_pylist() for name in dict.fromkeys([*roles, *columns]) if name in columns
+    }
+    return [
+        [
+            Field("file and line", f"{alerts['source'][row]}:{alerts['line'][row]}", "place"),
+            *(
+                Field(name, each[row], "time" if roles.get(name) is Role.TIME else "cell")
+                for name, each in texts.items()
+            ),
+        ]
+        for row in range(len(alerts))
+    ]
 
 
 def targets(trained: Trained, alerts: Scored) -> list[str]:
@@ -107,6 +123,17 @@ def _importance(summary: ColumnSummary) -> int:
     return 0 if _is_port(summary) else 1 if summary.kind in ("address", "text") else 2
 
 
+def _distinct(alerts: Scored, column: str, counts: list[int]) -> tuple[int, str]:
+    """How many values these windows have together, and the words before that if it is not exact."""
+    sketches = alerts.facts.sketches.get(column)
+    if len(counts) == 1 or sketches is None or len(sketches) - sketches.null_count < len(counts):
+        return max(counts), "" if len(counts) == 1 else "at least "
+    lowest = np.unique(sketches.flatten())
+    if max(counts) <= SKETCHED:
+        return len(lowest), ""
+    return max(int(float(f"{(SKETCHED - 1) * 2**32 / int(lowest[SKETCHED - 1]):.2g}")), *counts), "about "
+
+
 def _phrase(summary: ColumnSummary, alerts: Scored) -> str | None:
     """A window tells only of its commonest value, so each share is a lower bound."""
     windows = list(filter(None, alerts.facts.commonest[summary.column].to_pylist()))
@@ -117,7 +144,7 @@ def _phrase(summary: ColumnSummary, alerts: Scored) -> str | None:
         return None
     ((value, count),) = counts.most_common(1)
     share = count / pc.sum(alerts.cells[RECORDS]).as_py()
-    distinct = max(len(counts), *(window["distinct"] for window in windows))
+    distinct, roughly = _distinct(alerts, summary.column, [window["distinct"] for window in windows])
     is_everybodys = _importance(summary) == 2 and summary.common in ((value,), (mask(value),))
     value = masked(value, summary.column)
     if share > 0.5 and not is_everybodys:
@@ -126,8 +153,7 @@ def _phrase(summary: ColumnSummary, alerts: Scored) -> str | None:
             return f"{how_many} to port {port(value)}"
         return f"{how_many} {'to' if _is_peer(summary) else f'with {summary.column}'} {short(value)}"
     if _is_port(summary) or (_importance(summary) == 1 and distinct > 1) or distinct >= _MANY:
-        least = "at least " if len(windows) > 1 else ""
         if _is_port(summary) or _is_peer(summary):
-            return f"to {least}{counted(distinct, 'port') if _is_port(summary) else f'{distinct:,} addresses'}"
-        return f"with {least}{distinct:,} values of {summary.column}"
+            return f"to {roughly}{counted(distinct, 'port') if _is_port(summary) else f'{distinct:,} addresses'}"
+        return f"with {roughly}{distinct:,} values of {summary.column}"
     return None

@@ -14,21 +14,24 @@ from ocad.errors import listing, printable
 from ocad.scoring.trained import Trained
 from ocad.triage.casebook import Casebook
 from ocad.triage.firsts import Listed
+from ocad.triage.page.chance import are_many, headline, standing_out
 from ocad.triage.page.charts import height, timelines
 from ocad.triage.page.command import Source, entity_text
 from ocad.triage.page.entries import Entries
 from ocad.triage.page.findings import MOST_EXPLAINED
+from ocad.triage.page.firsts import first_lines
 from ocad.triage.page.index import packed_index, quiet_entities
 from ocad.triage.page.outline import Outline
-from ocad.triage.page.wording import rounded
 from ocad.triage.tally import Overview
+from ocad.triage.wording import rounded
 
 MOST_SHOWN = 300
 _REASONS = 3
+_MOST_FIRSTS = 1000
 _MOST_QUIET_LISTED = 10_000
 _MOST_BYTES, _LEAST_FOR_THE_INDEX = 4_900_000, 1_000_000
 _INDEX = "<!-- index -->"
-_SCRIPTS = ("marks.js", "marking.js", "page.js")
+_SCRIPTS = ("marks.js", "marking.js", "search.js", "page.js")
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("ocad.triage.page"),
@@ -59,9 +62,18 @@ def write_page(
     entries = Entries(trained, outline, casebook.measures(), source, by, shown, reasons or _REASONS)
     quiet, script = quiet_entities(entries), "\n".join(map(_part, _SCRIPTS))
     has_one_timeline = outline.kind == "episode" and len(timeline.times)
+    above, listed_firsts = standing_out(outline), firsts.in_order()[:_MOST_FIRSTS] if firsts and firsts.parts else None
     page = _TEMPLATES.get_template("page.html").render(
         inputs=listing(source.patterns, most=2),
         overview=overview,
+        headline=headline(outline, above, overview),
+        above=above,
+        are_many=are_many(overview),
+        calibration_rows=len(calibration.scores),
+        zone=trained.time_zone,
+        firsts=None if listed_firsts is None else first_lines(listed_firsts, trained),
+        all_firsts=firsts.count if firsts else 0,
+        is_endless=bool(firsts and firsts.is_endless),
         outline=outline,
         entries=entries.all(),
         listed=min(outline.size, top or outline.size),
@@ -70,7 +82,7 @@ def write_page(
         expects_values=trained.expects_values,
         fpr=rounded(100 * calibration.fpr),
         threshold=height(calibration.surprises(np.array([calibration.threshold])))[0],
-        whole_timeline=timelines(timeline, [0], grain.length or 1)[0] if has_one_timeline else None,
+        whole_timeline=timelines(timeline, [0], grain.length or 1, trained.time_zone)[0] if has_one_timeline else None,
         quiet=len(quiet),
         quiet_names=sorted(map(entity_text, timeline.names.take(quiet[:_MOST_QUIET_LISTED]).to_pylist())),
         unexplained=max(len(outline.entry_of) - MOST_EXPLAINED, 0),

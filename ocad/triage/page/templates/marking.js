@@ -43,7 +43,10 @@ class Marking {
   buttons(entry) {
     const group = element("span", "marks", "", element("span", "minor", ""));
     for (const [value, label] of Object.entries(VERDICTS)) {
-      const onclick = ({ target }) => this.change(() => this.press(entry, value, target.ariaPressed === "true"));
+      const onclick = ({ target }) => {
+        this.change(() => this.press(entry, value, target.ariaPressed === "true"));
+        group.parentElement.after(byId("saving")); // it stays where it is on the screen, and comes next for the Tab key
+      };
       if (value !== "allowed" || entry.rule) group.append(Object.assign(element("button", "", label), { value, onclick }));
     }
     this.groups.set(entry, group);

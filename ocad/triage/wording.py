@@ -1,7 +1,8 @@
 """Numbers, times and ports as people read them."""
 
 import math
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 from ocad.features.times.clock import SECOND
 
@@ -12,7 +13,7 @@ _SERVICES = {
     **{3389: "RDP", 5060: "SIP", 5353: "mDNS", 5432: "PostgreSQL", 5900: "VNC", 6379: "Redis"},
 }
 """What is usually served on a port, by IANA's registry."""
-_EPOCH = datetime(1970, 1, 1)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MOST_DIGITS = 9
 
 
@@ -43,14 +44,21 @@ def rounded_apart(first: float, second: float) -> tuple[str, str]:
     return rounded(first, digits), rounded(second, digits)
 
 
-def moment(time: int) -> datetime:
-    seconds = min(max(int(time), -62_000_000_000 * SECOND), 253_402_300_799 * SECOND)  # a wild time is still drawn
-    return _EPOCH + timedelta(microseconds=seconds)
+def moment(time: int, zone: str | None) -> datetime:
+    """What the zone's clocks show. Without a zone, it has none either."""
+    microseconds = min(max(int(time), -62_000_000_000 * SECOND), 253_400_000_000 * SECOND)  # a wild time is still drawn
+    in_utc = _EPOCH + timedelta(microseconds=microseconds)
+    return in_utc.astimezone(ZoneInfo(zone)) if zone else in_utc.replace(tzinfo=None)
 
 
-def span(start: int, end: int) -> str:
+def on_the_clock(time: int, zone: str | None) -> int:
+    """The time at which clocks in UTC show what the zone's do at this one."""
+    return time + (moment(time, zone).utcoffset() or timedelta()) // timedelta(microseconds=1)
+
+
+def span(start: int, end: int, zone: str | None) -> str:
     """Such as `from 2024-04-20 03:10 to 04:05`."""
-    first, last = moment(start), moment(end)
+    first, last = moment(start, zone), moment(end, zone)
     clock = "%H:%M:%S" if first.second or last.second else "%H:%M"
     if start // SECOND == end // SECOND:
         return f"at {first:%Y-%m-%d {clock}}"
