@@ -169,7 +169,7 @@ class Records(Stage):
         found = self.repertoire.judged(state.seen, owners, sightings, rows.facts.mark)
         if self.lists_firsts:
             rows = rows.with_facts(firsts=self.repertoire.firsts_of_records(rows, sightings, found))
-        return self.repertoire.with_novelties(rows, sightings, found)
+        return self.repertoire.with_novelties(rows, sightings, found, self.features)
 
     def flush(self, state: Order) -> Iterator[Chunk]:
         if state.back:

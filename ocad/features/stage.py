@@ -128,8 +128,8 @@ class Stage:
         """Which have a slow count far above those of other entities. Nothing is learnt from them."""
         return np.zeros(len(rows), bool)
 
-    def lingering(self, rows: Chunk) -> np.ndarray:
-        """Which of its training rows go on with a long and loud incident, and so must not set the threshold."""
+    def unfit_to_calibrate(self, rows: Chunk) -> np.ndarray:
+        """Which of its training rows must not set the threshold, such as those that go on with a long incident."""
         return np.zeros(len(rows), bool)
 
     # Its parts

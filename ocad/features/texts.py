@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 
 from ocad.features.feature import Feature, Kind
 from ocad.features.kinds import MessageKinds
-from ocad.masking import is_secret
 from ocad.tables import Chunk, Rows
 from ocad.tables.cells import are_gaps
 from ocad.tables.roles import recur
@@ -49,8 +48,6 @@ class Text:
         cells = _trimmed(sample.text(column))
         counts = Counter(_checksums(cells)).most_common(_MOST_KNOWN)
         text = cls(column, tuple(sorted(each for each in counts if each[1] >= _LEAST_KNOWN)), len(sample))
-        if is_secret(column):
-            return text
         kinds, cells = fit_kinds(chunk.text(column) for chunk in normal.chunks()), cells.filter(pc.not_equal(cells, ""))
         codes = kinds.of(cells).indices.drop_null().to_numpy()
         if pc.match_substring(cells, " ").true_count <= _MOSTLY * len(cells):  # paths and names, or mere tokens

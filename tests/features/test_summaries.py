@@ -8,7 +8,7 @@ import pytest
 from ocad.features.times.clock import SECOND, Clock
 from ocad.features.windows import Windows
 from ocad.features.windows.summaries import ColumnSummary
-from ocad.tables import Chunk, Role
+from ocad.tables import Chunk, Role, Table
 from ocad.tables.memory import from_memory
 from ocad.tables.units import BOOLEAN
 

@@ -213,7 +213,7 @@ class DataModule(FollowsRecipe, LightningDataModule):
         if not (read.stage.grain.is_timed and network.is_impartial):
             return self.normal.calibration
         rows = read.with_spare(read.train.rows[~read.train.is_anomaly])
-        return rows[~read.stage.lingering(rows.whole())].spread(_MOST_TIMED_CALIBRATION_ROWS)
+        return rows[~read.stage.unfit_to_calibrate(rows.whole())].spread(_MOST_TIMED_CALIBRATION_ROWS)
 
     def split_rows(self, rows: Rows, names: Sequence[str], split: Split) -> Parts:
         """Normal ones. Those that are equal in the columns `names` may be copies."""

@@ -101,10 +101,12 @@ class Surprises(ContextStage):
         limits = (own.median + SUSPECT * own.spread)[-1, first:]
         return np.asarray((_logarithms(rows, self.slow_counts) > limits).any(axis=1))
 
-    def lingering(self, rows: Chunk) -> np.ndarray:
+    def unfit_to_calibrate(self, rows: Chunk) -> np.ndarray:
         is_loud = np.any([np.abs(rows.numbers(feature.name)) > LOUD for feature in self._own_features()], axis=0)
         streaks = Past({}, owners_of(rows, self.grain.entity)).streaks("loud", is_loud[:, None]).ravel()
-        return np.asarray(streaks > max(_OF_ONE_INCIDENT * len(rows), 1))
+        is_novel = np.any([rows.numbers(feature.name) > 1 for feature in self.novelties], axis=0)
+        is_early = np.arange(len(rows)) < len(rows) // 2  # a first there shows only how little had been seen
+        return np.asarray((streaks > max(_OF_ONE_INCIDENT * len(rows), 1)) | (is_novel & is_early))
 
     # One stream
 

@@ -18,7 +18,7 @@ _TIMES, _SINGLES, _RECORDS, _RATE = range(4)
 """A group of values has all four counts, and a value only its times."""
 
 
-class Values(NamedTuple):
+class KeyedValues(NamedTuple):
     """An item for each value of each row, column by column."""
 
     keys: np.ndarray
@@ -30,7 +30,7 @@ class Values(NamedTuple):
 
 
 @compiled
-def judge(values: Values, counts: np.ndarray, found: Any) -> None:
+def judge(values: KeyedValues, counts: np.ndarray, found: Any) -> None:
     """It fills the `Novelties` that are `found`. The values of one window are all judged before any is learnt."""
     start = 0
     for at in range(len(values.rows)):

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -14,11 +14,10 @@ import pyarrow.compute as pc
 from ocad.features.feature import Feature, Kind
 from ocad.features.history import Memory, hashes, mixed, owners_of
 from ocad.features.kinds import MessageKinds
-from ocad.masking import is_secret
 from ocad.tables import Chunk, Role, Rows
 from ocad.tables.cells import are_gaps, meanings
 from ocad.tables.facts import FIRST, Told
-from ocad.tables.roles import recur
+from ocad.tables.roles import is_of_the_caller, recur
 
 MOST_STORED = 1 << 18
 """The counts that a detector keeps, the highest first."""
@@ -105,7 +104,7 @@ class Repertoire:
         self, counts: Memory, owners: pa.Array, sightings: Sequence[Sightings], marks: pa.Array | None = None
     ) -> list[Novelties]:
         """`owners` and `marks` are the rows'. A row that is marked as an anomaly is not learnt."""
-        from ocad.features.repertoire.counting import Values, judge  # it brings a compiler with it
+        from ocad.features.repertoire.counting import KeyedValues, judge  # it brings a compiler with it
 
         entities, found = keys_of(owners), []
         are_learnt = np.full(len(owners), not self.is_fixed) & (True if marks is None else np.asarray(marks) == 0)
@@ -118,15 +117,19 @@ class Repertoire:
             sightings, np.split(positions.reshape(-1, 4), np.cumsum(list(map(len, keys)))), strict=False
         ):
             found.append(Novelties(*(np.zeros(len(own), kind) for kind in (float, int, int, bool, bool))))
-            judge(Values(own, seen.rows, seen.records, are_learnt[seen.rows]), gathered, found[-1])
+            judge(KeyedValues(own, seen.rows, seen.records, are_learnt[seen.rows]), gathered, found[-1])
         if are_learnt.any():
             counts.put(distinct, gathered)
         return found
 
-    def with_novelties(self, rows: Chunk, sightings: Sequence[Sightings], found: Sequence[Novelties]) -> Chunk:
-        """Each row gets the `features`, from its most surprising value in each column, and facts for reasons."""
+    def with_novelties(
+        self, rows: Chunk, sightings: Sequence[Sightings], found: Sequence[Novelties], wanted: Container[str]
+    ) -> Chunk:
+        """Each row gets the `wanted` features, from its most surprising value in each column, and facts for reasons."""
         columns, told, examples = {}, dict(rows.facts.told), dict(rows.facts.examples)
         for feature, seen, novelties in zip(self.features, sightings, found, strict=True):
+            if feature.name not in wanted:
+                continue
             highest, worst = np.zeros(len(rows)), np.full(len(rows), -1)
             np.maximum.at(highest, seen.rows, novelties.surprises)
             are_highest = np.flatnonzero(novelties.surprises == highest[seen.rows])
@@ -171,7 +174,7 @@ def keys_of(names: pa.Array) -> np.ndarray:
 
 
 def _keys(column: str, entities: np.ndarray, seen: Sightings) -> np.ndarray:
-    """As `Values` has them, but as hashes."""
+    """As `KeyedValues` has them, but as hashes."""
     shared_group, of_entities = hashes(pa.array([column, f"{column}\0"]))[:, None]
     own_group, values = mixed(of_entities, entities[seen.rows]), keys_of(seen.names)[seen.codes]
     return np.stack(
@@ -183,8 +186,10 @@ def followed_columns(sample: Chunk, roles: Mapping[str, Role], kinds: Mapping[st
     """Those in which a first is news: categories, kinds, and the addresses and ports that keep coming back."""
 
     def is_followed(name: str, role: Role) -> bool:
+        if role is Role.PORT and is_of_the_caller(name):  # which is drawn at random
+            return False
         if role in (Role.ADDRESS, Role.PORT):
             return recur(Sightings.of_cells(sample.text(name)).codes)
         return role is Role.CATEGORY or name in kinds
 
-    return tuple(name for name, role in roles.items() if not is_secret(name) and is_followed(name, role))
+    return tuple(name for name, role in roles.items() if is_followed(name, role))

@@ -27,9 +27,7 @@ class Groups:
     @classmethod
     def of(cls, windows: np.ndarray, entities: pa.ChunkedArray) -> tuple[Self, np.ndarray, pa.Array]:
         """From each record's window of time and entity. It also gives those of each group, sorted by both."""
-        coded = entities.combine_chunks().dictionary_encode()
-        order = pc.sort_indices(coded.dictionary).to_numpy()
-        names, entity_codes = coded.dictionary.take(order), np.argsort(order)[coded.indices.to_numpy()]
+        entity_codes, names = _coded_in_order(entities.combine_chunks())
         distinct_windows, window_codes = np.unique(windows, return_inverse=True)
         pair_codes = window_codes * len(names) + entity_codes
         pairs, of_record, sizes = np.unique(pair_codes, return_inverse=True, return_counts=True)
@@ -86,8 +84,8 @@ class Groups:
 
     def coded(self, cells: pa.ChunkedArray) -> "Coded":
         coded = cells.combine_chunks().dictionary_encode(null_encoding="encode")
-        trimmed = pc.utf8_trim_whitespace(coded.dictionary.fill_null("")).dictionary_encode()
-        codes, names = trimmed.indices.to_numpy()[coded.indices.to_numpy()], trimmed.dictionary
+        codes, names = _coded_in_order(pc.utf8_trim_whitespace(coded.dictionary.fill_null("")))
+        codes = codes[coded.indices.to_numpy()]
         return Coded(codes, names, self._frequencies(codes, len(names)).of(~are_gaps(names)))
 
     def _frequencies(self, codes: np.ndarray, kinds: int) -> "Frequencies":
@@ -99,6 +97,13 @@ class Groups:
         else:
             pairs, counts = np.unique(keys, return_counts=True)
         return Frequencies(len(self.sizes), pairs // kinds, pairs % kinds, counts)
+
+
+def _coded_in_order(texts: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Each one's position among the distinct ones. Those are sorted, so that nothing depends on which came first."""
+    coded = texts.dictionary_encode()
+    order = pc.sort_indices(coded.dictionary).to_numpy()
+    return np.argsort(order).astype(np.int32)[coded.indices.to_numpy()], coded.dictionary.take(order)
 
 
 @dataclass(frozen=True)

@@ -114,8 +114,9 @@ class Windows(Stage):
             features += self.slow.features
         if self.expected:
             features.append(Feature(SILENCE, SILENCE, Kind.SILENCE))
-        if self.length:
-            features += self.repertoire.features
+        if self.length:  # new addresses are judged by how many there are
+            addresses = [summary.column for summary in self.summaries if summary.kind == "address"]
+            features += [each for each in self.repertoire.features if each.column not in addresses]
         return {feature.name: feature for feature in features}
 
     def before_summing(self) -> Stage:
@@ -420,7 +421,7 @@ class Windows(Stage):
         if self.lists_firsts:
             places = (_places_of_firsts(records, sources, groups, *each) for each in zip(coded, found, strict=True))
             rows = rows.with_facts(firsts=self.repertoire.firsts(len(rows), sightings, found, places))
-        return self.repertoire.with_novelties(rows, sightings, found) if self.length else rows
+        return self.repertoire.with_novelties(rows, sightings, found, self.features)
 
 
 def _places_of_firsts(
