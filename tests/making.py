@@ -128,3 +128,23 @@ def requests(count, seed=0):
             f'{status} {generator.integers(200, 20_000)} "-" "Mozilla/5.0 (X11; Linux) Firefox/128.0"\n'
         )
     return "".join(lines)
+
+
+def auth_log(lines, seed=0, start=0, odd=None):
+    """A line a minute. Three users log in and out, and only `cy` runs commands. `odd` has other messages, by line."""
+    draws, written = np.random.default_rng(seed), []
+    for line in range(lines):
+        user = draws.choice(["ana", "bo", "cy"])
+        messages = [
+            f"Accepted publickey for {user} from 10.0.0.{draws.integers(9)} port {draws.integers(1024, 65_000)} ssh2",
+            f"pam_unix(sshd:session): session closed for user {user}",
+            *([sudo(user)] if user == "cy" else []),
+        ]
+        time = pd.Timestamp("2025-03-03") + pd.Timedelta(seconds=start + 60 * line)
+        message = (odd or {}).get(line, draws.choice(messages))
+        written.append(f"{time:%Y-%m-%dT%H:%M:%SZ} web1 sshd[{100 + line}]: {message}\n")
+    return written
+
+
+def sudo(user, command="/usr/bin/apt update"):
+    return f"{user} : TTY=pts/0 ; PWD=/home/{user} ; USER=root ; COMMAND={command}"

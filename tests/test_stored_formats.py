@@ -50,6 +50,13 @@ def test_a_stored_detector_gives_the_scores_that_it_gave(path):
     np.testing.assert_allclose(detector.p_values(rows), expected[f"{model}_p"])
 
 
+def test_a_stored_detector_knows_its_kinds_of_message_and_whose_they_were():
+    detector, log = Detector.load(FIXTURES / "format8/firsts.safetensors"), FIXTURES / "format8/auth.log"
+    expected = pd.read_csv(FIXTURES / "format8/auth.csv").score
+    np.testing.assert_allclose(pd.concat(detector.score_file(log)).score, expected, rtol=1e-3, atol=0.02)
+    assert list(detector.firsts(log).line) == [5, 21]
+
+
 @pytest.mark.parametrize("folder", RUN_FORMATS, ids=lambda folder: folder.name)
 def test_a_stored_run_is_reported_evaluated_skipped_and_resumed(folder, ocad):
     shutil.copytree(folder / "run", "run")

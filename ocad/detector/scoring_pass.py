@@ -188,7 +188,7 @@ class ScoringPass:
             f"If all were normal, fpr={fpr:.3g} would flag about {fpr * tally.rows:,.0f}.",
         ]
         if self.firsts:
-            sentences.append(f"{self.firsts.listed.count:,} value(s) came for the first time.")
+            sentences.append(f"Firsts: {self.firsts.listed.count:,}.")
         if self._allowed:
             records = f", and {self.silenced_records:,} record(s) before the windows" if self.silenced_records else ""
             sentences.append(f"allow silenced {tally.silenced_alerts:,} alert(s){records}.")

@@ -43,6 +43,8 @@ class Column:
     """
     is_closed: bool = False
     """Whether the fitting rows seem to have shown all its categories, so that a new one is news."""
+    stand_in: int | None = None
+    """The category that a network sees in place of a new one, if another feature judges how new it is."""
 
     def without_secrets(self) -> Self:
         """It gives every cell the same code."""

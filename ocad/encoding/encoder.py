@@ -227,9 +227,12 @@ class Encoder:
                 scaled, outside[self.scalars, part] = self.scaling(values[self.scalars, part])
                 features[part, : len(scaled)] = scaled.T
         for index, block in self.blocks.items():
-            is_unseen = values[index] == UNSEEN
+            codes, stand_in = values[index], self.columns[index].stand_in
+            if stand_in is not None:
+                codes = np.where(codes == UNSEEN, stand_in, codes)
+            is_unseen = codes == UNSEEN
             outside[index] = is_unseen * self.columns[index].unseen_distance
-            features[np.arange(rows), block.start + np.maximum(values[index], 0).astype(int)] = 1
+            features[np.arange(rows), block.start + np.maximum(codes, 0).astype(int)] = 1
             features[is_unseen, block] = 1 / (block.stop - block.start)
         if self.marked:
             features[:, -len(self.marked) :] = ~np.isfinite(values[self.owners[-len(self.marked) :]]).T

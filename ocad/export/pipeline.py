@@ -73,6 +73,8 @@ class Pipeline(nn.Module):
 
 
 def _one_hot(codes: Tensor, column: Column) -> tuple[Tensor, Tensor]:
+    if column.stand_in is not None:
+        codes = torch.where(codes == UNSEEN, _doubles(column.stand_in), codes)
     is_unseen, count = codes[:, None] == UNSEEN, len(column.categories)
     one_hot = (codes[:, None].long() == torch.arange(count)).float()
     return torch.where(is_unseen, 1 / count, one_hot), is_unseen.double() * column.unseen_distance

@@ -10,7 +10,7 @@ from ocad.encoding import UNSEEN, Column
 from ocad.errors import quoted
 from ocad.features.feature import Feature, Kind
 from ocad.features.stage import Stage
-from ocad.tables.cells import is_gap, number_text
+from ocad.tables.cells import is_gap
 from ocad.triage.wording import rounded_apart
 
 _SAMPLE_ROWS = 4096
@@ -104,7 +104,7 @@ def _of_surprises(feature: Feature, now: np.ndarray, training: np.ndarray, told:
         return Move(feature.title, "more often", "unusual", *figures)
     condition = "unusually low" if side else "unusually high"
     if told is not None and (are_told := sides[0][side] & np.isfinite(told).all(axis=0)).any():
-        value, expected = rounded_apart(*np.median(told[:, are_told], axis=1))
+        value, expected = (each.replace(",", "") for each in rounded_apart(*np.median(told[:, are_told], axis=1)))
         condition += f" (typically {value}, where {expected} was expected)"
     return Move(feature.title, "lower" if side else "higher", condition, *figures)
 
@@ -136,9 +136,9 @@ def _largest(column: Column, now: np.ndarray, training: np.ndarray) -> Move | No
     at = int((changes + 1e-9 * (new > old)).argmax())
     figures = round(float(new[at]), 4), round(float(old[at]), 4)
     if column.is_scalar and at < len(cuts):
-        return Move(column.name, "higher", f"above {_short(cuts[at])}", *figures)
+        return Move(column.name, "higher", f"above {_short(cuts[at], column)}", *figures)
     if column.is_scalar and at < 2 * len(cuts):
-        return Move(column.name, "lower", f"below {_short(cuts[at - len(cuts)])}", *figures)
+        return Move(column.name, "lower", f"below {_short(cuts[at - len(cuts)], column)}", *figures)
     value = "a gap" if column.is_scalar else _category(column, at + UNSEEN)
     return Move(column.name, "more often" if new[at] > old[at] else "less often", value, *figures)
 
@@ -150,5 +150,6 @@ def _category(column: Column, code: int) -> str:
     return "a gap" if is_gap(name) else quoted(name)
 
 
-def _short(number: float) -> str:
-    return number_text(round(number) if 1e5 <= abs(number) < 1e15 else float(f"{number:.6g}"))
+def _short(number: float, column: Column) -> str:
+    """With the digits that count within the column's range."""
+    return rounded_apart(number, number + (column.high - column.low) / 10)[0].replace(",", "")

@@ -111,6 +111,8 @@ def _digest(scoring: ScoringPass) -> str:
     trained, nothing = scoring.trained, scoring.nothing()
     columns = [*_COLUMNS, *(name for name, column in _IF_PRESENT.items() if column in nothing)]
     encoder = trained.encoder.to_json()
+    for column in encoder["columns"]:
+        del column["stand_in"]  # the calibration's scores tell of it
     encoder |= {"roles": list(encoder["roles"].items()), "remembered": trained.encoder.remembered.keys}
     settings = json.dumps([encoder, trained.calibration.fpr, list(scoring.by), columns])
     return hashlib.sha256(settings.encode() + trained.calibration.scores.tobytes()).hexdigest()

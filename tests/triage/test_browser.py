@@ -7,13 +7,16 @@ import shutil
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from benchmarks.browser import DRIVER, chromium, open_page
 from ocad import InputError
 from ocad.data import UserTable
-from tests.making import connections, flows, readings, scan
+from ocad.evaluation.report import write_report
+from ocad.evaluation.summary import Run, Summary
+from tests.making import auth_log, connections, flows, readings, scan, sudo
 from tests.running import read_json, read_scores, run_main, wait_for
 from tests.watch.logs import barely_trained
 
@@ -232,6 +235,132 @@ def test_a_page_without_alerts(tab, ocad, detector_file):
     assert tab.overflowing(390) == []
 
 
+def test_times_are_in_the_detectors_zone_and_each_command_works_from_any_folder(tab, ocad, tmp_path):
+    barely_trained(connections(), entity="host", window="5m", time_zone="Asia/Riyadh").save("zoned.safetensors")
+    write_log("day.csv", scan("10.0.0.3", START + 600), scan("10.0.0.3", START + 6000))
+    ocad("score", "detector=zoned.safetensors", "input=d*.csv", "output=out.csv", "report=page.html").succeeded()
+    tab.open()
+    assert "Times are in Asia/Riyadh" in tab.texts("body > .minor")[0]
+    assert "10.0.0.3" in tab.choose(from_="2023-11-15 01:10", to="2023-11-15 01:12")
+    assert tab.choose(from_="2023-11-14 22:10", to="2023-11-14") == []
+    tab.choose(from_="", to="", search="10.0.0.3")
+    assert "from 2023-11-15 01:10" in tab.texts(".sentence")[0]
+    assert all(text.startswith("time 2023-11-15 0") for text in tab.texts(".records .time"))
+    assert tab.texts(".timeline .ticks span")[0] == "01:002023-11-15"
+    *of_episodes, of_entity = tab.texts(".command")
+    assert len(of_episodes) == len(tab.texts(".part")) > 1
+    own = pd.read_csv("day.csv").query("host == '10.0.0.3'")
+    Path("elsewhere").mkdir()
+    with chdir("elsewhere"):
+        for keys, records in (
+            ([], own),
+            (["start=2023-11-15T01:10", "end=2023-11-15T01:15"], own[own.ts.between(START + 600, START + 900, "left")]),
+        ):
+            ocad("records", *shlex.split(of_entity)[1:], *keys, "output=records.csv").succeeded()
+            assert list(read_scores("records.csv").line) == list(records.index + 2)
+
+
+def test_a_time_that_is_half_typed_counts_as_far_as_it_goes_or_is_pointed_out(tab, hosts):
+    tab.open()
+    assert tab.choose(from_="2023-11-14 23", to="2023-11-14 23") == ["10.0.0.3", "10.0.0.7"]
+    assert tab.choose(from_="2023-12", to="") == []
+    for typed in ("23:1", "2023-11-14 23:1", "2023-13-01"):
+        assert tab.choose(from_=typed) == []
+        assert tab.texts("#found")[0].startswith("From is not a time")
+
+
+def test_a_search_finds_what_the_records_show_and_says_where(tab, hosts):
+    tab.open()
+    assert tab.choose(search="22") == ["10.0.0.7"]  # and not the others, which all have alerts at 22 o'clock
+    assert "Searched names, reasons, and the few records" in tab.texts("#found")[0]
+    field = next(text for text in tab.texts(".records span") if text.startswith("bytes "))
+    assert "10.0.0.7" in tab.choose(search=field)
+    assert f"Found in a record: {field}" in tab.texts(".why")
+    assert "10.0.0.3" in tab.choose(search="22:10")
+
+
+def test_the_ports_of_an_entry_are_counted_over_all_its_windows(tab, show):
+    for ports, said in ((209, "to 209 ports"), (30_000, "to about 30,000 ports")):
+        slow = scan("pc", START + 600, ports, 1200).assign(dst_port=range(1, ports + 1))
+        write_log("day.csv", slow)
+        show("day.csv")
+        tab.find("pc")
+        assert said in tab.texts(".sentence")[0]
+
+
+def test_the_page_says_what_stands_out_and_where_chance_begins(tab, show):
+    write_log("day.csv", scan("pc", START + 600))
+    show("day.csv", fpr=0.05)
+    assert tab.texts("#headline")[0].startswith("1 entity stands out from chance")
+    order = tab.browser.execute_script("return [...entries.children].map((each) => each.id || each.className)")
+    assert order[:3] == ["entry-1", "chance", "entry-2"]
+    assert len(tab.texts(".entry.chance")) == len(order) - 2
+    write_log("day.csv")
+    show("day.csv", fpr=0.05)
+    assert tab.texts("#headline")[0].startswith("Nothing stands out")
+    assert len(tab.texts(".entry.chance")) == len(tab.texts(".entry")) > 0
+
+
+def test_a_rows_cells_are_as_written_and_the_blamed_one_is_never_cut_off(tab, show):
+    draws = np.random.default_rng(0)
+    rows = pd.DataFrame(draws.normal(size=(600, 70)).round(1)).add_prefix("x")
+    rows = rows.assign(price=draws.integers(15_000, 16_000, 600), last=draws.integers(2010, 2020, 600))
+    rows.insert(0, "year", rows.pop("last"))
+    barely_trained(rows).save("wide.safetensors")
+    rows[:1].assign(year=2018, x0="0.50", price=915_500).to_csv("wide.csv", index=False)
+    show("wide.csv", detector="wide.safetensors")
+    fields = tab.texts(".records span")
+    assert (fields[1:3], fields[-2]) == (["year 2018", "x0 0.50"], "price 915500")
+    assert "more fields" in fields[-1]
+    assert re.fullmatch(r"price: 915500, where a similar normal row has 15\d\d\d", tab.texts(".reasons li")[0])
+    assert tab.choose(search="2018") == tab.choose(search="915,500") == ["Line 2"]
+
+
+def test_a_sweeps_report_has_each_data_sets_lead_and_all_its_columns_on_paper(tab, tmp_path):
+    groups = {f"attack_family_{number}": {"aupr": 0.5, "auroc": 0.5} for number in range(9)}
+    leads = {("a", "x"): 0.9, ("a", "y"): 0.5, ("b", "x"): 0.5, ("b", "y"): 0.501}
+    runs = [
+        Run("job", {"data": data, "model": model, "seed": seed}, ["data", "model", "seed"], metrics, None, data)
+        for (data, model), aupr in leads.items()
+        for seed, noise in enumerate((0.01, -0.01, 0.0) if model == "x" else (-0.01, 0.01, 0.0))
+        for metrics in [{"aupr": aupr + noise, "auroc": 0.5, "groups": groups}]
+    ]
+    write_report(Summary.of(runs), tmp_path)
+    tab.browser.get((tmp_path / "report.html").as_uri())
+    first, second = (text for text in tab.texts("li") if " leads " in text)
+    assert re.fullmatch(r"a: .* x leads y .* That lead is clear\.", first)
+    assert re.fullmatch(r"b: .* y leads x .* within noise .*", second)
+    assert len(tab.texts("table th")) > 12
+    assert tab.overflowing(718, "print") == []
+
+
+def test_the_save_buttons_come_next_after_a_mark(tab, hosts):
+    tab.open()
+    tab.click(".entry button[value=true]")
+    focused = []
+    for _ in range(3):
+        tab.browser.switch_to.active_element.send_keys("\t")
+        focused.append(tab.browser.switch_to.active_element.text)
+    assert focused == ["False", "Allowed", "Save feedback.csv"]
+    tab.choose(search="nobody")
+    assert len(tab.save("feedback.csv")) > 0
+
+
+def test_the_page_lists_the_firsts_as_text_and_a_search_finds_them(tab, ocad):
+    Path("auth.log").write_text("".join(auth_log(600)))
+    keys = ["data=table", "data.train=auth.log", "data.time=time", "data.entity=message.user", "logger=none"]
+    ocad("train", *keys, "trainer.max_epochs=1", "output_dir=run").succeeded()
+    Path("auth.log").write_text(
+        "".join(auth_log(200, 1, DAY, {7: sudo("ana"), 20: "<img src=x onerror=alert()> seen"}))
+    )
+    ocad("score", "detector=run", "input=auth.log", "output=out.csv", "report=page.html").succeeded()
+    tab.open()
+    assert (len(tab.texts("#list-of-firsts li")), tab.texts("img"), tab.overflowing(390)) == (2, [], [])
+    tab.choose(search="apt update")
+    (found,) = tab.texts("#list-of-firsts li:not([hidden])")
+    assert re.search(r"New to ana, after \d+ records. 2025-03-04 00:07:00, auth.log:8", found)
+
+
 # Marks
 
 
@@ -247,8 +376,8 @@ def write_log(name, *odd, start=START):
 def show(tab, ocad, windows_file):
     """Write the page again, and open it."""
 
-    def show(name, *keys, detector=windows_file):
-        usual = [f"detector={detector}", f"input={name}", "output=out.csv", "report=page.html", "fpr=0.005"]
+    def show(name, *keys, detector=windows_file, fpr=0.005):
+        usual = [f"detector={detector}", f"input={name}", "output=out.csv", "report=page.html", f"fpr={fpr}"]
         ocad("score", *usual, *keys).succeeded()
         tab.open()
 

@@ -69,6 +69,16 @@ def test_a_stored_watch_goes_on_with_what_its_scales_and_its_threshold_had_learn
     np.testing.assert_allclose(rest[columns], read_scores("whole.csv")[columns][40:], rtol=1e-3, atol=0.02)
 
 
+def test_a_stored_watch_goes_on_with_the_values_that_it_had_seen_and_listed(ocad):
+    Path("state").write_bytes(gzip.decompress((FIXTURES / "state5/firsts.state.gz").read_bytes()))
+    shutil.copy(FIXTURES / "format8/auth.log", "live.log")
+    keys = [f"detector={FIXTURES}/format8/firsts.safetensors", "input=live.log", "state=state"]
+    ocad("score", *keys, "output=rest.csv", "firsts=firsts.csv").succeeded()
+    assert pd.read_csv("firsts.csv")[["line", "new_to"]].values.tolist() == [[21, "entity"]]
+    expected = pd.read_csv(FIXTURES / "format8/auth.csv").score[12:]
+    np.testing.assert_allclose(read_scores("rest.csv").score, expected, rtol=1e-3, atol=0.02)
+
+
 def test_a_converted_watch_misses_a_host_from_its_next_window_on(ocad, clock):
     unpack(1, "habits-killed")
     Path("live.log").write_text("".join(LOGS["habits"].read_text().splitlines(keepends=True)[:62]))

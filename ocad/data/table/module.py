@@ -1,6 +1,7 @@
 """The DataModule of `data=table`: its keys, and the files that they name."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
@@ -23,7 +24,7 @@ from ocad.data.table.wild import tamed
 from ocad.encoding import Column, Encoder
 from ocad.errors import InputError
 from ocad.features.context import clock_of
-from ocad.features.feature import Feature
+from ocad.features.feature import Feature, Kind
 from ocad.features.packets import Jitter, PacketFeatures, PacketHeaders
 from ocad.features.stage import Reader, Stage
 from ocad.features.times.calendar import TimeZone
@@ -47,6 +48,7 @@ from ocad.tables.options import (
     Year,
 )
 from ocad.tables.reader import read_memory
+from ocad.tables.roles import SAMPLE_ROWS
 from ocad.tables.types import Asked
 
 Files = PathName | Sequence[PathName]
@@ -300,6 +302,8 @@ class UserTable(DataModule):
         encoder = tamed(super().fit_encoder(read, parts), parts.fit, read.train.rows[~read.train.is_anomaly])
         cleared = parts.fit[parts.fit.index >= len(read.train.rows.table)]
         columns = (_as_meant(column, read.stage.feature(column.name), cleared) for column in encoder.columns)
+        judged = {feature.column for feature in read.stage.features.values() if feature.kind is Kind.NOVELTY}
+        columns = (_with_stand_in(column, parts.fit) if column.name in judged else column for column in columns)
         return replace(encoder, columns=tuple(columns), remembered=replace(self._remembered, shape=read.shape))
 
     def remarks(self) -> list[str]:
@@ -338,6 +342,14 @@ def _as_meant(column: Column, feature: Feature, false_alerts: Rows) -> Column:
         ends = np.r_[-tail.unit if tail.has_low_side else 0.0, tail.unit, cleared]
         return replace(column, kind="numeric", low=float(np.nanmin(ends)), high=float(np.nanmax(ends)), fill=0.0)
     return replace(column, is_logarithmic=feature.is_count)
+
+
+def _with_stand_in(column: Column, fitting: Rows) -> Column:
+    """Where new categories keep coming, only their novelty may tell one entity's usual firsts from another's rare one."""
+    if column.kind != "categorical" or column.is_closed:
+        return column
+    ((commonest, _),) = Counter(fitting.spread(SAMPLE_ROWS).categories(column.name)).most_common(1)
+    return replace(column, stand_in=column.code(commonest))
 
 
 def _load_like_training(

@@ -49,7 +49,12 @@ class TimeKeys:
 
     def fit(self, normal: Rows, roles: Mapping[str, Role], clock: Clock | None = None) -> Records | Windows:
         table = normal.table
-        entity = tuple(dict.fromkeys(find_columns("data.entity", self.entity, table.names, table.source)))
+        try:
+            entity = tuple(dict.fromkeys(find_columns("data.entity", self.entity, table.names, table.source)))
+        except InputError as error:
+            text = next((name for name, role in roles.items() if role is Role.TEXT), None)
+            hint = f"\nFor a name or an address inside a text, pass {text}.user or {text}.address." if text else ""
+            raise InputError(f"{error}{hint}") from None
         if clock and clock.column in entity:
             raise InputError(f"data.entity={clock.column} is the time column. Name who or what each record is about.")
         keys = [*entity, *(clock.columns if clock else ())]

@@ -31,6 +31,7 @@ SUSPECT = 7.5
 """A slow count this many deviations above other entities' is no habit. Among fewer than 58, none can be so far out."""
 _OF_ONE_INCIDENT = 1 / 400  # of the training rows, is the most that count toward the threshold
 _FAINT = 1.5  # what is left of a surprise just after it is over stays below this
+_USUAL_NOVELTY = 1.1  # an entity's firsts lie around 1 if it often has some
 _LOUDEST = 1e6
 _FURTHEST = 1e9  # spreads. It keeps the sums of an infinite value finite
 
@@ -139,7 +140,7 @@ class Surprises(ContextStage):
         found, steps = self.judge(state, past, who, seen, values), steps_of(values[:, : len(self.watched)])
         novelty = novelties(steps, state.roster.find(past.rows), state.roster.arrays["seen"], self.adapts)
         surprises = found.surprises.clip(-_LOUDEST, _LOUDEST).round(6)
-        surprises[self._were_always_0[who] & (np.abs(surprises) < _FAINT)] = 0
+        surprises[np.abs(surprises) < self._faintest[who]] = 0
         surprises[:, : len(self.levels)][self._are_gaps(rows)] = np.nan
         columns = dict(zip((feature.name for feature in self._own_features()), surprises.T, strict=True))
         return rows.with_columns(columns).with_facts(
@@ -147,11 +148,11 @@ class Surprises(ContextStage):
         )
 
     @cached_property
-    def _were_always_0(self) -> np.ndarray:
-        """The surprises of signs, and of levels that never moved. A model takes the faintest for a wild value."""
+    def _faintest(self) -> np.ndarray:
+        """The least surprise that counts. A model takes any for a wild value in a sign, or a level that never moved."""
         were_0 = self.habits.own.scales["size"][:, : len(self.measures) + len(self.signs)] == 0
         were_0[:, len(self.levels) : len(self.measures)], were_0[:, len(self.measures) :] = False, True
-        return np.pad(were_0, ((0, 0), (0, len(self.novelties))))
+        return np.pad(_FAINT * were_0, ((0, 0), (0, len(self.novelties))), constant_values=_USUAL_NOVELTY)
 
     def _are_gaps(self, rows: Chunk) -> np.ndarray:
         """(rows, levels). The encoder judges those, but for a row without a record."""

@@ -1,9 +1,9 @@
 """The surprise of each value, by the counts of those before it.
 
 By Good and Turing, the chance that an entity's next value is new is the share of its values that have come only once.
-While firsts come faster than that, as when a machine boots, their recent rate is the chance. A first's surprise is -log
-of it. The same estimate over all entities' firsts says how seldom one is new to everyone, and the two surprises add up,
-as in Kneser and Ney's backing off.
+That is the prior, and how many of its latest values were firsts corrects it: a machine has many while it boots, and
+then none. A first's surprise is -log of that chance. The same estimate over all entities' firsts says how seldom one is
+new to everyone, and the two surprises add up, as in Kneser and Ney's backing off.
 """
 
 from typing import Any, NamedTuple
@@ -13,8 +13,8 @@ import numpy as np
 from ocad.compiled import compiled
 
 _PRIOR = 0.5  # firsts, before any has come
-_RECENT = 200  # values
-_TIMES, _SINGLES, _RECORDS, _RATE = range(4)
+_RECENT, _OF_ALL_TIME = 60, 6  # the values that the latest count for, and those that the prior does
+_TIMES, _SINGLES, _RECORDS, _LATELY = range(4)
 """A group of values has all four counts, and a value only its times."""
 
 
@@ -54,7 +54,9 @@ def judge(values: KeyedValues, counts: np.ndarray, found: Any) -> None:
 def _surprise(counts: np.ndarray, group: int, times: float) -> float:
     """A value that has come before keeps a part of a first's: a half after one time, a third after two."""
     good_turing = (counts[group, _SINGLES] + _PRIOR) / (counts[group, _TIMES] + _PRIOR)
-    return float(np.log(1 / min(max(good_turing, counts[group, _RATE]), 1.0)) / (1 + times))
+    firsts, values = min(counts[group, _LATELY], counts[group, _SINGLES]), min(counts[group, _TIMES], _RECENT)
+    chance = (firsts + _OF_ALL_TIME * good_turing) / (values + _OF_ALL_TIME)
+    return float(np.log(1 / min(chance, 1.0)) / (1 + times))
 
 
 @compiled
@@ -69,7 +71,7 @@ def _learn(counts: np.ndarray, keys: np.ndarray, at: int, records: int) -> None:
 def _count(counts: np.ndarray, value: int, group: int, records: int) -> None:
     is_first, is_second = counts[value, _TIMES] == 0, counts[value, _TIMES] == 1
     counts[group, _SINGLES] = max(counts[group, _SINGLES] + is_first - is_second, 0)  # or it has been forgotten
-    counts[group, _RATE] += (is_first - counts[group, _RATE]) / _RECENT
+    counts[group, _LATELY] += is_first - counts[group, _LATELY] / _RECENT
     counts[group, _RECORDS] += records
     counts[group, _TIMES] += 1
     counts[value, _TIMES] += 1

@@ -7,7 +7,7 @@ import numpy as np
 from ocad.triage.cases import priorities
 from ocad.triage.page.outline import Outline
 from ocad.triage.tally import Overview
-from ocad.triage.wording import counted, rounded
+from ocad.triage.wording import rounded
 
 _BY_CHANCE = 0.01  # the share of the entries above the line that chance may have put there
 
@@ -44,4 +44,4 @@ def headline(outline: Outline, above: int, overview: Overview) -> str:
         return f"No single {outline.kind} stands out, but {many}."
     if not overview.alerts:
         return "Nothing stands out from chance: there is no alert."
-    return f"Nothing stands out from chance: normal data would give {counted(overview.alerts, 'such alert')} too."
+    return "Nothing stands out from chance: normal data gives about as many alerts, and as odd ones."

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ocad.encoding import Column
 from ocad.features.feature import Kind
 from ocad.features.stage import Stage
 from ocad.scoring.reasons import Reason, reasons_by_row
@@ -42,29 +43,30 @@ def findings(trained: Trained, outline: Outline, in_depth: set[int], count: int)
     alerts = np.array([alert for each in chosen for alert in each], int)
     found = reasons_by_row(trained, outline.alerts.take(alerts), max(count, _OF_AN_ALERT))
     by_alert = {alert: _folded(found.get(at, []), trained.stage) for at, alert in enumerate(alerts.tolist())}
-    normal_rows = {
-        column.name: values[np.isfinite(values)]
-        for column, values in zip(trained.encoder.columns, trained.references, strict=True)
-        if column.is_scalar
-    }
-    told = []
-    for reasons in (_summed([by_alert[alert] for alert in each], trained.stage) for each in chosen):
-        telling = [each for each in reasons if not _is_trivial(trained.stage, each, normal_rows.get(each.feature))]
-        shown = telling[:count] or reasons[:1]
-        told.append(
-            [Finding(each.feature, each.name, _text(trained, each, each.feature in normal_rows)) for each in shown]
-        )
-    return told
+    columns = zip(trained.encoder.columns, trained.references, strict=True)
+    numbers = {column.name: (column, values[np.isfinite(values)]) for column, values in columns if column.is_scalar}
+
+    def told(reasons: Sequence[Reason]) -> list[Finding]:
+        are_plain = (each.feature in numbers and not trained.stage.feature(each.feature).tail for each in reasons)
+        telling = [
+            each
+            for each, is_plain in zip(reasons, are_plain, strict=True)
+            if not (is_plain and _is_trivial(each, *numbers[each.feature]))
+        ]
+        return [
+            Finding(each.feature, each.name, _text(trained, each, each.feature in numbers)) for each in telling[:count]
+        ]
+
+    return [told(_summed([by_alert[alert] for alert in each], trained.stage)) for each in chosen]
 
 
-def _is_trivial(stage: Stage, reason: Reason, normal_rows: np.ndarray | None) -> bool:
+def _is_trivial(reason: Reason, column: Column, normal_rows: np.ndarray) -> bool:
     """Whether a number differs from the similar row's by little, both in size and in how many rows lie between."""
-    if normal_rows is None or not len(normal_rows) or stage.feature(reason.feature).tail or not _side(reason):
-        return False
     value, normal = _number(reason.value), _number(reason.normal)
+    if not (len(normal_rows) and column.low <= value <= column.high):
+        return False
     between = np.mean((min(value, normal) < normal_rows) & (normal_rows < max(value, normal)))
-    is_in_range = normal_rows.min() <= value <= normal_rows.max()
-    return bool(is_in_range and between < _FEW_ROWS and abs(value - normal) < _LITTLE * normal_rows.std())
+    return bool(between < _FEW_ROWS and abs(value - normal) < _LITTLE * normal_rows.std())
 
 
 def _folded(reasons: Sequence[Reason], stage: Stage) -> list[Reason]:
