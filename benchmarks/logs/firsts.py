@@ -74,7 +74,7 @@ def _of_steady_users(root: Path, part: str) -> Iterator[Background]:
         return
     for name, files, column, values in (
         ("A workstation", next(root.glob("logs/workstations/*/clean_011.log")), "service", ("ssh", "smb", "ftp")),
-        ("An office's DNS", root / "logs/more/office_dns", "qtype_name", ("AXFR", "NULL", "ANY")),
+        ("An office's DNS", root / "logs/more/office_dns", "qtype_name", ("AXFR", "TXT", "ANY")),
     ):
         records, by_host = zeek_records(files), {"time": "ts", "entity": HOST}
         own = records[HOST] == records[HOST].mode()[0]

@@ -345,7 +345,7 @@ def _as_meant(column: Column, feature: Feature, false_alerts: Rows) -> Column:
 
 
 def _with_stand_in(column: Column, fitting: Rows) -> Column:
-    """Where new categories keep coming, only their novelty may tell one entity's usual firsts from another's rare one."""
+    """Where new categories keep coming, only novelty may tell one entity's usual firsts from another's rare one."""
     if column.kind != "categorical" or column.is_closed:
         return column
     ((commonest, _),) = Counter(fitting.spread(SAMPLE_ROWS).categories(column.name)).most_common(1)

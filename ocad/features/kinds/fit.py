@@ -8,7 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from ocad.features.kinds.kinds import MessageKinds
-from ocad.features.kinds.shapes import BEFORE_PROGRAMS, MASK, MOST_SLOTS, checksum_of, pieces_of, shapes_of
+from ocad.features.kinds.shapes import (
+    BEFORE_PROGRAMS,
+    MASK,
+    MOST_SLOTS,
+    checksum_of,
+    pieces_of,
+    shapes_of,
+    without_users,
+)
 from ocad.masking import masked_cells
 
 MOST_SHAPES = 20_000
@@ -30,7 +38,8 @@ class _Template(NamedTuple):
 
 
 def fit_kinds(messages: Iterable[pa.Array]) -> MessageKinds:
-    templates = {_Template(tuple(pieces_of(shape))) for shape in _distinct_shapes(messages)}
+    shapes = _distinct_shapes(messages)
+    templates = set(map(_template, shapes.to_pylist(), without_users(shapes).to_pylist())) - {_Template(("",))}
     while (merged := _merged(templates)) != templates:
         templates = merged
     patterns = {(len(each.words), each.slots) for each in templates}
@@ -39,18 +48,28 @@ def fit_kinds(messages: Iterable[pa.Array]) -> MessageKinds:
     return MessageKinds(tuple(in_order), tuple(sorted(checksums)))
 
 
-def _distinct_shapes(messages: Iterable[pa.Array]) -> set[str]:
+def _distinct_shapes(messages: Iterable[pa.Array]) -> pa.Array:
     """Of the messages without their secrets."""
     examples: dict[str, str] = {}
     for cells in messages:
-        shapes = shapes_of(cells)
+        shapes = shapes_of(cells).dictionary_encode()
         firsts = np.unique(shapes.indices.to_numpy(), return_index=True)[1][:MOST_SHAPES]
         for shape, example in zip(shapes.dictionary[:MOST_SHAPES].to_pylist(), cells.take(firsts), strict=True):
             if len(examples) == MOST_SHAPES:
                 break
             if shape not in examples:
                 examples[shape] = example.as_py()
-    return set(shapes_of(masked_cells(pa.array(examples.values(), pa.string()), "")).to_pylist()) - {""}
+    return shapes_of(masked_cells(pa.array(examples.values(), pa.string()), ""))
+
+
+def _template(shape: str, nameless: str) -> _Template:
+    """With a slot for each user that it names, so that later messages need not be searched for those."""
+    template, named = _Template(tuple(pieces_of(nameless))), pieces_of(shape)
+    if len(named) == len(template.pieces):
+        for word, (kept, written) in enumerate(zip(template.words[:MOST_SLOTS], named[1::2], strict=False)):
+            if kept != written:
+                template = template.with_slot(word)
+    return template
 
 
 def _merged(templates: set[_Template]) -> set[_Template]:

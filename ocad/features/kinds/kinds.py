@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ocad.masking import masked_cells
+from ocad.tables.mentions import name_users
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class MessageKinds:
     """Of the kinds, in ascending order."""
 
     def of(self, messages: pa.Array) -> pa.DictionaryArray:
-        """A message that fits no kind keeps all its words but its secrets. A gap has no kind."""
+        """A message that fits no kind keeps all its words but secrets and users. A gap has no kind."""
         kinds, are_known = self._matched(messages)
         if are_known.all():
             return kinds
@@ -32,10 +33,14 @@ class MessageKinds:
         return pc.replace_with_mask(kinds.dictionary_decode(), pa.array(~are_known), safe).dictionary_encode()
 
     def _matched(self, messages: pa.Array) -> tuple[pa.DictionaryArray, np.ndarray]:
-        from ocad.features.kinds.shapes import shapes_of, with_slots  # they bring a compiler with them
+        from ocad.features.kinds.shapes import shapes_of, with_slots, without_users  # they bring a compiler with them
 
-        shapes = shapes_of(messages)
+        shapes = shapes_of(messages).dictionary_encode()
         texts, are_known = with_slots(shapes.dictionary, *self._arrays)
+        others = np.flatnonzero(~are_known)
+        if len(others := others[np.asarray(name_users(texts.take(others)))]):
+            named, are_known[others] = with_slots(without_users(texts.take(others)), *self._arrays)
+            texts = pc.replace_with_mask(texts, pa.array(np.isin(np.arange(len(texts)), others)), named)
         kinds, codes = texts.dictionary_encode(), shapes.indices.to_numpy()
         is_gap = np.asarray(pc.equal(texts, ""))
         positions = pa.array(kinds.indices.to_numpy()[codes], mask=is_gap[codes])

@@ -8,10 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ocad.compiled import compiled
-from ocad.tables.mentions import name_users, with_users_as
+from ocad.tables.mentions import with_users_as
 
 MASK = "<*>"
 LONGEST = 400
@@ -50,21 +49,17 @@ _BEFORE_PROGRAMS = _packed(BEFORE_PROGRAMS)
 """Which program was run is what such a message says, so its path is no variable."""
 
 
-def shapes_of(messages: pa.Array) -> pa.DictionaryArray:
-    """A user's name is variable too, however few users there are."""
-    coded = _masked(messages).dictionary_encode()
-    shapes, have_users = coded.dictionary, name_users(coded.dictionary)
-    if have_users.true_count:
-        shapes = pc.replace_with_mask(shapes, have_users, _masked(with_users_as(MASK, shapes.filter(have_users))))
-    return pa.DictionaryArray.from_arrays(coded.indices, shapes)
-
-
-def _masked(messages: pa.Array) -> pa.Array:
+def shapes_of(messages: pa.Array) -> pa.Array:
     text, offsets = _bytes_of(messages.fill_null(""))
     room = int(np.minimum(len(_MASK) * np.diff(offsets), LONGEST + len(_MASK)).sum())
     shapes, ends = np.empty(room, np.uint8), np.zeros(len(offsets), np.int32)
     _write_shapes(text, offsets, shapes, ends)
     return _texts(shapes, ends)
+
+
+def without_users(shapes: pa.Array) -> pa.Array:
+    """A user's name is variable too, however few users there are. It takes several times as long to find."""
+    return shapes_of(with_users_as(MASK, shapes))
 
 
 def with_slots(shapes: pa.Array, patterns: np.ndarray, checksums: np.ndarray) -> tuple[pa.Array, np.ndarray]:
