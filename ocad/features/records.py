@@ -74,7 +74,7 @@ class Records(Stage):
         if not clock:
             texts = tuple(replace(text, is_message=_has_few_kinds(normal, text)) for text in texts)
         stage = cls(columns, units, texts, tuple(table.names), entity, clock)
-        return replace(stage, repertoire=Repertoire(followed_columns(sample, roles, stage.kinds)))
+        return replace(stage, repertoire=Repertoire(followed_columns(sample, roles, entity, stage.kinds)))
 
     @property
     def grain(self) -> Grain:

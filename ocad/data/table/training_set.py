@@ -200,7 +200,7 @@ def _stage_without_time(
 def _knowing(stage: PacketFeatures | Records, records: Labelled, roles: Mapping[str, Role]) -> Stage:
     """With the values of all normal records, the held-out ones too. No score depends on those."""
     normal = records.rows[~records.is_anomaly]
-    columns = followed_columns(normal.spread(SAMPLE_ROWS).whole(), roles, stage.kinds)
+    columns = followed_columns(normal.spread(SAMPLE_ROWS).whole(), roles, (), stage.kinds)
     return replace(stage, repertoire=Repertoire(columns).learnt_from(normal, (), stage.kinds))
 
 

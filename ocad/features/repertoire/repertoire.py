@@ -182,14 +182,17 @@ def _keys(column: str, entities: np.ndarray, seen: Sightings) -> np.ndarray:
     )
 
 
-def followed_columns(sample: Chunk, roles: Mapping[str, Role], kinds: Mapping[str, MessageKinds]) -> tuple[str, ...]:
-    """Those in which a first is news: categories, kinds, and the addresses and ports that keep coming back."""
+def followed_columns(
+    sample: Chunk, roles: Mapping[str, Role], entity: Sequence[str], kinds: Mapping[str, MessageKinds]
+) -> tuple[str, ...]:
+    """Those in which a first is news: categories, kinds, and the addresses and ports that entities keep to."""
 
     def is_followed(name: str, role: Role) -> bool:
         if role is Role.PORT and is_of_the_caller(name):  # which is drawn at random
             return False
         if role in (Role.ADDRESS, Role.PORT):
-            return recur(Sightings.of_cells(sample.text(name)).codes)
+            seen = Sightings.of_cells(sample.text(name))
+            return recur(_keys(name, keys_of(owners_of(sample, entity)), seen)[:, 0])
         return role is Role.CATEGORY or name in kinds
 
     return tuple(name for name, role in roles.items() if is_followed(name, role))

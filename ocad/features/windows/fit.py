@@ -41,7 +41,7 @@ def fit_windows(
     summaries = (ColumnSummary.fit(normal, sample, name, role) for name, role in used.items())
     windows = Windows(entity, length, clock, tuple(filter(None, summaries)), tuple(table.names))
     summed = {summary.column: roles[summary.column] for summary in windows.summaries}
-    windows = replace(windows, repertoire=Repertoire(followed_columns(sample, summed, windows.kinds)))
+    windows = replace(windows, repertoire=Repertoire(followed_columns(sample, summed, entity, windows.kinds)))
     if not clock or not length:
         return replace(windows, trained_records=len(normal))
     records, first = _timed(normal, windows, clock), windows.owned(normal[:SAMPLE_ROWS].whole())

@@ -103,7 +103,9 @@ def _coded_in_order(texts: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """Each one's position among the distinct ones. Those are sorted, so that nothing depends on which came first."""
     coded = texts.dictionary_encode()
     order = pc.sort_indices(coded.dictionary).to_numpy()
-    return np.argsort(order).astype(np.int32)[coded.indices.to_numpy()], coded.dictionary.take(order)
+    places = np.empty(len(order), np.int32)
+    places[order] = np.arange(len(order))
+    return places[coded.indices.to_numpy()], coded.dictionary.take(order)
 
 
 @dataclass(frozen=True)
