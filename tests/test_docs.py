@@ -90,6 +90,10 @@ def test_the_log_example_finds_the_beacon_and_the_scanner(tmp_path):
     assert "10.0.0.31" in (tmp_path / "tuesday.html").read_text()
     assert read_scores(tmp_path / "clients.csv").client[0] == "203.0.113.9"
     assert list(read_scores(tmp_path / "requests.csv").status) == [404] * 200
+    assert "first sudo for ana, in 1,009 records" in list(read_scores(tmp_path / "alerts.csv").value_1)
+    listed = pd.read_csv(tmp_path / "firsts.csv")[["column", "value", "new_to", "message.user"]]
+    table = "".join(f"| {column} | `{value}` | {new_to} | {user} |\n" for column, value, new_to, user in listed.values)
+    assert f"|---|\n{table}\n" in (ROOT / "docs/logs.md").read_text()
 
 
 def test_the_series_example_gives_a_notice_for_each_fault(tmp_path):
