@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 Span = tuple[int, int]
 
 _MASK = re.compile(r"masked-[0-9a-f]{12}")
+_OF_A_KIND = re.compile(r"<\*>\W*")  # what stands for a variable part of a message
 _LONGEST_NAME = 80
 _DECODINGS = 2  # a referrer can hold a redirect, which holds a query
 
@@ -48,7 +49,7 @@ _OUTCOME = (
     r"|expired|missing|pending|required|retest|skipped|unknown"
 )
 _NO_SECRET = re.compile(
-    rf"\s*+\W{{0,2}}|\W?(?:n/?a|nan|null|none)\W?|\\n|<\*>\W*|[01tfyn]|{_OUTCOME}|{_MASK.pattern}", re.I
+    rf"\s*+\W{{0,2}}|\W?(?:n/?a|nan|null|none)\W?|\\n|{_OF_A_KIND.pattern}|[01tfyn]|{_OUTCOME}|{_MASK.pattern}", re.I
 )
 _SENTENCE = re.compile(r"[A-Za-z][a-z_]*+(?:[()]| [a-z]++(?!=))")
 _DIRECTORY = re.compile(r"""["']?(?:[/~]|[A-Z]:\\)""")
@@ -136,6 +137,8 @@ def masked(text: str, column: str = "") -> str:
         return mask(cell)
     spans: list[Span] = []
     for start, end in sorted(_secrets(text, _DECODINGS)):
+        if _OF_A_KIND.fullmatch(text, start, end):
+            continue
         if spans and start <= spans[-1][1]:
             spans[-1] = spans[-1][0], max(end, spans[-1][1])
         else:

@@ -15,6 +15,7 @@ from ocad.scoring.stream import Progress, Scoring
 from ocad.scoring.trained import Trained
 from ocad.tables import Chunk, ReadOptions, Role
 from ocad.tables.memory import in_chunks
+from ocad.tables.mentions import is_mention
 from ocad.tables.names import loosely
 from ocad.tables.reader import read_live, read_memory
 from ocad.threads import Pause, without_pauses
@@ -65,9 +66,10 @@ class ScoringPass:
             raise InputError("adapt follows a stream in time, so it needs a detector that was trained with data.time.")
         self._adapt = trained.stage.grain.is_timed if adapt is None else adapt
         self.trained, self.tally, self.by, self._keep = trained, Tally(trained), by, keep
-        self.options = trained.like_training(replace(options or ReadOptions(), named=(*by, *keep)))
         inner = trained.stage.without_context()
         self._allowed = Allowed(allow, self._who(), inner.grain.is_summary, inner.kinds) if allow else None
+        in_rules = filter(is_mention, self._allowed.columns) if self._allowed else ()
+        self.options = trained.like_training(replace(options or ReadOptions(), named=(*by, *keep, *in_rules)))
         self.firsts = Firsts(trained, by, keep) if lists_firsts and inner.repertoire.columns else None
         if not self._allowed and (inner.grain.is_summary or not is_for_page):  # rules compare text, and a page shows it
             self.options = replace(self.options, numeric=self._numeric)
@@ -109,8 +111,8 @@ class ScoringPass:
         return self.staged(self.stage if needed.features else needed, chunks)
 
     def marked(self, stage: Stage, records: Iterable[Chunk | Pause]) -> Iterable[Chunk | Pause]:
-        """With those that windows are to leave out."""
-        if self._allowed and stage.grain.is_summary:
+        """With those that are allowed."""
+        if self._allowed and (stage.grain.is_summary or stage.grain.is_timed):
             return self._allowed.marked(stage.before_summing().fed(None, records))
         return records
 

@@ -166,7 +166,7 @@ class Records(Stage):
     def _with_novelties(self, state: Order, rows: Chunk, owners: pa.Array, kinds: Mapping[str, pa.Array]) -> Chunk:
         assert state.seen
         sightings = [Sightings.of_cells(kinds.get(name, rows.text(name))) for name in self.repertoire.columns]
-        found = self.repertoire.judged(state.seen, owners, sightings, rows.facts.mark)
+        found = self.repertoire.judged(state.seen, owners, sightings, rows.facts.are_left_out(len(rows)))
         if self.lists_firsts:
             rows = rows.with_facts(firsts=self.repertoire.firsts_of_records(rows, sightings, found))
         return self.repertoire.with_novelties(rows, sightings, found, self.features)

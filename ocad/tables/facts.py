@@ -63,7 +63,7 @@ class Facts:
     are_early: bool = False
     """Whether all these rows are from the future of a live log, and so have wrong times."""
     is_allowed: pa.Array | None = None
-    """Of records: whether windows are to leave them out."""
+    """Of records: whether an allow rule covers them. Windows leave those out."""
     mark: pa.Array | None = None
     """A number that stands for a label. A window has the highest of its records'."""
     firsts: pa.Array | None = None
@@ -95,6 +95,11 @@ class Facts:
 
     def are_missed(self, rows: int) -> np.ndarray:
         return np.zeros(rows, bool) if self.is_missed is None else self.is_missed.to_numpy(zero_copy_only=False)
+
+    def are_left_out(self, rows: int) -> np.ndarray:
+        """Which are labelled as anomalies, or allowed. They must not make their values known."""
+        given = [np.asarray(each) != 0 for each in (self.mark, self.is_allowed) if each is not None]
+        return np.asarray(np.any([np.zeros(rows, bool), *given], axis=0))
 
     def for_people(self) -> "Facts":
         """Only what reasons and pages show."""

@@ -10,12 +10,13 @@ from ocad.tables.names import match_names
 
 _NAME = r"""[^\s"'()\[\]<>:;,=]*[^\s"'()\[\]<>:;,=.]"""
 _AROUND_USERS = (
-    (r"\bby ", r"\(uid="),  # PAM, where one user becomes another
     (r"^\s*", r" : .*\bCOMMAND="),  # sudo
     (r"^\(", r"\) [A-Z]+\b"),  # cron
-    (r"\(to \S+\) |\bsu for \S+ by ", ""),
+    (r"\bsession opened for user ", r"(?:\(uid=[^)]*\))? by LOGIN\("),  # PAM, at a console
+    (r"\bsession opened for user \S+ by ", r"\(uid="),
+    (r"^(?:FAILED SU )?\(to \S+\) |\bsu for \S+ by | ruser=", ""),
+    (r"""\b(?i:(?:for|invalid|illegal|authenticating|from|of|by) user) ["']?""", ""),
     (r"""\b(?:[Uu]ser(?:_?[Nn]ame)?|acct|Account Name)(?:=|:\s+)["'<]?""", r"$|[^=\w]"),
-    (r"""\b(?i:(?:for|invalid|illegal|authenticating|from|of|by) user) +["']?""", ""),
     (r"\bfor ", " from "),
     (r"\bnew user: name=|\bpassword changed for ", ""),
 )
@@ -26,6 +27,7 @@ _IPV6 = rf"(?:{_GROUP}:){{7}}{_GROUP}|(?:{_GROUP}(?::{_GROUP})*)?::{_GROUP}(?::{
 _PATTERNS = {
     "user": [f"(?:{before})(?P<found>{_NAME})(?:{after})" for before, after in (*_AROUND_USERS, _AROUND_LIKELY_USERS)],
     "address": [
+        rf"^.*\bfrom (?P<found>{_IPV4}|{_IPV6}) port \d",  # the last, since a client may choose any name before it
         rf"(?:^|[^\w./]|\W/)(?P<found>{_IPV4})\.?(?:$|[^\w.])",  # but no version, as in Chrome/120.0.0.0
         rf"(?:^|[^\w:])(?P<found>{_IPV6})(?:$|[^\w:])",
         r"\brhost=(?P<found>[\w.-]+)",
@@ -34,12 +36,16 @@ _PATTERNS = {
 _ANY_USER = "|".join(f"(?:{before}){_NAME}(?:{after})" for before, after in _AROUND_USERS)
 
 
+def is_mention(name: str) -> bool:
+    return name.rpartition(".")[2] in _PATTERNS
+
+
 def with_mentions(chunk: Chunk, named: Collection[str]) -> Chunk:
     """Only those that a caller has named, and that the chunk does not have itself."""
     columns = {}
     for name in named:
         column, _, what = name.rpartition(".")
-        if what in _PATTERNS and (found := match_names([column, name], chunk.names)).keys() == {column}:
+        if is_mention(name) and (found := match_names([column, name], chunk.names)).keys() == {column}:
             columns[name] = _mentioned(chunk.text(found[column]), _PATTERNS[what])
     return chunk.with_columns(columns) if columns else chunk
 

@@ -92,7 +92,7 @@ def read_live(
                 is_first = False
                 yield with_earlier_keys(last, keys, options)
             elif on_header_only and not finished(chunk, options).sparse:
-                on_header_only(chunk)
+                on_header_only(with_mentions(chunk, options.named))
         if last is None:
             without_rows.append(path)
         elif last.unit != "packet":

@@ -100,7 +100,7 @@ class Allowed:
         self, path: Path, entities: Sequence[str], has_windows: bool, kinds: Mapping[str, MessageKinds]
     ) -> None:
         self._path, self._entities, self._unmatched = path, entities, _rule_lines(path)
-        self.silenced_records, self._kinds = 0, kinds
+        self.silenced_records, self._has_windows, self._kinds = 0, has_windows, kinds
         rules, single = [], dict[str | None, Values]()  # rules of one condition share it, however many they are
         for line, text in self._unmatched.items():
             place = f"{path}, line {line}"
@@ -124,12 +124,24 @@ class Allowed:
         return self._covers(rows, self._of_rows)
 
     def marked(self, chunks: Iterable[Chunk | Pause]) -> Iterator[Chunk | Pause]:
-        """For the windows, which leave the covered records out."""
+        """For a stage. Windows leave the covered records out, and single rows do not learn their values."""
         for chunk in chunks:
-            if chunk is not PAUSE and (is_covered := self._covers(chunk, self._of_records)).any():
-                self.silenced_records += int(is_covered.sum())
+            if chunk is not PAUSE and (is_covered := self._covers(chunk, self._rules_for(chunk))).any():
+                self.silenced_records += int(is_covered.sum()) if self._has_windows else 0
                 chunk = chunk.with_facts(is_allowed=pa.array(is_covered))
             yield chunk
+
+    def _rules_for(self, records: Chunk) -> list[list[Values]]:
+        """A rule about single rows may name a column that only their stage makes."""
+        if self._has_windows:
+            return self._of_records
+        present = {None, *match_names(self.columns, records.names)}
+        return [rule for rule in self._of_rows if all(values.column in present for values in rule)]
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that the rules name."""
+        return [values.column for rule in (*self._of_rows, *self._of_records) for values in rule if values.column]
 
     def remarks(self) -> list[str]:
         entity = next(filter(is_secret, self._entities), "")  # of which a rule may be a bare value

@@ -66,12 +66,12 @@ class Firsts:
         self._plain = set(map(loosely, keep))
 
     def among(self, scored: Scored) -> pa.RecordBatch:
-        """Those that have not come before, the most surprising first. An allowed one is remembered, and not listed."""
+        """Those that have not come before, the most surprising first. An allowed record counts for nothing."""
         found = self._candidates(scored)
-        if len(found):
-            found = self._not_yet_listed(found, scored)
         if "silenced" in scored:
             found = found.filter(scored["silenced"][found["position"].to_numpy()] == 0)
+        if len(found):
+            found = self._not_yet_listed(found, scored)
         firsts = _by_surprise(self._listed_rows(found, scored))
         self.listed.add(firsts)
         return _as_written(firsts)

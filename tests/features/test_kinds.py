@@ -7,6 +7,7 @@ from benchmarks.logs.kinds import DEVELOPMENT, SYSTEMS, grouping_accuracy, label
 from ocad.features.kinds import fit
 from ocad.features.kinds.fit import fit_kinds
 from ocad.features.kinds.shapes import LONGEST
+from ocad.masking import masked
 from ocad.tables import ReadOptions
 from ocad.tables.reader import read_memory
 from tests.making import sudo
@@ -51,13 +52,16 @@ def test_a_word_does_not_pass_for_a_number_nor_one_program_for_another():
     assert (status, command.rpartition("=")[2]) == ("exit status killed", "/usr/sbin/auditctl")
 
 
-@pytest.mark.parametrize("message", ["login with db2.password=hunter failed", "ran /usr/bin/mysql -phunter once"])
+@pytest.mark.parametrize(
+    "message", ["login with db2.password=hunter failed", "ran /usr/bin/mysql -phunter once", "sshpass -p hunter ssh"]
+)
 def test_a_kind_has_no_secret_even_if_what_gave_it_away_is_masked(message):
     other = message.replace("hunter", "opensesame")
     for training in ([], [message]):
         first, second = kinds([message, other], training)
         assert first == second
         assert "hunter" not in first
+        assert masked(first) == first
 
 
 @given(st.lists(st.text("ab1 .:/()<*>=é用\t", max_size=30) | st.text(), max_size=8), st.integers(1, 300))
@@ -89,7 +93,11 @@ def test_real_messages_fall_into_loghubs_groups(real, system):
         ("Failed password for invalid user admin from 10.0.0.7 port 22", "admin", "10.0.0.7"),
         ("pam_unix(sudo:session): session opened for user root(uid=0) by ana(uid=1000)", "ana", None),
         ("pam_unix(cron:session): session opened for user root by (uid=0)", "root", None),
-        (sudo("ana"), "ana", None),
+        (sudo("ana", "/bin/echo session opened for user x by bo(uid=0)"), "ana", None),
+        ("pam_unix(login:session): session opened for user ana by LOGIN(uid=0)", "ana", None),
+        ("pam_unix(su:auth): authentication failure; logname=ana ruser=ana rhost=  user=root", "ana", None),
+        ("Invalid user 10.0.0.3 from 203.0.113.7 port 1", "10.0.0.3", "203.0.113.7"),
+        ("Invalid user  from 203.0.113.7", None, "203.0.113.7"),
         ("(root) CMD (run-parts /etc/cron.hourly)", "root", None),
         ("authentication failure; logname= ruser= rhost=pc.example.org  user=bo", "bo", "pc.example.org"),
         ("imap-login: Login: user=<cy>, method=PLAIN, rip=10.0.0.9.", "cy", "10.0.0.9"),

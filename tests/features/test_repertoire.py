@@ -20,9 +20,11 @@ def test_a_firsts_surprise_is_by_its_entitys_singles_and_then_by_everyones():
     counts = REPERTOIRE.start()
     judged(counts, ["ana"] * 1000 + ["bo"] * 1000, ["sudo", *["read"] * 999, *["read", "list"] * 500])
     found = judged(counts, ["ana", "bo", "ana"], ["list", "drop", "sudo"])
-    # Neither has had a first lately, so each has 6/66 of its Good-Turing chance. `list` is a second among the entities.
-    assert found.surprises[0] - log(11 * 1000.5 / 1.5) == pytest.approx(log(10 / (2 + 6 * 2.5 / 4.5)) / 2, abs=1e-3)
-    assert found.surprises[1] - log(11 * 1000.5 / 0.5) == pytest.approx(log(11 / (1 + 6 * 1.5 / 5.5)), abs=1e-3)
+    # Neither has had a first lately, so a single counts for 6/66. Among the entities, `list` is the second of its kind.
+    of_ana, among_all = (6 / 66 + 0.5) / 1000.5, (2 + 6 * 2 / 4.5) / 10 + 0.5 / 4.5
+    assert found.surprises[0] == pytest.approx(-log(of_ana) - log(among_all) / 2, abs=1e-3)
+    of_bo, among_all = 0.5 / 1000.5, (1 + 6 * 1 / 5.5) / 11 + 0.5 / 5.5
+    assert found.surprises[1] == pytest.approx(-log(of_bo) - log(among_all), abs=1e-3)
     assert found.surprises[2] < found.surprises[0] / 2
     assert (list(found.are_firsts), list(found.are_new_to_all)) == ([True, True, False], [False, True, False])
     assert list(found.records) == [1000, 1000, 1001]
@@ -31,7 +33,7 @@ def test_a_firsts_surprise_is_by_its_entitys_singles_and_then_by_everyones():
 def test_while_firsts_come_fast_each_is_less_surprising_and_after_that_as_much_as_before():
     values = [*["usual"] * 1000, *(f"boot {step}" for step in range(30)), *["usual"] * 600, "odd"]
     surprises = judged(REPERTOIRE.start(), ["pc"] * len(values), values).surprises
-    assert surprises[1029] < 1.5 < 6 < surprises[-1] < surprises[1000]
+    assert surprises[1029] < 1.5 < 5 < surprises[-1] < surprises[1000]
 
 
 def test_spellings_of_one_value_are_one_and_gaps_are_none():

@@ -37,8 +37,8 @@ def trained(tmp_path_factory):
     def train(kind):
         with chdir(folder):
             others = {at: f"session closed for user guest{at}" for at in range(9)} if kind == "entities" else {}
-            Path("auth.log").write_text("".join(auth_log(3000, odd=others)))
-            data = UserTable(train="auth.log", **KEYS[kind])
+            Path(f"{kind}.log").write_text("".join(auth_log(3000, odd=others)))
+            data = UserTable(train=f"{kind}.log", **KEYS[kind])
             fit(GradedClassifier(), data, fpr=0.01).detector.save(path := folder / f"{kind}.safetensors")
         return path
 
@@ -91,6 +91,37 @@ def test_a_table_of_categories_knows_its_held_out_rows_and_lists_no_identifier()
 def test_allow_rules_take_out_an_entity_or_a_kind(ocad, trained, kind, rule, left):
     Path("allow.txt").write_text(rule)
     assert sorted(firsts_of(ocad, trained(kind), "allow=allow.txt").line) == left
+
+
+@pytest.mark.parametrize("kind", ["rows", "windows", "plain"])
+def test_an_allowed_record_does_not_hide_the_same_from_elsewhere(ocad, trained, kind):
+    odd = {line: f"Accepted password for ana from {net}.0.0.3 port 22" for line, net in ((20, 10), (60, 10), (100, 6))}
+    Path("allow.txt").write_text("message.address=10.0.0.3")
+    firsts = firsts_of(ocad, trained(kind), "allow=allow.txt", lines=auth_log(130, seed=1, start=DAYS, odd=odd))
+    assert list(firsts.line) == [101]
+    assert read_scores("out.csv").anomaly[firsts.row[0]] == 1
+
+
+@pytest.mark.parametrize("kind", ["rows", "windows", "plain"])
+def test_a_first_that_was_marked_false_is_usual_after_training_and_a_true_one_is_not(ocad, trained, kind):
+    lines = auth_log(300, seed=1, start=DAYS, odd={50: "Reloaded keys for user ana", 200: ODD[200]})
+    firsts = firsts_of(ocad, trained(kind), "alerts_only=true", lines=lines).sort_values("line")
+    alerts = pd.read_csv("out.csv")
+    alerts.assign(verdict=alerts.row.map(dict(zip(firsts.row, ["false", "true"], strict=True)))).to_csv(
+        "judged.csv", index=False
+    )
+    data = UserTable(train=trained(kind).with_name(f"{kind}.log"), feedback="judged.csv", **KEYS[kind])
+    fit(GradedClassifier(), data, fpr=0.01).detector.save("taught.safetensors")
+    assert list(firsts_of(ocad, "taught.safetensors", lines=lines).line) == [201]
+    assert list(read_scores("out.csv").anomaly[firsts.row]) == [0, 1]
+
+
+def test_a_shared_copy_has_no_kinds_text_and_a_file_without_rows_has_no_firsts(ocad, trained):
+    for_sharing(Detector.load(trained("plain"))).save("shared.safetensors")
+    assert b"publickey" in trained("plain").read_bytes()
+    assert b"publickey" not in Path("shared.safetensors").read_bytes()
+    assert list(firsts_of(ocad, "shared.safetensors").line) == [121]
+    assert firsts_of(ocad, trained("rows"), lines=["time,host,program,pid,message\n"]).empty
 
 
 @pytest.mark.parametrize("kind", ["rows", "windows", "plain"])

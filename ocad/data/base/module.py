@@ -136,10 +136,6 @@ class DataModule(FollowsRecipe, LightningDataModule):
     def roles(self, table: Table) -> dict[str, Role]:
         return {name: Role.NUMBER if table.is_numeric(name) else Role.CATEGORY for name in table.names}
 
-    def read_verdicts(self, read: TrainingSet) -> dict[bool, Rows]:
-        """An analyst's true and false alerts, with the training table's columns."""
-        return {}
-
     def read_known(self, encoder: Encoder, stage: Stage) -> list[Rows]:
         return []
 
@@ -345,7 +341,7 @@ def _kept_near(rows: Tensor, device: torch.device) -> Tensor:
 
 def _prepare(data: DataModule, read: TrainingSet, encoder: Encoder | None) -> Prepared:
     """Without an `encoder` to follow, one is fitted."""
-    train, verdicts = read.train, data.read_verdicts(read)
+    train, verdicts = read.train, read.verdicts
     rows = train.rows[~train.is_anomaly]
     normal = data.split_rows(rows, read.telling_columns, read.split)
     if read.spare:

@@ -38,6 +38,8 @@ class TrainingSet:
     shape: Shape = field(default_factory=Shape)
     record_roles: Mapping[str, Role] = field(default_factory=dict)
     """Of a user's own columns, before the stage has made features of them."""
+    verdicts: Mapping[bool, Rows] = field(default_factory=dict)
+    """An analyst's true and false alerts, with the training table's columns."""
 
     @property
     def spare(self) -> Rows | None:

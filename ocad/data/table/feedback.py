@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +18,14 @@ from ocad.data.base.prepared import TrainingSet
 from ocad.data.table.lookup import Findings, Found, Missing, ScoredAgain, cells_of, silences
 from ocad.encoding import Encoder
 from ocad.errors import InputError, quoted
-from ocad.features.stage import Grain
+from ocad.features.context import ContextStage
+from ocad.features.history import owners_of
+from ocad.features.packets import PacketFeatures
+from ocad.features.records import Records
+from ocad.features.stage import Grain, Stage
+from ocad.features.windows import Windows
 from ocad.scoring.output import files_in
-from ocad.tables import Chunk, ReadOptions, Role, Rows, Table, read_chunks
+from ocad.tables import Chunk, ReadOptions, Role, Table, read_chunks
 from ocad.tables.names import match_names
 from ocad.tables.options import Remembered
 from ocad.tables.roles import SAMPLE_ROWS
@@ -43,13 +48,14 @@ class _Judged(NamedTuple):
 
 def read_feedback(
     paths: Sequence[Path], scored: Sequence[Path] | None, read: TrainingSet, options: ReadOptions
-) -> dict[bool, Rows]:
-    """The rows of the true alerts and of the false ones, with the training table's columns and types."""
+) -> TrainingSet:
+    """With the rows of the true alerts and of the false ones, and with a stage to which the latter are no firsts."""
     table, stage = read.train.rows.table, read.stage
     encoder = Encoder.fit(read.train.rows.spread(SAMPLE_ROWS), read.roles)  # the real one needs these rows first
     encoder = replace(encoder, remembered=Remembered(shape=read.shape))
     finder = partial(ScoredAgain, stage, encoder, encoder.like_training(options, stage.reader(encoder).layout))
     parts: list[pa.RecordBatch] = []
+    values: list[pa.Table] = []
     by_row: dict[tuple[float, str], list[_Judged]] = defaultdict(list)  # by its key and fingerprint
     fingerprints, left_out = finder(None).fingerprints, defaultdict(list)
     for alerts, is_strict in _rounds(paths, stage.grain):
@@ -63,6 +69,7 @@ def read_feedback(
             for row, (at, key, fingerprint) in enumerate(zip(positions, keys, fingerprints(rows), strict=True)):
                 by_row[key, fingerprint].append(_Judged(times[at], verdicts[at], alerts.place(at), len(parts), row))
             parts.append(_like(table, rows, encoder))
+            values.append(_followed_values(stage, rows))
     for whys in left_out.values():
         if not by_row:
             raise InputError(f"data.feedback: {whys[0]}")
@@ -73,7 +80,32 @@ def read_feedback(
     for judged in chain.from_iterable(map(_standing, by_row.values())):
         meant[judged.verdict].append(firsts[judged.part] + judged.row)
     batches = {verdict: pa.concat_batches(parts).take(sorted(rows)) for verdict, rows in meant.items()}
-    return {verdict: replace(table, batches=[rows], sizes=[len(rows)]).rows() for verdict, rows in batches.items()}
+    judged_rows = {
+        verdict: replace(table, batches=[rows], sizes=[len(rows)]).rows() for verdict, rows in batches.items()
+    }
+    if False in meant:
+        stage = _knowing(stage, pa.concat_tables(values).take(meant[False]))
+    return replace(read, stage=stage, verdicts=judged_rows)
+
+
+def _followed_values(stage: Stage, rows: Chunk) -> pa.Table:
+    """The rows' entity, and then their value in each column of the repertoire. A window tells its most surprising."""
+    inner, gaps = stage.without_context(), pa.nulls(len(rows), pa.string())
+    if stage.grain.is_timed or stage.grain.is_summary:
+        values = [rows.facts.examples.get(feature.name, gaps) for feature in inner.repertoire.features]
+    else:
+        values = inner.repertoire.values(rows.renamed({name: name for name in inner.repertoire.columns}), inner.kinds)
+    columns = [owners_of(rows, stage.grain.entity), *(each.cast(pa.string()) for each in values)]
+    return pa.table(columns, names=list(map(str, range(len(columns)))))
+
+
+def _knowing(stage: Stage, followed: pa.Table) -> Stage:
+    if isinstance(stage, ContextStage):
+        return replace(stage, inner=cast("Records | Windows", _knowing(stage.inner, followed)))
+    if not (isinstance(stage, PacketFeatures | Records | Windows) and stage.repertoire.columns):
+        return stage
+    owners, *values = (column.combine_chunks() for column in followed.columns)
+    return replace(stage, repertoire=stage.repertoire.with_usual(owners, values))
 
 
 def _rounds(paths: Sequence[Path], grain: Grain) -> Iterator[tuple[Chunk, bool]]:

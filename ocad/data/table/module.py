@@ -222,6 +222,9 @@ class UserTable(DataModule):
         read = training_set(table, columns, keys, holdout, split, stage, skipped, self.split_rows)
         if self._borrowed:
             read = replace(read, shape=self.options.shape)
+        if self.feedback_files:
+            scored = find_files(self.scored_files) if self.scored_files else None
+            read = read_feedback(find_files(self.feedback_files), scored, read, self.options)
         if not skipped:
             return read
         return replace(read, remarks=[f"Skipped {table.skipped + skipped.count:,} damaged row(s).", *read.remarks])
@@ -291,12 +294,6 @@ class UserTable(DataModule):
         return _take_like_training(
             self._sources[key], f"the {key} table", self.options, encoder, stage, self.columns.labels
         )
-
-    def read_verdicts(self, read: TrainingSet) -> dict[bool, Rows]:
-        if not self.feedback_files:
-            return {}
-        scored = find_files(self.scored_files) if self.scored_files else None
-        return read_feedback(find_files(self.feedback_files), scored, read, self.options)
 
     def fit_encoder(self, read: TrainingSet, parts: Parts) -> Encoder:
         encoder = tamed(super().fit_encoder(read, parts), parts.fit, read.train.rows[~read.train.is_anomaly])

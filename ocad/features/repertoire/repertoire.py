@@ -21,6 +21,7 @@ from ocad.tables.roles import is_of_the_caller, recur
 
 MOST_STORED = 1 << 18
 """The counts that a detector keeps, the highest first."""
+_OFTEN = 20  # times
 _BLANK = np.zeros(4)
 """The counts of `counting.py`. The first is how often something has come."""
 
@@ -96,18 +97,29 @@ class Repertoire:
             self.judged(counts, owners_of(chunk, entity), self.sightings(chunk, kinds))
         return replace(self.holding(counts), is_fixed=True)
 
+    def with_usual(self, owners: pa.Array, values: Sequence[pa.Array]) -> Self:
+        """As if each owner had often had its value in each column. That adds nothing to its records."""
+        counts, learning = self.start(), replace(self, is_fixed=False)
+        sightings = [each._replace(records=np.zeros_like(each.records)) for each in map(Sightings.of_cells, values)]
+        for _ in range(_OFTEN):
+            learning.judged(counts, owners, sightings)
+        return self.holding(counts)
+
+    def values(self, records: Chunk, kinds: Mapping[str, MessageKinds]) -> list[pa.Array]:
+        """For each column, its cells or their kinds."""
+        return [kinds[name].of(records.text(name)) if name in kinds else records.text(name) for name in self.columns]
+
     def sightings(self, records: Chunk, kinds: Mapping[str, MessageKinds]) -> list[Sightings]:
-        cells = {name: records.text(name) for name in self.columns}
-        return [Sightings.of_cells(kinds[name].of(each) if name in kinds else each) for name, each in cells.items()]
+        return list(map(Sightings.of_cells, self.values(records, kinds)))
 
     def judged(
-        self, counts: Memory, owners: pa.Array, sightings: Sequence[Sightings], marks: pa.Array | None = None
+        self, counts: Memory, owners: pa.Array, sightings: Sequence[Sightings], are_left_out: np.ndarray | bool = False
     ) -> list[Novelties]:
-        """`owners` and `marks` are the rows'. A row that is marked as an anomaly is not learnt."""
+        """`owners` are the rows'. Rows that `are_left_out` are judged, and not learnt."""
         from ocad.features.repertoire.counting import KeyedValues, judge  # it brings a compiler with it
 
         entities, found = keys_of(owners), []
-        are_learnt = np.full(len(owners), not self.is_fixed) & (True if marks is None else np.asarray(marks) == 0)
+        are_learnt = np.full(len(owners), not self.is_fixed) & ~np.asarray(are_left_out)
         keys = [_keys(column, entities, seen) for column, seen in zip(self.columns, sightings, strict=True)]
         coded = pa.array(np.concatenate(keys).ravel()).dictionary_encode()
         order = np.argsort(coded.dictionary)

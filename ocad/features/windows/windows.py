@@ -417,7 +417,7 @@ class Windows(Stage):
         sightings = [
             Sightings(each.filled.windows, each.filled.codes, each.filled.counts, each.names) for each in coded
         ]
-        found = self.repertoire.judged(seen, owners, sightings, facts.mark)
+        found = self.repertoire.judged(seen, owners, sightings, facts.are_left_out(len(rows)))
         if self.lists_firsts:
             places = (_places_of_firsts(records, sources, groups, *each) for each in zip(coded, found, strict=True))
             rows = rows.with_facts(firsts=self.repertoire.firsts(len(rows), sightings, found, places))

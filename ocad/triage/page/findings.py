@@ -86,11 +86,13 @@ def _folded(reasons: Sequence[Reason], stage: Stage) -> list[Reason]:
 
 
 def _summed(alerts: Sequence[Sequence[Reason]], stage: Stage) -> list[Reason]:
-    """For each column, its typical reason, with its mean share in all the alerts."""
+    """For each column, its typical reason, with its mean share in all the alerts. A row's first counts whole."""
     by_column = defaultdict(list)
     for reasons in alerts:
         for reason in reasons:
-            by_column[stage.feature(reason.feature).column].append(reason)
+            feature = stage.feature(reason.feature)
+            times = len(alerts) if feature.kind is Kind.NOVELTY and not stage.grain.is_summary else 1
+            by_column[feature.column].append(reason._replace(share=times * reason.share))
     typical = [
         _typical(reasons)._replace(share=sum(each.share for each in reasons) / len(alerts))
         for reasons in by_column.values()
