@@ -75,7 +75,8 @@ def _costs(bench: Bench, folder: Path) -> Iterator[Figure]:
     real = [text for system in SYSTEMS[DEVELOPMENT] for text in labelled(bench.root, system).Content]
     yield _time("Loghub's messages", _write_syslog(folder / "real.log", real * (_LINES // len(real))), real)
     guesses = [f"Invalid user {word} from 203.0.113.7 port 4471" for word in _words(_LINES)]
-    yield _time("every user new", _write_syslog(folder / "guesses.log", guesses), real)
+    yield _time("every user new", _write_syslog(folder / "guesses.log", guesses), [*real, guesses[0]])
+    yield _time("and their kind too", folder / "guesses.log", real)
     new = [f"unit {word} has stopped with status 7" for word in _words(8 * _LINES)]
     yield _time("every message new", _write_syslog(folder / "new.log", new[:_LINES]), real)
 
