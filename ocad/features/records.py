@@ -137,7 +137,8 @@ class Records(Stage):
         rows, written = replace(records.renamed(others | found), has_header=True).read_sound(self._checked)
         if not len(rows):
             return
-        kinds = {column: each.of(rows.text(column)) for column, each in self.kinds.items()}
+        judged = (text for text in self.texts if text.is_message or self.clock)
+        kinds = {text.column: text.kinds.of(rows.text(text.column)) for text in judged if text.kinds}
         rows = self._with_texts(rows, kinds)
         if state.timekeeper:
             owners = owners_of(rows, self.entity)

@@ -89,7 +89,7 @@ class Firsts:
         elif rows and not scored.grain.is_timed and not scored.grain.is_summary:
             records = rows.renamed({name: name for name in repertoire.columns})
             sightings = repertoire.sightings(records, self._stage.kinds)
-            found = repertoire.judged(repertoire.as_trained, owners_of(rows, ()), sightings)
+            found = repertoire.judged(repertoire.trained_counts, owners_of(rows, ()), sightings)
             lists = repertoire.firsts_of_records(rows, sightings, found)
         firsts = pa.RecordBatch.from_struct_array(lists.flatten())
         firsts = firsts.append_column("position", pc.list_parent_indices(lists))

@@ -1,9 +1,9 @@
 """The surprise of each value, by the counts of those before it.
 
 By Good and Turing, the chance that an entity's next value is new is the share of its values that have come only once.
-How many of its latest values were firsts corrects that: a machine has many while it boots, and
-then none. A first's surprise is -log of that chance. The same estimate over all entities' firsts says how seldom one is
-new to everyone, and the two surprises add up, as in Kneser and Ney's backing off.
+How many of its latest values were firsts corrects that: a machine has many while it boots, and then none. A first's
+surprise is -log of that chance. The same estimate over all entities' firsts says how seldom one is new to everyone, and
+the two surprises add up, as in Kneser and Ney's backing off.
 """
 
 from typing import Any, NamedTuple

@@ -80,7 +80,7 @@ class Repertoire:
         return Memory(_BLANK, arrays["keys"], arrays["counts"], np.zeros(len(arrays["keys"]), np.int64))
 
     @cached_property
-    def as_trained(self) -> Memory:
+    def trained_counts(self) -> Memory:
         return self.start()
 
     def holding(self, counts: Memory) -> Self:
@@ -125,9 +125,8 @@ class Repertoire:
         order = np.argsort(coded.dictionary)
         distinct, positions = coded.dictionary.to_numpy()[order], np.argsort(order)[coded.indices.to_numpy()]
         gathered = counts.get(distinct)
-        for seen, own in zip(
-            sightings, np.split(positions.reshape(-1, 4), np.cumsum(list(map(len, keys)))), strict=False
-        ):
+        by_column = np.split(positions.reshape(-1, 4), np.cumsum(list(map(len, keys)))[:-1])
+        for seen, own in zip(sightings, by_column, strict=True):
             found.append(Novelties(*(np.zeros(len(own), kind) for kind in (float, int, int, bool, bool))))
             judge(KeyedValues(own, seen.rows, seen.records, are_learnt[seen.rows]), gathered, found[-1])
         if are_learnt.any():
@@ -189,9 +188,8 @@ def _keys(column: str, entities: np.ndarray, seen: Sightings) -> np.ndarray:
     """As `KeyedValues` has them, but as hashes."""
     shared_group, of_entities = hashes(pa.array([column, f"{column}\0"]))[:, None]
     own_group, values = mixed(of_entities, entities[seen.rows]), keys_of(seen.names)[seen.codes]
-    return np.stack(
-        np.broadcast_arrays(mixed(own_group, values), own_group, mixed(shared_group, values), shared_group), 1
-    )
+    keys = mixed(own_group, values), own_group, mixed(shared_group, values), shared_group
+    return np.stack(np.broadcast_arrays(*keys), axis=1)
 
 
 def followed_columns(

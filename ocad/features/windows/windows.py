@@ -322,9 +322,10 @@ class Windows(Stage):
             yield self._completed(state, rows, None if is_stray else window, own_ends)
 
     def _early_rows(self, state: OpenWindows, closed: Closed) -> Iterator[Chunk]:
-        """Their times are wrong, so they are kept out of the hour's and the day's counts."""
+        """Their times are wrong, so they are kept out of the stream's counts."""
         for table in state.backlog.take(lambda records: np.isin(_windows_of(records), closed.early)):
-            rows = self._completed(state, self._summed_up(table, list(state.sources), Tallies(), state.seen), None, {})
+            summed = self._summed_up(table, list(state.sources), Tallies(), self.repertoire.start())
+            rows = self._completed(state, summed, None, {})
             signs = self._signs_of_life(owners_of(rows, self.entity), rows.facts.windows)
             state.silences.excused |= {sign for sign in signs if sign[0] < closed.first_open + LONGEST}
             yield rows.with_facts(are_early=True)
