@@ -50,7 +50,10 @@ def scored(detector: Detector, rows: Any, **keys: Any) -> pd.DataFrame:
         return pd.concat(detector.score_file(rows, **keys), ignore_index=True)
 
 
+def read_records(files: Any) -> pd.DataFrame:
+    return load_table(find_files(files), ReadOptions()).rows().whole().batch.to_pandas()
+
+
 def zeek_records(files: Any) -> pd.DataFrame:
     """In the order of time."""
-    records = load_table(find_files(files), ReadOptions()).rows().whole().batch.to_pandas()
-    return records.astype({"ts": float}).sort_values("ts", ignore_index=True)
+    return read_records(files).astype({"ts": float}).sort_values("ts", ignore_index=True)

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.logs.bench import DEVELOPMENT, HELD_OUT, HOST, Bench, scored, zeek_records
+from benchmarks.logs.bench import DEVELOPMENT, HELD_OUT, HOST, Bench, read_records, scored, zeek_records
 from benchmarks.logs.kinds import SYSTEMS, labelled
 from benchmarks.markdown import markdown_table
-from ocad.tables import ReadOptions, find_files, load_table
 
 SEEDS = 10
 _TRAINING_SHARE = 0.6
@@ -38,14 +37,10 @@ class Background:
     """Which records may be copied, if not all."""
 
 
-def _records(files: Any) -> pd.DataFrame:
-    return load_table(find_files(files), ReadOptions()).rows().whole().batch.to_pandas()
-
-
 def _messages(root: Path, system: str) -> pd.DataFrame:
     """Syslog is read as it is. The other systems' messages get a random time, a second apart on the mean."""
     if system in ("Linux", "OpenSSH"):
-        return _records(root / f"logs/messages/{system}.log.gz").dropna(axis="columns", how="all")
+        return read_records(root / f"logs/messages/{system}.log.gz").dropna(axis="columns", how="all")
     messages = labelled(root, system).Content
     seconds = 1_740_000_000 + np.random.default_rng(0).exponential(size=len(messages)).cumsum()
     return pd.DataFrame({"time": seconds.round(3), "message": messages})

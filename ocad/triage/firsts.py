@@ -17,8 +17,8 @@ from ocad.tables.names import loosely
 
 MOST_LISTED = 100_000
 """Of input that ends, the most surprising."""
-LATEST = 1_000
-"""Of a stream without end, for its page."""
+ON_A_PAGE = 1_000
+"""A stream without end keeps only so many, the latest."""
 COLUMNS = ("row", "source", "line", "column", "value", "new_to")
 FIGURES = ("surprise", "earlier_records")
 TIME = "time of the record"
@@ -41,7 +41,7 @@ class Listed:
         if len(firsts) or not self.parts:
             self.count, self.parts = self.count + len(firsts), [*self.parts, firsts]
         if self.is_endless and len(firsts):
-            self.parts = [pa.concat_batches([pa.concat_batches(self.parts)[-LATEST:]])]
+            self.parts = [pa.concat_batches([pa.concat_batches(self.parts)[-ON_A_PAGE:]])]
         elif sum(map(len, self.parts)) > 2 * MOST_LISTED:
             self.parts = [self.in_order()]
 

@@ -34,11 +34,10 @@ def are_many(overview: Overview) -> bool:
 
 def headline(outline: Outline, above: int, overview: Overview) -> str:
     """The page's first sentence."""
-    noun = {"entity": "entities", "episode": "episodes", "row": "rows"}[outline.kind]
     times = rounded(overview.alerts / overview.expected_alerts, 2) if overview.expected_alerts else ""
     many = f"there are {times} times as many alerts as chance gives"
     if above:
-        subject = f"1 {outline.kind} stands" if above == 1 else f"{above:,} {noun} stand"
+        subject = f"1 {outline.kind} stands" if above == 1 else f"{above:,} {outline.plural} stand"
         return f"{subject} out from chance" + (f", and {many}." if are_many(overview) else ".")
     if are_many(overview):
         return f"No single {outline.kind} stands out, but {many}."

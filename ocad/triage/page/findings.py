@@ -46,16 +46,13 @@ def findings(trained: Trained, outline: Outline, in_depth: set[int], count: int)
     columns = zip(trained.encoder.columns, trained.references, strict=True)
     numbers = {column.name: (column, values[np.isfinite(values)]) for column, values in columns if column.is_scalar}
 
+    def says_nothing(reason: Reason) -> bool:
+        is_plain = reason.feature in numbers and not trained.stage.feature(reason.feature).tail
+        return is_plain and _is_trivial(reason, *numbers[reason.feature])
+
     def told(reasons: Sequence[Reason]) -> list[Finding]:
-        are_plain = (each.feature in numbers and not trained.stage.feature(each.feature).tail for each in reasons)
-        telling = [
-            each
-            for each, is_plain in zip(reasons, are_plain, strict=True)
-            if not (is_plain and _is_trivial(each, *numbers[each.feature]))
-        ]
-        return [
-            Finding(each.feature, each.name, _text(trained, each, each.feature in numbers)) for each in telling[:count]
-        ]
+        telling = [each for each in reasons if not says_nothing(each)][:count]
+        return [Finding(each.feature, each.name, _text(trained, each, each.feature in numbers)) for each in telling]
 
     return [told(_summed([by_alert[alert] for alert in each], trained.stage)) for each in chosen]
 

@@ -38,6 +38,10 @@ class Outline:
         return cls("row", cases, False, places, np.arange(len(places)))
 
     @property
+    def plural(self) -> str:
+        return {"entity": "entities", "episode": "episodes", "row": "rows"}[self.kind]
+
+    @property
     def alerts(self) -> Scored:
         return self.cases.alerts
 

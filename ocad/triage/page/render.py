@@ -13,7 +13,7 @@ from ocad.atomic import write_text
 from ocad.errors import listing, printable
 from ocad.scoring.trained import Trained
 from ocad.triage.casebook import Casebook
-from ocad.triage.firsts import Listed
+from ocad.triage.firsts import ON_A_PAGE, Listed
 from ocad.triage.page.chance import are_many, headline, standing_out
 from ocad.triage.page.charts import height, timelines
 from ocad.triage.page.command import Source, entity_text
@@ -27,7 +27,6 @@ from ocad.triage.wording import rounded
 
 MOST_SHOWN = 300
 _REASONS = 3
-_MOST_FIRSTS = 1000
 _MOST_QUIET_LISTED = 10_000
 _MOST_BYTES, _LEAST_FOR_THE_INDEX = 4_900_000, 1_000_000
 _INDEX = "<!-- index -->"
@@ -62,7 +61,7 @@ def write_page(
     entries = Entries(trained, outline, casebook.measures(), source, by, shown, reasons or _REASONS)
     quiet, script = quiet_entities(entries), "\n".join(map(_part, _SCRIPTS))
     has_one_timeline = outline.kind == "episode" and len(timeline.times)
-    above, listed_firsts = standing_out(outline), firsts.in_order()[:_MOST_FIRSTS] if firsts and firsts.parts else None
+    above, listed_firsts = standing_out(outline), firsts.in_order()[:ON_A_PAGE] if firsts and firsts.parts else None
     page = _TEMPLATES.get_template("page.html").render(
         inputs=listing(source.patterns, most=2),
         overview=overview,
