@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from ocad import InputError
 from ocad.encoding import UNSEEN, Column, Encoder
+from ocad.encoding.stored import encoder_from_json, encoder_to_json
 from ocad.tables import Role, Table
 from ocad.tables.memory import from_memory
 
@@ -69,7 +70,7 @@ finite = st.floats(allow_nan=False, allow_infinity=False)
 @given(st.lists(st.tuples(finite, st.sampled_from("abc")), min_size=1, max_size=30), st.lists(st.floats(), min_size=1))
 def test_fitting_rows_lie_in_the_box_and_any_row_encodes_finitely(rows, others):
     frame = pd.DataFrame(rows, columns=["x", "kind"])
-    encoder = Encoder.from_json(json.loads(json.dumps(fitted(frame).to_json())))
+    encoder = encoder_from_json(json.loads(json.dumps(encoder_to_json(fitted(frame)))))
     assert encoder == fitted(frame)
     features, outside = map(np.array, encode(encoder, **frame))
     assert ((features >= 0) & (features <= 1)).all()

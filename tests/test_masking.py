@@ -16,7 +16,8 @@ import pytest
 from safetensors import safe_open
 
 from ocad.compat.inputs import upgraded_encoder, upgraded_stage
-from ocad.encoding import Column, Encoder
+from ocad.encoding import Column
+from ocad.encoding.stored import encoder_from_json, encoder_to_json
 from ocad.export.graph import to_onnx
 from ocad.features.stored import stage_from_json, stage_to_json
 from ocad.masking import mask, masked, masked_cells
@@ -387,9 +388,9 @@ def test_what_was_stored_with_raw_secrets_is_read_without_them():
     raw = Column("password", "categorical", categories=("", "16", "7", SECRET), spellings=(("007", "7"),))
     share = Column(f"share of password={SECRET}", "numeric")
     stored = {"columns": [asdict(raw), asdict(share)], "roles": [("password", "category"), (share.name, "number")]}
-    encoder = Encoder.from_json(upgraded_encoder(stored))
-    assert not MARK.search(json.dumps(encoder.to_json()))
-    assert Encoder.from_json(encoder.to_json()) == encoder
+    encoder = encoder_from_json(upgraded_encoder(stored))
+    assert not MARK.search(json.dumps(encoder_to_json(encoder)))
+    assert encoder_from_json(encoder_to_json(encoder)) == encoder
     assert [encoder.columns[0].code(cell) for cell in ("-", "0x10", "7", SECRET, "new")] == [0, 1, 2, 3, -1]
     summary = {"column": "password", "kind": "category", "common": [SECRET], "usual": [SECRET]}
     windows = {"entity": None, "length": None, "clock": None, "summaries": [summary], "layout": ["password"]}

@@ -15,7 +15,7 @@ from ocad import Detector
 from ocad.compat.detector_files import upgrade
 from ocad.data import Wdbc
 from ocad.detector.storage import FORMAT_VERSION
-from ocad.encoding import Encoder
+from ocad.encoding.stored import encoder_from_json
 from ocad.models import GradedClassifier
 from ocad.runs.folder import FORMAT_VERSION as RUN_FORMAT_VERSION
 from ocad.runs.folder import read_runs
@@ -254,7 +254,7 @@ def test_a_category_that_was_stored_with_zeeks_escapes_matches_its_text():
     description = {"encoder": {"columns": [column], "roles": [("a", "category")]}, "features": {"packets": {}}}
     description["network"] = {"kind": "perceptron", "settings": {}}
     upgrade(description, {}, version=2)
-    assert Encoder.from_json(description["encoder"]).columns[0].code("café") == 1
+    assert encoder_from_json(description["encoder"]).columns[0].code("café") == 1
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,7 @@ def run(*, detector: Path, output: Path, fpr: Fraction | None = None, config_dir
         )
     with needing_extra("onnx", "ocad-export"):
         from ocad.detector.contents import starts_from
+        from ocad.encoding.cells import CellEncoder
         from ocad.export.agreement import TOLERANCE, compare
         from ocad.export.graph import to_onnx
 
@@ -58,6 +59,10 @@ def run(*, detector: Path, output: Path, fpr: Fraction | None = None, config_dir
     say(f"On {sum(each.rows for each in differences):,} stored and odd rows, it differs from ocad by {figure} at most.")
     if stage := _STAGES.get(starts_from(loaded)):
         say(stage)
+    if isinstance(loaded.encoder, CellEncoder) and (names := loaded.encoder.checked_by_looks):
+        say(
+            f"To the graph, a new text in {listing(names, most=3)} is only new. ocad also checks its form and spelling."
+        )
     if words := loaded.encoder.remembered.gap_words:
         say(f"The graph does not know the gap words {listing(words)}. Give it NaN or an empty text in their place.")
     return Exit.DONE

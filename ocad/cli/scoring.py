@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from ocad.cli.arguments import Items, keyword_command, load_detector, refuse_ove
 from ocad.cli.console import Exit, say
 from ocad.errors import InputError, Interrupted
 from ocad.features.times.clock import Duration, microseconds
-from ocad.settings import Count, Fraction, Natural
+from ocad.settings import Count, Fraction, FractionOrZero, Natural
 from ocad.tables import find_files
 from ocad.tables.files import expanded
 from ocad.tables.names import loosely
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from ocad.detector.scoring_pass import ScoringPass
     from ocad.scoring.scored import Scored
     from ocad.triage.casebook import Casebook
+    from ocad.triage.cells import DoubtfulCells
     from ocad.watch.loop import Watch
 
 _MOST_THREADS = 4
@@ -51,6 +53,8 @@ def run(
     by: Items | None = None,
     episodes: Path | None = None,
     firsts: Path | None = None,
+    cells: Path | None = None,
+    min_probability: FractionOrZero | None = None,
     report: Path | None = None,
     summary: Path | None = None,
     allow: Path | None = None,
@@ -78,6 +82,8 @@ def run(
                            the entities are ranked by all of theirs
       episodes=FILE        with a time, one row for each run of an entity's alerts
       firsts=FILE          each kind of message or value when it first comes, for its entity or at all
+      cells=FILE           with model=cells, each doubtful cell, the value expected and the chance that it is wrong
+      min_probability=P    list the cells whose chance is above this (default: 0.5)
       report=FILE.html     a page that says what happened, on which alerts can be searched and marked
       allow=FILE           raise no alert for these: a line for each address, range, entity or COLUMN=VALUE
       adapt=false          with a time, keep the scales and the threshold that training found (default: they run along)
@@ -104,7 +110,9 @@ def run(
     Exit codes: 0 done, 2 bad input, 1 any other failure, 3 alerts found.
     """
     state = _state(state, follow, output, input)
-    files = output, episodes, firsts, report, summary
+    if min_probability is not None and not cells:
+        raise InputError("min_probability chooses among the doubtful cells. Name their file with cells=FILE.")
+    files = output, episodes, firsts, cells, report, summary
     outputs = Outputs(*files, by or (), keep or (), top, explain, alerts_only, state, follow)
     if outputs.is_added_to:
         inputs = Watched.of(input, outputs.files, follow, has_begun=bool(state and state.exists()))
@@ -122,11 +130,14 @@ def run(
 
     def load() -> "ScoringPass":
         from ocad.detector.scoring_pass import ScoringPass
+        from ocad.triage.cells import MORE_LIKELY_WRONG, CellKeys
 
         loaded = load_detector(detector, config_dir).with_fpr(fpr).to(device)
         outputs.check_for(loaded, wait)
+        least = MORE_LIKELY_WRONG if min_probability is None else min_probability
+        of_cells = CellKeys(least, names_source=outputs.is_added_to or len(paths) > 1) if cells else None
         return ScoringPass(
-            loaded, options, by or (), keep or (), allow, adapt, outputs.needs_cases, bool(firsts or report)
+            loaded, options, by or (), keep or (), allow, adapt, outputs.needs_cases, bool(firsts or report), of_cells
         )
 
     if outputs.is_added_to:
@@ -167,6 +178,7 @@ class Outputs:
     table: Path
     episodes: Path | None
     firsts: Path | None
+    cells: Path | None
     report: Path | None
     summary: Path | None
     by: Sequence[str]
@@ -188,16 +200,17 @@ class Outputs:
 
     @property
     def files(self) -> list[Path]:
-        return list(filter(None, [self.table, self.episodes, self.firsts, self.report, self.summary, self.state]))
+        files = [self.table, self.episodes, self.firsts, self.cells, self.report, self.summary, self.state]
+        return list(filter(None, files))
 
     @property
     def _copies_verdicts(self) -> bool:
         return VERDICT in map(loosely, [*self.by, *self.keep])
 
     def check(self, inputs: Sequence[Path], settings: Sequence[Path]) -> None:
-        tables = {"episodes": self.episodes, "firsts": self.firsts}
+        tables = {"episodes": self.episodes, "firsts": self.firsts, "cells": self.cells}
         others = tables | {"report": self.report, "summary": self.summary, "state": self.state}
-        added_to = [self.table, *filter(None, [self.firsts, self.state])] if self.is_added_to else []
+        added_to = [self.table, *filter(None, [self.firsts, self.cells, self.state])] if self.is_added_to else []
         refuse_overwriting(self.files, [*inputs, *settings], added_to=added_to, copies_verdicts=self._copies_verdicts)
         check_writable(self.table)
         for key, path in others.items():
@@ -247,7 +260,9 @@ class Outputs:
         casebook = Casebook() if self.needs_cases else None
         is_awaited = is_stream(self.table) and not (self.top or self.by or casebook)
         stream = scoring.scored(scoring.read(source.inputs, wait, is_awaited), threads)
-        with table_writer(self.table) as write:
+        with table_writer(self.table) as write, ExitStack() as others:
+            if self.cells and scoring.cells:
+                stream = _writing_cells(stream, scoring.cells, others.enter_context(table_writer(self.cells)))
             for scored in listed(stream, scoring.stage.grain, bool(self.by), self.top, casebook):
                 write(self.rows_of(scored, is_live=is_awaited and any(map(is_stream, source.inputs))))
             scoring.require_sound_rows()
@@ -288,6 +303,14 @@ class Outputs:
         return write
 
 
+def _writing_cells(
+    stream: Iterator["Scored"], cells: "DoubtfulCells", write: Callable[["pa.RecordBatch"], object]
+) -> Iterator["Scored"]:
+    for scored in stream:
+        write(cells.among(scored))
+        yield scored
+
+
 def _conclude(scoring: "ScoringPass") -> None:
     overview = scoring.overview()
     say(overview.counts, sys.stderr)
@@ -326,9 +349,8 @@ def _watch(
             from ocad.watch.loop import Duties, Watch
             from ocad.watch.scorer import StepScorer
 
-            duties = Duties(
-                inputs, outputs.table, outputs.firsts, outputs.state, load_scorer, outputs.rows_of, sum_up, _end
-            )
+            files = outputs.table, outputs.firsts, outputs.cells, outputs.state
+            duties = Duties(inputs, *files, load_scorer, outputs.rows_of, sum_up, _end)
             running = Watch(duties, signals)
             running.run()
     except Interrupted as stop:

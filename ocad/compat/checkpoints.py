@@ -8,6 +8,7 @@ from ocad.compat.former_graded import has_level_network, upgrade_network
 from ocad.compat.inputs import upgraded_checkpoint
 from ocad.compat.run_folders import DEFAULT_GROUP_WEIGHTS, has_group_weights
 from ocad.encoding import Encoder
+from ocad.encoding.stored import encoder_from_json
 from ocad.errors import InputError
 from ocad.features.stage import Stage
 from ocad.features.stored import stage_from_json
@@ -30,7 +31,7 @@ def inputs_of(checkpoint: Mapping[str, Any]) -> tuple[Encoder, Stage] | None:
     if "ocad" not in checkpoint:
         return None
     entry = upgraded_checkpoint(json.loads(checkpoint["ocad"]))
-    return Encoder.from_json(entry["encoder"]), stage_from_json(entry["stage"])
+    return encoder_from_json(entry["encoder"]), stage_from_json(entry["stage"])
 
 
 def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-from ocad.encoding import Encoder
+from ocad.encoding.stored import encoder_from_json, encoder_to_json
 from ocad.features.pseudonyms import without_secret_entities
 from ocad.features.stored import STORED, stage_from_json, stage_to_json
 from ocad.features.windows.summaries import safe_to_store
@@ -43,8 +43,8 @@ def upgraded_encoder(stored: Mapping[str, Any]) -> dict[str, Any]:
         "roles": {_masked_name(name): role for name, role in stored["roles"]},
         "remembered": stored.get("remembered", {}) | {"shape": shape},
     }
-    encoder = Encoder.from_json({**stored, **changed})
-    return replace(encoder, columns=tuple(column.without_secrets() for column in encoder.columns)).to_json()
+    encoder = encoder_from_json({**stored, **changed})
+    return encoder_to_json(replace(encoder, columns=tuple(column.without_secrets() for column in encoder.columns)))
 
 
 def upgraded_checkpoint(stored: dict[str, Any]) -> dict[str, Any]:

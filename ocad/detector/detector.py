@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from ocad.access import Limit, note, noted
@@ -18,6 +19,7 @@ from ocad.detector import storage
 from ocad.detector.scoring_pass import ScoringPass, check_firsts, check_reasons, in_memory
 from ocad.detector.stream import DetectorStream
 from ocad.encoding import Encoder
+from ocad.encoding.stored import encoder_from_json, encoder_to_json
 from ocad.errors import InputError, quoted
 from ocad.features.stage import Stage
 from ocad.features.stored import stage_from_json, stage_to_json
@@ -32,6 +34,7 @@ from ocad.scoring.trained import Trained
 from ocad.tables import Chunk, Rows, find_files
 from ocad.tables.options import read_options
 from ocad.threads import Pause
+from ocad.triage.cells import MORE_LIKELY_WRONG, CellKeys
 from ocad.triage.ranking import listed
 
 if TYPE_CHECKING:
@@ -111,7 +114,7 @@ class Detector(Trained):
         network.load_state_dict({name.removeprefix("network."): tensor for name, tensor in tensors.items()})
         return cls(
             stage_from_json(description["stage"]),
-            Encoder.from_json(description["encoder"]),
+            encoder_from_json(description["encoder"]),
             Scorer(network.eval(), *(description[key] for key in ("guard", "ceiling", "floor", "low_floor"))),
             Calibration(scores, description["fpr"], description["is_held_out"]),
             references,
@@ -123,7 +126,7 @@ class Detector(Trained):
         if not network.can_be_saved:
             raise InputError("A shallow baseline, or a network without a kind, cannot be saved as a detector file.")
         description = {
-            "encoder": self.encoder.to_json(),
+            "encoder": encoder_to_json(self.encoder),
             "network": {"kind": network.kind, "settings": network.settings},
             "guard": self.scorer.guard,
             "ceiling": self.scorer.ceiling,
@@ -229,6 +232,26 @@ class Detector(Trained):
         assert scoring.firsts
         return scoring.firsts.table().to_pandas()
 
+    def cells(
+        self,
+        rows: Any,
+        keep: Sequence[str] = (),
+        *,
+        min_probability: float = MORE_LIKELY_WRONG,
+        allow: str | Path | None = None,
+        **reading: Any,
+    ) -> "pd.DataFrame":
+        """What `ocad-score cells=` writes. `rows` may also be files, and the keywords are as that command's keys."""
+        if not isinstance(min_probability, Real) or not 0 <= min_probability < 1:
+            raise InputError(f"min_probability is {min_probability!r}. Give a number from 0 to below 1.")
+        keys = CellKeys(min_probability, names_source=_are_files(rows) and len(find_files(rows)) > 1)
+        rules = Path(allow) if allow else None
+        scoring = ScoringPass(self, read_options(**reading), keep=_names(keep), allow=rules, cells=keys)
+        assert scoring.cells
+        found = list(map(scoring.cells.among, scoring.scored(_rows_of(rows, scoring))))
+        scoring.require_sound_rows()
+        return pa.Table.from_batches(found).to_pandas()
+
     def with_fpr(self, fpr: float | None) -> Self:
         """The same detector at another false-alarm rate."""
         return self if fpr is None else replace(self, calibration=replace(self.calibration, target_fpr=fpr))
@@ -294,9 +317,12 @@ def _names(names: Iterable[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(map(str, names))
 
 
+def _are_files(source: Any) -> bool:
+    return isinstance(source[0] if isinstance(source, list | tuple) and source else source, str | PathLike)
+
+
 def _rows_of(source: Any, scoring: ScoringPass) -> Iterator[Chunk | Pause]:
     """Of files, or of rows in memory."""
-    first = source[0] if isinstance(source, list | tuple) and source else source
-    if isinstance(first, str | PathLike):
+    if _are_files(source):
         return scoring.read(find_files(source), is_awaited=False)
     return scoring.staged_in_memory(source)

@@ -20,6 +20,7 @@ from ocad.tables.names import loosely
 from ocad.tables.reader import read_live, read_memory
 from ocad.threads import Pause, without_pauses
 from ocad.triage.allow import Allowed
+from ocad.triage.cells import CellKeys, DoubtfulCells
 from ocad.triage.firsts import Firsts
 from ocad.triage.tally import Overview, Tally
 
@@ -61,6 +62,7 @@ class ScoringPass:
         adapt: bool | None = None,
         is_for_page: bool = False,
         lists_firsts: bool = False,
+        cells: CellKeys | None = None,
     ) -> None:
         if adapt and not trained.time_column:
             raise InputError("adapt follows a stream in time, so it needs a detector that was trained with data.time.")
@@ -71,6 +73,7 @@ class ScoringPass:
         in_rules = filter(is_mention, self._allowed.columns) if self._allowed else ()
         self.options = trained.like_training(replace(options or ReadOptions(), named=(*by, *keep, *in_rules)))
         self.firsts = Firsts(trained, by, keep) if lists_firsts and inner.repertoire.columns else None
+        self.cells = DoubtfulCells(trained, cells, keep) if cells else None
         if not self._allowed and (inner.grain.is_summary or not is_for_page):  # rules compare text, and a page shows it
             self.options = replace(self.options, numeric=self._numeric)
         self._is_for_page = is_for_page
@@ -171,6 +174,7 @@ class ScoringPass:
             "late_records": self.arrivals.late,
             "waiting_records": self.arrivals.waiting,
             "firsts": self.firsts.listed.count if self.firsts else None,
+            "cells": self.cells.count if self.cells else None,
             "bad_rows": skipped.count if skipped else 0,
             "first_bad_rows": skipped.named if skipped else [],
         }
@@ -191,6 +195,8 @@ class ScoringPass:
         ]
         if self.firsts:
             sentences.append(f"Firsts: {self.firsts.listed.count:,}.")
+        if self.cells:
+            sentences.append(f"Listed {self.cells.count:,} doubtful cell(s).")
         if self._allowed:
             records = f", and {self.silenced_records:,} record(s) before the windows" if self.silenced_records else ""
             sentences.append(f"allow silenced {tally.silenced_alerts:,} alert(s){records}.")

@@ -84,7 +84,8 @@ class _Names:
     def __init__(self, detector: Detector) -> None:
         self.salt = new_salt()
         self._may_be_any_word = bool(detector.stage.grain.entity) and not known_entities(detector.stage)
-        self._of_messages = {name for name, each in detector.stage.features.items() if each.kind is Kind.MESSAGE}
+        of_messages = {name for name, each in detector.stage.features.items() if each.kind is Kind.MESSAGE}
+        self._hidden_whole = of_messages | detector.encoder.keys
         forms = [*map(re.escape, sorted(_stored_names(detector), key=len, reverse=True)), *_ADDRESSES]
         self._name = re.compile(rf"(?<![^\W_])(?:{'|'.join(forms)})(?![^\W_])", re.I)
 
@@ -106,7 +107,7 @@ class _Names:
     def _digests(self, column: str, categories: Collection[str]) -> dict[str, str]:
         """For all words of a column of names, and in any other for those that have a name in them."""
         texts = list(filter(_is_word, categories))
-        may_be_any = self._may_be_any_word or column in self._of_messages
+        may_be_any = self._may_be_any_word or column in self._hidden_whole
         is_of_names = may_be_any or _holds_names(column) or any(map(self._name.fullmatch, texts))
         return {text: digest(text, self.salt) for text in texts if is_of_names or self.is_named_in(text)}
 

@@ -13,11 +13,11 @@ from ocad.access import note_read
 from ocad.atomic import replacing
 from ocad.compat.detector_files import upgrade
 from ocad.errors import InputError
-from ocad.networks import cells, diffusion, graded, hypersphere, perceptron, separators  # noqa: F401 - for their kinds
+from ocad.networks import checker, diffusion, graded, hypersphere, perceptron, separators  # noqa: F401 - for their kinds
 from ocad.version import __version__
 
 FILE_NAME = "detector.safetensors"
-FORMAT_VERSION = 8
+FORMAT_VERSION = 9
 
 
 def write(path: Path, description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:

@@ -87,7 +87,7 @@ class Column:
     @cached_property
     def has_only_words(self) -> bool:
         are_words = not self.has_secrets and not any(looks_numeric(meaning(name)) for name in self.categories)
-        return self.kind == "categorical" and are_words
+        return self.kind == "categorical" and bool(self.categories) and are_words
 
     @cached_property
     def has_secrets(self) -> bool:
@@ -120,7 +120,7 @@ class Column:
 
     def text(self, value: float) -> str:
         """What a number from `Encoder.read` stands for."""
-        return number_text(value) if self.is_scalar else self.categories[int(value)] if value != UNSEEN else ""
+        return number_text(value) if self.is_scalar else self.categories[int(value)] if value > UNSEEN else ""
 
 
 def port_range(port: str) -> str:

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
-from typing import Any, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
-from pydantic import TypeAdapter
 
 from ocad.encoding.column import UNSEEN, Column, categorical_column, scalar_columns, signed_log
 from ocad.errors import InputError, quoted
@@ -134,6 +133,11 @@ class Encoder:
         """The positions of the columns, in the order of their features."""
         return [*self.scalars, *self.blocks]
 
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        """Those of its columns that say who or when, and so are bound to have new values. Most encoders have none."""
+        return frozenset()
+
     @property
     def width(self) -> int:
         return len(self.owners)
@@ -207,11 +211,14 @@ class Encoder:
         values = np.empty((len(self.columns), len(chunk)))
         for index, column in enumerate(self.columns):
             if column.is_scalar:
-                values[index] = chunk.numbers(column.name, unit=column.notation)
+                values[index] = self.numbers(chunk, index)
             else:
                 positions, names = chunk.categories(column.name)
                 values[index] = np.array([column.code(name) for name in names])[positions]
         return values
+
+    def numbers(self, chunk: Chunk, index: int) -> np.ndarray:
+        return chunk.numbers(self.columns[index].name, unit=self.columns[index].notation)
 
     def encode(self, values: np.ndarray) -> Encoded:
         """An unseen category, or a gap where normal rows have none, counts as lying outside the box.
@@ -237,18 +244,6 @@ class Encoder:
         if self.marked:
             features[:, -len(self.marked) :] = ~np.isfinite(values[self.owners[-len(self.marked) :]]).T
         return Encoded(torch.from_numpy(features), outside)
-
-    def to_json(self) -> dict[str, Any]:
-        return _adapter().dump_python(self)
-
-    @staticmethod
-    def from_json(stored: Mapping[str, Any]) -> "Encoder":
-        return _adapter().validate_python(stored)
-
-
-@cache
-def _adapter() -> TypeAdapter[Encoder]:
-    return TypeAdapter(Encoder)
 
 
 def _all_numbers(chunk: Chunk, column: str) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 
 from ocad.detector import Detector
-from ocad.encoding import Column
+from ocad.encoding import UNSEEN, Column
 from ocad.export.graph import input_name
 from ocad.tables.memory import from_memory
 
@@ -29,7 +29,10 @@ def compare(detector: Detector, graph: bytes) -> list[Difference]:
     for kind, columns in _trials(detector):
         (theirs,) = session.run(["score"], {input_name(column): cells for column, cells in columns.items()})
         rows = from_memory({column.name: cells for column, cells in columns.items()})
-        ours = detector.score_values(detector.encoder.read(replace(rows, decimal=detector.encoder.decimal)))
+        values = detector.encoder.read(replace(rows, decimal=detector.encoder.decimal))
+        texts = [not column.is_scalar for column in columns]
+        values[texts] = values[texts].clip(min=UNSEEN)  # a graph cannot see that a new text is malformed or misspelt
+        ours = detector.score_values(values)
         deviation = max(float(detector.calibration.scores.std()), float(ours.std()), 1e-9)
         differences.append(
             Difference(kind, len(ours), float(np.nan_to_num(np.abs(theirs - ours), nan=np.inf).max()) / deviation)

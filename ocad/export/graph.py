@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -132,7 +133,7 @@ def coder(column: Column, text: str, code: str) -> list[onnx.NodeProto]:
         return helper.make_node(operator, inputs, [output], **attributes)
 
     def lookup(table: dict[Any, int], key_type: type, source: str, output: str) -> onnx.NodeProto:
-        known = {key: found for key, found in table.items() if found != UNSEEN}
+        known = {key: found for key, found in table.items() if found != UNSEEN} or dict(islice(table.items(), 1))
         tensors = {
             "keys_tensor": numpy_helper.from_array(np.array(list(known), key_type), "keys"),
             "values_tensor": helper.make_tensor("codes", TensorProto.INT64, [len(known)], list(known.values())),

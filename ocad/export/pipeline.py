@@ -13,8 +13,11 @@ from torch.overrides import TorchFunctionMode
 
 from ocad.detector import Detector
 from ocad.encoding import UNSEEN, Column
+from ocad.encoding.cells import MISSPELT, CellEncoder, Usage
 from ocad.encoding.encoder import DISTANCE_LIMIT, FEATURE_LIMIT, LOG_STEPS
+from ocad.networks.base import places_in
 from ocad.scoring.scorer import FAR, SCORE_LIMIT
+from ocad.tables.cells import Mark
 
 
 def _doubles(values: object) -> Tensor:
@@ -32,6 +35,7 @@ class Pipeline(nn.Module):
         encoder, calibration = self.detector.encoder, self.detector.calibration
         parts = [self._scaled(values[:, encoder.scalars])] if encoder.scalars else []
         parts += [_one_hot(values[:, index], encoder.columns[index]) for index in encoder.blocks]
+        parts += [_codes_and_marks(values, encoder)] if isinstance(encoder, CellEncoder) else []
         features, outside = (torch.cat(each, dim=1) for each in zip(*parts, strict=True))
         if encoder.marked:
             is_finite = values[:, encoder.owners[-len(encoder.marked) :]].abs() < _doubles(torch.inf)
@@ -78,6 +82,39 @@ def _one_hot(codes: Tensor, column: Column) -> tuple[Tensor, Tensor]:
     is_unseen, count = codes[:, None] == UNSEEN, len(column.categories)
     one_hot = (codes[:, None].long() == torch.arange(count)).float()
     return torch.where(is_unseen, 1 / count, one_hot), is_unseen.double() * column.unseen_distance
+
+
+def _codes_and_marks(values: Tensor, encoder: CellEncoder) -> tuple[Tensor, Tensor]:
+    codes, marks, outside = [], [], []
+    for index in encoder.cells:
+        column, cells = encoder.columns[index], values[:, index]
+        if column.is_scalar:
+            codes.append(_codes_of_numbers(cells, encoder.usages[index]))
+            marks.append(_marks_of_numbers(cells, column))
+            outside.append(torch.zeros_like(cells))
+        else:
+            cells = (
+                cells.long() if column.stand_in is None else torch.where(cells == UNSEEN, column.stand_in, cells.long())
+            )
+            codes.append(cells + 1)
+            marks.append(torch.tensor(encoder.marks_by_value[index].tolist())[cells - MISSPELT])
+            outside.append((cells == UNSEEN).double() * encoder.unseen_distance(index))
+    return torch.stack([*codes, *marks], dim=1).float(), torch.stack(outside, dim=1)
+
+
+def _codes_of_numbers(numbers: Tensor, usage: Usage) -> Tensor:
+    if not usage.numbers:
+        return torch.zeros_like(numbers, dtype=torch.long)
+    with Portable():
+        places, is_known = places_in(_doubles(usage.numbers), numbers)
+    return torch.where(is_known, places + 1, 0)
+
+
+def _marks_of_numbers(numbers: Tensor, column: Column) -> Tensor:
+    of_gap, of_infinity = (
+        Mark.GAP if is_usual else Mark.MALFORMED for is_usual in (column.has_gaps, column.has_infinities)
+    )
+    return numbers.isnan().long() * int(of_gap) + (numbers.abs() == _doubles(torch.inf)).long() * int(of_infinity)
 
 
 # torch's functions that ONNX lacks, in terms of those that it has

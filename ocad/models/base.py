@@ -42,6 +42,8 @@ class Model:
     """What a report on this model must say."""
     sees_gaps = False
     """Whether it wants a feature that marks each gap in a number, beside the median that stands in for it."""
+    checks_cells = False
+    """Whether it looks for wrong cells, and so wants them as they are written, the malformed ones too."""
     trains_on_all_anomalies = False
     """Whether it learns from anomalies that are not `seen`, which leaves none to measure `dev_aupr` on."""
     needs_validation = True
@@ -54,6 +56,7 @@ class Model:
     def instruct(self, data: DataModule) -> None:
         """Tell the data what this model wants of it. Nothing is read."""
         data.follow(self.recipe, "data")
+        data.check_cells(self.checks_cells)
         data.hold_out_validation(self.needs_validation)
         data.known_weight = self.known_weight
 

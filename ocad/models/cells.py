@@ -1,33 +1,49 @@
 """The cell classifier: the papers' idea applied to cells. The papers' theorems do not cover it."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
+from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, softplus
+from torch.nn.functional import softplus
 
 from ocad.data.base.batches import Batch
 from ocad.data.base.module import DataModule
-from ocad.encoding import Encoder
+from ocad.data.base.prepared import counted_rows, encode_rows
+from ocad.encoding.cells import CellEncoder
+from ocad.errors import InputError
 from ocad.models.base import NetworkModel
 from ocad.models.schedules import Cosine, Schedule
-from ocad.networks.cells import Cells
-from ocad.sampling import with_wrong_cells
+from ocad.networks.checker import Checker, Row
+from ocad.networks.votes import UNKNOWN
+from ocad.sampling import sometimes_scaled
 from ocad.settings import Count, FractionOrZero, NonNegative, Positive, checked
+from ocad.tables.cells import Mark
 
-_FITTED_CELLS = 1 << 23
-_JUDGED_ROWS = 1024
 _NORMAL_TO_SYNTHETIC = 16
 _SEEN_WEIGHT = 0.05
+_PER_ROW = 0.5
+_SCALED = 0.3
+_LEAST_PLANTED, _MOST_PLANTED = 0.025, 0.25  # of the cells. Between these it is one in each row
+_COMMONEST_SLIP = 0.02  # of the rows
 _CATEGORY_WEIGHT = 0.2  # of a wrong one. Normal rows have odd pairings of categories more often than odd numbers
+_DISTRUST, _LEAST_DOUBT = 1.0, 1.0
+_LEAST_SHARE, _MOST_SHARE, _POOLED, _ROUNDS = 0.01, 1.0, 0.2, 5
+_JUDGED_ROWS = 512  # at once
+_BETA = 0.95
+_SPREAD = 1.7
 
 
 class CellClassifier(NetworkModel):
-    """Puts wrong values into normal rows, and learns to say which cells those are.
+    """Plants errors in the training rows, and learns to say which cells those are. The rows need not be clean.
+
+    After each epoch it judges the real cells too, and from then on learns less from those that look wrong.
 
     Args:
-        depth: The linear layers, the output included.
+        width: Of each forecaster.
+        depth: Its linear layers, the output included.
+        folds: How many forecasters there are. Each leaves out one part of the rows, and judges that part.
     """
 
     recipe: ClassVar[Mapping[str, Any]] = {
@@ -37,30 +53,52 @@ class CellClassifier(NetworkModel):
         "trainer.max_epochs": 4,
     }
     known_weight = None  # its risk weighs them itself
-    sees_gaps = True
+    checks_cells = True
     wants_origins_on_cpu = True
-    network: Cells
+    network: Checker
+    _trust: Tensor
+    """(known rows, cells): how much each real cell counts as an example of a right one."""
 
     @checked
     def __init__(
         self,
         *,
-        width: Count = 128,
+        width: Count = 64,
         depth: Count = 3,
+        folds: Annotated[int, Field(ge=2, le=100)] = 4,
         dropout: FractionOrZero = 0.0,
-        learning_rate: Positive = 6e-3,
+        learning_rate: Positive = 1.2e-2,
         weight_decay: NonNegative = 0.1,
         **shared: Any,
     ) -> None:
         super().__init__(**shared)
         self.save_hyperparameters()
-        self.width, self.depth, self.dropout = width, depth, dropout
+        self.width, self.depth, self.folds, self.dropout = width, depth, folds, dropout
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
 
     def prepare(self, data: DataModule) -> None:
-        self.encoder, normal = data.encoder, data.fitting[0]
-        self.network = Cells(**layout(data.encoder), width=self.width, depth=self.depth, dropout=self.dropout)
-        self.network.fit(normal[:: 1 + normal.numel() // _FITTED_CELLS])
+        if not isinstance(encoder := data.encoder, CellEncoder):
+            raise InputError(
+                "This checkpoint is of an earlier form of cells, which cannot be trained further. It still scores.\n"
+                "To train, start without the checkpoint."
+            )
+        self.encoder, self._counted = encoder, encode_rows(encoder, counted_rows(data.training_set, data.normal))
+        sizes = [len(encoder.usages[index].counts) for index in encoder.cells]
+        settings = {"width": self.width, "depth": self.depth, "dropout": self.dropout, "folds": self.folds}
+        self.network = Checker.of(
+            self._counted, data.fitting[0], len(encoder.scalars), sizes, keys=encoder.key_cells, **settings
+        )
+        self.register_buffer("_trust", torch.ones(len(self.network.hashes), len(sizes)), persistent=False)
+        self._chance = min(max(_PER_ROW / len(sizes), _LEAST_PLANTED), _MOST_PLANTED)
+
+    def _place_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """What is counted is always of the present rows."""
+        super()._place_weights({**weights, **self.network.counted_state("network.")})
+
+    def default_optimizer(self):
+        return torch.optim.AdamW(
+            self.parameters(), self.learning_rate, betas=(0.9, _BETA), weight_decay=self.weight_decay, fused=True
+        )
 
     def default_schedule(self) -> Schedule:
         return Schedule(Cosine)
@@ -70,40 +108,68 @@ class CellClassifier(NetworkModel):
         return True
 
     def risk(self, batch: Batch) -> Tensor:
+        """The logistic loss of the forecasters and of the judge, summed over a row's cells."""
+        network, numbers = self.network, len(self.encoder.scalars)
         normal, seen, synthetic = batch.features.split(batch.counts())
-        risk = cell_risk(self.network, self.encoder, normal, synthetic)
+        real, past = network.read(normal)
+        is_fixed = network.votes.are_fixed(network.ballot(real, past))
+        row, is_wrong = self._planted(real, is_fixed, synthetic[:, :numbers])
+        if_right = torch.where(past.is_known[:, None], self._trust[past.places], 1) * (real.marks == Mark.NONE)
+        if_wrong = torch.where(network.are_texts, _CATEGORY_WEIGHT, 1)
+
+        def losses(logits: Tensor, if_wrong: Tensor) -> Tensor:
+            return softplus(torch.where(is_wrong, -logits, logits)) * torch.where(is_wrong, if_wrong, if_right)
+
+        forecasts = network.forecasts(row)
+        of_forecasters = (losses(forecasts, if_wrong) * ~network.are_held_out(past)).sum() / self.folds
+        logits = network.judged(row, network.ballot(row, past), network.impartial(forecasts.detach(), past))
+        risk = (of_forecasters + losses(logits, torch.where(is_fixed, 1, if_wrong)).sum()) / max(len(normal), 1)
         if len(seen):  # some cell of each is wrong, but nobody has said which
-            risk = risk + softplus(-self.network.anomaly_score(seen)).mean() * _SEEN_WEIGHT
+            risk = risk + softplus(-network.forecasts(network.read(seen)[0]).logsumexp(dim=2)).mean() * _SEEN_WEIGHT
         return risk
 
+    def _planted(self, real: Row, is_fixed: Tensor, synthetic: Tensor) -> tuple[Row, Tensor]:
+        """The rows with some wrong cells, and which those are.
 
-def layout(encoder: Encoder) -> dict[str, Any]:
-    """What `Cells` must know of the features."""
-    sizes = [block.stop - block.start for block in encoder.blocks.values()]
-    return {"numbers": len(encoder.scalars), "categories": sizes, "gaps": encoder.marked}
+        A wrong cell has another row's value, or if it is a number perhaps a synthetic one or its own times a factor.
+        Where other columns fix a cell, a value that few rows or none have is wrong too.
+        """
+        numbers = real.numbers.shape[1]
+        chosen, how = torch.rand(2, *real.codes.shape, device=real.codes.device)
+        donors = torch.randint_like(real.codes, max(len(real.codes), 1))
+        codes, marks, counts = (each.gather(0, donors) for each in (real.codes, real.marks, real.counts))
+        values = real.numbers.gather(0, donors[:, :numbers])
+        values[: len(synthetic)] = synthetic[: len(values)]
+        values = sometimes_scaled(self.encoder, real.numbers, values, _SCALED, _SPREAD)
 
+        is_new = is_fixed & ((how < 0.5) | (codes == real.codes))
+        slips = (1 + _COMMONEST_SLIP * len(self._counted)) ** (2 * torch.rand_like(how) - 1).clamp_min(0) - 1
+        codes, counts = torch.where(is_new, UNKNOWN, codes), torch.where(is_new, slips.long(), counts)
+        differs = torch.cat([values != real.numbers, (codes != real.codes)[:, numbers:]], dim=1)
+        is_wrong = (chosen < self._chance) & differs & (marks == Mark.NONE) & (real.marks == Mark.NONE)
+        values = torch.where(is_wrong[:, :numbers], values, real.numbers)
+        codes, counts = torch.where(is_wrong, codes, real.codes), torch.where(is_wrong, counts, real.counts)
+        return Row(values, codes, real.marks, counts), is_wrong
 
-def cell_risk(network: Cells, encoder: Encoder, normal: Tensor, synthetic: Tensor) -> Tensor:
-    """The logistic loss, summed over a row's cells. Wrong values come from other rows, a few of them synthetic."""
-    donors = torch.cat([normal, synthetic[: 1 + len(normal) // _NORMAL_TO_SYNTHETIC]])
-    rows, is_wrong = with_wrong_cells(encoder, normal, donors)
-    weights = torch.ones(len(encoder.columns), device=rows.device)
-    weights[len(encoder.scalars) :].fill_(_CATEGORY_WEIGHT)
-    losses = binary_cross_entropy_with_logits(network(rows), is_wrong.float(), reduction="none", pos_weight=weights)
-    return losses.sum() / max(len(normal), 1)
+    def on_train_epoch_start(self) -> None:
+        """A run that is resumed has to judge its cells again."""
+        if self.current_epoch and self._concluded_at != self.trainer.global_step:
+            self._conclude_in_training()
 
-
-@torch.no_grad()
-def cell_skill(network: Cells, encoder: Encoder, normal: Tensor, donors: Tensor) -> float:
-    """How much of a blind guess's log loss it saves on errors planted in these rows. Below 0 it does worse.
-
-    The rows are on the CPU, whose generator plants the errors. Few are taken many times, each with other errors.
-    """
-    normal = normal[torch.arange(_JUDGED_ROWS) % len(normal)]
-    rows, is_wrong = with_wrong_cells(encoder, normal, donors[torch.randint(len(donors), (_JUDGED_ROWS,))])
-    if not is_wrong.any():  # every column is constant
-        return 0.0
-    logits = network(rows.to(network.regression)).float().cpu()
-    share = is_wrong.float().mean()
-    blind = torch.special.entr(share) + torch.special.entr(1 - share)
-    return float(1 - binary_cross_entropy_with_logits(logits, is_wrong.float()) / blind)
+    @torch.no_grad()
+    def conclude(self, data: DataModule) -> None:
+        """Judge the real cells, and estimate how many are wrong as Saerens, Latinne and Decaestecker (2002) do."""
+        network, places, parts = self.network, [], []
+        was_training = network.training
+        network.eval()
+        for rows in self._counted.split(_JUDGED_ROWS):
+            row, past = network.read(rows.to(self.device))
+            places.append(past.places)
+            parts.append(torch.where(row.marks == Mark.NONE, network.logits(row, past).float(), -torch.inf))
+        network.train(was_training)
+        logits, shares = torch.cat(parts), torch.full_like(network.shares, 0.3)
+        for _ in range(_ROUNDS):
+            shares = (logits + shares.log()).sigmoid().mean(dim=0) / self._chance
+            shares = shares.lerp(shares.mean(), _POOLED).clamp(_LEAST_SHARE, _MOST_SHARE)
+        network.shares.copy_(shares)
+        self._trust[torch.cat(places)] = torch.sigmoid(-logits - (_DISTRUST * shares).clamp_min(_LEAST_DOUBT).log())

@@ -16,6 +16,7 @@ import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from ocad.encoding import Encoder
+from ocad.encoding.stored import encoder_from_json, encoder_to_json
 from ocad.features.stage import Stage
 from ocad.networks import Network
 
@@ -47,7 +48,7 @@ class CheckpointEntry:
         if _ENTRY not in checkpoint:
             return None
         stored = json.loads(checkpoint[_ENTRY])
-        inputs = Inputs(Encoder.from_json(stored["encoder"]), stage_from_json(stored["stage"]), stored["seed"])
+        inputs = Inputs(encoder_from_json(stored["encoder"]), stage_from_json(stored["stage"]), stored["seed"])
         return cls(inputs, stored.get("network"), stored["left_out"])
 
 
@@ -86,7 +87,7 @@ def keep_plain_hyperparameters(checkpoint: dict[str, Any]) -> list[str]:
 def add_entry(checkpoint: dict[str, Any], inputs: Inputs, network: Network, left_out: list[str]) -> None:
     from ocad.features.stored import stage_to_json
 
-    stored: dict[str, Any] = {"encoder": inputs.encoder.to_json(), "stage": stage_to_json(inputs.stage)}
+    stored: dict[str, Any] = {"encoder": encoder_to_json(inputs.encoder), "stage": stage_to_json(inputs.stage)}
     if network.can_be_saved:
         stored["network"] = {"kind": network.kind, "settings": network.settings}
     checkpoint[_ENTRY] = json.dumps(stored | {"seed": inputs.seed, "left_out": left_out})

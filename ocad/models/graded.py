@@ -13,7 +13,7 @@ from ocad.errors import InputError, suggestion
 from ocad.features.feature import NORM_ORDER, Kind
 from ocad.models import prototypes
 from ocad.models.base import NetworkModel
-from ocad.models.cells import cell_risk, cell_skill, layout
+from ocad.models.cell_piece import cell_risk, cell_skill, layout
 from ocad.models.checkpoint import migrated_file
 from ocad.models.schedules import Cosine, Schedule
 from ocad.networks.graded import Graded

@@ -67,3 +67,9 @@ class Network(nn.Module):
     def comparable(self, features: Tensor, normal: Tensor) -> Tensor:
         """The features in units that let one be compared with another, given some normal rows."""
         return features / normal.std(dim=0, correction=0).clamp_min(0.05)
+
+
+def places_in(ascending: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each wanted number stands, and whether it is there at all."""
+    places = torch.searchsorted(ascending, wanted.flatten()).clamp_max(len(ascending) - 1).view_as(wanted)
+    return places, ascending[places] == wanted

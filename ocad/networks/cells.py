@@ -13,9 +13,9 @@ from ocad.networks.views import Ranks
 _KNOWN_VALUES = 128
 _HATS, _LAST_HAT = 7, 2.5  # in normal quantiles
 _NUMBER_TERMS = _HATS + 4
-_MOST_CATEGORIES, _FORECAST_CATEGORIES = 32, 8
+MOST_CATEGORIES, _FORECAST_CATEGORIES = 32, 8
 _FEWEST_ROWS, _SMALLEST_SHARE = 15, 0.02  # a category needs one or the other, or the network would learn its rows
-_NEVER_WRONG = -30.0
+NEVER_WRONG = -30.0
 
 
 class Numbers(nn.Module):
@@ -62,7 +62,7 @@ class Categories(nn.Module):
 
     def __init__(self, sizes: Sequence[int]) -> None:
         super().__init__()
-        self.sizes, self.places = list(sizes), min(max([*sizes, _FORECAST_CATEGORIES]), _MOST_CATEGORIES)
+        self.sizes, self.places = list(sizes), min(max([*sizes, _FORECAST_CATEGORIES]), MOST_CATEGORIES)
         self.register_buffer("common", torch.zeros(len(sizes), self.places, dtype=torch.long))
         self.register_buffer("is_taken", torch.zeros(len(sizes), self.places))
 
@@ -80,20 +80,27 @@ class Categories(nn.Module):
         return torch.cat([common, 1 - common.sum(dim=2, keepdim=True)], dim=2)
 
 
-class Cells(Network, kind="cells"):
+class CellNetwork(Network):
+    """Its `forward` gives a logit for each cell. A row's score is the log of the odds that some cell is wrong."""
+
+    decides_at_zero = False
+    needs_clipping = False
+
+    def anomaly_score(self, features: Tensor) -> Tensor:
+        return self(features).logsumexp(dim=1)
+
+
+class Cells(CellNetwork, kind="cells"):
     """From the whole row it works out, for each cell, a weight for each of that cell's terms. Their sum is its logit.
 
-    Each cell also gets a forecast from the other columns, and its logit rises as that is missed. A row's score is the
-    log-sum-exp of its logits: the log of the odds that some cell is wrong.
+    Each cell also gets a forecast from the other columns, and its logit rises as that is missed.
 
     Args:
         numbers: How many features are numeric or binary. They come first.
         categories: The size of each one-hot block after them.
         gaps: The numbers that have a feature at the end to mark a gap.
+        copies: How many such networks stand side by side, as a first dimension of the logits.
     """
-
-    decides_at_zero = False
-    needs_clipping = False
 
     marks: Tensor
     other_numbers: Tensor
@@ -101,7 +108,14 @@ class Cells(Network, kind="cells"):
     """Masks that keep a column out of its own forecast."""
 
     def __init__(
-        self, numbers: int, categories: list[int], gaps: list[int], width: int, depth: int, dropout: float
+        self,
+        numbers: int,
+        categories: list[int],
+        gaps: list[int],
+        width: int,
+        depth: int,
+        dropout: float,
+        copies: int | None = None,
     ) -> None:
         super().__init__(numbers=numbers, categories=categories, gaps=gaps, width=width, depth=depth, dropout=dropout)
         self.parts = [numbers, sum(categories), len(gaps)]
@@ -109,9 +123,10 @@ class Cells(Network, kind="cells"):
         self.terms = [numbers * _NUMBER_TERMS, len(categories) * (self.categories.places + 1)]
         self.prior = -1 - math.log(numbers + len(categories))
         self.outputs = [*self.terms, 3 * numbers, len(categories)]
-        self.read = layers([sum(self.terms), *[width] * (depth - 1), sum(self.outputs)], "silu", dropout)
-        self.regression = nn.Parameter(torch.zeros(numbers, numbers))
-        self.choice = nn.Parameter(torch.zeros(sum(self.terms), len(categories), _FORECAST_CATEGORIES + 1))
+        self.read = layers([sum(self.terms), *[width] * (depth - 1), sum(self.outputs)], "silu", dropout, copies=copies)
+        each = [copies] if copies else []
+        self.regression = nn.Parameter(torch.zeros(*each, numbers, numbers))
+        self.choice = nn.Parameter(torch.zeros(*each, sum(self.terms), len(categories), _FORECAST_CATEGORIES + 1))
         own_terms = torch.eye(len(categories)).repeat_interleave(self.categories.places + 1, dim=0)
         other_terms = torch.cat([torch.ones(self.terms[0], len(categories)), 1 - own_terms])
         self.register_buffer("other_numbers", 1 - torch.eye(numbers), persistent=False)
@@ -130,18 +145,15 @@ class Cells(Network, kind="cells"):
         is_gap = marks @ self.marks
         of_numbers, of_categories = self.numbers(values, is_gap), self.categories(one_hot)
         terms = torch.cat([of_numbers.flatten(1), of_categories.flatten(1)], dim=1)
-        for_numbers, for_categories, forecasts, trust = self.read(terms).split(self.outputs, dim=1)
-        numbers = (for_numbers.view_as(of_numbers) * of_numbers).sum(dim=2) + self._misses(values, forecasts)
-        categories = (for_categories.view_as(of_categories) * of_categories).sum(dim=2)
+        for_numbers, for_categories, forecasts, trust = self.read(terms).split(self.outputs, dim=-1)
+        numbers = _weighed(of_numbers, for_numbers) + self._misses(values, forecasts)
+        categories = _weighed(of_categories, for_categories)
         categories = categories + nn.functional.softplus(trust + 0.5) * self._surprises(terms, of_categories)
-        return torch.cat([torch.where(is_gap > 0, _NEVER_WRONG, numbers), categories], dim=1) + self.prior
-
-    def anomaly_score(self, features: Tensor) -> Tensor:
-        return self(features).logsumexp(dim=1)
+        return torch.cat([torch.where(is_gap > 0, NEVER_WRONG, numbers), categories], dim=-1) + self.prior
 
     def _misses(self, values: Tensor, forecasts: Tensor) -> Tensor:
         """As under Student's distribution. The forecast is a linear regression on the other numbers, corrected."""
-        correction, sharpness, weight = forecasts.unflatten(1, (3, -1)).unbind(dim=1)
+        correction, sharpness, weight = forecasts.unflatten(-1, (3, -1)).unbind(dim=-2)
         sizes = self.numbers.sizes(values)
         by_regression = sizes @ (self.regression * self.other_numbers)
         misses = (sizes - by_regression - correction) * (sharpness + 1).clamp_max(5).exp()
@@ -149,7 +161,12 @@ class Cells(Network, kind="cells"):
 
     def _surprises(self, terms: Tensor, of_categories: Tensor) -> Tensor:
         """-log of each category's chance, by a logistic regression on the other columns."""
-        logits = (3 * terms @ (self.choice * self.other_terms).flatten(1)).unflatten(1, self.choice.shape[1:])
+        logits = (3 * terms @ (self.choice * self.other_terms).flatten(-2)).unflatten(-1, self.choice.shape[-2:])
         first = of_categories[:, :, :_FORECAST_CATEGORIES]
         own = torch.cat([first, 1 - first.sum(dim=2, keepdim=True)], dim=2)
-        return -(logits.log_softmax(dim=2) * own).sum(dim=2)
+        return -(logits.log_softmax(dim=-1) * own).sum(dim=-1)
+
+
+def _weighed(terms: Tensor, weights: Tensor) -> Tensor:
+    """The sum over each cell's terms."""
+    return (weights.unflatten(-1, terms.shape[1:]) * terms).sum(dim=-1)

@@ -37,11 +37,27 @@ class Linear(nn.Linear):
         return linear(rows, self.weight, self.bias)
 
 
-def layers(widths: list[int], activation: str, dropout: float = 0.0, bias: bool = True) -> nn.Sequential:
+class Linears(nn.Module):
+    """Several layers side by side, which start as `nn.Linear` does. It gives (copies, rows, outputs)."""
+
+    def __init__(self, inputs: int, outputs: int, copies: int) -> None:
+        super().__init__()
+        bound = max(inputs, 1) ** -0.5
+        self.weight = nn.Parameter(torch.empty(copies, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(copies, 1, outputs).uniform_(-bound, bound))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, rows.expand(len(self.weight), -1, -1), self.weight)
+
+
+def layers(
+    widths: list[int], activation: str, dropout: float = 0.0, bias: bool = True, copies: int | None = None
+) -> nn.Sequential:
     """Linear layers between these widths, with an activation after all but the last."""
     stack: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
-        stack += [Linear(inputs, outputs, bias), ACTIVATIONS[activation](), nn.Dropout(dropout)]
+        layer = Linears(inputs, outputs, copies) if copies else Linear(inputs, outputs, bias)
+        stack += [layer, ACTIVATIONS[activation](), nn.Dropout(dropout)]
     return nn.Sequential(*stack[:-2])
 
 

@@ -31,7 +31,7 @@ class SharedRows:
 
     def served(self, data: DataModule, settings: Settings) -> DataModule:
         """A DataModule with these settings, whose rows have been read. Another seed still saves parsing the files."""
-        if earlier := self._kept.get(key := rows_key(settings)):
+        if earlier := self._kept.get(key := repr((rows_key(settings), data.checks_cells))):
             note(earlier.limits)
             return data.with_rows_of(earlier.data)
         # The newest make room. A sweep goes round its seeds, so the oldest are needed soonest.

@@ -1,4 +1,4 @@
-"""Which columns are to blame for a score, measured from a near normal row as in Sipple (2020), and what would fit."""
+"""Which columns are to blame for a score, measured from a near normal row as in Sipple (2020)."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocad.encoding import Column, Encoder
-from ocad.networks.cells import Cells
+from ocad.encoding import Encoder
+from ocad.networks.cells import CellNetwork
 from ocad.scoring.scorer import Scorer
 
 REFERENCE_ROWS = 512
@@ -15,9 +15,6 @@ _STEPS = 32
 _MOST_ROWS_AT_ONCE = 128
 _LEAST_RISE, _NEGLIGIBLE_ODDS = 0.01, 0.001
 _CELLS_AT_ONCE = 1 << 15  # of rows and features. Each is held `_STEPS` times
-_PLACES = (1 - np.cos(np.linspace(0, np.pi, 96))) / 2  # quantiles, which crowd toward the tails
-_FEATURES_AT_ONCE = 1 << 18
-_CERTAIN = 1e4  # as a logit
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ def blame(values: np.ndarray, references: np.ndarray, encoder: Encoder, scorer: 
         features = scorer.placed(scorer.inputs(encoded.features))
         odd = scorer.network.comparable(features, normal)
         near = torch.cdist(odd, comparable, p=1).argmin(dim=1)
-        if isinstance(scorer.network, Cells):
+        if isinstance(scorer.network, CellNetwork):
             parts = wrong_cells(scorer.network, features, normal[near])[:, np.argsort(encoder.cells)]
         elif scorer.network.is_smooth:
             parts = _by_column(integrated_gradients(scorer, normal[near], features), owners, len(values))
@@ -60,7 +57,7 @@ def _by_column(parts: Tensor, owners: Tensor, columns: int) -> Tensor:
 
 
 @torch.no_grad()
-def wrong_cells(network: Cells, odd: Tensor, normal: Tensor) -> Tensor:
+def wrong_cells(network: CellNetwork, odd: Tensor, normal: Tensor) -> Tensor:
     """The rise in score, shared among the cells by their odds of being wrong. Those with little chance get none."""
     logits = network(odd)
     rise = (logits.logsumexp(dim=1) - network.anomaly_score(normal)).clamp_min(_LEAST_RISE)
@@ -87,38 +84,3 @@ def swapped(scorer: Scorer, normal: Tensor, odd: Tensor, owners: Tensor, differe
     scores = scorer.network.anomaly_score(torch.cat([odd[:, None], mended], dim=1).flatten(0, 1)).view(len(odd), -1)
     falls = torch.where(tried.values > 0, scores[:, :1] - scores[:, 1:], 0)
     return torch.zeros_like(differences).scatter(1, tried.indices, falls)
-
-
-def expected(values: np.ndarray, index: int, references: np.ndarray, encoder: Encoder, scorer: Scorer) -> np.ndarray:
-    """For each of the rows `values`, what it should hold in the column `index`.
-
-    Values from the normal rows are tried there. Wrong cells were drawn from those too, so by Bayes' rule a value's
-    chance in this row is its chance in any row, over the odds that it is wrong. The answer is the median number, or the
-    likeliest category.
-    """
-    column = encoder.columns[index]
-    tried, shares = _candidates(column, references[index])
-    size, answers = max(_FEATURES_AT_ONCE // (len(tried) * encoder.width), 1), []
-    for start in range(0, values.shape[1], size):
-        rows = np.repeat(values[:, start : start + size], len(tried), axis=1)
-        rows[index] = np.resize(tried, rows.shape[1])
-        with torch.inference_mode():
-            logits = scorer.network(scorer.placed(encoder.encode(rows).features))[:, encoder.cells.index(index)]
-        is_held = torch.from_numpy(values[index, start : start + size, None] == tried)  # and so it is not the answer
-        logits = logits.cpu().view(-1, len(tried)).masked_fill(is_held, _CERTAIN)
-        chances = (torch.from_numpy(shares).log() - logits).softmax(dim=1).numpy()
-        best = chances.cumsum(axis=1) >= 0.5 if column.is_scalar else chances
-        answers.append(tried[best.argmax(axis=1)])
-    return np.concatenate(answers)
-
-
-def _candidates(column: Column, normal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Ascending values, and how many of the normal ones each stands for."""
-    normal = np.sort(normal[np.isfinite(normal)])
-    if not len(normal):
-        return np.array([column.fill]), np.ones(1)
-    if column.is_scalar and len(np.unique(normal)) > len(_PLACES):
-        marks = np.unique(normal[np.round(_PLACES * (len(normal) - 1)).astype(int)])
-        normal = marks[np.searchsorted((marks[1:] + marks[:-1]) / 2, normal)]
-    tried, counts = np.unique(normal, return_counts=True)
-    return tried, counts.astype(float)

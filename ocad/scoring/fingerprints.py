@@ -32,7 +32,11 @@ class Fingerprints:
     """
 
     def __init__(self, stage: Stage, encoder: Encoder) -> None:
-        kept = [index for index, name in enumerate(encoder.names) if not stage.feature(name).is_of_the_past]
+        kept = [
+            index
+            for index, name in enumerate(encoder.names)
+            if not stage.feature(name).is_of_the_past and name not in encoder.keys
+        ]
         features = [(encoder.columns[index].name, encoder.columns[index].is_scalar) for index in kept]
         self._kind = _kind(stage.without_context(), features)
         self._other_prefix = f"x{_kind(_blind_to_files(stage.without_context()), features):04x}"

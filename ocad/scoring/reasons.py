@@ -11,11 +11,11 @@ from ocad.features.feature import Feature, Kind
 from ocad.features.stage import Stage
 from ocad.features.windows import Windows
 from ocad.masking import is_secret, masked
-from ocad.scoring.attribution import expected
+from ocad.scoring.expected import expected
 from ocad.scoring.scored import Scored
 from ocad.scoring.trained import Trained
 from ocad.tables import Chunk
-from ocad.tables.cells import number_text
+from ocad.tables.cells import are_strays, number_text
 
 _LONGEST_EXAMPLE = 120
 REASON_COLUMNS = {"reason": pa.string(), "value": pa.string(), "normal": pa.string(), "share": pa.float64()}
@@ -57,14 +57,15 @@ def reasons_by_row(trained: Trained, scored: Scored, count: int) -> dict[int, li
     worst = np.argsort(-blame.shares, axis=1, kind="stable")[:, :count]
     alerts, ranks = np.take_along_axis(blame.shares, worst, axis=1).nonzero()
     blamed = worst[alerts, ranks]
-    normals = _normal_values(trained, values[:, alerts], blamed, blame.references[alerts])
-    for alert, index, normal in zip(alerts, blamed, normals, strict=True):
+    texts = [scored.texts.get(cell, "") for cell in zip(numbers[flagged[alerts]], blamed, strict=True)]
+    normals = _normal_values(trained, values[:, alerts], blamed, texts, blame.references[alerts])
+    for alert, index, text, normal in zip(alerts, blamed, texts, normals, strict=True):
         row, column, value = int(flagged[alert]), trained.encoder.columns[index], values[index, alert]
         if not np.isfinite(normal):
             normal = column.fill
         if scored.grain.is_summary or scored.facts.told or scored.facts.examples:
             value, normal = _rounded(value), _rounded(normal)
-        said = scored.texts.get((numbers[row], index)) or column.text(value), column.text(normal)
+        said = text or column.text(value), column.text(normal)
         reason = Reason(column.name, column.name, *said, "", round(float(blame.shares[alert, index]), 4))
         found.setdefault(row, []).append(_in_own_terms(trained.stage, scored, row, reason))
     return found
@@ -114,13 +115,16 @@ def _column_of_example(stage: Stage, feature: Feature) -> str:
     return feature.column
 
 
-def _normal_values(trained: Trained, rows: np.ndarray, blamed: np.ndarray, references: np.ndarray) -> np.ndarray:
+def _normal_values(
+    trained: Trained, rows: np.ndarray, blamed: np.ndarray, texts: list[str], references: np.ndarray
+) -> np.ndarray:
     """For one column of each row: what a cell classifier expects there, or else what the reference row holds."""
     normals: np.ndarray = trained.references[blamed, references]
     if trained.expects_values:
         for index in np.unique(blamed):
-            these = blamed == index
-            normals[these] = expected(rows[:, these], index, trained.references, trained.encoder, trained.scorer)
+            these, column = np.flatnonzero(blamed == index), trained.encoder.columns[index]
+            written = [texts[at] or column.text(rows[index, at]) for at in these]
+            normals[these] = expected(trained, rows[:, these], index, written).values
     return normals
 
 
@@ -132,8 +136,9 @@ def telling_texts(
     if not len(flagged):
         return texts
     for index, column in enumerate(encoder.columns):
-        if not column.is_scalar:
-            rows = flagged if column.kind == "port" else flagged[values[index, flagged] == UNSEEN]
+        own = values[index, flagged]
+        rows = flagged[are_strays(own) if column.is_scalar else (own <= UNSEEN) | (column.kind == "port")]
+        if len(rows) and column.name in chunk.names:
             cells = [masked(cell or "", column.name) for cell in chunk.text(column.name).take(rows).to_pylist()]
             texts |= {(int(numbers[row]), index): text for row, text in zip(rows, cells, strict=True)}
     return texts

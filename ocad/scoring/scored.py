@@ -31,7 +31,7 @@ class Scored:
     values: np.ndarray
     """(columns, rows), as `Encoder.read` returns them."""
     texts: Mapping[tuple[int, int], str]
-    """What a flagged row's number does not tell, by `row` and column: a new category, or a port."""
+    """What a flagged row's number does not tell, by `row` and column: a new category, a port or a stray."""
     facts: Facts
     """Those of the stage with which reasons tell of its features. Whoever shows their text masks it."""
     explain: Callable[["Scored", int], dict[str, pa.Array]]

@@ -10,7 +10,7 @@ from ocad.encoding import Encoder
 from ocad.errors import InputError
 from ocad.features.context import clock_of
 from ocad.features.stage import Reader, Stage
-from ocad.networks.cells import Cells
+from ocad.networks.cells import CellNetwork
 from ocad.scoring.attribution import Blame, blame
 from ocad.scoring.calibration import Calibration
 from ocad.scoring.scorer import Scorer
@@ -49,7 +49,7 @@ class Trained:
     @property
     def expects_values(self) -> bool:
         """Whether a reason gives the value that would have fitted, and not that of a similar normal row."""
-        return isinstance(self.scorer.network, Cells)
+        return isinstance(self.scorer.network, CellNetwork)
 
     def score_values(self, values: np.ndarray) -> np.ndarray:
         return self.scorer(self.encoder.encode(values))

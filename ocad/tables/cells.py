@@ -3,6 +3,8 @@
 import math
 import re
 import unicodedata
+from collections.abc import Collection
+from enum import IntEnum
 from functools import lru_cache
 
 import numpy as np
@@ -20,6 +22,17 @@ _HEX = r"0x[0-9a-f]{1,8}"
 _MEANS_ITSELF = r"^(?:[1-9][0-9]*|[0-9]+(?:\.[0-9]+){3}|[a-hj-zA-HJ-Z][ -~]{4,}[!-~])$"
 _TRIED_CELLS = 64
 _IS_PLAIN = re.compile(rf"\+?{PLAIN}", re.ASCII)
+_STRAY = np.uint64(0x7FF8_0000_0000_0BAD)
+"""The bits of a NaN that no file or sum gives. It is a gap to all but those who ask."""
+
+
+class Mark(IntEnum):
+    """What a cell shows by itself, whatever the rest of its row."""
+
+    NONE = 0
+    GAP = 1
+    MALFORMED = 2
+    MISSPELT = 3
 
 
 def is_gap(text: str) -> bool:
@@ -57,6 +70,21 @@ def parse_numbers(
     text = pc.coalesce(pa.array(words.values()).take(pc.index_in(lower, pa.array(words.keys()))), text)
     numbers, codes = values_of(text, decimal, unit, is_free), coded.indices.to_numpy()
     return numbers[codes], np.flatnonzero((np.isnan(numbers) & ~are_gaps(lower))[codes])
+
+
+def numbers_or_strays(
+    column: pa.Array, decimal: DecimalMark | None, unit: str, gap_words: Collection[str]
+) -> np.ndarray:
+    """A cell that is no number, no gap and none of these words is a stray, such as `1xx19`."""
+    numbers, bad = parse_numbers(column, decimal, unit, is_free=True, hexadecimal=True)
+    if len(bad):
+        is_word = pc.is_in(pc.utf8_trim_whitespace(as_text(column).take(bad)), pa.array(gap_words, pa.string()))
+        numbers.view(np.uint64)[bad[~np.asarray(is_word)]] = _STRAY
+    return numbers
+
+
+def are_strays(numbers: np.ndarray) -> np.ndarray:
+    return np.asarray(numbers.view(np.uint64) == _STRAY)
 
 
 def holds_text(column: pa.Array) -> bool:

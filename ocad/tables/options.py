@@ -104,6 +104,8 @@ class Shape:
     vectors: Mapping[str, int] = field(default_factory=dict)
     """The columns of vectors, each with their length."""
     conventions: Conventions = Conventions()
+    gap_words: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Where strays are kept: the words that are too common in a column of numbers to be any."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,8 @@ class ReadOptions:
     """Where damaged rows are counted, if they are to be left out and not refused."""
     year: int | None = None
     shape: Shape = field(default_factory=Shape)
+    keeps_strays: bool = False
+    """Whether a cell that is no number in a column of numbers is kept as a finding, and does not damage its row."""
 
     @property
     def conventions(self) -> Conventions:

@@ -27,11 +27,14 @@ _DATE = (
 )
 _URL = r"[a-z]+://\S+"
 _COMPOSED = r".*[./\\=?].*"  # as a path, a host's name or a query is, and a place's or a product's name is not
+ADDRESS_FORM = (
+    rf"{_IPV4}(?:[:/]\d+)?|(?:[0-9a-f]{{2}}[:-]){{5}}[0-9a-f]{{2}}|[^@\s]+@[^@\s]+\.[a-z]+"
+    rf"|\[?(?:[0-9a-f]{{0,4}}:){{2,7}}(?:[0-9a-f]{{0,4}}|{_IPV4})(?:%\w+)?(?:\]:\d+)?"
+)
 _FORMS = {
     Role.TIME: rf"\[?(?:[a-z]{{3,9}},? )?{_DATE}(?:(?:[-@ t:,]|at)+\d.*)?|{_CLOCK}"
     rf"|\d\d/\d\d-{_CLOCK}|\\?/date\(.*",
-    Role.ADDRESS: rf"{_IPV4}(?:[:/]\d+)?|(?:[0-9a-f]{{2}}[:-]){{5}}[0-9a-f]{{2}}|[^@\s]+@[^@\s]+\.[a-z]+"
-    rf"|\[?(?:[0-9a-f]{{0,4}}:){{2,7}}(?:[0-9a-f]{{0,4}}|{_IPV4})(?:%\w+)?(?:\]:\d+)?",
+    Role.ADDRESS: ADDRESS_FORM,
     Role.IDENTIFIER: rf"\{{?[0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}\}}?|[0-9a-f]{{16,}}"
     rf"|{_IPV4}\W.*{_IPV4}.*",
 }

@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain
 from tempfile import SpooledTemporaryFile
@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from ocad.errors import InputError, listing, quoted
 from ocad.masking import masked
-from ocad.tables.cells import as_text, holds_text, parse_numbers
+from ocad.tables.cells import as_text, holds_text, numbers_or_strays, parse_numbers
 from ocad.tables.chunk import BadCellsError, Chunk, Dating, Role
 from ocad.tables.names import are_flags, check_width, match_columns, match_names
 from ocad.tables.nested import too_many_keys
@@ -35,6 +35,7 @@ _SAMPLE_BYTES = 32 << 20
 _FEW_VALUES, _FEW_WORDS = 20, 5
 _ALSO_IN_LABELS = ("A", "B", "d")  # as in a seat's number, or in 3D
 _MOST_WORDS = 5
+_MOST_STRAYS, _USUAL_WORD = 0.1, 0.02  # shares of a column's cells
 
 log = logging.getLogger(__name__)
 Keep = Callable[[pa.RecordBatch], object]
@@ -55,6 +56,10 @@ class Asked:
     def conventions(self) -> Conventions:
         return self.options.conventions if self.options else Conventions()
 
+    @property
+    def keeps_strays(self) -> bool:
+        return bool(self.options and self.options.keeps_strays)
+
 
 @dataclass
 class Types:
@@ -64,6 +69,7 @@ class Types:
     of_numbers: dict[str, str]
     """The columns of numbers, each with its unit."""
     forced: set[str]
+    gap_words: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +92,8 @@ class Metadata:
     """Whether its records each had their own keys, as in JSON."""
     skipped: int = 0
     """How many damaged rows were left out."""
+    gap_words: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """As in a `Shape`."""
 
 
 class Survey:
@@ -169,6 +177,7 @@ class ColumnSample:
     column: pa.Array
     chunk: Chunk
     conventions: Conventions
+    keeps_strays: bool
 
     @cached_property
     def are_few(self) -> bool:
@@ -203,6 +212,8 @@ class ColumnSample:
             return ""
         others = parse_numbers(cells, self.chunk.decimal, unit, self.is_free)[1]
         is_ambiguous = len(meanings(unit)) > 1 and self.conventions.reads_free_numbers
+        if self.keeps_strays and len(others) <= _MOST_STRAYS * len(cells):
+            others = others[:0]
         if is_ambiguous and not len(others):  # 250m beside 2 is Kubernetes' quarter
             others = np.flatnonzero(np.abs(parse_numbers(cells, self.chunk.decimal)[0]) > 0)
         if len(others) and not self.are_few:
@@ -212,6 +223,13 @@ class ColumnSample:
                 *(self.chunk.source, self.name, unit, other),
             )
         return "" if len(others) else unit
+
+    def usual_words(self, unit: str) -> tuple[str, ...]:
+        """Those that stand among the numbers too often to be slips, as `unknown` may."""
+        bad = parse_numbers(self.column, self.chunk.decimal, unit, is_free=True)[1]
+        counts = Counter(str(cell).strip() for cell in self.column.take(bad))
+        usual = [word for word, count in counts.items() if count > 1 + _USUAL_WORD * len(self.column)]
+        return tuple(sorted(word for word in usual if not any(map(str.isdigit, word))))
 
     def are_numbers(self, unit: str, may_be_mixed: bool) -> bool:
         """Mostly numbers means numbers, so that a stray word is reported and does not turn them into categories.
@@ -323,6 +341,7 @@ def typed(chunks: Iterable[Chunk], source: str, asked: Asked, keep: Keep) -> Met
         vectors=types.vectors,
         dating=replace(first.dating, starts=tuple(files), written_by=tuple(files.values())),
         is_sparse=first.sparse,
+        gap_words=types.gap_words,
     )
 
 
@@ -344,6 +363,8 @@ def _batches(
                 ignored.update(extra)
             chunk = chunk.renamed({name: found[name] for name in types.names})
         chunk = with_vectors_opened(chunk, types.vectors)
+        if asked.keeps_strays:
+            chunk = _with_strays(chunk, types)
         chunk, columns = chunk.read_sound(partial(_columns, types.of_numbers, None if chunk.skipped else strays))
         if len(chunk) and not strays.errors:
             if chunk.source != source:
@@ -367,6 +388,15 @@ def _in_even_sizes(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch
             held, rows = [whole[end:]], rows - end
     if rows:
         yield pa.concat_batches(held)
+
+
+def _with_strays(chunk: Chunk, types: Types) -> Chunk:
+    return chunk.with_columns(
+        {
+            name: numbers_or_strays(chunk.batch[name], chunk.decimal, unit, types.gap_words.get(name, ()))
+            for name, unit in types.of_numbers.items()
+        }
+    )
 
 
 def _columns(units: Mapping[str, str], strays: StrayCells | None, chunk: Chunk) -> list[pa.Array]:
@@ -396,9 +426,13 @@ def _types(samples: Mapping[str, pa.Array], first: Chunk, asked: Asked, survey: 
             types.of_numbers |= dict.fromkeys(entry_names(name, length), "")
             continue
         step = max(math.ceil(len(column) / _JUDGED_ROWS), 1)
-        cells = ColumnSample(name, column[::step], first, asked.conventions)
+        cells = ColumnSample(name, column[::step], first, asked.conventions, asked.keeps_strays)
         unit = cells.unit() if asked.units is None else asked.units.get(name, "")
         may_be_mixed = survey is not None and (cells.are_few or 2 * survey.counts[name] < survey.rows)
         if name in types.forced or cells.are_numbers(unit, may_be_mixed):
             types.of_numbers[name] = unit
+            if asked.keeps_strays and (words := cells.usual_words(unit)):
+                types.gap_words[name] = words
+    if asked.options and asked.units is not None:
+        types.gap_words = dict(asked.options.shape.gap_words)
     return types

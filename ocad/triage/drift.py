@@ -120,7 +120,7 @@ def _largest(column: Column, now: np.ndarray, training: np.ndarray) -> Move | No
     def shares(values: np.ndarray) -> np.ndarray:
         """Of rows above each cut, below it, and with a gap; or else in each category, and with a gap."""
         if not column.is_scalar:
-            codes = np.nan_to_num(values, nan=len(column.categories)).astype(int)
+            codes = np.nan_to_num(values, nan=len(column.categories)).astype(int).clip(min=UNSEEN)
             return np.bincount(codes - UNSEEN, minlength=len(column.categories) + 2) / len(values)
         known = np.sort(values[~np.isnan(values)])
         above, below = len(known) - np.searchsorted(known, cuts, "right"), np.searchsorted(known, cuts)

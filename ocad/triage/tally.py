@@ -11,7 +11,7 @@ from ocad.errors import listing
 from ocad.features.feature import Kind
 from ocad.scoring.trained import Trained
 from ocad.tables import Chunk
-from ocad.tables.cells import is_gap
+from ocad.tables.cells import are_strays, is_gap
 from ocad.triage.drift import Move, Sample, moves
 
 _SHIFTED = 0.25  # of the rows
@@ -49,6 +49,7 @@ class Tally:
         self.counts, self._training = Counts(Sample.empty(len(self.columns))), detector.references
         self._stage = detector.stage
         self._features = [detector.stage.feature(column.name) for column in self.columns]
+        self._keys = detector.encoder.keys
 
     def add(
         self,
@@ -72,10 +73,10 @@ class Tally:
         counts.ties += int(np.count_nonzero((scores == self.calibration.threshold) & ~flags))
         if not np.isfinite(values).all():
             has_records = ~values[[feature.kind is Kind.SILENCE for feature in self._features]].any(axis=0)
-            self._count("missing", (np.isnan(values) & has_records).sum(axis=1).tolist())
+            self._count("missing", (np.isnan(values) & ~are_strays(values) & has_records).sum(axis=1).tolist())
             self._count("infinite", np.isinf(values).sum(axis=1).tolist())
         pairs = zip(self.columns, values, strict=True)
-        self._count("unseen", [0 if column.is_scalar else int((row == UNSEEN).sum()) for column, row in pairs])
+        self._count("unseen", [0 if column.is_scalar else int((row <= UNSEEN).sum()) for column, row in pairs])
 
     def _told(self, rows: Chunk) -> np.ndarray:
         """As a `Sample` holds it."""
@@ -89,7 +90,9 @@ class Tally:
         """A category's gap is NaN too, where training had none."""
         marked = values
         for index, column in enumerate(self.columns):
-            if not column.is_scalar and (is_unseen := values[index] == UNSEEN).any():
+            if column.is_scalar or column.name in self._keys:
+                continue
+            if (is_unseen := values[index] <= UNSEEN).any():
                 positions, names = rows.categories(column.name)
                 marked = values.copy() if marked is values else marked
                 marked[index, is_unseen & np.array(list(map(is_gap, names)))[positions]] = np.nan
@@ -98,7 +101,7 @@ class Tally:
     def _count(self, oddity: str, found: list[int]) -> None:
         counts = self.counts.oddities[oddity]
         for column, count in zip(self.columns, found, strict=True):
-            if count:
+            if count and column.name not in self._keys:
                 counts[column.name] = counts.get(column.name, 0) + count
 
     @property
@@ -107,7 +110,8 @@ class Tally:
         return exceeds(self.counts.alerts, rows, self.calibration.fpr, len(self.calibration.scores))
 
     def moves(self) -> list[Move]:
-        return moves(self._stage, self.columns, self.counts.sample, self._training)
+        found = moves(self._stage, self.columns, self.counts.sample, self._training)
+        return [move for move in found if move.column not in self._keys]
 
     def advice(self, may_adapt: bool) -> str:
         """What to do if normal rows have drifted."""

@@ -34,7 +34,7 @@ _MOST_ODD_AT_THE_START = 20  # lines. More, and no sound one, are the wrong log
 _REFRESH_SECONDS = 2.0
 _RESTING = 10  # times as long as the last refresh took
 _TURN_SECONDS = 0.00002
-_OF_ROWS, _OF_FIRSTS = "pending", "pending firsts"
+_OF_ROWS, _OF_FIRSTS, _OF_CELLS = "pending", "pending firsts", "pending cells"
 """The outputs, by the state's entries for the lines that are about to be added to them."""
 
 Writing = Callable[[], None]
@@ -49,6 +49,7 @@ class Duties:
     inputs: Watched
     output: Path
     firsts: Path | None
+    cells: Path | None
     state: Path | None
     load: Callable[[], StepScorer]
     """Reads the detector and the allow list."""
@@ -60,7 +61,7 @@ class Duties:
 class Watch:
     def __init__(self, duties: Duties, signals: Signals) -> None:
         self._duties, self._signals, self.scorer = duties, signals, duties.load()
-        paths = {_OF_ROWS: duties.output, _OF_FIRSTS: duties.firsts}
+        paths = {_OF_ROWS: duties.output, _OF_FIRSTS: duties.firsts, _OF_CELLS: duties.cells}
         self._outputs = {name: Appender(path, is_durable=bool(duties.state)) for name, path in paths.items() if path}
         self._refresher = Refresher(lambda: duties.sum_up(self))
         self._state: StateFile | None = None
@@ -72,7 +73,7 @@ class Watch:
     def run(self) -> None:
         with ExitStack() as stack:
             with self._signals.deferred():
-                for path in (self._duties.state, self._duties.output, self._duties.firsts):
+                for path in (self._duties.state, self._duties.output, self._duties.firsts, self._duties.cells):
                     if path and not is_stream(path):
                         stack.enter_context(claiming(path, self._duties.state))
                 self._state = StateFile(self._duties.state) if self._duties.state else None
@@ -158,6 +159,8 @@ class Watch:
             return
         self._unwritten[_OF_ROWS] += map(self._duties.as_output, scored)
         self._unwritten[_OF_FIRSTS] += (each.firsts for each in scored if each.firsts is not None)
+        if scoring.cells:
+            self._unwritten[_OF_CELLS] += map(scoring.cells.among, scored)
         self._place, self._refresher.is_stale = place, True
         if is_all or (scored and time.monotonic_ns() >= self._next_save):
             self._save_and_write(None if self._has_unsaved_steps else step)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from ocad.detector.scoring_pass import ScoringPass
+from ocad.encoding.stored import encoder_to_json
 from ocad.errors import InputError
 from ocad.features.handover import handed_over
 from ocad.features.stored import stage_from_json, stage_to_json
@@ -110,7 +111,7 @@ def _digest(scoring: ScoringPass) -> str:
     """Of all that decides what a scored row is like. States hold it, so its spelling is fixed."""
     trained, nothing = scoring.trained, scoring.nothing()
     columns = [*_COLUMNS, *(name for name, column in _IF_PRESENT.items() if column in nothing)]
-    encoder = trained.encoder.to_json()
+    encoder = encoder_to_json(trained.encoder)
     for column in encoder["columns"]:
         del column["stand_in"]  # the calibration's scores tell of it
     encoder |= {"roles": list(encoder["roles"].items()), "remembered": trained.encoder.remembered.keys}

@@ -16,7 +16,7 @@ from ocad.data.base.batches import Batch, Batches, ScoringBatches
 from ocad.data.base.bound_sampler import BoundSampler
 from ocad.data.base.known import Anomalies, all_of_groups, only_some
 from ocad.data.base.labelled import Labelled
-from ocad.data.base.prepared import IN_MEMORY_BYTES, Prepared, TrainingSet
+from ocad.data.base.prepared import IN_MEMORY_BYTES, Prepared, TrainingSet, counted_rows
 from ocad.data.base.splits import (
     FEWEST_ROWS,
     Parts,
@@ -28,6 +28,7 @@ from ocad.data.base.splits import (
     with_false_alerts,
 )
 from ocad.encoding import Encoder
+from ocad.encoding.cells import CellEncoder
 from ocad.features.packets import PacketFeatures
 from ocad.features.stage import Stage
 from ocad.networks import Network
@@ -81,6 +82,7 @@ class DataModule(FollowsRecipe, LightningDataModule):
     fits_all = False
     """Whether the validation rows are among those that fit."""
 
+    _wants_cells = False
     _borrowed: tuple[Encoder, Stage] | None = None
     _training_set: TrainingSet | None = None
     _prepared_set: Prepared | None = None
@@ -140,6 +142,8 @@ class DataModule(FollowsRecipe, LightningDataModule):
         return []
 
     def fit_encoder(self, read: TrainingSet, parts: Parts) -> Encoder:
+        if self.checks_cells:
+            return CellEncoder.of(parts.fit, counted_rows(read, parts), read.roles, checks_keys=not read.stage.features)
         return Encoder.fit(parts.fit, read.roles, self.categories, held_out=[parts.validation])
 
     def remarks(self) -> list[str]:
@@ -229,6 +233,17 @@ class DataModule(FollowsRecipe, LightningDataModule):
         """As the model in training wants it. A borrowed encoder stays as it is."""
         if not self._borrowed and self.encoder.marks_gaps != is_wanted:
             self._prepared_set = self.prepared_set.with_other_gaps
+
+    @property
+    def checks_cells(self) -> bool:
+        """Whether its rows are read and encoded for a model that looks for wrong cells."""
+        return isinstance(self._borrowed[0], CellEncoder) if self._borrowed else self._wants_cells
+
+    def check_cells(self, is_wanted: bool) -> None:
+        """As the model in training wants it."""
+        if is_wanted != self._wants_cells:
+            self._wants_cells = is_wanted
+            self._training_set = self._prepared_set = self._test_set = None
 
     def hold_out_validation(self, is_needed: bool) -> None:
         """As the model in training wants it. The default protocol gives all models the same rows."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ocad.data.base.known import Anomalies
 from ocad.data.base.labelled import Labelled
-from ocad.data.base.splits import Parts, Split
+from ocad.data.base.splits import Parts, Split, originals
 from ocad.encoding import Encoded, Encoder
 from ocad.features.stage import RowKind, Stage
 from ocad.tables import Role, Rows
@@ -21,6 +21,7 @@ from ocad.tables.options import Shape
 IN_MEMORY_BYTES = 1 << 30
 _DEVELOPMENT_ROWS = 10_000  # of each class, since they are scored in every epoch
 _FAMILY_ROWS = 1_000
+_COUNTED_CELLS = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,17 @@ def telling_columns(roles: Mapping[str, Role], stage: Stage) -> list[str]:
     if stage.grain.kind is not RowKind.RECORD:
         return names
     return list(dict.fromkeys(stage.feature(name).column for name in names))
+
+
+def counted_rows(read: TrainingSet, parts: Parts) -> Rows:
+    """For counts from which each row is left out in its turn: the normal rows of all parts, and each copy once."""
+    table = read.train.rows.table
+    index = np.unique(np.r_[parts.fit.index, parts.validation.index, parts.calibration.index])
+    rows = table.rows(index[index < len(table)]).spread(_COUNTED_CELLS // len(read.roles))
+    names = [name for name, role in read.roles.items() if role.is_feature or role.is_carried]
+    is_original = originals(rows, names) == np.arange(len(rows))
+    false_alerts = parts.fit.index[parts.fit.index >= len(table)]
+    return parts.fit.table.rows(np.r_[rows.index[is_original], false_alerts])
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ import pyarrow as pa
 from ocad.data.base.prepared import TrainingSet
 from ocad.data.table.lookup import Findings, Found, Missing, ScoredAgain, cells_of, silences
 from ocad.encoding import Encoder
+from ocad.encoding.cells import CellEncoder
 from ocad.errors import InputError, quoted
 from ocad.features.context import ContextStage
 from ocad.features.history import owners_of
@@ -51,7 +52,11 @@ def read_feedback(
 ) -> TrainingSet:
     """With the rows of the true alerts and of the false ones, and with a stage to which the latter are no firsts."""
     table, stage = read.train.rows.table, read.stage
-    encoder = Encoder.fit(read.train.rows.spread(SAMPLE_ROWS), read.roles)  # the real one needs these rows first
+    sample = read.train.rows.spread(SAMPLE_ROWS)  # the real encoder needs the judged rows first
+    if options.keeps_strays:
+        encoder: Encoder = CellEncoder.of(sample, sample, read.roles, checks_keys=not stage.features)
+    else:
+        encoder = Encoder.fit(sample, read.roles)
     encoder = replace(encoder, remembered=Remembered(shape=read.shape))
     finder = partial(ScoredAgain, stage, encoder, encoder.like_training(options, stage.reader(encoder).layout))
     parts: list[pa.RecordBatch] = []
@@ -166,9 +171,11 @@ def _standing(verdicts: Sequence[_Judged]) -> Sequence[_Judged]:
 
 def _like(table: Table, rows: Chunk, encoder: Encoder) -> pa.RecordBatch:
     columns = {field.name: pa.nulls(len(rows), field.type) for field in table.batches[0].schema}
-    for column in encoder.columns:
+    for index, column in enumerate(encoder.columns):
+        if column.name not in rows.names:
+            continue
         if table.is_numeric(column.name):
-            columns[column.name] = pa.array(rows.numbers(column.name, unit=column.notation))
+            columns[column.name] = pa.array(encoder.numbers(rows, index))
         else:
             columns[column.name] = rows.text(column.name)
     for name in rows.names:

@@ -168,6 +168,7 @@ class UserTable(DataModule):
     @property
     def options(self) -> ReadOptions:
         options = replace(self._remembered.added_to(self._options), skipped=Skipped() if self._skips else None)
+        options = replace(options, keeps_strays=self.checks_cells and self.time_keys == TimeKeys())
         if not self._borrowed:
             return options
         encoder, stage = self._borrowed
@@ -218,8 +219,11 @@ class UserTable(DataModule):
             stage = stage or PacketFeatures(self._jitter or "relative")
         seen = named_groups(self.seen, self.known)
         holdout = None if "test" in self._sources else Holdout(self.holdout, seen, self.test_seed)
-        split, skipped = self._split or self._usual_split(table, stage), self.options.skipped
-        read = training_set(table, columns, keys, holdout, split, stage, skipped, self.split_rows)
+        split, options = self._split or self._usual_split(table, stage), self.options
+        read, skipped = (
+            training_set(table, columns, keys, holdout, split, stage, options, self.split_rows),
+            options.skipped,
+        )
         if self._borrowed:
             read = replace(read, shape=self.options.shape)
         if self.feedback_files:
@@ -374,9 +378,13 @@ def _take_like_training(
 ) -> Table:
     """The same for rows in memory."""
     reader = stage.reader(encoder)
-    whole = read_memory(rows, source, encoder.like_training(options, reader.layout))
+    options = encoder.like_training(options, reader.layout)
+    whole = read_memory(rows, source, options)
+    asked = Asked(
+        _text_columns(reader, labels), list(reader.units), reader.units, options if options.keeps_strays else None
+    )
     chunks = (_renamed(reader, labels, chunk) for chunk in in_chunks(whole))
-    return Table.of_chunks(chunks, source, Asked(_text_columns(reader, labels), list(reader.units), reader.units))
+    return Table.of_chunks(chunks, source, asked)
 
 
 def _text_columns(reader: Reader, labels: Sequence[str]) -> list[str]:
@@ -387,5 +395,5 @@ def _renamed(reader: Reader, labels: Sequence[str], chunk: Chunk) -> Chunk:
     found = reader.match(chunk)
     by_layout = {name: found[known] for name, known in match_names(labels, found).items()}
     by_header = match_names(labels, chunk.names) if chunk.has_header else {}
-    needed = {name: found[name] for name in reader.names}
+    needed = {name: found[name] for name in reader.names if name in found}
     return replace(chunk.renamed(needed | by_layout | by_header), has_header=True)

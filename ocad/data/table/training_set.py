@@ -10,6 +10,7 @@ from ocad.data.base.prepared import TrainingSet, telling_columns
 from ocad.data.base.splits import Parts, Split, hold_out
 from ocad.data.table.labels import idle_labels, possible_labels, read_groups, refuse_hidden_labels
 from ocad.data.table.stages import TimeKeys, in_order_of_time, staged, with_context, with_sound_times, without_suspects
+from ocad.encoding.cells import is_checked_key
 from ocad.errors import InputError, listing
 from ocad.features.context import clock_of
 from ocad.features.packets import PacketFeatures
@@ -22,7 +23,7 @@ from ocad.features.windows import Windows
 from ocad.tables import Role, Rows, Table
 from ocad.tables.chunk import Skipped
 from ocad.tables.names import find_columns, match_names
-from ocad.tables.options import Shape
+from ocad.tables.options import ReadOptions, Shape
 from ocad.tables.roles import SAMPLE_ROWS, find_roles, names_a_process, recur
 
 
@@ -99,7 +100,7 @@ def training_set(
     holdout: Holdout | None,
     split: Split,
     stage: Stage | None,
-    skipped: Skipped | None,
+    options: ReadOptions,
     split_rows: Callable[[Rows, Sequence[str], Split], Parts],
 ) -> TrainingSet:
     """`stage` is given if it is already settled. The roles are judged on normal rows alone."""
@@ -112,7 +113,7 @@ def training_set(
     if keys.is_timed or keys.makes_windows:
         roles = _roles(records.rows[~records.is_anomaly], settled, keys.is_timed)
         tests = holdout.share if holdout and records.groups is not None else 0
-        stage, for_training, records = _stage_with_time(records, roles, keys, tests, stage, skipped)
+        stage, for_training, records = _stage_with_time(records, roles, keys, tests, stage, options.skipped)
         rows, on_suspects = without_suspects(staged(records, for_training), for_training)
         remarks += on_suspects
         is_held = _held(rows, holdout, split)
@@ -121,7 +122,7 @@ def training_set(
         normal = records.rows[~is_held & ~records.is_anomaly]
         roles = _roles(normal, settled, is_timed=False)
         if not stage:
-            stage = _knowing(_stage_without_time(normal, roles, split, split_rows), records, roles)
+            stage = _knowing(_stage_without_time(normal, roles, split, split_rows, options), records, roles)
         rows = staged(records, stage)
     inner = stage.without_context()
     used = inner.names if isinstance(inner, Windows) else [name for name, role in roles.items() if role.is_feature]
@@ -129,7 +130,10 @@ def training_set(
     left_out = [
         name for name, role in roles.items() if role is Role.IDENTIFIER and name not in (*used, *stage.grain.entity)
     ]
-    remarks += _identifier_remarks(records.rows[~records.is_anomaly], left_out)
+    keys_checked = [name for name, role in roles.items() if options.keeps_strays and is_checked_key(name, role)]
+    remarks += _identifier_remarks(
+        records.rows[~records.is_anomaly], [name for name in left_out if name not in keys_checked]
+    )
     if counters := [name for name, role in roles.items() if role is Role.COUNTER]:
         remarks.append(
             f"Left out {listing(counters, most=4)}, whose values keep moving on, as a clock's or a total's do. With "
@@ -140,7 +144,7 @@ def training_set(
             records.rows[~records.is_anomaly], [name for name in used if name not in given], roles
         )
     record_roles, roles = roles, _roles_after(stage, roles, rows.rows.table)
-    if not any(role.is_feature for role in roles.values()):
+    if not keys_checked and not any(role.is_feature for role in roles.values()):
         raise InputError(
             f"{table.source} has no column to learn from: {listing(f'{n} is {r}' for n, r in roles.items())}."
             "\nName some in data.numeric or data.categorical, or set data.separator if the columns ran together."
@@ -155,7 +159,7 @@ def _shape(table: Table) -> Shape:
     for chunk in sample.chunks():
         gaps += [column.is_null(nan_is_null=True).true_count for column in chunk.batch.columns]
     optional = {name: 1 - count / len(sample) for name, count in zip(table.names, gaps.tolist(), strict=True) if count}
-    return Shape(optional, dict(table.vectors))
+    return Shape(optional, dict(table.vectors), gap_words=dict(table.gap_words))
 
 
 def _held(rows: Labelled, holdout: Holdout | None, split: Split) -> np.ndarray:
@@ -187,10 +191,14 @@ def _stage_with_time(
 
 
 def _stage_without_time(
-    normal: Rows, roles: Mapping[str, Role], split: Split, split_rows: Callable[[Rows, Sequence[str], Split], Parts]
+    normal: Rows,
+    roles: Mapping[str, Role],
+    split: Split,
+    split_rows: Callable[[Rows, Sequence[str], Split], Parts],
+    options: ReadOptions,
 ) -> PacketFeatures | Records:
     """How rare a text is counts only the rows that fit. One that calibrates must not vouch for itself."""
-    if Role.TEXT not in roles.values():
+    if Role.TEXT not in roles.values() or options.keeps_strays:  # there, a text is checked as it is written
         return PacketFeatures.fit(normal, roles)
     first = Records.fit(normal, roles)
     fitting = split_rows(normal, telling_columns({**roles, **first.roles}, first), split).fit

@@ -1,0 +1,24 @@
+"""Encoders as JSON."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from ocad.encoding.cells import CellEncoder
+from ocad.encoding.encoder import Encoder
+
+
+def encoder_to_json(encoder: Encoder) -> dict[str, Any]:
+    stored: dict[str, Any] = _adapter(type(encoder)).dump_python(encoder)
+    return stored
+
+
+def encoder_from_json(stored: Mapping[str, Any]) -> Encoder:
+    return _adapter(CellEncoder if "usages" in stored else Encoder).validate_python(stored)
+
+
+@cache
+def _adapter(kind: type[Encoder]) -> TypeAdapter[Encoder]:
+    return TypeAdapter(kind)
