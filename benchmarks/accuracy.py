@@ -7,12 +7,14 @@ import argparse
 import logging
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
+from benchmarks import cells
 from benchmarks.datasets import ODDBENCH, PLANTED, SUITES, find_data_sets
 from benchmarks.markdown import markdown_table
 from benchmarks.peers import PEERS
@@ -25,6 +27,8 @@ from ocad.evaluation.report import caption, write_comparison
 from ocad.evaluation.sheets import ranking_sheet
 
 _TIE = 0.005
+_CELLS = "cells"
+"""A suite of its own, in which the cells are listed and no peer takes part."""
 
 
 def trials(arguments: argparse.Namespace, methods: list[str]) -> list[Trial]:
@@ -113,11 +117,11 @@ def draw(fits: pd.DataFrame, path: Path) -> None:
         axes.legend(loc="lower right", fontsize="small")
 
 
-def choosing(description: str | None) -> argparse.ArgumentParser:
+def choosing(description: str | None, suites: Sequence[str] = tuple(SUITES)) -> argparse.ArgumentParser:
     """The options that say which trials."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, default=Path(os.environ.get("OCAD_DATA", "data")))
-    parser.add_argument("--suites", nargs="+", default=list(SUITES), choices=list(SUITES))
+    parser.add_argument("--suites", nargs="+", default=suites, choices=suites)
     parser.add_argument("--only", nargs="+", metavar="DATA_SET")
     parser.add_argument("--known", type=int, default=0, help="run each model with and without so many known anomalies")
     parser.add_argument("--unlabelled", type=float, default=0.0, help="rank the training rows, with this share hidden")
@@ -128,11 +132,7 @@ def choosing(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def main() -> None:
-    parser = choosing(__doc__)
-    parser.add_argument("models", nargs="*", default=["graded"], help="such as theory, or graded,model.width=64")
-    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
-    arguments = parser.parse_args()
+def compare(arguments: argparse.Namespace) -> str:
     informed = list(map(with_known, arguments.models)) if arguments.known else []
     methods = [*informed, *arguments.models, *arguments.peers]
     fits = pd.DataFrame([trial.result() for trial in trials(arguments, methods)])
@@ -141,7 +141,22 @@ def main() -> None:
     write_text(arguments.output / f"{name}.md", text := summarise(fits, arguments.output))
     if len(methods) > 1:
         draw(fits, arguments.output / f"{name}.png")
-    print(f"\n{text}\nResults are in {arguments.output}")
+    return text
+
+
+def main() -> None:
+    parser = choosing(__doc__, [*SUITES, _CELLS])
+    parser.add_argument("models", nargs="*", default=["graded"], help="such as theory, or graded,model.width=64")
+    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
+    arguments = parser.parse_args()
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    if set(arguments.suites) != {_CELLS}:
+        print(f"\n{compare(arguments)}")
+    if _CELLS in arguments.suites and not (arguments.only or arguments.known or arguments.unlabelled):
+        text = cells.report(arguments.data, arguments.seeds, arguments.output / "fits")
+        write_text(arguments.output / "cells.md", text)
+        print(f"\n{text}")
+    print(f"Results are in {arguments.output}")
 
 
 if __name__ == "__main__":

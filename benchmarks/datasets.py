@@ -36,8 +36,8 @@ _TABLES: dict[str, tuple[str, dict[str, Any]]] = {
     "hypothyroid.arff": ("mixed", {"label": "Class", "normal": "negative"}),
 }
 _UNLABELLED: dict[str, dict[str, Any]] = {"taxis.csv.gz": {}, "cicids2017_benign.csv.gz": {"drop": ["Label"]}}
-_DEVELOPMENT_TABLES = ("taxis.csv.gz", "lending_club.csv.gz", "credit_data.csv", "unsw_nb15.csv.gz")
-_HELD_OUT_TABLES = ("hmda.csv", "hypothyroid.arff", "rt_iot2022.csv.gz", "cicids2017_benign.csv.gz")
+DEVELOPMENT_TABLES = ("taxis.csv.gz", "lending_club.csv.gz", "credit_data.csv", "unsw_nb15.csv.gz")
+HELD_OUT_TABLES = ("hmda.csv", "hypothyroid.arff", "rt_iot2022.csv.gz", "cicids2017_benign.csv.gz")
 _DEVELOPMENT_KINDS = ("another_value", "factor", "category")
 _HELD_OUT_KINDS = ("decimal_point", "swap")
 
@@ -73,13 +73,17 @@ def find_data_sets(root: Path) -> Iterator[DataSet]:
     yield from _with_planted_errors(root / "tables")
 
 
+def planted_source(path: Path) -> dict[str, Any]:
+    """The keys that read the normal rows of one of the tables that get errors."""
+    return {"train": str(path)} | (_TABLES[path.name][1] if path.name in _TABLES else _UNLABELLED[path.name])
+
+
 def _with_planted_errors(folder: Path) -> Iterator[DataSet]:
-    for name in (*_DEVELOPMENT_TABLES, *_HELD_OUT_TABLES):
+    for name in (*DEVELOPMENT_TABLES, *HELD_OUT_TABLES):
         if not (folder / name).is_file():
             continue
-        table, stem = {"train": str(folder / name)}, name.partition(".")[0]
-        table |= _TABLES[name][1] if name in _TABLES else _UNLABELLED[name]
-        if name in _DEVELOPMENT_TABLES:
+        table, stem = planted_source(folder / name), name.partition(".")[0]
+        if name in DEVELOPMENT_TABLES:
             yield DataSet(f"{stem}_planted", "planted", partial(Planted, table, _DEVELOPMENT_KINDS))
             yield DataSet(f"{stem}_new_kinds", "planted_confirmation", partial(Planted, table, _HELD_OUT_KINDS))
         else:

@@ -130,6 +130,17 @@ class Planted(DataModule):
                     break
         return errors
 
+    def spoilt(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The test half with errors of all kinds in 5% of its own rows, and which of its cells are wrong."""
+        clean = self._halves[1]
+        rows, is_wrong = clean.copy(), pd.DataFrame(False, clean.index, clean.columns)
+        order = np.random.default_rng(self.test_seed).permutation(len(self.errors))
+        by_row = {row: cells for _, row, cells in (self.errors[at] for at in order)}
+        for row, cells in list(by_row.items())[: round(_SHARE * len(clean))]:
+            for name, value in cells.items():
+                rows.loc[row, name], is_wrong.loc[row, name] = value, True
+        return rows, is_wrong
+
     def roles(self, table: Table) -> dict[str, Role]:
         return {name: self.source.training_set.roles[name] for name in table.names}
 

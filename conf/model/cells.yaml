@@ -3,6 +3,7 @@ _target_: ocad.models.cells.CellClassifier
 guard: true
 width: 128
 depth: 3
+folds: 4
 dropout: 0.0
 learning_rate: 0.006
 weight_decay: 0.1

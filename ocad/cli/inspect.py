@@ -47,7 +47,8 @@ def run(*, detector: Path, json: bool = False, share: Path | None = None, config
 
 def _show(found: dict[str, Any]) -> None:
     network, versions, rows = found["network"], found["versions"], found["training_rows"]
-    sizes = ", ".join(f"{key}={value}" for key, value in network["settings"].items() if key != "weights")
+    settings = {key: value for key, value in network["settings"].items() if not isinstance(value, dict)}
+    sizes = ", ".join(f"{key}={value}" for key, value in settings.items())
     say(f"Model: {found['model']} ({sizes}), with the guard {'on' if network['guard'] else 'off'}")
     say(f"Versions: format {versions['format']}, written by ocad {versions['ocad']}, read by {versions['reader']}")
     if windows := found["windows"]:

@@ -111,6 +111,8 @@ def _train_alone(job: "Job") -> None:
     say(f"\nResults are in {path}")
     if job.folder.detector.exists():
         say(f"  Evaluate it:     ocad-evaluate detector={path} fpr=0.01")
+        if job.settings.config["choices"].get("model") == "cells":
+            say(f"  List cells:      ocad-score detector={path} input=table.csv output=scores.csv cells=cells.csv")
         say(f"  Score new rows:  ocad-score detector={path} input=new.csv output=scores.csv explain=3")
     if sync := sync_command(job.folder.path):
         say(f"  Upload to wandb: {sync}")

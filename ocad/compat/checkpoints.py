@@ -26,6 +26,11 @@ def has_former_network(checkpoint: Mapping[str, Any]) -> bool:
     return has_two_views or bool(network and has_level_network(network))
 
 
+def has_former_cells(checkpoint: Mapping[str, Any]) -> bool:
+    """Whether it is of `cells` from before that had folds and votes. It loads and scores, but nothing trains it."""
+    return bool(json.loads(checkpoint.get("ocad", "{}")).get("network", {}).get("kind") == "cells")
+
+
 def inputs_of(checkpoint: Mapping[str, Any]) -> tuple[Encoder, Stage] | None:
     """What its network was trained for, even if that cannot be loaded any more."""
     if "ocad" not in checkpoint:

@@ -19,7 +19,8 @@ _TWO_VIEWS_DEFAULTS = {  # then, and now
 }
 _GONE = {"model.weights", "model.pieces.level"}
 _MOVED_SCHEDULE = ("ocad.models.optimising.Cosine", "ocad.models.schedules.Cosine")
-_OF_FIXED_SCHEDULE = ("ocad.models.graded.GradedClassifier", "ocad.models.cells.CellClassifier")
+_CELLS, _DEFAULT_FOLDS = "ocad.models.cells.CellClassifier", 4
+_OF_FIXED_SCHEDULE = ("ocad.models.graded.GradedClassifier", _CELLS)
 
 Changes = dict[str, tuple[Any, Any]]
 """For each key, its stored value and the one that is asked for."""
@@ -41,6 +42,13 @@ def may_be_same_rows(stored: str, present: str) -> bool:
 def has_group_weights(model: Mapping[str, Any]) -> bool:
     """Whether these are the keys of `graded`, or of a subclass, from when it had `weights` and `levels`."""
     return {"width", "depth", "levels", "prototypes", "weights", "dropout"} <= model.keys()
+
+
+def former_model(model: Mapping[str, Any]) -> str | None:
+    """Its name, if a run with these keys may have a checkpoint from which today's model cannot go on."""
+    if has_group_weights(model):
+        return "graded"
+    return "cells" if model.get("_target_") == _CELLS and "folds" not in model else None
 
 
 def with_todays_keys(config: dict[str, Any]) -> dict[str, Any]:
@@ -95,6 +103,8 @@ def _is_no_change(config: Mapping[str, Any], key: str, stored: Any, asked: Any) 
     if _is_from_before_protocols(config) and (key, asked) in (("model.known_weight", None), ("data.known", 0)):
         return stored in (None, _KNOWN_WEIGHT)  # the command, or a user's own YAML, still spells it as it did then
     model = config.get("model") or {}
+    if former_model(model) == "cells":
+        return (key, asked) == ("model.folds", _DEFAULT_FOLDS)
     if not has_group_weights(model):
         return False
     if "contamination" not in model and (stored, asked) == _TWO_VIEWS_DEFAULTS.get(key):

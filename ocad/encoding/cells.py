@@ -12,7 +12,7 @@ import torch
 
 from ocad.encoding.column import UNSEEN, Column, scalar_columns
 from ocad.encoding.encoder import Encoded, Encoder
-from ocad.encoding.writing import Speller, has_form, usual_form
+from ocad.encoding.writing import Speller, are_times, has_form, usual_form, usual_time_format
 from ocad.masking import is_secret
 from ocad.tables import Chunk, Role, Rows
 from ocad.tables.cells import Mark, are_strays, is_gap, numbers_or_strays
@@ -36,6 +36,7 @@ class Usage:
     numbers: tuple[float, ...] = ()
     """Ascending. A column of quantities keeps its values only if most of them recur."""
     form: str = ""
+    time_format: str | None = None
     holds_numbers: bool = False
     unit: str = ""
     is_complete: bool = False
@@ -61,7 +62,7 @@ class CellEncoder(Encoder):
             if name in scalars:
                 found.append(_of_numbers(scalars[name], counted))
             elif role.is_feature or (checks_keys and is_checked_key(name, role)):
-                found.append(_of_texts(name, counted, may_be_complete=role.is_feature))
+                found.append(_of_texts(name, counted, role))
         columns, usages = zip(*found, strict=True)
         return cls(columns, dict(roles), fitting.table.decimal, usages=usages)
 
@@ -126,7 +127,7 @@ class CellEncoder(Encoder):
         codes = np.array([column.code(name) for name in names], float)
         if not usage.is_complete and not usage.holds_numbers:
             new = np.flatnonzero(codes == UNSEEN)
-            marks = _marks([names[at] for at in new], 0, usage.form, self.spellers[index])
+            marks = _marks([names[at] for at in new], 0, usage, self.spellers[index])
             codes[new] = np.select([marks == Mark.MISSPELT, marks != Mark.NONE], [MISSPELT, MALFORMED], UNSEEN)
         return np.asarray(codes[positions])
 
@@ -188,7 +189,7 @@ def _of_numbers(column: Column, rows: Rows) -> tuple[Column, Usage]:
     """One gap or infinity does not make such cells normal."""
     numbers = np.concatenate([chunk.numbers(column.name) for chunk in rows.chunks()])
     gaps, infinities = np.count_nonzero(np.isnan(numbers) & ~are_strays(numbers)), np.count_nonzero(np.isinf(numbers))
-    column = replace(column, has_gaps=gaps > 1, has_infinities=infinities > 1)
+    column = replace(column, has_gaps=bool(gaps > 1), has_infinities=bool(infinities > 1))
     usage = Usage(holds_numbers=True, unit=column.notation)
     values, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
     if 2 * counts[counts > 2].sum() < counts.sum():
@@ -197,7 +198,7 @@ def _of_numbers(column: Column, rows: Rows) -> tuple[Column, Usage]:
     return column, replace(usage, numbers=tuple(values[kept].tolist()), counts=tuple(counts[kept].tolist()))
 
 
-def _of_texts(name: str, rows: Rows, may_be_complete: bool) -> tuple[Column, Usage]:
+def _of_texts(name: str, rows: Rows, role: Role) -> tuple[Column, Usage]:
     """Times and identifiers are never complete: tomorrow brings new ones."""
     counts, spellings = _counted_texts(name, rows)
     recurring = sorted((text for text in counts if counts[text] > 1), key=lambda text: (-counts[text], text))
@@ -213,12 +214,14 @@ def _of_texts(name: str, rows: Rows, may_be_complete: bool) -> tuple[Column, Usa
     if holds_numbers:
         usage = replace(usage, unit=rows.table.units.get(name, ""))
     elif not column.has_secrets:
-        usage = replace(usage, form=usual_form(_uncommon_or_all(counts, len(rows))))
+        formed = _showing_form(counts, len(rows))
+        time_format = usual_time_format(list(formed)) if role is Role.TIME and formed else None
+        usage = replace(usage, form=usual_form(formed), time_format=time_format)
     speller, others_with_it = _speller(column, usage), np.array(usage.counts, int) - 1
-    marks = _marks(categories, others_with_it, usage.form, speller)
+    marks = _marks(categories, others_with_it, usage, speller)
     marks[(others_with_it >= _COMMON * len(rows)) & (marks != Mark.GAP)] = Mark.NONE
-    is_complete = may_be_complete and len(categories) > 0 and len(others) <= len(categories) + _COMMON * len(rows)
-    is_complete = is_complete and np.count_nonzero(_marks(others, 0, usage.form, speller) == Mark.NONE) <= 1
+    has_few_others = role.is_feature and len(categories) > 0 and len(others) <= len(categories) + _COMMON * len(rows)
+    is_complete = has_few_others and np.count_nonzero(_marks(others, 0, usage, speller) == Mark.NONE) <= 1
     usage = replace(usage, marks=tuple(map(Mark, marks)), is_complete=bool(is_complete))
     return replace(column, is_closed=usage.is_complete), usage
 
@@ -237,7 +240,7 @@ def _counted_texts(name: str, rows: Rows) -> tuple[Counter[str], dict[str, str]]
     return counts, spellings
 
 
-def _uncommon_or_all(counts: Counter[str], rows: int) -> dict[str, int]:
+def _showing_form(counts: Counter[str], rows: int) -> dict[str, int]:
     """The texts that show a column's form. A common word such as `pending` may stand among dates, as a gap may."""
     filled = {text: count for text, count in counts.items() if not is_gap(text)}
     return {text: count for text, count in filled.items() if count < _COMMON * rows or not text.isalpha()}
@@ -249,10 +252,12 @@ def _speller(column: Column, usage: Usage) -> Speller:
     return Speller(column.categories, usage.counts)
 
 
-def _marks(texts: Sequence[str], counts: np.ndarray | int, form: str, speller: Speller) -> np.ndarray:
+def _marks(texts: Sequence[str], counts: np.ndarray | int, usage: Usage, speller: Speller) -> np.ndarray:
     """`counts` say how many other rows have each text."""
     are_gaps = np.array([is_gap(text) for text in texts], bool)
-    are_malformed = np.array([bool(form) and not has_form(text, form) for text in texts], bool)
+    are_malformed = np.array([bool(usage.form) and not has_form(text, usage.form) for text in texts], bool)
+    if usage.time_format is not None and len(texts):
+        are_malformed |= ~are_times(texts, usage.time_format)
     are_misspelt = speller.meant(texts, counts) >= 0
     return np.select([are_gaps, are_malformed, are_misspelt], [Mark.GAP, Mark.MALFORMED, Mark.MISSPELT], Mark.NONE)
 

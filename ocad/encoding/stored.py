@@ -11,14 +11,14 @@ from ocad.encoding.encoder import Encoder
 
 
 def encoder_to_json(encoder: Encoder) -> dict[str, Any]:
-    stored: dict[str, Any] = _adapter(type(encoder)).dump_python(encoder)
+    stored: dict[str, Any] = _adapter(isinstance(encoder, CellEncoder)).dump_python(encoder)
     return stored
 
 
 def encoder_from_json(stored: Mapping[str, Any]) -> Encoder:
-    return _adapter(CellEncoder if "usages" in stored else Encoder).validate_python(stored)
+    return _adapter("usages" in stored).validate_python(stored)
 
 
 @cache
-def _adapter(kind: type[Encoder]) -> TypeAdapter[Encoder]:
-    return TypeAdapter(kind)
+def _adapter(is_of_cells: bool) -> TypeAdapter[Encoder]:
+    return TypeAdapter(CellEncoder if is_of_cells else Encoder)

@@ -3,17 +3,22 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from rapidfuzz.distance import OSA
 from rapidfuzz.process import cdist
 
+from ocad.errors import InputError
+from ocad.features.times.texts import format_of_texts, times_of_texts
 from ocad.tables.roles import ADDRESS_FORM
 
 _LETTER = r"[^\W\d_]"
 _TOKENS = ((r"\d", _LETTER), (r"[^\W_]",))
-"""The kinds of character whose runs make a form: digits and letters apart, as in a date, or else mixed, as in a hash."""
+"""The characters whose runs make a form: digits and letters apart, as in a date, or else mixed, as in a hash."""
 _USUAL_FORM, _WELL_FORMED, _FIXED_WIDTH = 0.05, 0.9, 0.95  # shares of the cells
 _FEW_SHAPES = 20
 _FORMED_TEXTS, _LONGEST_FORM = 5_000, 64
@@ -67,6 +72,22 @@ def _repeat(widths: Counter[tuple[int, ...]], place: int) -> str:
     return f"{{{width}}}" if count >= _FIXED_WIDTH * counts.total() else "+"
 
 
+def usual_time_format(texts: Sequence[str]) -> str | None:
+    """That which reads nearly all these times, if there is one beyond doubt. It is empty for ISO 8601."""
+    sample = texts[:: 1 + len(texts) // _FORMED_TEXTS]
+    with suppress(InputError):
+        format = format_of_texts(pa.array(sample, pa.string()), "", None) or ""
+        if are_times(sample, format).mean() > _WELL_FORMED:
+            return format
+    return None
+
+
+def are_times(texts: Sequence[str], format: str) -> np.ndarray:
+    """The 30th of February has the form of one, and is none."""
+    without_zones = pc.replace_substring_regex(pa.array(texts, pa.string()), r"(\d ?)[A-Z]{3,5}\b", r"\1UTC")
+    return np.asarray(times_of_texts(without_zones, format or None, None).is_valid())
+
+
 class Speller:
     """Of a column's values, the commonest first.
 
@@ -93,7 +114,7 @@ class Speller:
         edits = _edits(texts, self._values)
         is_near = (edits <= self._reaches) & (_MUCH_COMMONER * np.reshape(counts, (-1, 1)) <= self._counts)
         nearest = np.where(is_near.any(axis=1), np.where(is_near, edits, np.inf).argmin(axis=1), -1)
-        for row in np.flatnonzero(nearest >= 0):
+        for row in np.flatnonzero(nearest >= 0).tolist():
             if all(self._values_with.get(word, set()) - {texts[row]} for word in _words(texts[row])):
                 nearest[row] = -1
         return nearest

@@ -7,6 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import softplus
+from torch.optim import Optimizer
 
 from ocad.data.base.batches import Batch
 from ocad.data.base.module import DataModule
@@ -23,16 +24,19 @@ from ocad.tables.cells import Mark
 
 _NORMAL_TO_SYNTHETIC = 16
 _SEEN_WEIGHT = 0.05
-_PER_ROW = 0.5
-_SCALED = 0.3
-_LEAST_PLANTED, _MOST_PLANTED = 0.025, 0.25  # of the cells. Between these it is one in each row
-_COMMONEST_SLIP = 0.02  # of the rows
 _CATEGORY_WEIGHT = 0.2  # of a wrong one. Normal rows have odd pairings of categories more often than odd numbers
-_DISTRUST, _LEAST_DOUBT = 1.0, 1.0
-_LEAST_SHARE, _MOST_SHARE, _POOLED, _ROUNDS = 0.01, 1.0, 0.2, 5
+_BETAS = 0.9, 0.95  # a run is too short for Adam's usual memory
+
+_PLANTED_IN_A_ROW = 0.5
+_LEAST_PLANTED, _MOST_PLANTED = 0.025, 0.25  # of the cells
+_IN_A_KEY, _IN_A_FIXED_CELL = 0.7, 2.0  # times as often, so that a city takes the blame before its zip code
+_SCALED_SHARE, _SCALED_SPREAD = 0.4, 1.7
+_COMMONEST_SLIP = 0.02  # of the rows
+
 _JUDGED_ROWS = 512  # at once
-_BETA = 0.95
-_SPREAD = 1.7
+_CLEARLY_WRONG = 3.0  # as a logit
+_TRULY_WRONG = 0.5  # of the real cells that look so. The others are odd but right
+_LEAST_SHARE, _POOLED = 0.01, 30
 
 
 class CellClassifier(NetworkModel):
@@ -63,11 +67,11 @@ class CellClassifier(NetworkModel):
     def __init__(
         self,
         *,
-        width: Count = 64,
+        width: Count = 128,
         depth: Count = 3,
         folds: Annotated[int, Field(ge=2, le=100)] = 4,
         dropout: FractionOrZero = 0.0,
-        learning_rate: Positive = 1.2e-2,
+        learning_rate: Positive = 6e-3,
         weight_decay: NonNegative = 0.1,
         **shared: Any,
     ) -> None:
@@ -89,15 +93,15 @@ class CellClassifier(NetworkModel):
             self._counted, data.fitting[0], len(encoder.scalars), sizes, keys=encoder.key_cells, **settings
         )
         self.register_buffer("_trust", torch.ones(len(self.network.hashes), len(sizes)), persistent=False)
-        self._chance = min(max(_PER_ROW / len(sizes), _LEAST_PLANTED), _MOST_PLANTED)
+        self._chance = min(max(_PLANTED_IN_A_ROW / len(sizes), _LEAST_PLANTED), _MOST_PLANTED)
 
     def _place_weights(self, weights: Mapping[str, Tensor]) -> None:
         """What is counted is always of the present rows."""
         super()._place_weights({**weights, **self.network.counted_state("network.")})
 
-    def default_optimizer(self):
+    def default_optimizer(self) -> Optimizer:
         return torch.optim.AdamW(
-            self.parameters(), self.learning_rate, betas=(0.9, _BETA), weight_decay=self.weight_decay, fused=True
+            self.parameters(), self.learning_rate, _BETAS, weight_decay=self.weight_decay, fused=self.can_fuse_adam
         )
 
     def default_schedule(self) -> Schedule:
@@ -138,15 +142,19 @@ class CellClassifier(NetworkModel):
         chosen, how = torch.rand(2, *real.codes.shape, device=real.codes.device)
         donors = torch.randint_like(real.codes, max(len(real.codes), 1))
         codes, marks, counts = (each.gather(0, donors) for each in (real.codes, real.marks, real.counts))
-        values = real.numbers.gather(0, donors[:, :numbers])
-        values[: len(synthetic)] = synthetic[: len(values)]
-        values = sometimes_scaled(self.encoder, real.numbers, values, _SCALED, _SPREAD)
+        donated = real.numbers.gather(0, donors[:, :numbers])
+        values = torch.cat([synthetic, donated[len(synthetic) :]])[: len(donated)]
+        values = sometimes_scaled(self.encoder, real.numbers, values, _SCALED_SHARE, _SCALED_SPREAD)
+        codes[:, :numbers].masked_fill_(values != donated, UNKNOWN)
 
         is_new = is_fixed & ((how < 0.5) | (codes == real.codes))
         slips = (1 + _COMMONEST_SLIP * len(self._counted)) ** (2 * torch.rand_like(how) - 1).clamp_min(0) - 1
         codes, counts = torch.where(is_new, UNKNOWN, codes), torch.where(is_new, slips.long(), counts)
         differs = torch.cat([values != real.numbers, (codes != real.codes)[:, numbers:]], dim=1)
-        is_wrong = (chosen < self._chance) & differs & (marks == Mark.NONE) & (real.marks == Mark.NONE)
+        votes = self.network.votes
+        chance = self._chance * torch.where(votes.exact_keys(), _IN_A_KEY, 1)
+        chance = torch.where(is_fixed & ~votes.leading(), _IN_A_FIXED_CELL * self._chance, chance)
+        is_wrong = (chosen < chance) & differs & (marks == Mark.NONE) & (real.marks == Mark.NONE)
         values = torch.where(is_wrong[:, :numbers], values, real.numbers)
         codes, counts = torch.where(is_wrong, codes, real.codes), torch.where(is_wrong, counts, real.counts)
         return Row(values, codes, real.marks, counts), is_wrong
@@ -158,18 +166,26 @@ class CellClassifier(NetworkModel):
 
     @torch.no_grad()
     def conclude(self, data: DataModule) -> None:
-        """Judge the real cells, and estimate how many are wrong as Saerens, Latinne and Decaestecker (2002) do."""
-        network, places, parts = self.network, [], []
-        was_training = network.training
+        """Judge the real cells: how far each can be trusted, and how many are wrong."""
+        network, was_training = self.network, self.network.training
+        found, planted = torch.zeros_like(network.shares), torch.zeros_like(network.shares)
         network.eval()
         for rows in self._counted.split(_JUDGED_ROWS):
-            row, past = network.read(rows.to(self.device))
-            places.append(past.places)
-            parts.append(torch.where(row.marks == Mark.NONE, network.logits(row, past).float(), -torch.inf))
+            real, past = network.read(rows.to(self.device))
+            logits, follow_share = network.verdicts(real, past)
+            self._trust[past.places] = torch.sigmoid(-logits.float())
+            found += ((logits > _CLEARLY_WRONG) & follow_share).sum(dim=0)
+            row, is_wrong = self._planted(real, network.votes.are_fixed(network.ballot(real, past)), real.numbers[:0])
+            logits, follow_share = network.verdicts(row, past)
+            planted += ((logits > _CLEARLY_WRONG) & follow_share & is_wrong).sum(dim=0)
         network.train(was_training)
-        logits, shares = torch.cat(parts), torch.full_like(network.shares, 0.3)
-        for _ in range(_ROUNDS):
-            shares = (logits + shares.log()).sigmoid().mean(dim=0) / self._chance
-            shares = shares.lerp(shares.mean(), _POOLED).clamp(_LEAST_SHARE, _MOST_SHARE)
-        network.shares.copy_(shares)
-        self._trust[torch.cat(places)] = torch.sigmoid(-logits - (_DISTRUST * shares).clamp_min(_LEAST_DOUBT).log())
+        network.shares.copy_(_shares(found, planted))
+
+
+def _shares(found: Tensor, planted: Tensor) -> Tensor:
+    """How many real errors each column has for a planted one, from how many of each are clearly wrong.
+
+    A column in which few are keeps near the share of the whole table.
+    """
+    overall = found.sum() / planted.sum().clamp_min(1)
+    return (_TRULY_WRONG * (found + _POOLED * overall) / (planted + _POOLED)).clamp(_LEAST_SHARE, 1)

@@ -16,7 +16,7 @@ from ocad.tables.cells import Mark
 _MARKED = 3.0  # the logit of a cell that is wrong by its looks
 _FITTED_CELLS = 1 << 25
 _JUDGE_WIDTH = 32
-_TERMS, _TERMS_OF_A_KEY = 3, 6
+_TERMS, _TERMS_OF_A_KEY = 6, 8
 _NO_FOLD = -1
 _FRACTIONS, _PRIME = 1 << 22, 8_388_593
 
@@ -165,28 +165,41 @@ class Checker(CellNetwork, kind="checker"):
         """(rows, cells) logits against the errors that training plants. Any gap but a missed one is never wrong."""
         voters, same, for_rival = map(_size, (ballot.voters, ballot.same, ballot.for_rival))
         agreeing, opposing = (self.votes.sureness(ballot, each) for each in (ballot.same, ballot.for_rival))
-        of_keys = torch.stack([voters, same, for_rival, agreeing, opposing, voters * (ballot.same == 0)], dim=3)
+        of_keys = [voters, same, for_rival, agreeing, opposing, voters * (ballot.same == 0)]
         own = [
+            self.votes.leading().float().expand_as(forecast),
             self.are_texts.float().expand_as(forecast),
             _size(row.counts) * self.are_texts,
             (forecast / 4).clamp(-3, 3),
         ]
-        terms = torch.cat([torch.stack(own, dim=2), of_keys.flatten(2)], dim=2)
+        for votes in (agreeing, opposing):  # a key is itself in doubt if several cells go against it
+            votes = votes * (row.codes > UNKNOWN)[:, :, None]  # a new value is no witness
+            as_key = self.votes.by_key(votes)
+            own.append(as_key.clamp_max(3))
+            of_keys.append((as_key[:, self.votes.keys] - votes).clamp_max(2) * (ballot.voters > 0))
+        terms = torch.cat([torch.stack(own, dim=2), torch.stack(of_keys, dim=3).flatten(2)], dim=2)
         terms = torch.nn.functional.pad(terms, (0, _TERMS + _TERMS_OF_A_KEY * KEYS - terms.shape[2]))
         logits = forecast + 4 * self.judge(terms).squeeze(2)
         is_harmless = (row.marks == Mark.GAP) & ~self.votes.are_missed(ballot)
         return torch.where(row.marks == Mark.NONE, logits, torch.where(is_harmless, NEVER_WRONG, _MARKED))
 
-    def logits(self, row: Row, past: Past) -> Tensor:
-        return self.judged(row, self.ballot(row, past), self.impartial(self.forecasts(row), past))
+    def verdicts(self, row: Row, past: Past) -> tuple[Tensor, Tensor]:
+        """The logits, and which of them would fall if errors were rarer than in training.
+
+        That of a mark would not. Nor would that of a contested cell: it or its key is wrong, and the logit says which.
+        """
+        ballot = self.ballot(row, past)
+        logits = self.judged(row, ballot, self.impartial(self.forecasts(row), past))
+        return logits, (row.marks == Mark.NONE) & ~self.votes.are_contested(ballot)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.logits(*self.read(features))
+        row, past = self.read(features)
+        return self.judged(row, self.ballot(row, past), self.impartial(self.forecasts(row), past))
 
     def chances(self, features: Tensor) -> Tensor:
         """That each cell is wrong: by Bayes' rule, for errors that are as common as they seemed in training."""
-        row, past = self.read(features)
-        return torch.sigmoid(self.logits(row, past) + torch.where(row.marks == Mark.NONE, self.shares.log(), 0))
+        logits, follow_share = self.verdicts(*self.read(features))
+        return torch.sigmoid(logits + torch.where(follow_share, self.shares.log(), 0))
 
 
 def _as_votes(codes: Tensor, marks: Tensor) -> Tensor:

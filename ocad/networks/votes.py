@@ -1,5 +1,6 @@
 """Columns that fix each other, as a zip code fixes its city: the rows that share one cell vote on another."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ UNKNOWN, ABSENT = 0, -1
 """Beside the codes from 1 up: a value that does not recur, and a cell that has no vote."""
 KEYS = 3  # for each column, at most
 _SURE = 0.5
-_LEAST_STRENGTH, _LEAST_FOR_NUMBERS = 0.25, 0.8  # a number that is not quite fixed is better forecast
+_WEAK, _STRONG, _EXACT = 0.25, 0.8, 0.9  # keys, by their strength. An exact one fails only where a cell is wrong
 _FEWEST_ERRORS = 10
 _CHANCE_AGREEMENT = 0.1  # of two rows, on an attribute
 _EXEMPT_SHARE, _FEWEST_EXEMPT = 0.5, 5
@@ -125,6 +126,25 @@ class Votes(nn.Module):
         """The cells whose value the other rows are sure of."""
         return (self.sureness(ballot, ballot.same) > _SURE).any(dim=2)
 
+    def by_key(self, each: Tensor) -> Tensor:
+        """(rows, columns): the sum of these (rows, columns, keys) over all cells of which a cell is a key."""
+        is_key = self.keys.flatten()[:, None] == torch.arange(len(self.keys), device=each.device)
+        return each.flatten(1) @ is_key.to(each.dtype)
+
+    def are_contested(self, ballot: Ballot) -> Tensor:
+        """The cells that stand alone against an exact key, and the keys against which several do."""
+        is_outvoted = (self.sureness(ballot, ballot.for_rival) > _SURE) & (ballot.same == 0) & (self.strengths > _EXACT)
+        return is_outvoted.any(dim=2) | (self.by_key(is_outvoted.float()) > 1)
+
+    def exact_keys(self) -> Tensor:
+        """(columns,): those that fix another."""
+        return self.by_key((self.strengths > _EXACT).float()[None])[0] > 0
+
+    def leading(self) -> Tensor:
+        """(columns,): where two fix each other, as a code and its name do, the first is taken to be the source."""
+        best = self.keys[:, 0]
+        return (best > torch.arange(len(best), device=best.device)) & (self.strengths[best, 0] > _STRONG)
+
     def winners(self, ballot: Ballot) -> Tensor:
         """(rows, columns): the code that the other rows are sure of in place of the cell's own, or else `UNKNOWN`."""
         sureness = self.sureness(ballot, ballot.for_rival)
@@ -148,10 +168,10 @@ class _Tally(NamedTuple):
 class _Choice(NamedTuple):
     """Of one column."""
 
-    keys: list[tuple[int, float]] = []
+    keys: Sequence[tuple[int, float]] = ()
     """Each with its strength."""
     exempting: int = 0
-    exempt: list[int] = []
+    exempt: Sequence[int] = ()
 
 
 def _is_attribute(codes: np.ndarray) -> bool:
@@ -160,7 +180,10 @@ def _is_attribute(codes: np.ndarray) -> bool:
 
 
 def _choose(codes: np.ndarray, numbers: int) -> list[_Choice]:
-    """The keys that spare the most wrong guesses. A sample decides, which is smaller in a wider table."""
+    """The keys that spare the most wrong guesses. A sample decides, which is smaller in a wider table.
+
+    A number takes only strong keys. One that is not quite fixed is better forecast.
+    """
     sizes = codes.max(axis=0)
     varied = np.flatnonzero(sizes > 1)
     tried = varied[np.argsort(-sizes[varied], kind="stable")[:_TRIED_KEYS]]
@@ -168,7 +191,7 @@ def _choose(codes: np.ndarray, numbers: int) -> list[_Choice]:
     sample = codes[np.random.default_rng(0).permutation(len(codes))[:rows]]
     chosen = [_Choice()] * len(sizes)
     for column in varied if len(varied) > 1 else ():
-        others, least = tried[tried != column], _LEAST_FOR_NUMBERS if column < numbers else _LEAST_STRENGTH
+        others, least = tried[tried != column], _STRONG if column < numbers else _WEAK
         spared, errors = _errors_spared(sample[:, column], sample[:, others])
         strengths = spared / np.maximum(errors, _FEWEST_ERRORS)
         if best := [at for at in np.argsort(-spared, kind="stable") if strengths[at] >= least][:KEYS]:

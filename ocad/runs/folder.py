@@ -122,7 +122,7 @@ class RunFolder:
     def has_other_rows(self, fingerprint: str) -> bool:
         if not self.has_work:
             return False
-        return not run_folders.may_be_same_rows(self.status().get("train_rows", fingerprint), fingerprint)
+        return not run_folders.may_be_same_rows(self.status().get("train_rows") or fingerprint, fingerprint)
 
     def check_rows(self, data: "DataModule") -> str:
         """Refuse to skip or resume a run whose training rows have changed since. It returns their fingerprint."""
@@ -192,22 +192,28 @@ class RunFolder:
         was_cut_short = status.get("pruned") and not (config.get("search") or {}).get("prune")
         return not was_cut_short and not (self.config().get("keep") == "metrics" and config.get("keep") == "all")
 
-    def set_aside_former_checkpoint(self) -> None:
-        """Today's `graded` cannot go on from every earlier one. An unfinished run of such a form starts again."""
-        if not self.checkpoint.exists() or not run_folders.has_group_weights(self.read("config.yaml").get("model", {})):
-            return
-        from ocad.compat.checkpoints import has_former_network
+    def set_aside_former_checkpoint(self) -> bool:
+        """A model cannot go on from each of its earlier forms. It returns whether an unfinished run starts again."""
+        model = run_folders.former_model(self.read("config.yaml").get("model", {}))
+        if not self.checkpoint.exists() or not model:
+            return False
+        from ocad.compat.checkpoints import has_former_cells, has_former_network
         from ocad.training.checkpoints import START_AGAIN, read_checkpoint
 
-        if not has_former_network(read_checkpoint(self.checkpoint, START_AGAIN)):
-            return
+        checkpoint = read_checkpoint(self.checkpoint, START_AGAIN)
+        if not (has_former_network(checkpoint) or has_former_cells(checkpoint)):
+            return False
         if self.is_finished:
             raise InputError(
-                f"{self.path} holds an earlier form of graded, which cannot be trained further.\n"
+                f"{self.path} holds an earlier form of {model}, which cannot be trained further.\n"
                 "Choose another folder, or pass overwrite=true to train again."
             )
         kept = self.checkpoint.replace(self.path / _FORMER_CHECKPOINT)
-        log.warning("The checkpoint is of an earlier form of graded, so training starts again. It is kept as %s.", kept)
+        log.warning(
+            "The checkpoint is of an earlier form of %s, so training starts again. It is kept as %s.", model, kept
+        )
+        self.set_status("running", train_rows=None)
+        return True
 
     def narrow(self) -> None:
         """What an earlier attempt wrote, or this one before it had read all its files."""

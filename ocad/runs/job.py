@@ -84,7 +84,8 @@ class Job:
             if folder.has_finished(config):
                 return Outcome("skipped", folder.metrics())
             refuse_if_judged(folder.path / "scores.csv")
-            folder.set_aside_former_checkpoint()
+            if folder.set_aside_former_checkpoint():
+                plan = None  # its data may have been read as that checkpoint wanted it
             note_read(folder.checkpoint)
             folder.start(config)
             with self._recording_failure(), self._tracking(config) as tracker:

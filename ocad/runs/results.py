@@ -10,6 +10,7 @@ from ocad.data import DataModule
 from ocad.data.base.prepared import TrainingSet
 from ocad.detector import Detector
 from ocad.encoding import Encoder
+from ocad.encoding.cells import CellEncoder
 from ocad.errors import listing
 from ocad.evaluation.measures import Measure
 from ocad.evaluation.metrics import Metrics
@@ -43,7 +44,7 @@ def describe_data(data: DataModule) -> list[str]:
         f"Test rows: {len(data.test):,}{spare}."
     ]
     if not data.infers_roles:
-        return [*lines, f"{len(encoder.columns)} columns make {encoder.width} features."]
+        return [*lines, f"{len(encoder.columns)} columns {_use_of_columns(encoder)}."]
     return [*lines, *_describe_columns(data.training_set, data.stage, encoder)]
 
 
@@ -84,8 +85,12 @@ def _describe_columns(read: TrainingSet, stage: Stage, encoder: Encoder) -> list
             why = "nearly empty" if role.is_feature or role is Role.TEXT else role
             others["left out, but shown in alerts" if is_shown else "left out"].append(f"{name} ({why})")
     count = sum(map(len, learnt.values()))
-    heading = f"{count:,} column(s) make {encoder.width:,} features. ocad-inspect lists them all."
+    heading = f"{count:,} column(s) {_use_of_columns(encoder)}. ocad-inspect lists them all."
     return [heading, *(_line(kind, names) for kind, names in (learnt | others).items() if names)]
+
+
+def _use_of_columns(encoder: Encoder) -> str:
+    return "are checked" if isinstance(encoder, CellEncoder) else f"make {encoder.width:,} features"
 
 
 def _line(kind: str, names: Sequence[str]) -> str:

@@ -29,7 +29,7 @@ from ocad.runs.devices import gpu_pool, is_local
 from ocad.runs.folder import RunFolder, make_folder
 from ocad.runs.job import check_folder, warn_of_edits
 from ocad.runs.objective import Candidate, choose_objective
-from ocad.runs.plan import Plan, build
+from ocad.runs.plan import Plan, build, build_model
 from ocad.runs.shared_rows import SHARED_ROWS
 from ocad.runs.slurm_queue import Queue
 from ocad.settings import (
@@ -239,7 +239,7 @@ class Inspector:
     def __init__(self, is_local: bool) -> None:
         self.is_local = is_local
         self._groups: dict[str, list[str] | InputError] = {}
-        self._rows: dict[tuple[str, int], str | None] = {}
+        self._rows: dict[tuple[str, int, bool], str | None] = {}
 
     def inspect(self, settings: Settings) -> Candidate | InputError:
         """The error of a job that is bound to fail. One that would harm the others is raised."""
@@ -261,15 +261,17 @@ class Inspector:
         """The seed is part of the source, since it may decide which rows are held out to test."""
         seed = settings.config["seed"]
         leave_rows_alone = [key.removeprefix("data.") for key in TRAINING_KEYS if key != "data.max_rows"]
-        source = (_source(settings, leave_rows_alone), seed)
+        data = build(settings, "data", DataModule, seed=seed)
+        build_model(settings).instruct(data)
+        source = (_source(settings, leave_rows_alone), seed, data.checks_cells)
         if source not in self._rows:
             try:
-                self._rows[source] = build(settings, "data", DataModule, seed=seed).prepared_set.fingerprint()
+                self._rows[source] = data.prepared_set.fingerprint()
             except InputError as error:
                 self._rows[source] = None
                 log.warning("Earlier results are taken as they are, since their data cannot be read: %s", error)
         if (rows := self._rows[source]) and folder.has_other_rows(rows):
-            folder.check_rows(build(settings, "data", DataModule, seed=seed))
+            folder.check_rows(data)
 
     def _refuse_ddp(self, plan: Plan) -> None:
         loop = plan.loop
