@@ -114,7 +114,7 @@ def with_wrong_cells(encoder: Encoder, normal: Tensor, donors: Tensor) -> tuple[
     owners, gaps = _positions(encoder.owners, device), slice(encoder.width - len(encoder.marked), None)
     wrong = shuffled(encoder, donors)[: len(normal)]
     has_gap = normal.new_zeros(len(normal), columns).index_add(1, owners[gaps], normal[:, gaps] + wrong[:, gaps]) > 0
-    wrong[:, :numbers] = sometimes_scaled(encoder, normal[:, :numbers], wrong[:, :numbers], _SCALED_SHARE)
+    wrong[:, :numbers] = sometimes_scaled(encoder, normal[:, :numbers], wrong[:, :numbers])
     is_new = normal.new_zeros(len(normal), columns).index_add(1, owners, (wrong != normal).to(normal.dtype)) > 0
     chance = min(max(_WRONG_IN_A_ROW / columns, _LEAST_WRONG_SHARE), _MOST_WRONG_SHARE)
     is_wrong = (torch.rand(len(normal), columns, device=device) < chance) & is_new & ~has_gap
@@ -122,14 +122,14 @@ def with_wrong_cells(encoder: Encoder, normal: Tensor, donors: Tensor) -> tuple[
     return rows, is_wrong.index_select(1, _positions(encoder.cells, device))
 
 
-def sometimes_scaled(encoder: Encoder, own: Tensor, otherwise: Tensor, share: float, spread: float = 1.0) -> Tensor:
-    """Scaled about the column's zero, up or down, by a factor of 1.5 or more. `spread` is of its logarithm."""
+def sometimes_scaled(encoder: Encoder, own: Tensor, otherwise: Tensor) -> Tensor:
+    """Scaled about the column's zero, up or down, by a factor of 1.5 or more."""
     columns = [encoder.columns[index] for index in encoder.scalars]
     zeros = torch.tensor([-column.halves[0] / column.halves[1] for column in columns]).clamp(-1e6, 1e6)
-    chances = torch.tensor([share if column.kind == "numeric" else 0.0 for column in columns])
+    chances = torch.tensor([_SCALED_SHARE if column.kind == "numeric" else 0.0 for column in columns])
     zeros, chances = (each.to(own.device, non_blocking=True) for each in (zeros, chances))
     exponents = torch.randn_like(own)
-    scaled = zeros + (own - zeros) * (spread * exponents + 0.4 * exponents.sign()).exp()
+    scaled = zeros + (own - zeros) * (exponents + 0.4 * exponents.sign()).exp()
     return torch.where(torch.rand_like(own) < chances, scaled, otherwise)
 
 

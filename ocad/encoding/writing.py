@@ -93,7 +93,8 @@ class Speller:
 
     A text misspells a much commoner value if it is at most half as far from that as the value's rivals are, and has a
     word that no other value has. So `Chicgao` misspells `Chicago`. But `GH7` beside `GH5` and `GH6` is another code,
-    and `Harlem South` is another place than `Harlem North`, if anything else is in the `South`.
+    and `Harlem South` is another place than `Harlem North`, if anything else is in the `South`. Each further edit makes
+    the same slip rarer again, so a `Manhattanville` that recurs is no `Manhattan Valley`.
     """
 
     def __init__(self, values: Sequence[str], counts: Sequence[int]) -> None:
@@ -112,7 +113,8 @@ class Speller:
         if not self._values or not len(texts):
             return np.full(len(texts), -1)
         edits = _edits(texts, self._values)
-        is_near = (edits <= self._reaches) & (_MUCH_COMMONER * np.reshape(counts, (-1, 1)) <= self._counts)
+        most_slips = self._counts * (1 / _MUCH_COMMONER) ** edits.clip(min=1)
+        is_near = (edits <= self._reaches) & (np.reshape(counts, (-1, 1)) <= most_slips)
         nearest = np.where(is_near.any(axis=1), np.where(is_near, edits, np.inf).argmin(axis=1), -1)
         for row in np.flatnonzero(nearest >= 0).tolist():
             if all(self._values_with.get(word, set()) - {texts[row]} for word in _words(texts[row])):

@@ -23,14 +23,13 @@ from ocad.settings import Count, FractionOrZero, NonNegative, Positive, checked
 from ocad.tables.cells import Mark
 
 _NORMAL_TO_SYNTHETIC = 16
-_SEEN_WEIGHT = 0.05
+_SEEN_WEIGHT = 0.1
 _CATEGORY_WEIGHT = 0.2  # of a wrong one. Normal rows have odd pairings of categories more often than odd numbers
 _BETAS = 0.9, 0.95  # a run is too short for Adam's usual memory
 
 _PLANTED_IN_A_ROW = 0.5
 _LEAST_PLANTED, _MOST_PLANTED = 0.025, 0.25  # of the cells
-_IN_A_KEY, _IN_A_FIXED_CELL = 0.7, 2.0  # times as often, so that a city takes the blame before its zip code
-_SCALED_SHARE, _SCALED_SPREAD = 0.4, 1.7
+_IN_A_FIXED_TEXT = 2.0  # times as often, so that a city takes the blame before its zip code
 _COMMONEST_SLIP = 0.02  # of the rows
 
 _JUDGED_ROWS = 512  # at once
@@ -129,7 +128,7 @@ class CellClassifier(NetworkModel):
         logits = network.judged(row, network.ballot(row, past), network.impartial(forecasts.detach(), past))
         risk = (of_forecasters + losses(logits, torch.where(is_fixed, 1, if_wrong)).sum()) / max(len(normal), 1)
         if len(seen):  # some cell of each is wrong, but nobody has said which
-            risk = risk + softplus(-network.forecasts(network.read(seen)[0]).logsumexp(dim=2)).mean() * _SEEN_WEIGHT
+            risk = risk + softplus(-network.anomaly_score(seen)).mean() * _SEEN_WEIGHT
         return risk
 
     def _planted(self, real: Row, is_fixed: Tensor, synthetic: Tensor) -> tuple[Row, Tensor]:
@@ -144,16 +143,15 @@ class CellClassifier(NetworkModel):
         codes, marks, counts = (each.gather(0, donors) for each in (real.codes, real.marks, real.counts))
         donated = real.numbers.gather(0, donors[:, :numbers])
         values = torch.cat([synthetic, donated[len(synthetic) :]])[: len(donated)]
-        values = sometimes_scaled(self.encoder, real.numbers, values, _SCALED_SHARE, _SCALED_SPREAD)
+        values = sometimes_scaled(self.encoder, real.numbers, values)
         codes[:, :numbers].masked_fill_(values != donated, UNKNOWN)
 
         is_new = is_fixed & ((how < 0.5) | (codes == real.codes))
         slips = (1 + _COMMONEST_SLIP * len(self._counted)) ** (2 * torch.rand_like(how) - 1).clamp_min(0) - 1
         codes, counts = torch.where(is_new, UNKNOWN, codes), torch.where(is_new, slips.long(), counts)
         differs = torch.cat([values != real.numbers, (codes != real.codes)[:, numbers:]], dim=1)
-        votes = self.network.votes
-        chance = self._chance * torch.where(votes.exact_keys(), _IN_A_KEY, 1)
-        chance = torch.where(is_fixed & ~votes.leading(), _IN_A_FIXED_CELL * self._chance, chance)
+        follows = is_fixed & self.network.are_texts & ~self.network.votes.leading()
+        chance = self._chance * torch.where(follows, _IN_A_FIXED_TEXT, 1)
         is_wrong = (chosen < chance) & differs & (marks == Mark.NONE) & (real.marks == Mark.NONE)
         values = torch.where(is_wrong[:, :numbers], values, real.numbers)
         codes, counts = torch.where(is_wrong, codes, real.codes), torch.where(is_wrong, counts, real.counts)
@@ -168,18 +166,22 @@ class CellClassifier(NetworkModel):
     def conclude(self, data: DataModule) -> None:
         """Judge the real cells: how far each can be trusted, and how many are wrong."""
         network, was_training = self.network, self.network.training
-        found, planted = torch.zeros_like(network.shares), torch.zeros_like(network.shares)
         network.eval()
-        for rows in self._counted.split(_JUDGED_ROWS):
-            real, past = network.read(rows.to(self.device))
-            logits, follow_share = network.verdicts(real, past)
-            self._trust[past.places] = torch.sigmoid(-logits.float())
-            found += ((logits > _CLEARLY_WRONG) & follow_share).sum(dim=0)
-            row, is_wrong = self._planted(real, network.votes.are_fixed(network.ballot(real, past)), real.numbers[:0])
-            logits, follow_share = network.verdicts(row, past)
-            planted += ((logits > _CLEARLY_WRONG) & follow_share & is_wrong).sum(dim=0)
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):  # as resuming repeats this
+            counts = [self._judge(rows.to(self.device, self.dtype)) for rows in self._counted.split(_JUDGED_ROWS)]
         network.train(was_training)
-        network.shares.copy_(_shares(found, planted))
+        network.shares.copy_(_shares(*torch.stack(counts).sum(dim=0)))
+
+    def _judge(self, rows: Tensor) -> Tensor:
+        """Note the trust in these rows. It returns how many real and how many planted errors are clear, by column."""
+        network = self.network
+        real, past = network.read(rows)
+        logits, follow_share = network.verdicts(real, past)
+        self._trust[past.places] = torch.sigmoid(-logits).to(self._trust)
+        found = (logits > _CLEARLY_WRONG) & follow_share
+        row, is_wrong = self._planted(real, network.votes.are_fixed(network.ballot(real, past)), real.numbers[:0])
+        logits, follow_share = network.verdicts(row, past)
+        return torch.stack([found, (logits > _CLEARLY_WRONG) & follow_share & is_wrong]).sum(dim=1)
 
 
 def _shares(found: Tensor, planted: Tensor) -> Tensor:

@@ -124,7 +124,7 @@ class Votes(nn.Module):
 
     def are_fixed(self, ballot: Ballot) -> Tensor:
         """The cells whose value the other rows are sure of."""
-        return (self.sureness(ballot, ballot.same) > _SURE).any(dim=2)
+        return ((self.sureness(ballot, ballot.same) > _SURE) & (self.strengths > _STRONG)).any(dim=2)
 
     def by_key(self, each: Tensor) -> Tensor:
         """(rows, columns): the sum of these (rows, columns, keys) over all cells of which a cell is a key."""
@@ -135,10 +135,6 @@ class Votes(nn.Module):
         """The cells that stand alone against an exact key, and the keys against which several do."""
         is_outvoted = (self.sureness(ballot, ballot.for_rival) > _SURE) & (ballot.same == 0) & (self.strengths > _EXACT)
         return is_outvoted.any(dim=2) | (self.by_key(is_outvoted.float()) > 1)
-
-    def exact_keys(self) -> Tensor:
-        """(columns,): those that fix another."""
-        return self.by_key((self.strengths > _EXACT).float()[None])[0] > 0
 
     def leading(self) -> Tensor:
         """(columns,): where two fix each other, as a code and its name do, the first is taken to be the source."""

@@ -135,6 +135,7 @@ def test_a_loaded_model_keeps_its_encoding_on_other_rows(kind, caplog):
     fitting.fit(model, datamodule=small())
     path, expected = fitting.checkpoint_callback.best_model_path, predicted(model, small())
     other = Frames(flows(900, seed=7).assign(bytes=lambda rows: rows.bytes // 2), labelled_flows(100, seed=1), seed=3)
+    kind().instruct(other)
     own = other.encoder
     normal = slice(100)  # the anomalies lie so far out that their scores follow the calibration rows
     np.testing.assert_array_equal(predicted(kind.load_from_checkpoint(path), other)[normal], expected[normal])
