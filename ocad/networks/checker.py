@@ -181,7 +181,7 @@ class Checker(CellNetwork, kind="checker"):
         terms = torch.nn.functional.pad(terms, (0, _TERMS + _TERMS_OF_A_KEY * KEYS - terms.shape[2]))
         logits = forecast + 4 * self.judge(terms).squeeze(2)
         is_harmless = (row.marks == Mark.GAP) & ~self.votes.are_missed(ballot)
-        return torch.where(row.marks == Mark.NONE, logits, torch.where(is_harmless, NEVER_WRONG, _MARKED))
+        return logits.masked_fill(row.marks != Mark.NONE, _MARKED).masked_fill(is_harmless, NEVER_WRONG)
 
     def verdicts(self, row: Row, past: Past) -> tuple[Tensor, Tensor]:
         """The logits, and which of them would fall if errors were rarer than in training.
