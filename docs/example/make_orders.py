@@ -1,4 +1,4 @@
-"""Write made-up orders of a shop: a checked year, and a new month in which five cells are wrong."""
+"""Write made-up orders of a shop, in which nine cells are wrong."""
 
 import numpy as np
 import pandas as pd
@@ -10,24 +10,28 @@ PRODUCTS = pd.DataFrame(
         "usual_price": [35, 50, 12, 40, 180, 25],
     }
 )
+CITIES = {"021": "Boston", "191": "Philadelphia", "606": "Chicago", "802": "Denver", "981": "Seattle"}
+COUNT = 3000
 
+generator = np.random.default_rng(0)
+orders = PRODUCTS.sample(COUNT, replace=True, random_state=0).reset_index(drop=True)
+orders.insert(0, "order_id", 10_000 + np.arange(COUNT))
+orders.insert(1, "date", (np.datetime64("2026-01-01") + np.sort(generator.integers(365, size=COUNT))).astype(str))
+orders["zip"] = generator.choice([f"{area}{number:02}" for area in CITIES for number in range(1, 41)], COUNT)
+orders["city"] = orders["zip"].str[:3].map(CITIES)
+orders["price"] = (orders.pop("usual_price") * generator.uniform(0.85, 1.15, COUNT)).round(2)
+orders["quantity"] = generator.geometric(0.5, COUNT)
+orders["postage"] = generator.choice([0, 4.9, np.nan], COUNT, p=[0.3, 0.6, 0.1])
+orders["total"] = (orders.price * orders.quantity + orders.postage.fillna(0)).round(2)
 
-def orders(count: int, first: int) -> pd.DataFrame:
-    generator = np.random.default_rng(first)
-    rows = PRODUCTS.sample(count, replace=True, random_state=first).reset_index(drop=True)
-    rows.insert(0, "order_id", first + np.arange(count))
-    rows["price"] = (rows.pop("usual_price") * generator.uniform(0.85, 1.15, count)).round(2)
-    rows["quantity"] = generator.geometric(0.5, count)
-    rows["postage"] = generator.choice([0, 4.9, np.nan], count, p=[0.3, 0.6, 0.1])
-    rows["total"] = (rows.price * rows.quantity + rows.postage.fillna(0)).round(2)
-    return rows
-
-
-orders(5000, first=10_000).to_csv("checked.csv", index=False)
-new = orders(500, first=20_000)
-new.loc[11, "total"] *= 3
-new.loc[122, "total"] /= 2
-new.loc[233, "price"] *= 10
-new.loc[344, "quantity"] += 3
-new.loc[455, "department"] = "books" if new.department[455] != "books" else "kitchen"
-new.round(2).to_csv("new.csv", index=False)
+orders = orders.astype({"quantity": object})
+orders.loc[111, "total"] *= 3
+orders.loc[422, "price"] *= 10
+orders.loc[733, "department"] = "books" if orders.department[733] != "books" else "kitchen"
+orders.loc[1044, "city"] = "Denver" if orders.city[1044] != "Denver" else "Boston"
+orders.loc[1355, "city"] = orders.city[1355].replace("e", "").replace("ag", "ga").replace("st", "ts")
+orders.loc[1666, "product"] = orders["product"][1666][:-2] + orders["product"][1666][-1]
+orders.loc[1977, "quantity"] = "l"
+orders.loc[2288, "date"] = "10/04/2026"
+orders.loc[2599, "date"] = "2026-11-31"
+orders.round(2).to_csv("orders.csv", index=False)

@@ -16,7 +16,7 @@ from ocad.encoding.cells import CellEncoder
 from ocad.errors import InputError
 from ocad.models.base import NetworkModel
 from ocad.models.schedules import Cosine, Schedule
-from ocad.networks.checker import Checker, Row
+from ocad.networks.checker import BANDS, Checker, Row, bands_of
 from ocad.networks.votes import UNKNOWN
 from ocad.sampling import sometimes_scaled
 from ocad.settings import Count, FractionOrZero, NonNegative, Positive, checked
@@ -29,7 +29,7 @@ _BETAS = 0.9, 0.95  # a run is too short for Adam's usual memory
 
 _PLANTED_IN_A_ROW = 0.5
 _LEAST_PLANTED, _MOST_PLANTED = 0.025, 0.25  # of the cells
-_IN_A_FIXED_TEXT = 2.0  # times as often, so that a city takes the blame before its zip code
+_IN_A_FIXED_TEXT = 3.0  # times as often, so that a city takes the blame before its zip code
 _COMMONEST_SLIP = 0.02  # of the rows
 
 _JUDGED_ROWS = 512  # at once
@@ -146,7 +146,7 @@ class CellClassifier(NetworkModel):
         values = sometimes_scaled(self.encoder, real.numbers, values)
         codes[:, :numbers].masked_fill_(values != donated, UNKNOWN)
 
-        is_new = is_fixed & ((how < 0.5) | (codes == real.codes))
+        is_new = is_fixed & ((how < 1 / _IN_A_FIXED_TEXT) | (codes == real.codes))
         slips = (1 + _COMMONEST_SLIP * len(self._counted)) ** (2 * torch.rand_like(how) - 1).clamp_min(0) - 1
         codes, counts = torch.where(is_new, UNKNOWN, codes), torch.where(is_new, slips.long(), counts)
         differs = torch.cat([values != real.numbers, (codes != real.codes)[:, numbers:]], dim=1)
@@ -170,10 +170,16 @@ class CellClassifier(NetworkModel):
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):  # as resuming repeats this
             counts = [self._judge(rows.to(self.device, self.dtype)) for rows in self._counted.split(_JUDGED_ROWS)]
         network.train(was_training)
-        network.shares.copy_(_shares(*torch.stack(counts).sum(dim=0)))
+        found, planted, alone, beside_errors = (torch.stack(each).sum(dim=0) for each in zip(*counts, strict=True))
+        network.shares.copy_(_shares(found, planted))
+        network.by_themselves.copy_((alone + 1) / (alone + beside_errors + 1))
 
-    def _judge(self, rows: Tensor) -> Tensor:
-        """Note the trust in these rows. It returns how many real and how many planted errors are clear, by column."""
+    def _judge(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Note the trust in these rows, and plant errors in them.
+
+        It counts by column the real and the planted errors that are clear. And it counts by band the cells that were
+        left as they are, in rows without a planted error and with one.
+        """
         network = self.network
         real, past = network.read(rows)
         logits, follow_share = network.verdicts(real, past)
@@ -181,7 +187,10 @@ class CellClassifier(NetworkModel):
         found = (logits > _CLEARLY_WRONG) & follow_share
         row, is_wrong = self._planted(real, network.votes.are_fixed(network.ballot(real, past)), real.numbers[:0])
         logits, follow_share = network.verdicts(row, past)
-        return torch.stack([found, (logits > _CLEARLY_WRONG) & follow_share & is_wrong]).sum(dim=1)
+        planted = (logits > _CLEARLY_WRONG) & follow_share & is_wrong
+        has_error, is_left = is_wrong.any(dim=1, keepdim=True), follow_share & ~is_wrong
+        alone, beside = (bands_of(logits[is_left & each]).bincount(minlength=BANDS) for each in (~has_error, has_error))
+        return found.sum(dim=0), planted.sum(dim=0), alone, beside
 
 
 def _shares(found: Tensor, planted: Tensor) -> Tensor:

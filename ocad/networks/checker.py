@@ -18,6 +18,7 @@ _FITTED_CELLS = 1 << 25
 _JUDGE_WIDTH = 32
 _TERMS, _TERMS_OF_A_KEY = 6, 8
 _NO_FOLD = -1
+BANDS, _LOWEST_BAND = 8, -3  # of logits, each one wide
 _FRACTIONS, _PRIME = 1 << 22, 8_388_593
 
 
@@ -72,6 +73,8 @@ class Checker(CellNetwork, kind="checker"):
     are_keys: Tensor
     shares: Tensor
     """(cells,): how many real cells seem to be wrong, for each one that training plants."""
+    by_themselves: Tensor
+    """(BANDS,): of the right cells with such a logit, the share that did not get it from an error in their row."""
 
     def __init__(
         self,
@@ -100,6 +103,7 @@ class Checker(CellNetwork, kind="checker"):
         self.register_buffer("multipliers", torch.zeros(sum(self.parts), dtype=torch.long))
         self.register_buffer("counts", torch.zeros(sum(sizes) + len(sizes), dtype=torch.int32))
         self.register_buffer("shares", torch.ones(len(sizes)))
+        self.register_buffer("by_themselves", torch.ones(BANDS))
         last_codes = torch.tensor(sizes)
         self.register_buffer("last_codes", last_codes, persistent=False)
         self.register_buffer("first_counts", (last_codes + 1).cumsum(0) - last_codes - 1, persistent=False)
@@ -197,9 +201,18 @@ class Checker(CellNetwork, kind="checker"):
         return self.judged(row, self.ballot(row, past), self.impartial(self.forecasts(row), past))
 
     def chances(self, features: Tensor) -> Tensor:
-        """That each cell is wrong: by Bayes' rule, for errors that are as common as they seemed in training."""
+        """That each cell is wrong: by Bayes' rule, for errors that are as common as they seemed in training.
+
+        Where errors are rarer than the planted ones, so are the right cells that look wrong because of a neighbour.
+        """
         logits, follow_share = self.verdicts(*self.read(features))
-        return torch.sigmoid(logits + torch.where(follow_share, self.shares.log(), 0))
+        alone = self.by_themselves[bands_of(logits)]
+        change = self.shares / (alone + (1 - alone) * self.shares)
+        return torch.sigmoid(logits + torch.where(follow_share, change.log(), 0))
+
+
+def bands_of(logits: Tensor) -> Tensor:
+    return (logits - _LOWEST_BAND).clamp(0, BANDS - 1).long()
 
 
 def _as_votes(codes: Tensor, marks: Tensor) -> Tensor:
