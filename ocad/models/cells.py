@@ -16,7 +16,7 @@ from ocad.encoding.cells import CellEncoder
 from ocad.errors import InputError
 from ocad.models.base import NetworkModel
 from ocad.models.schedules import Cosine, Schedule
-from ocad.networks.checker import BANDS, Checker, Row, bands_of
+from ocad.networks.checker import Checker, Row
 from ocad.networks.votes import UNKNOWN
 from ocad.sampling import sometimes_scaled
 from ocad.settings import Count, FractionOrZero, NonNegative, Positive, checked
@@ -25,11 +25,12 @@ from ocad.tables.cells import Mark
 _NORMAL_TO_SYNTHETIC = 16
 _SEEN_WEIGHT = 0.1
 _CATEGORY_WEIGHT = 0.2  # of a wrong one. Normal rows have odd pairings of categories more often than odd numbers
-_BETAS = 0.9, 0.95  # a run is too short for Adam's usual memory
+_BETAS = 0.8, 0.9  # a run is too short for Adam's usual memory
 
 _PLANTED_IN_A_ROW = 0.5
 _LEAST_PLANTED, _MOST_PLANTED = 0.025, 0.25  # of the cells
 _IN_A_FIXED_TEXT = 3.0  # times as often, so that a city takes the blame before its zip code
+_MALFORMED = 0.2  # times as often
 _COMMONEST_SLIP = 0.02  # of the rows
 
 _JUDGED_ROWS = 512  # at once
@@ -155,7 +156,15 @@ class CellClassifier(NetworkModel):
         is_wrong = (chosen < chance) & differs & (marks == Mark.NONE) & (real.marks == Mark.NONE)
         values = torch.where(is_wrong[:, :numbers], values, real.numbers)
         codes, counts = torch.where(is_wrong, codes, real.codes), torch.where(is_wrong, counts, real.counts)
-        return Row(values, codes, real.marks, counts), is_wrong
+        return self._with_malformed(Row(values, codes, real.marks, counts), may_be=~is_wrong), is_wrong
+
+    def _with_malformed(self, row: Row, may_be: Tensor) -> Row:
+        """Some numbers become unreadable. It learns not to blame the cells that they would have explained."""
+        is_drawn = torch.rand_like(may_be, dtype=torch.float) < _MALFORMED * self._chance
+        is_malformed = is_drawn & may_be & ~self.network.are_texts
+        stand_ins = self.network.forecasters.numbers.centre
+        numbers = torch.where(is_malformed[:, : len(stand_ins)], stand_ins, row.numbers)
+        return row._replace(numbers=numbers, marks=row.marks.masked_fill(is_malformed, Mark.MALFORMED))
 
     def on_train_epoch_start(self) -> None:
         """A run that is resumed has to judge its cells again."""
@@ -172,13 +181,13 @@ class CellClassifier(NetworkModel):
         network.train(was_training)
         found, planted, alone, beside_errors = (torch.stack(each).sum(dim=0) for each in zip(*counts, strict=True))
         network.shares.copy_(_shares(found, planted))
-        network.by_themselves.copy_((alone + 1) / (alone + beside_errors + 1))
+        network.unprovoked.copy_((alone + 1) / (alone + beside_errors + 1))
 
     def _judge(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Note the trust in these rows, and plant errors in them.
 
-        It counts by column the real and the planted errors that are clear. And it counts by band the cells that were
-        left as they are, in rows without a planted error and with one.
+        It counts by column the real and the planted errors that are clear. And it counts the cells that were left as
+        they are and still look wrong, in rows without a planted error and in rows with one.
         """
         network = self.network
         real, past = network.read(rows)
@@ -188,9 +197,8 @@ class CellClassifier(NetworkModel):
         row, is_wrong = self._planted(real, network.votes.are_fixed(network.ballot(real, past)), real.numbers[:0])
         logits, follow_share = network.verdicts(row, past)
         planted = (logits > _CLEARLY_WRONG) & follow_share & is_wrong
-        has_error, is_left = is_wrong.any(dim=1, keepdim=True), follow_share & ~is_wrong
-        alone, beside = (bands_of(logits[is_left & each]).bincount(minlength=BANDS) for each in (~has_error, has_error))
-        return found.sum(dim=0), planted.sum(dim=0), alone, beside
+        accused, has_error = ((logits > 0) & follow_share & ~is_wrong).sum(dim=1), is_wrong.any(dim=1)
+        return found.sum(dim=0), planted.sum(dim=0), accused[~has_error].sum(), accused[has_error].sum()
 
 
 def _shares(found: Tensor, planted: Tensor) -> Tensor:

@@ -18,7 +18,6 @@ _FITTED_CELLS = 1 << 25
 _JUDGE_WIDTH = 32
 _TERMS, _TERMS_OF_A_KEY = 6, 8
 _NO_FOLD = -1
-BANDS, _LOWEST_BAND = 8, -3  # of logits, each one wide
 _FRACTIONS, _PRIME = 1 << 22, 8_388_593
 
 
@@ -73,8 +72,8 @@ class Checker(CellNetwork, kind="checker"):
     are_keys: Tensor
     shares: Tensor
     """(cells,): how many real cells seem to be wrong, for each one that training plants."""
-    by_themselves: Tensor
-    """(BANDS,): of the right cells with such a logit, the share that did not get it from an error in their row."""
+    unprovoked: Tensor
+    """Of the right cells that look wrong in training, the share in whose row no error was planted."""
 
     def __init__(
         self,
@@ -103,7 +102,7 @@ class Checker(CellNetwork, kind="checker"):
         self.register_buffer("multipliers", torch.zeros(sum(self.parts), dtype=torch.long))
         self.register_buffer("counts", torch.zeros(sum(sizes) + len(sizes), dtype=torch.int32))
         self.register_buffer("shares", torch.ones(len(sizes)))
-        self.register_buffer("by_themselves", torch.ones(BANDS))
+        self.register_buffer("unprovoked", torch.ones(()))
         last_codes = torch.tensor(sizes)
         self.register_buffer("last_codes", last_codes, persistent=False)
         self.register_buffer("first_counts", (last_codes + 1).cumsum(0) - last_codes - 1, persistent=False)
@@ -206,13 +205,8 @@ class Checker(CellNetwork, kind="checker"):
         Where errors are rarer than the planted ones, so are the right cells that look wrong because of a neighbour.
         """
         logits, follow_share = self.verdicts(*self.read(features))
-        alone = self.by_themselves[bands_of(logits)]
-        change = self.shares / (alone + (1 - alone) * self.shares)
+        change = self.shares / (self.unprovoked + (1 - self.unprovoked) * self.shares)
         return torch.sigmoid(logits + torch.where(follow_share, change.log(), 0))
-
-
-def bands_of(logits: Tensor) -> Tensor:
-    return (logits - _LOWEST_BAND).clamp(0, BANDS - 1).long()
 
 
 def _as_votes(codes: Tensor, marks: Tensor) -> Tensor:
