@@ -13,10 +13,10 @@ import yaml
 
 from ocad import Detector
 from ocad.compat.detector_files import upgrade
-from ocad.data import Wdbc
+from ocad.data import UserTable, Wdbc
 from ocad.detector.storage import FORMAT_VERSION
 from ocad.encoding.stored import encoder_from_json
-from ocad.models import GradedClassifier
+from ocad.models import CellClassifier, GradedClassifier
 from ocad.runs.folder import FORMAT_VERSION as RUN_FORMAT_VERSION
 from ocad.runs.folder import read_runs
 from tests.running import logged_epochs, read_json, read_scores
@@ -131,6 +131,37 @@ def test_a_run_of_graded_from_when_it_had_levels_and_weights_goes_on(ocad):
     assert logged_epochs("run") == [5]
     ocad("train", *GRADED, f"start_from={stored}", "model.learning_rate=1e-30", "output_dir=new").succeeded()
     assert_same_weights(stored, "new")
+
+
+def test_a_stored_detector_of_cells_lists_the_cells_that_it_listed():
+    folder = FIXTURES / "format9"
+    listed = Detector.load(folder / "cells.safetensors").cells(folder / "rows.csv", min_probability=0)
+    expected = pd.read_csv(folder / "cells.csv", dtype={"value": str, "expected": str}, keep_default_na=False)
+    pd.testing.assert_frame_equal(listed, expected, check_dtype=False, atol=1e-3)
+
+
+def test_a_run_of_cells_without_folds_scores_and_is_skipped_if_finished_and_else_trained_again(ocad):
+    shutil.copytree(stored := FIXTURES / "format4/cells_run", "run")
+    shutil.copy("run/parcels.csv", "parcels.csv")
+    keys = ["data=table", "data.train=parcels.csv", "model=cells", "data.epoch_steps=2", *RUN[1:]]
+    ocad("score", "detector=run", "input=parcels.csv", "output=now.csv").succeeded()
+    np.testing.assert_allclose(read_scores("now.csv").score, read_scores("run/scored.csv").score, atol=1e-4)
+    ocad("score", "detector=run", "input=parcels.csv", "cells=cells.csv").refused("Train it again")
+    assert "Skipped" in ocad("train", *keys).succeeded().out
+    ocad("train", *keys, "trainer.max_epochs=5").refused("cannot be trained further", "overwrite=true")
+    ocad("train", *keys, "start_from=run", "output_dir=new").refused("earlier form of cells")
+    Path("run/status.json").write_text('{"status": "running"}')
+    assert "training starts again" in ocad("train", *keys).succeeded().err
+    assert Path("run/former.ckpt").read_bytes() == (stored / "last.ckpt").read_bytes()
+    assert "note" in set(Detector.load("run").cells("parcels.csv", min_probability=0).column)
+    assert "Skipped" in ocad("train", *keys).succeeded().out
+
+
+def test_a_checkpoint_of_cells_without_folds_loads_and_scores():
+    run = FIXTURES / "format4/cells_run"
+    detector = CellClassifier.load_from_checkpoint(run / "last.ckpt").to_detector(UserTable(train=run / "parcels.csv"))
+    scores = detector.score(pd.read_csv(run / "parcels.csv"))
+    np.testing.assert_allclose(scores, read_scores(run / "scored.csv").score, atol=1e-4)
 
 
 def stored_with(folder, **model):

@@ -29,7 +29,7 @@ _BETAS = 0.8, 0.9  # a run is too short for Adam's usual memory
 
 _PLANTED_IN_A_ROW = 0.5
 _LEAST_PLANTED, _MOST_PLANTED = 0.025, 0.25  # of the cells
-_IN_A_FIXED_TEXT = 3.0  # times as often, so that a city takes the blame before its zip code
+_IN_A_FIXED_CELL = 3.0  # times as often, so that a city takes the blame before its zip code
 _MALFORMED = 0.2  # times as often
 _COMMONEST_SLIP = 0.02  # of the rows
 
@@ -90,7 +90,13 @@ class CellClassifier(NetworkModel):
         sizes = [len(encoder.usages[index].counts) for index in encoder.cells]
         settings = {"width": self.width, "depth": self.depth, "dropout": self.dropout, "folds": self.folds}
         self.network = Checker.of(
-            self._counted, data.fitting[0], len(encoder.scalars), sizes, keys=encoder.key_cells, **settings
+            self._counted,
+            data.fitting[0],
+            len(encoder.scalars),
+            sizes,
+            encoder.cells,
+            keys=encoder.key_cells,
+            **settings,
         )
         self.register_buffer("_trust", torch.ones(len(self.network.hashes), len(sizes)), persistent=False)
         self._chance = min(max(_PLANTED_IN_A_ROW / len(sizes), _LEAST_PLANTED), _MOST_PLANTED)
@@ -147,12 +153,13 @@ class CellClassifier(NetworkModel):
         values = sometimes_scaled(self.encoder, real.numbers, values)
         codes[:, :numbers].masked_fill_(values != donated, UNKNOWN)
 
-        is_new = is_fixed & ((how < 1 / _IN_A_FIXED_TEXT) | (codes == real.codes))
+        is_new = is_fixed & ((how < 1 / _IN_A_FIXED_CELL) | (codes == real.codes))
         slips = (1 + _COMMONEST_SLIP * len(self._counted)) ** (2 * torch.rand_like(how) - 1).clamp_min(0) - 1
         codes, counts = torch.where(is_new, UNKNOWN, codes), torch.where(is_new, slips.long(), counts)
         differs = torch.cat([values != real.numbers, (codes != real.codes)[:, numbers:]], dim=1)
-        follows = is_fixed & self.network.are_texts & ~self.network.votes.leading()
-        chance = self._chance * torch.where(follows, _IN_A_FIXED_TEXT, 1)
+        votes, are_texts = self.network.votes, self.network.are_texts
+        follows = is_fixed & ~votes.are_leading & (are_texts | are_texts[votes.keys[:, 0]])  # not a sum and its parts
+        chance = self._chance * torch.where(follows, _IN_A_FIXED_CELL, 1)
         is_wrong = (chosen < chance) & differs & (marks == Mark.NONE) & (real.marks == Mark.NONE)
         values = torch.where(is_wrong[:, :numbers], values, real.numbers)
         codes, counts = torch.where(is_wrong, codes, real.codes), torch.where(is_wrong, counts, real.counts)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -110,12 +111,17 @@ class Checker(CellNetwork, kind="checker"):
         self.register_buffer("are_keys", torch.tensor([at in keys for at in range(len(sizes))]), persistent=False)
 
     @classmethod
-    def of(cls, counted: Tensor, fitting: Tensor, numbers: int, sizes: list[int], **settings: Any) -> Self:
-        """With all that needs no gradient. The `fitting` rows are those among the `counted` ones that train it."""
+    def of(
+        cls, counted: Tensor, fitting: Tensor, numbers: int, sizes: list[int], places: list[int], **settings: Any
+    ) -> Self:
+        """With all that needs no gradient. The `fitting` rows are those among the `counted` ones that train it.
+
+        `places` say where each cell's column stands in the file.
+        """
         multipliers = torch.randint(1 << 26, counted.shape[1:], generator=torch.Generator().manual_seed(0))
         hashes, copies = _hashes(counted, multipliers).unique(return_counts=True)
         codes, marks = (each.long() for each in counted[:, numbers:].chunk(2, dim=1))
-        votes = Votes.of(_as_votes(codes, marks).numpy(), numbers)
+        votes = Votes.of(_as_votes(codes, marks).numpy(), numbers, np.array(places))
         network = cls(numbers, sizes, rows=len(hashes), votes=votes.sizes, **settings)
         network.votes, network.hashes, network.multipliers = votes, hashes, multipliers
         # A row that recurs must be learnt by all, or its own forecaster would never have seen its like.
@@ -170,7 +176,7 @@ class Checker(CellNetwork, kind="checker"):
         agreeing, opposing = (self.votes.sureness(ballot, each) for each in (ballot.same, ballot.for_rival))
         of_keys = [voters, same, for_rival, agreeing, opposing, voters * (ballot.same == 0)]
         own = [
-            self.votes.leading().float().expand_as(forecast),
+            self.votes.are_leading.float().expand_as(forecast),
             self.are_texts.float().expand_as(forecast),
             _size(row.counts) * self.are_texts,
             (forecast / 4).clamp(-3, 3),

@@ -53,6 +53,8 @@ class Votes(nn.Module):
     counts: Tensor
     are_attributes: Tensor
     """(columns,): whether most rows have a value there, and each value is that of few. So a gap misses something."""
+    are_leading: Tensor
+    """(columns,): where two fix each other, as a code and its name do, the first in the file is taken as the source."""
     exempting: Tensor
     """(columns,): the third column of each."""
     exempt: Tensor
@@ -76,12 +78,13 @@ class Votes(nn.Module):
         self.register_buffer("pairs", torch.zeros(pairs, dtype=torch.long))
         self.register_buffer("counts", torch.zeros(pairs, dtype=torch.int32))
         self.register_buffer("are_attributes", torch.zeros(columns, dtype=torch.bool))
+        self.register_buffer("are_leading", torch.zeros(columns, dtype=torch.bool))
         self.register_buffer("exempting", torch.zeros(columns, dtype=torch.long))
         self.register_buffer("exempt", torch.zeros(exempt, dtype=torch.long))
 
     @classmethod
-    def of(cls, codes: np.ndarray, numbers: int) -> Self:
-        """From (rows, columns) of the training rows. The first columns are `numbers`."""
+    def of(cls, codes: np.ndarray, numbers: int, places: np.ndarray) -> Self:
+        """From (rows, columns) of the training rows. The first columns are `numbers`. `places` are in the file."""
         span, chosen = max(int(codes.max()), 0) + 1, _choose(codes, numbers)
         shape = len(chosen), max(1, *(len(each.keys) for each in chosen))
         keys, strengths, first_groups = np.zeros(shape, int), np.zeros(shape), np.zeros(shape, int)
@@ -99,6 +102,8 @@ class Votes(nn.Module):
         state |= {"keys": keys, "strengths": strengths, "first_groups": first_groups}
         state |= {"exempting": np.array([each.exempting for each in chosen]), "exempt": np.array(exempt)}
         state["are_attributes"] = np.array([_is_attribute(column) for column in codes.T])
+        best = keys[:, 0]
+        state["are_leading"] = (strengths[:, 0] > 0) & (places[best] > places) & (strengths[best, 0] > _STRONG)
         votes = cls(*shape, groups + 1, len(state["pairs"]), len(exempt), span)
         votes.load_state_dict({name: torch.from_numpy(each) for name, each in state.items()})
         return votes
@@ -135,11 +140,6 @@ class Votes(nn.Module):
         """The cells that stand alone against an exact key, and the keys against which several do."""
         is_outvoted = (self.sureness(ballot, ballot.for_rival) > _SURE) & (ballot.same == 0) & (self.strengths > _EXACT)
         return is_outvoted.any(dim=2) | (self.by_key(is_outvoted.float()) > 1)
-
-    def leading(self) -> Tensor:
-        """(columns,): where two fix each other, as a code and its name do, the first is taken to be the source."""
-        best = self.keys[:, 0]
-        return (best > torch.arange(len(best), device=best.device)) & (self.strengths[best, 0] > _STRONG)
 
     def winners(self, ballot: Ballot) -> Tensor:
         """(rows, columns): the code that the other rows are sure of in place of the cell's own, or else `UNKNOWN`."""

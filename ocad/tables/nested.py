@@ -33,6 +33,7 @@ class Number(str):
 DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=Number)
 OBJECT_START = re.compile(r'^\s*(?:\[\s*)?\{\s*["}]')
 """Of an object, or of a list of them."""
+_ARRAY_START = r'^\{"(?:[^"\\]|\\.)*"[,}]'  # as PostgreSQL writes one
 _JOURNAL_KEY = "__REALTIME_TIMESTAMP"
 _MOST_GAPS = 20_000_000  # in one chunk, if under a hundredth of its cells are filled
 
@@ -171,7 +172,7 @@ def with_objects_opened(chunk: Chunk, options: ReadOptions, flattened: Flattenin
             names.append(name)
     if not names:
         return chunk
-    chunk, opened = chunk.read_sound(lambda rows: {name: _opened(rows, name, flattened) for name in names})
+    chunk, opened = chunk.read_sound(lambda rows: {name: _opened(rows, name, flattened, options) for name in names})
     parts = [opened[name] if name in opened else chunk.batch.select([name]) for name in chunk.names]
     names = unique_names(name for part in parts for name in part.schema.names)
     batch = pa.record_batch([column for part in parts for column in part.columns], names=names)
@@ -186,7 +187,10 @@ def _holds_objects(column: pa.Array) -> bool:
     if not _has_braces(column):
         return False
     filled = pc.not_equal(column, "[]").true_count
-    return bool(2 * pc.match_substring_regex(column, OBJECT_START.pattern).true_count > filled)
+    if 2 * pc.match_substring_regex(column, OBJECT_START.pattern).true_count <= filled:
+        return False
+    arrays, with_keys = pc.match_substring_regex(column, _ARRAY_START), pc.match_substring(column, '":')
+    return bool(arrays.true_count <= with_keys.true_count)
 
 
 def _has_fields(kind: pa.DataType) -> bool:
@@ -195,9 +199,10 @@ def _has_fields(kind: pa.DataType) -> bool:
     return bool(pa.types.is_struct(kind.value_type if is_list else kind))
 
 
-def _opened(chunk: Chunk, name: str, flattened: Flattening) -> pa.RecordBatch:
+def _opened(chunk: Chunk, name: str, flattened: Flattening, options: ReadOptions) -> pa.RecordBatch:
     records = [_cells(name, cell, flattened) for cell in chunk.batch[name].to_pylist()]
-    if broken := [row for row, record in enumerate(records) if OBJECT_START.match(record.get(name) or "")]:
+    broken = [row for row, record in enumerate(records) if OBJECT_START.match(record.get(name) or "")]
+    if broken and not options.keeps_strays:  # there, its keys are missed like any other cells
         raise chunk.bad_cells(name, np.array(broken), "is not whole JSON.\nbad_rows=skip leaves such rows out.")
     return batch_of(records, chunk.source)
 
