@@ -70,11 +70,13 @@ def test_the_table_tutorial_finds_the_leak_with_and_without_clean_rows_and_the_w
     assert set(oddest.src_ip) == {"10.0.0.17"}
     assert set(oddest.reason_1) == {"bytes"}
 
-    found = read_scores("wrong.csv").set_index("row")
-    assert sorted(found.index) == [11, 122, 233, 344, 455]
-    assert list(found.reason_1[[11, 233, 455]]) == ["total", "price", "department"]
-    assert float(found.normal_1[11]) == pytest.approx(float(found.value_1[11]) / 3, rel=0.15)
-    assert "the expected" in Path("wrong.html").read_text()
+    found = pd.read_csv("wrong.csv", dtype=str, keep_default_na=False).set_index(["order_id", "column", "value"])
+    shown = re.findall(
+        r"(?m)^\| (1\d{4}) \| (\w+) \| (\S+) \| ?(\S*) \|", (ROOT / "docs/tutorial-table.md").read_text()
+    )
+    assert list(found.index) == [cell[:3] for cell in shown]
+    assert list(found.expected[2:]) == [cell[3] for cell in shown[2:]]
+    np.testing.assert_allclose(found.expected[:2].astype(float), [90.44, 10.92], rtol=0.1)
 
 
 def test_the_capture_example_finds_the_scanner(tmp_path):

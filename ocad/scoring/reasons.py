@@ -124,7 +124,9 @@ def _normal_values(
         for index in np.unique(blamed):
             these, column = np.flatnonzero(blamed == index), trained.encoder.columns[index]
             written = [texts[at] or column.text(rows[index, at]) for at in these]
-            normals[these] = expected(trained, rows[:, these], index, written).values
+            values, are_sure = expected(trained, rows[:, these], index, written)
+            may_guess = column.name not in trained.encoder.keys  # no date or identifier is likelier than the next
+            normals[these] = np.where(are_sure | may_guess, values, UNSEEN)
     return normals
 
 

@@ -104,6 +104,12 @@ def test_the_expected_value_is_the_right_one_or_empty(listed):
     assert pairs("no date", "no code")[0] == ["", "", ""]
 
 
+def test_the_reason_of_an_alert_has_the_cell_as_it_is_written_and_guesses_no_date(checker):
+    found = checker.explain(DIRTY.loc[[410, 1010, 1110]], k=1)
+    assert list(found.value_1) == [DIRTY.city[410], "1xx19", "03/04/2026"]
+    assert (found.normal_1.iloc[0], found.normal_1.iloc[2]) == (CLEAN.city[410], "")
+
+
 def test_new_rows_without_errors_have_hardly_a_listed_cell(checker):
     assert checker.cells(orders(2000, seed=2)).row.nunique() <= 20
 
@@ -123,7 +129,8 @@ def test_a_rows_cells_do_not_depend_on_the_rows_beside_it(checker, listed):
 def test_the_command_writes_the_same_list_whatever_alerts_it_keeps_and_changes_no_file(ocad, folder, listed):
     before = (folder / "dirty.csv").read_bytes()
     keys = [f"detector={folder}", f"input={folder}/dirty.csv", "output=rows.csv", "summary=summary.json"]
-    ocad("score", *keys, "cells=cells.csv", "top=1", "keep=[order_id]").succeeded()
+    ocad("score", *keys, "cells=cells.csv", "top=1", "keep=[order_id]", "report=page.html").succeeded()
+    assert "the expected" in Path("page.html").read_text()
     written = read_cells()
     assert list(written.order_id) == list(DIRTY.order_id[listed.row])
     pd.testing.assert_frame_equal(written[COLUMNS], listed.replace("=1+1", "'=1+1"), check_dtype=False)
