@@ -54,7 +54,7 @@ def test_a_day_that_does_not_exist_is_no_time(texts, right, wrong):
         ("Chcago", 0, "Chicago"),
         ("CHICAGO", 3, "Chicago"),
         ("Chicago", 299, None),
-        ("Chicgao", 100, None),
+        ("Chicgao", 30, None),
         ("Boston", 0, None),
         ("GH7", 0, None),
         ("Harlem South", 0, None),

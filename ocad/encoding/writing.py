@@ -25,6 +25,7 @@ _FORMED_TEXTS, _LONGEST_FORM = 5_000, 64
 
 _MOST_SPELLINGS, _LEAST_COUNT = 2_000, 5
 _MUCH_COMMONER = 8
+_COMMONEST_SLIP = 0.04  # of a value's rows. A text that more have is a value of its own
 _LONGEST_SPELLING = 256
 
 
@@ -113,7 +114,8 @@ class Speller:
         if not self._values or not len(texts):
             return np.full(len(texts), -1)
         edits = _edits(texts, self._values)
-        most_slips = self._counts * (1 / _MUCH_COMMONER) ** edits.clip(min=1)
+        by_edits = self._counts * (1 / _MUCH_COMMONER) ** edits.clip(min=1)
+        most_slips = np.minimum(by_edits, 1 + _COMMONEST_SLIP * self._counts)
         is_near = (edits <= self._reaches) & (np.reshape(counts, (-1, 1)) <= most_slips)
         nearest = np.where(is_near.any(axis=1), np.where(is_near, edits, np.inf).argmin(axis=1), -1)
         for row in np.flatnonzero(nearest >= 0).tolist():

@@ -25,6 +25,7 @@ from ocad.tables.cells import Mark
 _NORMAL_TO_SYNTHETIC = 16
 _SEEN_WEIGHT = 0.1
 _CATEGORY_WEIGHT = 0.2  # of a wrong one. Normal rows have odd pairings of categories more often than odd numbers
+_DISTRUST, _LEAST_TRUST = 4.0, 0.03  # so that an oddity which many rows share can still be learnt
 _BETAS = 0.8, 0.9  # a run is too short for Adam's usual memory
 
 _PLANTED_IN_A_ROW = 0.5
@@ -42,7 +43,7 @@ _LEAST_SHARE, _POOLED = 0.01, 30
 class CellClassifier(NetworkModel):
     """Plants errors in the training rows, and learns to say which cells those are. The rows need not be clean.
 
-    After each epoch it judges the real cells too, and from then on learns less from those that look wrong.
+    It judges the real cells of each batch first, and hardly learns from those that look wrong.
 
     Args:
         width: Of each forecaster.
@@ -60,8 +61,6 @@ class CellClassifier(NetworkModel):
     checks_cells = True
     wants_origins_on_cpu = True
     network: Checker
-    _trust: Tensor
-    """(known rows, cells): how much each real cell counts as an example of a right one."""
 
     @checked
     def __init__(
@@ -98,7 +97,6 @@ class CellClassifier(NetworkModel):
             keys=encoder.key_cells,
             **settings,
         )
-        self.register_buffer("_trust", torch.ones(len(self.network.hashes), len(sizes)), persistent=False)
         self._chance = min(max(_PLANTED_IN_A_ROW / len(sizes), _LEAST_PLANTED), _MOST_PLANTED)
 
     def _place_weights(self, weights: Mapping[str, Tensor]) -> None:
@@ -122,9 +120,12 @@ class CellClassifier(NetworkModel):
         network, numbers = self.network, len(self.encoder.scalars)
         normal, seen, synthetic = batch.features.split(batch.counts())
         real, past = network.read(normal)
-        is_fixed = network.votes.are_fixed(network.ballot(real, past))
+        ballot = network.ballot(real, past)
+        is_fixed = network.votes.are_fixed(ballot)
         row, is_wrong = self._planted(real, is_fixed, synthetic[:, :numbers])
-        if_right = torch.where(past.is_known[:, None], self._trust[past.places], 1) * (real.marks == Mark.NONE)
+        with torch.no_grad():
+            doubts = network.judged(real, ballot, network.impartial(network.forecasts(real), past))
+        if_right = torch.sigmoid(-_DISTRUST * doubts).clamp_min(_LEAST_TRUST) * (real.marks == Mark.NONE)
         if_wrong = torch.where(network.are_texts, _CATEGORY_WEIGHT, 1)
 
         def losses(logits: Tensor, if_wrong: Tensor) -> Tensor:
@@ -173,14 +174,9 @@ class CellClassifier(NetworkModel):
         numbers = torch.where(is_malformed[:, : len(stand_ins)], stand_ins, row.numbers)
         return row._replace(numbers=numbers, marks=row.marks.masked_fill(is_malformed, Mark.MALFORMED))
 
-    def on_train_epoch_start(self) -> None:
-        """A run that is resumed has to judge its cells again."""
-        if self.current_epoch and self._concluded_at != self.trainer.global_step:
-            self._conclude_in_training()
-
     @torch.no_grad()
     def conclude(self, data: DataModule) -> None:
-        """Judge the real cells: how far each can be trusted, and how many are wrong."""
+        """Estimate how many of the real cells are wrong."""
         network, was_training = self.network, self.network.training
         network.eval()
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):  # as resuming repeats this
@@ -191,7 +187,7 @@ class CellClassifier(NetworkModel):
         network.unprovoked.copy_((alone + 1) / (alone + beside_errors + 1))
 
     def _judge(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Note the trust in these rows, and plant errors in them.
+        """Judge these rows as they are, and with planted errors.
 
         It counts by column the real and the planted errors that are clear. And it counts the cells that were left as
         they are and still look wrong, in rows without a planted error and in rows with one.
@@ -199,7 +195,6 @@ class CellClassifier(NetworkModel):
         network = self.network
         real, past = network.read(rows)
         logits, follow_share = network.verdicts(real, past)
-        self._trust[past.places] = torch.sigmoid(-logits).to(self._trust)
         found = (logits > _CLEARLY_WRONG) & follow_share
         row, is_wrong = self._planted(real, network.votes.are_fixed(network.ballot(real, past)), real.numbers[:0])
         logits, follow_share = network.verdicts(row, past)

@@ -19,14 +19,15 @@ NEVER_WRONG = -30.0
 
 
 class Numbers(nn.Module):
-    """Describes each number by terms that suit any distribution."""
+    """Describes each number by terms that suit any distribution. With `trims`, the range leaves out the extremes."""
 
     centre: Tensor
     spread: Tensor
     """The median distance to the centre, of the values that are not on it."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, trims: bool) -> None:
         super().__init__()
+        self.trims = trims
         self.ranks = Ranks(count, _KNOWN_VALUES)
         self.register_buffer("centre", torch.zeros(count))
         self.register_buffer("spread", torch.ones(count))
@@ -47,7 +48,8 @@ class Numbers(nn.Module):
         ranked = self.ranks(values).clamp(-4, 4)
         knots = torch.linspace(-_LAST_HAT, _LAST_HAT, _HATS, device=values.device, dtype=values.dtype)
         hats = (1 - (ranked.clamp(-_LAST_HAT, _LAST_HAT)[:, :, None] - knots).abs() / (knots[1] - knots[0])).relu()
-        beyond = (3 * (values - values.clamp(0, 1)).abs() / self.spread).clamp_max(30).log1p()
+        inside = values.clamp(self.ranks.values[:, 1], self.ranks.values[:, -2]) if self.trims else values.clamp(0, 1)
+        beyond = (3 * (values - inside).abs() / self.spread).clamp_max(30).log1p()
         terms = torch.cat([hats, torch.stack([ranked, self.sizes(values), beyond], dim=2)], dim=2)
         return torch.cat([terms * (1 - is_gap[:, :, None]), is_gap[:, :, None]], dim=2)
 
@@ -100,6 +102,7 @@ class Cells(CellNetwork, kind="cells"):
         categories: The size of each one-hot block after them.
         gaps: The numbers that have a feature at the end to mark a gap.
         copies: How many such networks stand side by side, as a first dimension of the logits.
+        trims: Whether the training rows may be wrong, so that their extremes must not set the range.
     """
 
     marks: Tensor
@@ -116,10 +119,11 @@ class Cells(CellNetwork, kind="cells"):
         depth: int,
         dropout: float,
         copies: int | None = None,
+        trims: bool = False,
     ) -> None:
         super().__init__(numbers=numbers, categories=categories, gaps=gaps, width=width, depth=depth, dropout=dropout)
         self.parts = [numbers, sum(categories), len(gaps)]
-        self.numbers, self.categories = Numbers(numbers), Categories(categories)
+        self.numbers, self.categories = Numbers(numbers, trims), Categories(categories)
         self.terms = [numbers * _NUMBER_TERMS, len(categories) * (self.categories.places + 1)]
         self.prior = -1 - math.log(numbers + len(categories))
         self.outputs = [*self.terms, 3 * numbers, len(categories)]

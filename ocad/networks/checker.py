@@ -32,7 +32,7 @@ class Row(NamedTuple):
     """How many other training rows have the cell's value."""
 
 
-class Past(NamedTuple):
+class Recall(NamedTuple):
     """What training had of some rows."""
 
     is_known: Tensor
@@ -95,7 +95,7 @@ class Checker(CellNetwork, kind="checker"):
             max([1, *(sizes[at] for at in range(numbers, len(sizes)) if at not in keys)]), MOST_CATEGORIES
         )
         categories, gaps = [self.places] * (len(sizes) - numbers), list(range(numbers))
-        self.forecasters = Cells(numbers, categories, gaps, width, depth, dropout, copies=folds)
+        self.forecasters = Cells(numbers, categories, gaps, width, depth, dropout, copies=folds, trims=True)
         self.votes = Votes(**votes)
         self.judge = layers([_TERMS + _TERMS_OF_A_KEY * KEYS, _JUDGE_WIDTH, _JUDGE_WIDTH, 1], "silu")
         self.register_buffer("hashes", torch.zeros(rows, dtype=torch.long))
@@ -137,14 +137,14 @@ class Checker(CellNetwork, kind="checker"):
         own = {f"{prefix}{name}": getattr(self, name) for name in ("hashes", "folds", "counts")}
         return own | self.votes.state_dict(prefix=f"{prefix}votes.")
 
-    def read(self, features: Tensor) -> tuple[Row, Past]:
+    def read(self, features: Tensor) -> tuple[Row, Recall]:
         numbers, codes, marks = features.split(self.parts, dim=1)
         codes, marks = torch.minimum(codes.long().clamp_min(UNKNOWN), self.last_codes), marks.long()
         places, is_known = places_in(self.hashes, _hashes(features, self.multipliers))
         counts = (self.counts[self.first_counts + codes].long() - is_known[:, None].long()).clamp_min(0)
         folds = torch.where(is_known, self.folds[places].long(), _NO_FOLD)
         votes = torch.where(is_known[:, None], _as_votes(codes, marks), ABSENT)
-        return Row(numbers, codes, marks, counts), Past(is_known, places, folds, votes)
+        return Row(numbers, codes, marks, counts), Recall(is_known, places, folds, votes)
 
     def forecasts(self, row: Row) -> Tensor:
         """(folds, rows, cells) logits."""
@@ -158,15 +158,15 @@ class Checker(CellNetwork, kind="checker"):
         one_hot = codes == torch.arange(1, self.places + 1, device=codes.device)
         return torch.cat([row.numbers, one_hot.flatten(1).to(dtype), (row.marks[:, :numbers] > 0).to(dtype)], dim=1)
 
-    def are_held_out(self, past: Past) -> Tensor:
+    def are_held_out(self, past: Recall) -> Tensor:
         """(folds, rows, 1): which forecaster must not train on each row."""
         return (past.folds == torch.arange(self.copies, device=past.folds.device)[:, None])[:, :, None]
 
-    def impartial(self, forecasts: Tensor, past: Past) -> Tensor:
+    def impartial(self, forecasts: Tensor, past: Recall) -> Tensor:
         weights = torch.where(past.folds[:, None] == _NO_FOLD, 1 / self.copies, self.are_held_out(past).float())
         return (weights * forecasts).sum(dim=0)
 
-    def ballot(self, row: Row, past: Past) -> Ballot:
+    def ballot(self, row: Row, past: Recall) -> Ballot:
         ballot: Ballot = self.votes(_as_votes(row.codes, row.marks), past.votes)
         return ballot
 
@@ -192,7 +192,7 @@ class Checker(CellNetwork, kind="checker"):
         is_harmless = (row.marks == Mark.GAP) & ~self.votes.are_missed(ballot)
         return logits.masked_fill(row.marks != Mark.NONE, _MARKED).masked_fill(is_harmless, NEVER_WRONG)
 
-    def verdicts(self, row: Row, past: Past) -> tuple[Tensor, Tensor]:
+    def verdicts(self, row: Row, past: Recall) -> tuple[Tensor, Tensor]:
         """The logits, and which of them would fall if errors were rarer than in training.
 
         That of a mark would not. Nor would that of a contested cell: it or its key is wrong, and the logit says which.
