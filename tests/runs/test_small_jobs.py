@@ -25,16 +25,20 @@ def figures(folder):
     return read_json(f"{folder}/metrics.json") | {"fit_seconds": None}
 
 
-def test_a_sweep_parses_once_and_encodes_once_for_each_seed_with_the_results_of_single_runs(ocad, monkeypatch):
+@pytest.mark.parametrize(("other", "readings"), [("graded", 1), ("cells", 2)])
+def test_a_sweep_parses_once_and_encodes_once_for_each_seed_with_the_results_of_single_runs(
+    ocad, monkeypatch, other, readings
+):
+    """`graded` marks gaps in the same encoding. `cells` reads the file in its own way."""
     rows = labelled_flows()
-    rows.assign(duration=rows.duration.where(rows.index % 9 > 0)).to_csv("rows.csv", index=False)  # cells marks gaps
+    rows.assign(duration=rows.duration.where(rows.index % 9 > 0)).to_csv("rows.csv", index=False)
     keys = ["data=table", "data.train=rows.csv", "data.label=kind", "data.epoch_steps=2", *QUICK]
     parsed, prepared = counting(monkeypatch, reader, "typed"), counting(monkeypatch, module, "_prepare")
     ocad(
-        "train", "-m", *keys, "model=cells,theory", "data.batch_size=32,64", "seed=0,1", "output_dir=sweep"
+        "train", "-m", *keys, f"model={other},theory", "data.batch_size=32,64", "seed=0,1", "output_dir=sweep"
     ).succeeded()
-    assert (len(parsed), len(prepared)) == (2, 2)  # the first parse is the check before the launch
-    for model in ("cells", "theory"):
+    assert (len(parsed), len(prepared)) == (1 + readings, 2 * readings)  # the first parse is the launch's check
+    for model in (other, "theory"):
         ocad("train", *keys, f"model={model}", "data.batch_size=64", "seed=1", f"output_dir={model}").succeeded()
         swept = Path(f"sweep/model-{model}_data.batch_size-64_seed-1")
         assert (swept / "scores.csv").read_text() == Path(model, "scores.csv").read_text()
