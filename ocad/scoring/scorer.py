@@ -14,7 +14,8 @@ from ocad.encoding import Encoded
 from ocad.networks import Network
 from ocad.networks.base import BLOCK_ROWS
 
-_SMALL_BLOCKS = (4, 8, 32, 128)
+_SMALL_BLOCKS = (32, 4, 8, 128)
+"""By preference. 32 rows fill whole vectors. Fewer may now and then round otherwise, too seldom for a probe to see."""
 _PROBED_ROWS = 128
 OUTSIDE = 1.0 - 1e-6
 """A row with a value this many ranges out counts as odder than 75% of the calibration rows."""
