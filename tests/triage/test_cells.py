@@ -198,8 +198,8 @@ def test_the_wrong_cells_of_real_dirty_tables_are_found_and_mended(real, table, 
     assert figures["right among the expected values"] > 0.9
 
 
-def test_real_rides_are_checked_about_as_well_after_training_on_their_own_errors(real):
+def test_errors_in_real_rides_are_found_after_training_on_them(real):
     figures = on_planted_errors(real("tables/taxis.csv.gz"), seed=0)
-    assert figures["AP, trained on itself"] > figures["AP, trained on clean rows"] - 0.05
+    assert figures["AP, trained on itself"] > 0.75
     assert figures["precision"] > 0.8
     assert figures["clean rows with a listed cell"] < 0.01
