@@ -116,10 +116,14 @@ def with_wrong_cells(encoder: Encoder, normal: Tensor, donors: Tensor) -> tuple[
     has_gap = normal.new_zeros(len(normal), columns).index_add(1, owners[gaps], normal[:, gaps] + wrong[:, gaps]) > 0
     wrong[:, :numbers] = sometimes_scaled(encoder, normal[:, :numbers], wrong[:, :numbers])
     is_new = normal.new_zeros(len(normal), columns).index_add(1, owners, (wrong != normal).to(normal.dtype)) > 0
-    chance = min(max(_WRONG_IN_A_ROW / columns, _LEAST_WRONG_SHARE), _MOST_WRONG_SHARE)
-    is_wrong = (torch.rand(len(normal), columns, device=device) < chance) & is_new & ~has_gap
+    is_wrong = (torch.rand(len(normal), columns, device=device) < wrong_share(columns)) & is_new & ~has_gap
     rows = torch.where(is_wrong.index_select(1, owners), wrong, normal)
     return rows, is_wrong.index_select(1, _positions(encoder.cells, device))
+
+
+def wrong_share(columns: int) -> float:
+    """Of the cells, in which training plants an error."""
+    return min(max(_WRONG_IN_A_ROW / columns, _LEAST_WRONG_SHARE), _MOST_WRONG_SHARE)
 
 
 def sometimes_scaled(encoder: Encoder, own: Tensor, otherwise: Tensor) -> Tensor:

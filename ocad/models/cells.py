@@ -18,7 +18,7 @@ from ocad.models.base import NetworkModel
 from ocad.models.schedules import Cosine, Schedule
 from ocad.networks.checker import Checker, Row
 from ocad.networks.votes import UNKNOWN
-from ocad.sampling import sometimes_scaled
+from ocad.sampling import sometimes_scaled, wrong_share
 from ocad.settings import Count, FractionOrZero, NonNegative, Positive, checked
 from ocad.tables.cells import Mark
 
@@ -28,9 +28,7 @@ _CATEGORY_WEIGHT = 0.2  # of a wrong one. Normal rows have odd pairings of categ
 _DISTRUST, _LEAST_TRUST = 4.0, 0.03  # so that an oddity which many rows share can still be learnt
 _BETAS = 0.8, 0.9  # a run is too short for Adam's usual memory
 
-_PLANTED_IN_A_ROW = 0.5
-_LEAST_PLANTED, _MOST_PLANTED = 0.025, 0.25  # of the cells
-_IN_A_FIXED_CELL = 3.0  # times as often, so that a city takes the blame before its zip code
+_IN_A_FIXED_CELL = 3.0  # times as often as in another, so that a city takes the blame before its zip code
 _MALFORMED = 0.2  # times as often
 _COMMONEST_SLIP = 0.02  # of the rows
 
@@ -97,7 +95,7 @@ class CellClassifier(NetworkModel):
             keys=encoder.key_cells,
             **settings,
         )
-        self._chance = min(max(_PLANTED_IN_A_ROW / len(sizes), _LEAST_PLANTED), _MOST_PLANTED)
+        self._chance = wrong_share(len(sizes))
 
     def _place_weights(self, weights: Mapping[str, Tensor]) -> None:
         """What is counted is always of the present rows."""

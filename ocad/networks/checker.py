@@ -35,9 +35,6 @@ class Row(NamedTuple):
 class Recall(NamedTuple):
     """What training had of some rows."""
 
-    is_known: Tensor
-    places: Tensor
-    """Among the known rows."""
     folds: Tensor
     """The forecaster that never trains on each, if there is one."""
     votes: Tensor
@@ -144,7 +141,7 @@ class Checker(CellNetwork, kind="checker"):
         counts = (self.counts[self.first_counts + codes].long() - is_known[:, None].long()).clamp_min(0)
         folds = torch.where(is_known, self.folds[places].long(), _NO_FOLD)
         votes = torch.where(is_known[:, None], _as_votes(codes, marks), ABSENT)
-        return Row(numbers, codes, marks, counts), Recall(is_known, places, folds, votes)
+        return Row(numbers, codes, marks, counts), Recall(folds, votes)
 
     def forecasts(self, row: Row) -> Tensor:
         """(folds, rows, cells) logits."""
