@@ -21,13 +21,15 @@ def without_pauses(stream: Iterable[T | Pause]) -> Iterator[T]:
     return (item for item in stream if item is not PAUSE)
 
 
-def in_threads(work: Callable[[S], T], stream: Iterable[S | Pause], threads: int) -> Iterator[T | Pause]:
+def in_threads(
+    work: Callable[[S], T], stream: Iterable[S | Pause], threads: int, start: Callable[[], None] | None = None
+) -> Iterator[T | Pause]:
     """All that is under way is finished before a pause is passed on. Without `threads`, the caller's does the work."""
     if not threads:
         yield from (PAUSE if item is PAUSE else work(item) for item in stream)
         return
     pending: deque[Future[T]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads, initializer=start) as pool:
         for item in stream:
             if item is PAUSE:
                 while pending:

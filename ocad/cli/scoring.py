@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from ocad.triage.cells import DoubtfulCells
     from ocad.watch.loop import Watch
 
-_MOST_THREADS = 4
 _NAMED_MOVES = 5
 
 log = logging.getLogger(__name__)
@@ -160,14 +159,13 @@ def _state(named: Path | None, follow: bool, output: Path, inputs: list[str]) ->
 
 
 def _share_threads(device: str) -> int:
-    """A thread for each chunk keeps all cores busy. torch's own would wait for each other, and for the reading."""
+    """The command owns its process, so it limits torch in every thread, the one that reads and explains too."""
     import torch
 
-    available = torch.get_num_threads()
-    if available == 1 or torch.device(device).type != "cpu":
-        return 0
-    threads = min(available, _MOST_THREADS)
-    torch.set_num_threads(available // threads)
+    from ocad.scoring.cores import scoring_threads
+
+    if threads := scoring_threads(torch.device(device)):
+        torch.set_num_threads(torch.get_num_threads() // threads)
     return threads
 
 

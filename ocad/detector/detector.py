@@ -157,8 +157,7 @@ class Detector(Trained):
         """`adapt` is as the key of `ocad-score`, here and below."""
         if self.stage.grain.is_timed or adapt:
             return self._column("score", rows, adapt)
-        scores = [self.score_values(values) for _, values in self.encoder.values(self._chunks(rows))]
-        return np.concatenate([np.empty(0), *scores])
+        return self.score_pieces(values for _, values in self.encoder.values(self._chunks(rows)))
 
     def p_values(self, rows: Any, *, adapt: bool | None = None) -> np.ndarray:
         """About the share of normal rows that score at least as high."""

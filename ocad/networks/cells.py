@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ocad.networks.base import Network
-from ocad.networks.layers import layers
+from ocad.networks.layers import layers, linear
 from ocad.networks.views import Ranks
 
 _KNOWN_VALUES = 128
@@ -41,17 +41,20 @@ class Numbers(nn.Module):
 
     def sizes(self, values: Tensor) -> Tensor:
         """Linear near the centre and logarithmic far from it, so that both sums and products are easy to learn."""
-        return ((values - self.centre) / (3 * self.spread)).clamp(-1e3, 1e3).asinh()
+        scaled = ((values - self.centre) / (3 * self.spread)).clamp(-1e3, 1e3)
+        return scaled.sign() * (scaled.abs() + (scaled.square() + 1).sqrt()).log()  # torch's asinh is far slower
 
-    def forward(self, values: Tensor, is_gap: Tensor) -> Tensor:
+    def forward(self, values: Tensor, sizes: Tensor, is_gap: Tensor) -> Tensor:
         """(rows, numbers, terms): hats over the rank, the rank, the size, how far out of range, and if it is a gap."""
         ranked = self.ranks(values).clamp(-4, 4)
         knots = torch.linspace(-_LAST_HAT, _LAST_HAT, _HATS, device=values.device, dtype=values.dtype)
-        hats = (1 - (ranked.clamp(-_LAST_HAT, _LAST_HAT)[:, :, None] - knots).abs() / (knots[1] - knots[0])).relu()
+        hats = (
+            1 - (ranked.clamp(-_LAST_HAT, _LAST_HAT)[:, None] - knots[:, None]).abs() / (knots[1] - knots[0])
+        ).relu()
         inside = values.clamp(self.ranks.values[:, 1], self.ranks.values[:, -2]) if self.trims else values.clamp(0, 1)
         beyond = (3 * (values - inside).abs() / self.spread).clamp_max(30).log1p()
-        terms = torch.cat([hats, torch.stack([ranked, self.sizes(values), beyond], dim=2)], dim=2)
-        return torch.cat([terms * (1 - is_gap[:, :, None]), is_gap[:, :, None]], dim=2)
+        terms = torch.cat([hats, torch.stack([ranked, sizes, beyond], dim=1)], dim=1)
+        return torch.cat([terms * (1 - is_gap[:, None]), is_gap[:, None]], dim=1).mT.contiguous()
 
 
 class Categories(nn.Module):
@@ -146,26 +149,28 @@ class Cells(CellNetwork, kind="cells"):
     def forward(self, features: Tensor) -> Tensor:
         """(rows, columns) logits, with the numbers first. A gap is never wrong."""
         values, one_hot, marks = features.split(self.parts, dim=1)
-        is_gap = marks @ self.marks
-        of_numbers, of_categories = self.numbers(values, is_gap), self.categories(one_hot)
+        is_gap, sizes = marks @ self.marks, self.numbers.sizes(values)
+        of_numbers, of_categories = self.numbers(values, sizes, is_gap), self.categories(one_hot)
         terms = torch.cat([of_numbers.flatten(1), of_categories.flatten(1)], dim=1)
         for_numbers, for_categories, forecasts, trust = self.read(terms).split(self.outputs, dim=-1)
-        numbers = _weighed(of_numbers, for_numbers) + self._misses(values, forecasts)
+        numbers = _weighed(of_numbers, for_numbers) + self._misses(sizes, forecasts)
         categories = _weighed(of_categories, for_categories)
         categories = categories + nn.functional.softplus(trust + 0.5) * self._surprises(terms, of_categories)
         return torch.cat([torch.where(is_gap > 0, NEVER_WRONG, numbers), categories], dim=-1) + self.prior
 
-    def _misses(self, values: Tensor, forecasts: Tensor) -> Tensor:
+    def _misses(self, sizes: Tensor, forecasts: Tensor) -> Tensor:
         """As under Student's distribution. The forecast is a linear regression on the other numbers, corrected."""
         correction, sharpness, weight = forecasts.unflatten(-1, (3, -1)).unbind(dim=-2)
-        sizes = self.numbers.sizes(values)
         by_regression = sizes @ (self.regression * self.other_numbers)
         misses = (sizes - by_regression - correction) * (sharpness + 1).clamp_max(5).exp()
         return nn.functional.softplus(weight + 1) * misses.square().log1p()
 
     def _surprises(self, terms: Tensor, of_categories: Tensor) -> Tensor:
         """-log of each category's chance, by a logistic regression on the other columns."""
-        logits = (3 * terms @ (self.choice * self.other_terms).flatten(-2)).unflatten(-1, self.choice.shape[-2:])
+        if not self.terms[1]:
+            return terms[:, :0]
+        weights = (3 * self.choice * self.other_terms).movedim(-3, -1)  # (copies), columns, choices, terms
+        logits = linear(terms, weights.flatten(end_dim=-2), None).unflatten(1, weights.shape[:-1]).movedim(0, -3)
         first = of_categories[:, :, :_FORECAST_CATEGORIES]
         own = torch.cat([first, 1 - first.sum(dim=2, keepdim=True)], dim=2)
         return -(logits.log_softmax(dim=-1) * own).sum(dim=-1)

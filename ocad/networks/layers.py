@@ -25,11 +25,12 @@ _PREFERS_ONEDNN = (
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Without gradients, large products go through oneDNN where that is faster."""
-    large = rows.ndim == 2 and weight.numel() >= 1 << 15
+    large = rows.ndim == 2 and weight.numel() >= 1 << 13
     plain = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or rows.dtype != torch.float32
     if plain or not large or not rows.is_cpu or not _PREFERS_ONEDNN:
         return nn.functional.linear(rows, weight, bias)
-    return nn.functional.linear(rows.to_mkldnn(), weight, bias).to_dense()
+    # As torch's compiler calls it. The public way, through `to_mkldnn`, copies the rows and the result.
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
 
 
 class Linear(nn.Linear):

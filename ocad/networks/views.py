@@ -51,7 +51,7 @@ class Ranks(nn.Module):
         if places is None:
             places = self.locate(features)
         lower, upper = (places - 1).clamp_min(0), places.clamp_max(self.values.shape[1] - 1)
-        low, high, columns = self.values.gather(1, lower), self.values.gather(1, upper), features.T
+        low, high, columns = self.values.gather(1, lower), self.values.gather(1, upper), features.T.contiguous()
         inside = torch.minimum(torch.maximum(columns, low), high)
         share = (high - inside) / torch.where(high > low, high - low, 1)
         ranked = torch.lerp(self.quantiles.gather(1, upper), self.quantiles.gather(1, lower), share)

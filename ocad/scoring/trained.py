@@ -13,6 +13,7 @@ from ocad.features.stage import Reader, Stage
 from ocad.networks.cells import CellNetwork
 from ocad.scoring.attribution import Blame, blame
 from ocad.scoring.calibration import Calibration
+from ocad.scoring.cores import scoring_threads, side_by_side
 from ocad.scoring.scorer import Scorer
 from ocad.tables import Chunk, ReadOptions, Role
 
@@ -53,6 +54,13 @@ class Trained:
 
     def score_values(self, values: np.ndarray) -> np.ndarray:
         return self.scorer(self.encoder.encode(values))
+
+    def score_pieces(self, pieces: Iterable[np.ndarray]) -> np.ndarray:
+        """On all cores. A baseline, which cannot be saved, has threads of its own and may not bear ours."""
+        network, device = self.scorer.network, self.scorer.device
+        size, threads = network.block_rows(device), scoring_threads(device) if network.can_be_saved else 0
+        blocks = (values[:, start : start + size] for values in pieces for start in range(0, values.shape[1], size))
+        return np.concatenate([np.empty(0), *side_by_side(self.score_values, blocks, threads)])
 
     def blame(self, values: np.ndarray) -> Blame:
         return blame(values, self.references, self.encoder, self.scorer)

@@ -207,3 +207,21 @@ def test_a_false_alert_and_the_rows_close_to_it_lose_its_excess():
     network.relieve(torch.tensor([[0.2]]), alert)
     rows = torch.tensor([[1.0], [0.9], [0.7], [0.5]])  # 0, 1/8, 3/8 and 5/8 of the way to the normal row
     assert network.anomaly_score(rows).tolist() == is_([1 - 0.8, 0.9 - 0.8, 0.7 - 0.4, 0.5])
+
+
+def test_sorting_finds_the_same_neighbours_as_the_portable_way_ties_and_all():
+    generator = torch.Generator().manual_seed(0)
+    points, rows = (torch.randint(-2, 3, (count, 4), generator=generator).float() for count in (2000, 700))
+    assert torch.equal(Points(points).nearest(rows, 17), Points(points.double()).nearest(rows.double(), 17))
+
+
+def test_a_row_is_its_own_neighbour_only_if_it_equals_one_to_the_last_bit():
+    generator = torch.Generator().manual_seed(0)
+    points = torch.cat([torch.randn(500, 30, generator=generator), torch.eye(500)], dim=1)
+    moved = points.clone()
+    moved[:, 3] = torch.nextafter(moved[:, 3].abs() + 0.01, torch.tensor(9.0))
+    points[:, 3] = points[:, 3].abs() + 0.01
+    search = Points(points).float()
+    assert search.around(points).is_own.all()
+    assert not search.around(moved).is_own.any()
+    assert not search.around(torch.cat([points[:, :30], torch.eye(500).roll(1, 0)], dim=1)).is_own.any()

@@ -1,6 +1,7 @@
 """Pieces of evidence about a row, each standardised over normal rows, and added up to one score."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -141,12 +142,12 @@ class Graded(Network, kind="graded_2"):
         return torch.stack([formulas[name]() for name in self.pieces], dim=1)
 
     def _formulas(self, features: Tensor, places: Tensor, ranked: Tensor, near: Neighbourhood) -> Formulas:
-        is_known, numbers = self.ranks.is_known(features, places, near.is_own), self.numbers
+        is_known, numbers = cache(lambda: self.ranks.is_known(features, places, near.is_own)), self.numbers
         is_lone_prototype = near.is_own & (near.distances[:, 0] > 0)
         named: Formulas = {
             "cells": lambda: self.cells.anomaly_score(features) + is_lone_prototype * self.optimism[1],
-            "new values": lambda: pieces.new_values(is_known, self.surprise),
-            "stray values": lambda: pieces.stray_values(is_known[:, :numbers], places[:numbers], self.local_surprise),
+            "new values": lambda: pieces.new_values(is_known(), self.surprise),
+            "stray values": lambda: pieces.stray_values(is_known()[:, :numbers], places[:numbers], self.local_surprise),
             "gaps": lambda: pieces.gaps(near),
             "changes": lambda: pieces.changes(near),
             "disagreement": lambda: pieces.disagreement(near),

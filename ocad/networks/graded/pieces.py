@@ -92,7 +92,7 @@ def changes(near: Neighbourhood) -> Tensor:
 def disagreement(near: Neighbourhood) -> Tensor:
     """A soft count of the features on which the neighbours agree with each other and not with the row."""
     mean = near.offsets.mean(dim=1)
-    variance = (near.offsets - mean[:, None]).square().mean(dim=1)
+    variance = (near.offsets - mean[:, None]).square_().mean(dim=1)
     return (mean.square() / (variance + SMALL_OFFSET**2)).log1p().sum(dim=1)
 
 
