@@ -231,7 +231,7 @@ class NetworkModel(Model, LightningModule):
         return torch.from_numpy(self._calibrated_scorer(Encoded(batch.features, batch.outside)))
 
     def _conclude_in_training(self) -> None:
-        if self.trainer.state.fn == "fit":
+        if self.trainer.state.fn == "fit" and self._concluded_at != self.trainer.global_step:
             self.conclude(self._datamodule())
             self._concluded_at = self.trainer.global_step
 
@@ -257,6 +257,7 @@ class NetworkModel(Model, LightningModule):
         if self._left_out:
             log.warning("A checkpoint holds no code. Pass %s to load_from_checkpoint again.", listing(self._left_out))
         self._prepare_keeping_weights(data, training=stage == "fit")
+        self._concluded_at = -1
         data.validate_against(self.network)
 
     def start_from(self, checkpoint: dict[str, Any], data: DataModule) -> None:
@@ -316,8 +317,7 @@ class NetworkModel(Model, LightningModule):
         self.load_state_dict(own | fitting)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if self._concluded_at != self.trainer.global_step:
-            self._conclude_in_training()
+        self._conclude_in_training()
         left_out = keep_plain_hyperparameters(checkpoint)
         checkpoint["state_dict"].update(self._unplaced)
         if self._trained_for:

@@ -1,5 +1,6 @@
 """How `graded` trains its piece `cells`, and how it tells whether that has learnt anything."""
 
+import math
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from ocad.networks.cells import Cells
 from ocad.sampling import with_wrong_cells
 
 _JUDGED_ROWS = 1024
+COLUMNS_IN_FULL = 256
 _NORMAL_TO_SYNTHETIC = 16
 _CATEGORY_WEIGHT = 0.2  # of a wrong one. Normal rows have odd pairings of categories more often than odd numbers
 
@@ -21,8 +23,14 @@ def layout(encoder: Encoder) -> dict[str, Any]:
     return {"numbers": len(encoder.scalars), "categories": sizes, "gaps": encoder.marked}
 
 
+def affordable(rows: int, encoder: Encoder) -> int:
+    """How many of so many rows the cell classifier takes. In a wide table it takes fewer, and so as many cells."""
+    return min(math.ceil(rows * COLUMNS_IN_FULL / len(encoder.columns)), rows)
+
+
 def cell_risk(network: Cells, encoder: Encoder, normal: Tensor, synthetic: Tensor) -> Tensor:
     """The logistic loss, summed over a row's cells. Wrong values come from other rows, a few of them synthetic."""
+    normal = normal[: affordable(len(normal), encoder)]
     donors = torch.cat([normal, synthetic[: 1 + len(normal) // _NORMAL_TO_SYNTHETIC]])
     rows, is_wrong = with_wrong_cells(encoder, normal, donors)
     weights = torch.ones(len(encoder.columns), device=rows.device)
@@ -37,8 +45,9 @@ def cell_skill(network: Cells, encoder: Encoder, normal: Tensor, donors: Tensor)
 
     The rows are on the CPU, whose generator plants the errors. Few are taken many times, each with other errors.
     """
-    normal = normal[torch.arange(_JUDGED_ROWS) % len(normal)]
-    rows, is_wrong = with_wrong_cells(encoder, normal, donors[torch.randint(len(donors), (_JUDGED_ROWS,))])
+    count = affordable(_JUDGED_ROWS, encoder)
+    normal = normal[torch.arange(count) % len(normal)]
+    rows, is_wrong = with_wrong_cells(encoder, normal, donors[torch.randint(len(donors), (count,))])
     if not is_wrong.any():  # every column is constant
         return 0.0
     logits = network(rows.to(network.regression)).float().cpu()

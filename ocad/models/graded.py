@@ -13,7 +13,7 @@ from ocad.errors import InputError, suggestion
 from ocad.features.feature import NORM_ORDER, Kind
 from ocad.models import prototypes
 from ocad.models.base import NetworkModel
-from ocad.models.cell_piece import cell_risk, cell_skill, layout
+from ocad.models.cell_piece import COLUMNS_IN_FULL, affordable, cell_risk, cell_skill, layout
 from ocad.models.checkpoint import migrated_file
 from ocad.models.schedules import Cosine, Schedule
 from ocad.networks.graded import Graded
@@ -118,6 +118,8 @@ class GradedClassifier(NetworkModel):
             weights=self._piece_weights(),
             order=_ORDER_FOR_COUNTS if any(each.is_count for each in data.stage.features.values()) else NORM_ORDER,
         )
+        # It has a weight for each pair of numbers, which the few rows of a wide table's steps could not settle.
+        self.network.cells.regression.requires_grad_(len(data.encoder.scalars) <= COLUMNS_IN_FULL)
 
     def _piece_weights(self) -> dict[str, float]:
         """In a sparse table even an odd row has close neighbours, so it matters more whether those are odd too."""
@@ -152,7 +154,11 @@ class GradedClassifier(NetworkModel):
             on_cpu = type(self.network)(**self.network.settings)
             chosen = prototypes.choose(self._population, self.prototypes - len(self._cleared))
             on_cpu.fit(torch.cat([chosen, self._cleared]), self._population, self._known, self._cleared, self._inputs)
-        self.network.load_state_dict(on_cpu.state_dict() | dict(self.network.named_parameters()))
+            if not self.network.cells.regression.requires_grad:
+                fitting = self._datamodule().fitting[0]
+                on_cpu.cells.solve_regression(fitting[torch.randperm(len(fitting))[: len(self._population)]])
+        trained = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
+        self.network.load_state_dict(on_cpu.state_dict() | trained)
 
     def default_schedule(self) -> Schedule:
         return Schedule(Cosine)
@@ -175,7 +181,8 @@ class GradedClassifier(NetworkModel):
         samples = self._population, data.fitting[0], data.prepared_set.validation[0]
         normal, fitted, new = (rows[:_SCALING_ROWS].to(network.spread) for rows in samples)
         network.eval()
-        network.allow_for_optimism(fitted, new)
+        judged = affordable(_SCALING_ROWS, self.encoder)
+        network.allow_for_optimism(fitted[:judged], new[:judged])
         network.standardise(normal, self._skill_kept(data), exempt=self.pieces)
         network.relieve(normal, self._cleared.to(normal))
         network.train(was_training)

@@ -15,6 +15,7 @@ _HATS, _LAST_HAT = 7, 2.5  # in normal quantiles
 _NUMBER_TERMS = _HATS + 4
 MOST_CATEGORIES, _FORECAST_CATEGORIES = 32, 8
 _FEWEST_ROWS, _SMALLEST_SHARE = 15, 0.02  # a category needs one or the other, or the network would learn its rows
+_MOST_FACTORS, _ROWS_FOR_A_FACTOR = 128, 10
 NEVER_WRONG = -30.0
 
 
@@ -109,9 +110,8 @@ class Cells(CellNetwork, kind="cells"):
     """
 
     marks: Tensor
-    other_numbers: Tensor
     other_terms: Tensor
-    """Masks that keep a column out of its own forecast."""
+    """A mask that keeps a categorical column out of its own forecast."""
 
     def __init__(
         self,
@@ -136,15 +136,28 @@ class Cells(CellNetwork, kind="cells"):
         self.choice = nn.Parameter(torch.zeros(*each, sum(self.terms), len(categories), _FORECAST_CATEGORIES + 1))
         own_terms = torch.eye(len(categories)).repeat_interleave(self.categories.places + 1, dim=0)
         other_terms = torch.cat([torch.ones(self.terms[0], len(categories)), 1 - own_terms])
-        self.register_buffer("other_numbers", 1 - torch.eye(numbers), persistent=False)
         self.register_buffer("other_terms", other_terms[:, :, None], persistent=False)
-        self.register_buffer("marks", torch.eye(numbers)[gaps], persistent=False)
+        marks = torch.tensor(gaps, dtype=torch.long)[:, None] == torch.arange(numbers)
+        self.register_buffer("marks", marks.float(), persistent=False)
 
     def fit(self, normal: Tensor) -> None:
         """All that needs no gradient."""
         values, one_hot, _ = normal.split(self.parts, dim=1)
         self.numbers.fit(values)
         self.categories.fit(one_hot)
+
+    def solve_regression(self, normal: Tensor) -> None:
+        """In place of training it: as if the numbers were a few common factors plus noise, by probabilistic PCA."""
+        sizes = self.numbers.sizes(normal[:, : self.parts[0]])
+        units = sizes.square().mean(dim=0).sqrt().clamp_min(1e-3)
+        factors = min(_MOST_FACTORS, sizes.shape[1] // 2, 1 + len(sizes) // _ROWS_FOR_A_FACTOR)
+        _, lengths, axes = torch.svd_lowrank(sizes / units, factors)
+        variances = lengths.square() / len(sizes)
+        left = (sizes / units).square().mean(dim=0).sum() - variances.sum()
+        noise = (left / (sizes.shape[1] - factors)).clamp_min(1e-3)
+        shrunk = axes * (1 - noise / variances.clamp_min(noise))  # noise times the precision is I - shrunk @ axes.T
+        own_share = (shrunk * axes).sum(dim=1)
+        torch.mm(shrunk / units[:, None], axes.T * units / (1 - own_share), out=self.regression.data)
 
     def forward(self, features: Tensor) -> Tensor:
         """(rows, columns) logits, with the numbers first. A gap is never wrong."""
@@ -161,7 +174,7 @@ class Cells(CellNetwork, kind="cells"):
     def _misses(self, sizes: Tensor, forecasts: Tensor) -> Tensor:
         """As under Student's distribution. The forecast is a linear regression on the other numbers, corrected."""
         correction, sharpness, weight = forecasts.unflatten(-1, (3, -1)).unbind(dim=-2)
-        by_regression = sizes @ (self.regression * self.other_numbers)
+        by_regression = sizes @ self.regression - sizes * self.regression.diagonal(dim1=-2, dim2=-1).unsqueeze(-2)
         misses = (sizes - by_regression - correction) * (sharpness + 1).clamp_max(5).exp()
         return nn.functional.softplus(weight + 1) * misses.square().log1p()
 

@@ -84,3 +84,15 @@ def test_a_newer_or_foreign_file_is_refused(detector_file, tmp_path, change, mes
         save_file(load_file(detector_file), tmp_path / "other", file.metadata() | change)
     with pytest.raises(InputError, match=message):
         Detector.load(tmp_path / "other")
+
+
+def test_a_large_table_is_scored_in_threads_as_it_is_in_parts_and_torch_keeps_its_threads(detector):
+    rows, before = flows(9000, seed=2), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        whole = detector.score(rows)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
+    parts = [detector.score(rows[start : start + 1000]) for start in range(0, 9000, 1000)]
+    np.testing.assert_allclose(whole, np.concatenate(parts), rtol=1e-5, atol=1e-6)

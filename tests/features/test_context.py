@@ -377,3 +377,11 @@ def test_long_runs_of_zeros_in_a_sparse_count_are_no_stuck_sensor():
 
     rates = [train_on_series(rows(seed), recipe={}).predict(rows(seed + 9)).mean() for seed in range(3)]
     assert np.mean(rates) <= 0.02
+
+
+def test_a_series_of_too_many_columns_is_refused_before_any_habit_is_learnt(monkeypatch):
+    monkeypatch.setattr("ocad.features.context.fit.fit_context", lambda *_: pytest.fail("It went on."))
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 4001))).add_prefix("x")
+    rows = rows.assign(time=pd.date_range("2024-01-01", periods=60, freq="min"))
+    with pytest.raises(InputError, match="has 4,001 numeric columns, and a series may have 4,000"):
+        UserTable(train=rows, time="time").check()

@@ -162,3 +162,14 @@ def test_the_cell_classifier_counts_only_if_it_had_rows_enough_not_to_learn_them
         network = fit(GradedClassifier(pieces=pieces), Frames(table.add_prefix("x"))).detector.scorer.network
         units.append(network.spread[1, network.pieces.index("cells")])
     assert least <= units[1] / units[0] <= most
+
+
+def test_in_a_wide_table_it_finds_a_few_values_that_do_not_go_with_the_rest():
+    generator = np.random.default_rng(0)
+    rows = generator.normal(size=(2500, 30)) @ generator.normal(size=(30, 300)) / 30**0.5
+    rows += 0.3 * generator.normal(size=rows.shape)
+    detector = AnomalyClassifier().fit(rows[:1500]).detector_
+    new, is_wrong = rows[1500:], np.arange(1000) < 100
+    new[is_wrong, :5] *= -1
+    assert average_precision_score(is_wrong, detector.score(new)) > 0.7
+    assert detector.predict(new[~is_wrong]).mean() < 1.6 * detector.fpr

@@ -13,6 +13,7 @@ import pyarrow as pa
 from ocad.data.base.labelled import NORMAL, Labelled
 from ocad.errors import InputError, listing
 from ocad.features.context import ContextStage
+from ocad.features.feature import Kind
 from ocad.features.history import owners_of
 from ocad.features.records import Records
 from ocad.features.repertoire import Repertoire
@@ -27,6 +28,8 @@ from ocad.tables.chunk import Skipped
 from ocad.tables.names import find_columns
 from ocad.tables.roles import SAMPLE_ROWS
 from ocad.threads import without_pauses
+
+_MOST_LEVELS = 4000  # each pair of them has weights in the detector
 
 log = logging.getLogger(__name__)
 
@@ -163,6 +166,11 @@ def with_context(
     """The stage for new rows, and that for these. Neither learns its habits from the latest, which are `held_out`."""
     from ocad.features.context.fit import fit_context
 
+    if (levels := sum(feature.kind is Kind.LEVEL for feature in inner.features.values())) > _MOST_LEVELS:
+        raise InputError(
+            f"{records.rows.table.source} has {levels:,} numeric columns, and a series may have {_MOST_LEVELS:,}.\n"
+            "Leave some out with data.drop, or train without data.time."
+        )
     inner = replace(inner, repertoire=Repertoire(inner.repertoire.columns))  # no record may vouch for itself
     state = inner.start()
     chunks = [rows.take(np.flatnonzero(np.asarray(rows.facts.mark) == 0)) for rows in _marked(records, inner, state)]

@@ -70,6 +70,8 @@ class Judged(NamedTuple):
 
 def judged(rows: Readings, known: Running, relations: np.ndarray, slow_counts: int, adapts: bool) -> Judged:
     """`relations` is (followed, followed): each level's weights for the others."""
+    if not relations.any():  # as in a wide series, where looking through them would take most of the time
+        relations = relations[:0]
     surprises, expected, usual, bands = np.zeros((4, *rows.values.shape))
     errors = np.full((len(rows.values), known.scales.shape[1]), np.nan)
     found = Judged(surprises, expected, usual, bands, errors, np.zeros(len(errors), bool))

@@ -87,7 +87,7 @@ class Graded(Network, kind="graded_2"):
         self.pieces = list(weights)
         self.is_aided = any(piece in weights for piece in OF_KNOWN)
         self.numbers = layout["numbers"]
-        self.rows_at_once = min(max(_CELLS_AT_ONCE // (NEIGHBOURS * inputs), 16), 512)
+        self.rows_at_once = min(max(_CELLS_AT_ONCE // (NEIGHBOURS * inputs), 64), 512)
         self.cells = Cells(**layout, width=width, depth=depth, dropout=dropout)
         self.known = Known(inputs, known) if known else None
         self.cleared = Cleared(inputs, cleared) if cleared else None
