@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
 _ONLY_COUNTING = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
@@ -29,8 +30,6 @@ def seed_generators(seed: int, device: torch.device) -> None:
     if device.type == "cuda":
         with torch.cuda.device(device):
             torch.cuda.manual_seed(seed)
-    elif device.type == "mps":
-        torch.mps.manual_seed(seed)
 
 
 def load_linear_algebra(device: torch.device) -> None:
@@ -39,12 +38,19 @@ def load_linear_algebra(device: torch.device) -> None:
         torch.linalg.solve_ex(torch.eye(1, device=device), torch.ones(1, device=device))
 
 
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """Without waiting for the GPU. `non_blocking` alone may still wait, unless the memory is pinned."""
+    if not tensor.is_cpu or device.type == "cpu":
+        return tensor.to(device)
+    return tensor.pin_memory().to(device, non_blocking=True)
+
+
 @asking_cuda_itself()
-def usable_gpus() -> int:
+def usable_gpus() -> list[int]:
     """`device_count` asks the driver alone, so it also counts GPUs whose driver is too old for this build."""
-    if not torch.cuda.is_available() or _is_too_old():
-        return 0
-    return torch.cuda.device_count()
+    if not torch.cuda.is_available():
+        return []
+    return [gpu for gpu in range(torch.cuda.device_count()) if _has_kernels(gpu)]
 
 
 def gpu_gigabytes(gpu: int) -> float:
@@ -62,11 +68,20 @@ def why_unusable() -> str | None:
     )
 
 
-def _is_too_old() -> bool:
-    """Such a GPU counts as available, and then fails at its first kernel."""
-    names = torch.cuda.get_arch_list() if torch.version.cuda else []
-    built_for = [int(name.removeprefix("sm_").rstrip("af")) for name in names if name.startswith("sm_")]
-    if not built_for:
-        return False
-    major, minor = torch.cuda.get_device_capability()
-    return 10 * major + minor < min(built_for)
+def _has_kernels(gpu: int) -> bool:
+    """One that is too old or too new for the build counts as available, and then fails at its first kernel."""
+    targets = torch.cuda.get_arch_list() if torch.version.cuda else []
+    return not targets or any(_runs_on(target, torch.cuda.get_device_capability(gpu)) for target in targets)
+
+
+def _runs_on(target: str, capability: tuple[int, int]) -> bool:
+    """By NVIDIA's rules. `sm_86` runs on 8.6 to 8.9, and `compute_86` on anything later too.
+
+    The suffix `f` keeps it to its major version, and `a` to its very own.
+    """
+    kind, _, version = target.partition("_")
+    built_for = divmod(int(version.rstrip("af")), 10)
+    if version.endswith("a"):
+        return capability == built_for
+    is_portable = kind == "compute" and not version.endswith("f")
+    return capability >= built_for and (is_portable or capability[0] == built_for[0])

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ocad.encoding import Encoder
+from ocad.gpus import sent
 from ocad.networks import Network
 from ocad.settings import Count, Share
 
@@ -22,7 +23,7 @@ def support(encoder: Encoder, count: int, generator: torch.Generator) -> Tensor:
     rows = torch.zeros(count, encoder.width, device=device)
     uniform = torch.rand(count, scalars, generator=generator, device=device)
     binary = torch.tensor([encoder.columns[index].kind == "binary" for index in encoder.scalars], dtype=torch.bool)
-    rows[:, :scalars] = torch.where(binary.to(device, non_blocking=True), uniform.round(), uniform)
+    rows[:, :scalars] = torch.where(sent(binary, device), uniform.round(), uniform)
     for block in encoder.blocks.values():
         rows.scatter_(1, torch.randint(block.start, block.stop, (count, 1), generator=generator, device=device), 1.0)
     return rows
@@ -76,13 +77,13 @@ def _way(encoder: Encoder, start: Tensor, end: Tensor, generator: torch.Generato
     jumps = jumps.index_select(1, _positions(encoder.owners, device))
     slides = torch.zeros(encoder.width, dtype=torch.bool)
     slides[_numeric(encoder)] = True
-    slides = slides.to(device, non_blocking=True)
+    slides = sent(slides, device)
     return lambda gone: start.lerp(end, torch.where(slides, gone, (gone > jumps).to(gone.dtype)))
 
 
 def _some_of(rows: Tensor, count: int, generator: torch.Generator) -> Tensor:
     positions = torch.randint(len(rows), (count,), generator=generator, device=generator.device)
-    return rows.index_select(0, positions.to(rows.device)).to(generator.device)
+    return sent(rows.index_select(0, positions.to(rows.device)), generator.device)
 
 
 def _numeric(encoder: Encoder) -> list[int]:
@@ -131,7 +132,7 @@ def sometimes_scaled(encoder: Encoder, own: Tensor, otherwise: Tensor) -> Tensor
     columns = [encoder.columns[index] for index in encoder.scalars]
     zeros = torch.tensor([-column.halves[0] / column.halves[1] for column in columns]).clamp(-1e6, 1e6)
     chances = torch.tensor([_SCALED_SHARE if column.kind == "numeric" else 0.0 for column in columns])
-    zeros, chances = (each.to(own.device, non_blocking=True) for each in (zeros, chances))
+    zeros, chances = (sent(each, own.device) for each in (zeros, chances))
     exponents = torch.randn_like(own)
     scaled = zeros + (own - zeros) * (exponents + 0.4 * exponents.sign()).exp()
     return torch.where(torch.rand_like(own) < chances, scaled, otherwise)
@@ -139,4 +140,4 @@ def sometimes_scaled(encoder: Encoder, own: Tensor, otherwise: Tensor) -> Tensor
 
 def _positions(positions: list[int], device: torch.device) -> Tensor:
     """Indexing with the list itself would make the host wait for the device."""
-    return torch.tensor(positions, dtype=torch.long).to(device, non_blocking=True)
+    return sent(torch.tensor(positions, dtype=torch.long), device)

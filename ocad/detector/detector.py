@@ -258,8 +258,8 @@ class Detector(Trained):
     def to(self, device: str | torch.device) -> Self:
         """The same detector, scoring on this device."""
         try:
-            placed = torch.zeros(1, device=device)
-        except (RuntimeError, AssertionError, ImportError) as error:  # the last two from a build of torch without it
+            placed = torch.zeros(1, device=device, dtype=torch.float64)  # which Apple's GPU lacks
+        except (RuntimeError, TypeError, AssertionError, ImportError) as error:  # the last two if torch lacks it
             raise InputError(f"device={device} cannot be used: {str(error).splitlines()[0]}") from None
         load_linear_algebra(placed.device)
         if placed.device == self.scorer.device:

@@ -27,11 +27,13 @@ def gpu_pool(accelerator: str, devices: Any) -> list[int]:
     """The GPUs over which a sweep spreads its jobs. `devices=1` asks for one for each job, whichever it is."""
     from ocad.gpus import usable_gpus  # torch comes with it
 
-    if accelerator in ("cpu", "mps") or not usable_gpus():
+    if accelerator == "cpu" or not (usable := usable_gpus()):
         return []
     if isinstance(devices, list | ListConfig):
         return list(devices)
-    return list(range(devices if isinstance(devices, int) and devices > 1 else usable_gpus()))
+    if isinstance(devices, int) and devices > 1:  # too many are refused when a job gets one that is not there
+        return usable[:devices] if devices <= len(usable) else list(range(devices))
+    return usable
 
 
 def parallel_jobs(jobs: int | None, jobs_per_gpu: int | str, accelerator: str, devices: Any = 1) -> int:

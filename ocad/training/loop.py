@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ModelSummary, ProgressBar
@@ -40,7 +39,7 @@ class Loop(FollowsRecipe):
         patience: Count = 7,
         min_delta: NonNegative = 0.0,
         warmup_steps: Natural = 100,
-        accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto",
+        accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto",
         devices: Count | Literal["auto", -1] | list[Natural] = 1,
         strategy: Literal["auto", "ddp"] = "auto",
         precision: Literal["32-true", 32, "bf16-mixed", "16-mixed"] = "32-true",
@@ -65,10 +64,10 @@ class Loop(FollowsRecipe):
         """Of the GPUs, or on a CPU of the processes."""
         if isinstance(self.devices, list):
             return self.devices
+        gpus = usable_gpus() if self.device_type == "cuda" else []
         if isinstance(self.devices, int) and self.devices > 0:
-            return list(range(self.devices))
-        gpus = usable_gpus() if self.device_type == "cuda" else 0
-        return list(range(max(gpus, 1)))
+            return gpus[: self.devices] if len(gpus) >= self.devices else list(range(self.devices))
+        return gpus or [0]
 
     @property
     def is_distributed(self) -> bool:
@@ -76,7 +75,7 @@ class Loop(FollowsRecipe):
 
     @property
     def device_type(self) -> str:
-        """`auto` leaves out Apple's GPU, on which ocad is untested."""
+        """Never Apple's GPU, which lacks float64."""
         if self.accelerator == "auto":
             return "cuda" if usable_gpus() else "cpu"
         return "cuda" if self.accelerator == "gpu" else self.accelerator
@@ -93,14 +92,12 @@ class Loop(FollowsRecipe):
         gpus, unusable = usable_gpus(), why_unusable()
         if unusable and (self.device_type == "cuda" or isinstance(self.devices, list)):
             raise InputError(f"{unusable}\nOr pass trainer.accelerator=cpu.")
-        if self.accelerator == "mps" and not torch.backends.mps.is_available():
-            raise InputError("trainer.accelerator=mps: this machine has no such GPU. Pass trainer.accelerator=cpu.")
         if self.device_type == "cuda":
-            needed = max(self.indices, default=0) + 1
-            if needed > gpus:
+            if not set(self.indices) <= set(gpus):
                 raise InputError(
-                    f"trainer.accelerator={self.accelerator} with trainer.devices={self.devices} needs {needed} "
-                    f"GPU(s), and torch sees {gpus}.\nCheck CUDA_VISIBLE_DEVICES, or pass trainer.accelerator=cpu."
+                    f"trainer.accelerator={self.accelerator} with trainer.devices={self.devices} needs the GPU(s) "
+                    f"{self.indices}, and torch can use {gpus or 'none'}.\n"
+                    "Check CUDA_VISIBLE_DEVICES, or pass trainer.accelerator=cpu."
                 )
         elif isinstance(self.devices, list):
             raise InputError(

@@ -104,7 +104,7 @@ def test_every_figure_equals_scikit_learns_and_evaluation_repeats_it(ocad, tmp_p
         ("logger.mode=off", "logger.mode"),
         ("+trainer.max_step=3", "Did you mean max_steps?"),
         ("+model.colour=red", "model.colour is not a known setting"),
-        ("trainer.accelerator=gpu", "torch sees 0"),
+        ("trainer.accelerator=gpu", "torch can use none"),
         ("seed=0,1", "Add -m"),
         ("data.root=data(1)", "\"data.root='data(1)'\""),
         ("nsl_kdd", "key=value"),

@@ -3,6 +3,7 @@ import errno
 import pytest
 import torch
 
+from ocad import InputError
 from ocad.data import Wdbc
 from ocad.gpus import usable_gpus
 from ocad.models import TheoryClassifier
@@ -107,12 +108,41 @@ def test_auto_takes_the_cpu_with_a_note_if_torch_cannot_use_the_gpu_that_it_coun
     ocad("train", "trainer.accelerator=cuda").refused("cannot use this machine's GPU")
 
 
-@pytest.mark.parametrize(("capability", "usable"), [((7, 0), 0), ((7, 5), 3), ((12, 1), 3)])
-def test_a_gpu_older_than_the_builds_kernels_is_not_usable(monkeypatch, capability, usable):
+def with_gpus(monkeypatch, capabilities, targets=("sm_75", "sm_86", "sm_90a")):
     monkeypatch.setattr("torch.version.cuda", "13.0")
-    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "sm_120", "compute_120"])
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
-    assert usable_gpus() == usable
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: targets)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda gpu: capabilities[gpu])
+
+
+@pytest.mark.parametrize(
+    ("capability", "target", "runs"),
+    [
+        ((7, 0), "sm_75", False),
+        ((8, 9), "sm_86", True),
+        ((12, 0), "sm_90", False),
+        ((12, 0), "compute_90", True),
+        ((8, 6), "compute_90", False),
+        ((9, 0), "sm_90a", True),
+        ((10, 3), "sm_100a", False),
+        ((10, 3), "sm_100f", True),
+        ((12, 0), "compute_100f", False),
+    ],
+)
+def test_a_gpu_is_usable_only_if_the_build_has_kernels_for_it(monkeypatch, capability, target, runs):
+    with_gpus(monkeypatch, [capability] * 3, [target])
+    assert usable_gpus() == ([0, 1, 2] if runs else [])
+
+
+def test_among_mixed_gpus_only_the_usable_ones_get_work(monkeypatch):
+    with_gpus(monkeypatch, [(6, 1), (8, 6), (12, 0)])
+    assert Loop().indices == Loop(devices="auto").indices == devices.gpu_pool("auto", 1) == [1]
+    for asked in (2, [2]):
+        with pytest.raises(InputError, match=r"torch can use \[1\]"):
+            Loop(devices=asked).check_devices()
+
+
+def test_apples_gpu_is_refused(ocad):
+    ocad("train", "trainer.accelerator=mps").refused("trainer.accelerator", "cuda")
 
 
 def test_a_baseline_ignores_the_gpu_that_its_sweep_asks_for(ocad, monkeypatch):

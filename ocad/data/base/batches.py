@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ocad.data.base.labelled import Labelled
 from ocad.encoding import Encoder
+from ocad.gpus import sent
 
 SEEN, SYNTHETIC = -1, -2
 _TEST_ROWS = 4096
@@ -89,8 +90,7 @@ class Batches:
             yield Batch(features, labels, shares, origins)
 
     def _take(self, rows: Tensor, positions: Tensor) -> Tensor:
-        taken = rows.index_select(0, positions.to(rows.device, non_blocking=True))
-        return taken.to(self.device, non_blocking=True)
+        return sent(rows.index_select(0, sent(positions, rows.device)), self.device)
 
 
 def anomaly_weights(seen: int, synthetic: int, known_weight: float | None) -> tuple[float, float]:

@@ -31,6 +31,7 @@ from ocad.encoding import Encoder
 from ocad.encoding.cells import CellEncoder
 from ocad.features.packets import PacketFeatures
 from ocad.features.stage import Stage
+from ocad.gpus import sent
 from ocad.networks import Network
 from ocad.sampling import Sampler
 from ocad.seeding import Purpose, derive_seed
@@ -333,8 +334,9 @@ class DataModule(FollowsRecipe, LightningDataModule):
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         """A `Batch` is made on the device, but for its `origins`."""
         module = self.trainer and self.trainer.lightning_module
-        if isinstance(batch, Batch) and getattr(module, "wants_origins_on_cpu", False):
-            return batch
+        if isinstance(batch, Batch):
+            stays = getattr(module, "wants_origins_on_cpu", False)
+            return batch if stays else batch._replace(origins=sent(batch.origins, device))
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
     def _device(self) -> torch.device:
