@@ -151,12 +151,15 @@ class WithLevels(Graded, kind="graded_levels"):
             self.register_buffer("optimism", self.optimism, persistent=False)
 
     def _formulas(self, features: Tensor, places: Tensor, ranked: Tensor, near: Neighbourhood) -> Formulas:
-        return super()._formulas(features, places, ranked, near) | {"level": lambda: self._level(ranked, near)}
+        return super()._formulas(features, places, ranked, near) | {
+            "level": lambda: pieces.Evidence(self._level(ranked, near))
+        }
 
     def _level(self, ranked: Tensor, near: Neighbourhood) -> Tensor:
         """Of a row's neighbours, the classifier is told three of the pieces, two log distances, and the gaps."""
         distances = [(each + 0.01).log() for each in (near.distances[:, 0], near.distances.mean(dim=1))]
-        clues = torch.stack([pieces.gaps(near), pieces.changes(near), pieces.disagreement(near), *distances], dim=1)
+        counts = [piece(near).total for piece in (pieces.gaps, pieces.changes, pieces.disagreement)]
+        clues = torch.stack([*counts, *distances], dim=1)
         mean, deviation = self.clue_spread
         inputs = torch.cat([ranked, (clues - mean) / deviation, (near.gaps + 0.01).log() / 2 + 1], dim=1)
         return level(self.classify(inputs))

@@ -80,6 +80,8 @@ class NetworkModel(Model, LightningModule):
     weight_decay = 0.0
     wants_origins_on_cpu = False
     """Whether a batch's `origins` stay there, where counting the kinds of row does not wait for the device."""
+    scores_need_conclusion = True
+    """Whether `conclude` changes its scores. If not, it is called only before the weights are saved or used."""
 
     @checked
     def __init__(
@@ -196,7 +198,8 @@ class NetworkModel(Model, LightningModule):
     def on_validation_epoch_start(self) -> None:
         if self.trainer.sanity_checking:
             return
-        self._conclude_in_training()
+        if self.scores_need_conclusion:
+            self._conclude_in_training()
         if development := self._datamodule().prepared_set.development:
             self._log_mean("dev_aupr", development_figures(Scorer(self.network, self.guard), *development)["dev_aupr"])
 

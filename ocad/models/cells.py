@@ -58,6 +58,7 @@ class CellClassifier(NetworkModel):
     known_weight = None  # its risk weighs them itself
     checks_cells = True
     wants_origins_on_cpu = True
+    scores_need_conclusion = False
     network: Checker
 
     @checked
@@ -192,10 +193,11 @@ class CellClassifier(NetworkModel):
         """
         network = self.network
         real, past = network.read(rows)
-        logits, follow_share = network.verdicts(real, past)
+        ballot = network.ballot(real, past)
+        logits, follow_share = network.verdicts(real, past, ballot)
         found = (logits > _CLEARLY_WRONG) & follow_share
-        row, is_wrong = self._planted(real, network.votes.are_fixed(network.ballot(real, past)), real.numbers[:0])
-        logits, follow_share = network.verdicts(row, past)
+        row, is_wrong = self._planted(real, network.votes.are_fixed(ballot), real.numbers[:0])
+        logits, follow_share = network.verdicts(row, past, network.ballot(row, past))
         planted = (logits > _CLEARLY_WRONG) & follow_share & is_wrong
         accused, has_error = ((logits > 0) & follow_share & ~is_wrong).sum(dim=1), is_wrong.any(dim=1)
         return found.sum(dim=0), planted.sum(dim=0), accused[~has_error].sum(), accused[has_error].sum()

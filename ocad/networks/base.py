@@ -21,8 +21,6 @@ class Network(nn.Module):
     kind: ClassVar[str | None] = None
     is_differentiable: ClassVar[bool] = True
     """Whether there are gradients from which to give reasons."""
-    is_smooth: ClassVar[bool] = True
-    """Whether its gradients account for all of a change in score. If not, reasons come from swapping values."""
     needs_clipping: ClassVar[bool] = True
     """Whether it extrapolates at will beyond the training range, so that the guard must keep it from there."""
     needs_padding: ClassVar[bool] = True
@@ -63,10 +61,6 @@ class Network(nn.Module):
     def anomaly_score(self, features: Tensor) -> Tensor:
         """(rows, width) to (rows,). Higher is more anomalous, and no row depends on another."""
         raise NotImplementedError
-
-    def comparable(self, features: Tensor, normal: Tensor) -> Tensor:
-        """The features in units that let one be compared with another, given some normal rows."""
-        return features / normal.std(dim=0, correction=0).clamp_min(0.05)
 
 
 def places_in(ascending: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:

@@ -161,22 +161,30 @@ class Cells(CellNetwork, kind="cells"):
 
     def forward(self, features: Tensor) -> Tensor:
         """(rows, columns) logits, with the numbers first. A gap is never wrong."""
-        values, one_hot, marks = features.split(self.parts, dim=1)
-        is_gap, sizes = marks @ self.marks, self.numbers.sizes(values)
-        of_numbers, of_categories = self.numbers(values, sizes, is_gap), self.categories(one_hot)
+        sizes, is_gap, of_numbers, of_categories = self.described(features)
         terms = torch.cat([of_numbers.flatten(1), of_categories.flatten(1)], dim=1)
         for_numbers, for_categories, forecasts, trust = self.read(terms).split(self.outputs, dim=-1)
-        numbers = _weighed(of_numbers, for_numbers) + self._misses(sizes, forecasts)
+        misses = missed(sizes - self.by_regression(sizes), *forecasts.unflatten(-1, (3, -1)).unbind(dim=-2))
+        numbers = _weighed(of_numbers, for_numbers) + misses
         categories = _weighed(of_categories, for_categories)
         categories = categories + nn.functional.softplus(trust + 0.5) * self._surprises(terms, of_categories)
         return torch.cat([torch.where(is_gap > 0, NEVER_WRONG, numbers), categories], dim=-1) + self.prior
 
-    def _misses(self, sizes: Tensor, forecasts: Tensor) -> Tensor:
-        """As under Student's distribution. The forecast is a linear regression on the other numbers, corrected."""
-        correction, sharpness, weight = forecasts.unflatten(-1, (3, -1)).unbind(dim=-2)
-        by_regression = sizes @ self.regression - sizes * self.regression.diagonal(dim1=-2, dim2=-1).unsqueeze(-2)
-        misses = (sizes - by_regression - correction) * (sharpness + 1).clamp_max(5).exp()
-        return nn.functional.softplus(weight + 1) * misses.square().log1p()
+    def by_feature(self, of_cells: Tensor) -> Tensor:
+        """For the numbers and the one-hot features. A categorical cell's value is spread evenly over its block."""
+        sizes = [1] * self.parts[0] + self.categories.sizes
+        cells = [cell for cell, size in enumerate(sizes) for _ in range(size)]
+        return (of_cells / torch.tensor(sizes).to(of_cells)).index_select(1, torch.tensor(cells).to(of_cells.device))
+
+    def described(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The numbers' sizes and which are gaps, and the terms of the numbers and of the categories."""
+        values, one_hot, marks = features.split(self.parts, dim=1)
+        is_gap, sizes = marks @ self.marks, self.numbers.sizes(values)
+        return sizes, is_gap, self.numbers(values, sizes, is_gap), self.categories(one_hot)
+
+    def by_regression(self, sizes: Tensor) -> Tensor:
+        """Each number's size, as the other numbers forecast it."""
+        return sizes @ self.regression - sizes * self.regression.diagonal(dim1=-2, dim2=-1).unsqueeze(-2)
 
     def _surprises(self, terms: Tensor, of_categories: Tensor) -> Tensor:
         """-log of each category's chance, by a logistic regression on the other columns."""
@@ -187,6 +195,12 @@ class Cells(CellNetwork, kind="cells"):
         first = of_categories[:, :, :_FORECAST_CATEGORIES]
         own = torch.cat([first, 1 - first.sum(dim=2, keepdim=True)], dim=2)
         return -(logits.log_softmax(dim=-1) * own).sum(dim=-1)
+
+
+def missed(errors: Tensor, correction: Tensor, sharpness: Tensor, weight: Tensor) -> Tensor:
+    """What the errors of the regression add to the logits, as under Student's distribution."""
+    misses = (errors - correction) * (sharpness + 1).clamp_max(5).exp()
+    return nn.functional.softplus(weight + 1) * misses.square().log1p()
 
 
 def _weighed(terms: Tensor, weights: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from ocad.networks.base import places_in
 from ocad.networks.cells import MOST_CATEGORIES, NEVER_WRONG, CellNetwork, Cells
 from ocad.networks.layers import layers
 from ocad.networks.votes import ABSENT, KEYS, UNKNOWN, Ballot, Votes
+from ocad.networks.what_if import logits_if
 from ocad.tables.cells import Mark
 
 _MARKED = 3.0  # the logit of a cell that is wrong by its looks
@@ -148,6 +149,11 @@ class Checker(CellNetwork, kind="checker"):
         logits: Tensor = self.forecasters(self._forecasters_inputs(row))
         return logits
 
+    def forecasts_if(self, features: Tensor, rows: Tensor, cells: Tensor, tried: Tensor) -> Tensor:
+        """As `logits_if` gives them. `tried` are rows whose numbers are the values to try."""
+        inputs = self._forecasters_inputs(self.read(features)[0])
+        return logits_if(self.forecasters, inputs, rows, cells, tried[:, : self.parts[0]])
+
     def _forecasters_inputs(self, row: Row) -> Tensor:
         """To them a number with any mark is a gap, and a text that looks wrong is a rare one."""
         numbers, dtype = self.parts[0], row.numbers.dtype
@@ -189,12 +195,11 @@ class Checker(CellNetwork, kind="checker"):
         is_harmless = (row.marks == Mark.GAP) & ~self.votes.are_missed(ballot)
         return logits.masked_fill(row.marks != Mark.NONE, _MARKED).masked_fill(is_harmless, NEVER_WRONG)
 
-    def verdicts(self, row: Row, past: Recall) -> tuple[Tensor, Tensor]:
+    def verdicts(self, row: Row, past: Recall, ballot: Ballot) -> tuple[Tensor, Tensor]:
         """The logits, and which of them would fall if errors were rarer than in training.
 
         That of a mark would not. Nor would that of a contested cell: it or its key is wrong, and the logit says which.
         """
-        ballot = self.ballot(row, past)
         logits = self.judged(row, ballot, self.impartial(self.forecasts(row), past))
         return logits, (row.marks == Mark.NONE) & ~self.votes.are_contested(ballot)
 
@@ -207,7 +212,8 @@ class Checker(CellNetwork, kind="checker"):
 
         Where errors are rarer than the planted ones, so are the right cells that look wrong because of a neighbour.
         """
-        logits, follow_share = self.verdicts(*self.read(features))
+        row, past = self.read(features)
+        logits, follow_share = self.verdicts(row, past, self.ballot(row, past))
         change = self.shares / (self.unprovoked + (1 - self.unprovoked) * self.shares)
         return torch.sigmoid(logits + torch.where(follow_share, change.log(), 0))
 

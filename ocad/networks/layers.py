@@ -24,13 +24,17 @@ _PREFERS_ONEDNN = (
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Without gradients, large products go through oneDNN where that is faster."""
-    large = rows.ndim == 2 and weight.numel() >= 1 << 13
-    plain = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or rows.dtype != torch.float32
-    if plain or not large or not rows.is_cpu or not _PREFERS_ONEDNN:
+    if not _suits_onednn(rows, weight):
         return nn.functional.linear(rows, weight, bias)
     # As torch's compiler calls it. The public way, through `to_mkldnn`, copies the rows and the result.
     return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+
+
+def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
+    """Large products without gradients do, where it is the faster."""
+    is_large = rows.ndim == 2 and weight.numel() >= 1 << 13
+    is_plain = not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu") and rows.dtype == torch.float32
+    return _PREFERS_ONEDNN and rows.is_cpu and is_large and is_plain
 
 
 class Linear(nn.Linear):
@@ -48,7 +52,11 @@ class Linears(nn.Module):
         self.bias = nn.Parameter(torch.empty(copies, 1, outputs).uniform_(-bound, bound))
 
     def forward(self, rows: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, rows.expand(len(self.weight), -1, -1), self.weight)
+        rows = rows.expand(len(self.weight), -1, -1)
+        if _suits_onednn(rows[0], self.weight[0]):
+            parts = zip(rows, self.weight.mT, self.bias[:, 0], strict=True)
+            return torch.stack([linear(*each) for each in parts])
+        return torch.baddbmm(self.bias, rows, self.weight)
 
 
 def layers(

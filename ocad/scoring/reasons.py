@@ -58,7 +58,7 @@ def reasons_by_row(trained: Trained, scored: Scored, count: int) -> dict[int, li
     alerts, ranks = np.take_along_axis(blame.shares, worst, axis=1).nonzero()
     blamed = worst[alerts, ranks]
     texts = [scored.texts.get(cell, "") for cell in zip(numbers[flagged[alerts]], blamed, strict=True)]
-    normals = _normal_values(trained, values[:, alerts], blamed, texts, blame.references[alerts])
+    normals = _normal_values(trained, values, alerts, blamed, texts, blame.references[alerts])
     for alert, index, text, normal in zip(alerts, blamed, texts, normals, strict=True):
         row, column, value = int(flagged[alert]), trained.encoder.columns[index], values[index, alert]
         if not np.isfinite(normal):
@@ -116,18 +116,19 @@ def _column_of_example(stage: Stage, feature: Feature) -> str:
 
 
 def _normal_values(
-    trained: Trained, rows: np.ndarray, blamed: np.ndarray, texts: list[str], references: np.ndarray
+    trained: Trained, values: np.ndarray, rows: np.ndarray, blamed: np.ndarray, texts: list[str], references: np.ndarray
 ) -> np.ndarray:
-    """For one column of each row: what a cell classifier expects there, or else what the reference row holds."""
-    normals: np.ndarray = trained.references[blamed, references]
-    if trained.expects_values:
-        for index in np.unique(blamed):
-            these, column = np.flatnonzero(blamed == index), trained.encoder.columns[index]
-            written = [texts[at] or column.text(rows[index, at]) for at in these]
-            values, are_sure = expected(trained, rows[:, these], index, written)
-            may_guess = column.name not in trained.encoder.keys  # no date or identifier is likelier than the next
-            normals[these] = np.where(are_sure | may_guess, values, UNSEEN)
-    return normals
+    """For each of these cells: what a cell classifier expects there, or else what the reference row holds."""
+    if not trained.expects_values:
+        return np.asarray(trained.references[blamed, references])
+    columns = [trained.encoder.columns[index] for index in blamed]
+    cells = zip(texts, columns, values[blamed, rows], strict=True)
+    written = [text or ("" if column.is_scalar else column.text(value)) for text, column, value in cells]
+    normals, are_sure = expected(trained, values, rows, blamed, written, is_quick=True)
+    is_key = [
+        column.name in trained.encoder.keys for column in columns
+    ]  # no date or identifier is likelier than the next
+    return np.where(np.array(is_key, bool) & ~are_sure, UNSEEN, normals)
 
 
 def telling_texts(

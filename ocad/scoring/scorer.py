@@ -13,6 +13,7 @@ import torch
 from ocad.encoding import Encoded
 from ocad.networks import Network
 from ocad.networks.base import BLOCK_ROWS
+from ocad.scoring.precision import full_precision
 
 _SMALL_BLOCKS = (32, 4, 8, 128)
 """By preference. 32 rows fill whole vectors. Fewer may now and then round otherwise, too seldom for a probe to see."""
@@ -66,6 +67,10 @@ class Scorer:
         measured = self.measure(encoded)
         return measured.scores, self._guard(measured)
 
+    def guards_part(self, encoded: Encoded, scores: torch.Tensor) -> np.ndarray:
+        """For rows whose network's part is known."""
+        return self._guard(self._measured(encoded, _finite(scores)))
+
     def __call__(self, encoded: Encoded) -> np.ndarray:
         scores, guard = self.parts(encoded)
         return scores + guard
@@ -86,8 +91,10 @@ class Scorer:
         return replace(self, ceiling=max(self.ceiling, float(scores.max())), floor=floor)
 
     def measure(self, encoded: Encoded) -> Measured:
+        return self._measured(encoded, self._network_scores(encoded.features))
+
+    def _measured(self, encoded: Encoded, scores: np.ndarray) -> Measured:
         outside = encoded.outside if self.guard else np.zeros((1, len(encoded.features)))
-        scores = self._network_scores(encoded.features)
         return Measured(scores, outside.sum(axis=0), outside.max(axis=0))
 
     @property
@@ -103,6 +110,7 @@ class Scorer:
         return np.log1p(rows.distance) + np.maximum(least - rows.scores, 0)
 
     @torch.inference_mode()
+    @full_precision()
     def _network_scores(self, features: torch.Tensor) -> np.ndarray:
         """On a CPU, blocks are padded, since a matrix product may round differently for each shape."""
         device, scores = self.device, []
@@ -114,8 +122,7 @@ class Scorer:
                 if is_padded and rows < BLOCK_ROWS:
                     block = torch.nn.functional.pad(block, (0, 0, 0, self._padded_size(block) - rows))
                 scores.append(self.network.anomaly_score(block)[:rows])
-        joined = torch.cat(scores).cpu().double().numpy() if scores else np.empty(0)
-        return np.nan_to_num(joined, nan=SCORE_LIMIT, posinf=SCORE_LIMIT, neginf=-SCORE_LIMIT)
+        return _finite(torch.cat(scores)) if scores else np.empty(0)
 
     def _padded_size(self, block: torch.Tensor) -> int:
         """A small size is used only once it has been seen to round as the full one does, on this machine."""
@@ -132,6 +139,10 @@ class Scorer:
     def __reduce__(self) -> tuple[type[Self], tuple[Network, bool, float, float, float]]:
         """Another machine must try its own rounding."""
         return type(self), (self.network, self.guard, self.ceiling, self.floor, self.low_floor)
+
+
+def _finite(scores: torch.Tensor) -> np.ndarray:
+    return np.nan_to_num(scores.cpu().double().numpy(), nan=SCORE_LIMIT, posinf=SCORE_LIMIT, neginf=-SCORE_LIMIT)
 
 
 def _floor(scores: np.ndarray, quantile: float, is_out: np.ndarray, usual_share: float) -> float:

@@ -14,6 +14,7 @@ from ocad.masking import masked
 from ocad.networks.base import BLOCK_ROWS
 from ocad.networks.checker import Checker
 from ocad.scoring.expected import expected
+from ocad.scoring.precision import full_precision
 from ocad.scoring.scored import Scored
 from ocad.scoring.trained import Trained
 from ocad.tables.cells import is_gap
@@ -74,6 +75,7 @@ class DoubtfulCells:
         return pa.record_batch(columns)
 
     @torch.inference_mode()
+    @full_precision()
     def _chances(self, values: np.ndarray) -> np.ndarray:
         """(rows, columns)."""
         features = self._trained.scorer.placed(self._encoder.encode(values).features)
@@ -85,7 +87,8 @@ class DoubtfulCells:
         assert scored.input
         name = self._encoder.names[index]
         written = scored.input.text(name).take(rows).fill_null("").to_pylist()
-        values, are_sure = expected(self._trained, scored.values[:, rows], index, written)
+        indices = np.full(len(rows), index)
+        values, are_sure = expected(self._trained, scored.values, rows, indices, written, is_quick=False)
         spelt = {value: self._as_written(scored, index, value) for value in np.unique(values[are_sure])}
         mends = [spelt[value] if is_sure else "" for value, is_sure in zip(values, are_sure, strict=True)]
         if loosely(name) in self._plain or self._encoder.columns[index].is_scalar:

@@ -53,7 +53,7 @@ def test_the_guard_adds_the_log_distance_to_the_clipped_rows_score(detector):
 def test_integrated_gradients_sum_to_the_change_in_score(detector):
     start, end = torch.rand(2, 10, detector.encoder.width, generator=torch.Generator().manual_seed(0))
     change = detector.scorer.network.anomaly_score(end) - detector.scorer.network.anomaly_score(start)
-    total = integrated_gradients(detector.scorer, start, end).sum(dim=1)
+    total = integrated_gradients(detector.scorer.network, start, end).sum(dim=1)
     np.testing.assert_allclose(total, change.detach(), atol=0.05 * float(change.detach().abs().max()))
 
 

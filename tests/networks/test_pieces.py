@@ -37,7 +37,7 @@ def test_new_values_add_up_the_good_turing_surprise_of_their_columns():
     surprise = pieces.surprise(rows, numbers=2, blocks=[])
     is_known = torch.tensor([[True, True], [False, True], [True, False], [False, False]])
     a, b = log(8 / 1), log(8 / 6)  # of seven rows, none and five have a value of their own
-    assert pieces.new_values(is_known, surprise).tolist() == is_([0, a, b, a + b])
+    assert pieces.new_values(is_known, surprise).total.tolist() == is_([0, a, b, a + b])
 
 
 def test_a_new_value_strays_by_how_few_values_near_it_stand_alone():
@@ -46,7 +46,7 @@ def test_a_new_value_strays_by_how_few_values_near_it_stand_alone():
     assert not pieces.local_surprise(values, rows[:, :1]).any()  # there the repeats are copies of whole rows
     surprise, places = pieces.local_surprise(values, rows), torch.tensor([[200, 200, 400, 700]])
     found = pieces.stray_values(torch.tensor([[True], [False], [False], [False]]), places, surprise)
-    assert found.tolist() == is_([0, log(256.5 / 0.5) ** 2, log(256.5 / 128.5) ** 2, 0])
+    assert found.total.tolist() == is_([0, log(256.5 / 0.5) ** 2, log(256.5 / 128.5) ** 2, 0])
 
 
 def test_a_column_of_many_categories_counts_for_less_and_makes_no_table_sparse():
@@ -61,16 +61,17 @@ def test_a_column_of_many_categories_counts_for_less_and_makes_no_table_sparse()
 
 
 def test_gaps_take_the_closest_neighbour_in_each_feature():
-    assert pieces.gaps(near([0.1, -0.7], [-0.5, 0.3])).item() == is_(log(2) + log(4))
+    assert pieces.gaps(near([0.1, -0.7], [-0.5, 0.3])).total.item() == is_(log(2) + log(4))
 
 
 def test_changes_take_the_two_nearest_neighbours():
-    assert pieces.changes(near([0.1, 0.0], [-0.3, 0.1], [9.0, 9.0])).item() == is_((log(2) + log(4) + log(2)) / 2)
+    found = pieces.changes(near([0.1, 0.0], [-0.3, 0.1], [9.0, 9.0]))
+    assert found.total.item() == is_((log(2) + log(4) + log(2)) / 2)
 
 
 def test_disagreement_counts_a_feature_by_how_well_the_neighbours_agree_on_it():
     found = pieces.disagreement(near([0.3, 0.5, 0.1], [0.3, -0.5, 0.3]))
-    assert found.item() == is_(log(1 + 0.09 / 0.01) + 0 + log(1 + 0.04 / 0.02))
+    assert found.total.item() == is_(log(1 + 0.09 / 0.01) + 0 + log(1 + 0.04 / 0.02))
 
 
 def test_residual_is_what_the_neighbours_directions_leave():
@@ -104,6 +105,14 @@ def test_a_mixture_of_one_is_fitted_to_the_mean_and_the_variance():
     assert mixture(torch.tensor([[3.0]])).item() == pytest.approx(log(variance) / 2, abs=1e-3)
 
 
+def test_a_mixtures_falls_are_those_of_scoring_again_with_one_feature_moved():
+    rows, steps = torch.randn(2, 300, 4, generator=torch.Generator().manual_seed(0))
+    mixture = Mixture(width=4, rows=300)
+    mixture.fit(rows)
+    again = torch.stack([mixture(rows) - mixture(rows + steps * one) for one in torch.eye(4)], dim=1)
+    torch.testing.assert_close(mixture.falls(rows, steps), again, atol=1e-4, rtol=1e-4)
+
+
 def test_remoteness_is_the_distance_to_a_fifteenth_of_the_crowd():
     crowd = Points(torch.tensor([[float(number), 1.0] for number in range(60)]))
     expected = log(sum(sqrt(along**2 + 2**2 + 0.01) for along in (1, 2, 3, 4)) / 4)
@@ -114,14 +123,15 @@ def test_activity_counts_only_counts_and_only_above_their_means():
     inputs = [encoded(Kind.COUNT, span=log(100))] * 3 + [encoded(Kind.LEVEL, span=99)]
     rows = torch.tensor([[0.0] * 4, [1.0] * 4])
     mean, scale = pieces.activity_scale(rows, inputs)
-    assert pieces.activity(torch.tensor([[2.0, 2.5, -9.0, 9.0]]), mean, scale).item() == is_(5)  # 3 and 4 deviations
+    found = pieces.activity(torch.tensor([[2.0, 2.5, -9.0, 9.0]]), mean, scale)
+    assert found.total.item() == is_(5)  # 3 and 4 deviations
 
 
 def test_extremes_counts_a_low_value_only_where_that_is_odd_and_ignores_features_without_a_tail():
     inputs = [encoded(tail=Tail(2, has_low_side=True)), encoded(tail=Tail(0.5)), encoded()]
     tails = pieces.tails(inputs)
     rows = torch.tensor([[-8.0, -9.0, 99.0], [0.0, 3.0, 0.0], [10.0, 2.5, 0.0]])
-    assert pieces.extremes(rows, *tails, 8).tolist() == is_([4, 6, 5 * 2 ** (1 / 8)])
+    assert pieces.extremes(rows, *tails, 8).total.tolist() == is_([4, 6, 5 * 2 ** (1 / 8)])
 
 
 def test_likeness_is_the_root_of_the_chance_of_being_a_known_anomaly():
@@ -181,9 +191,9 @@ def test_the_network_gives_each_piece_its_name_and_its_view():
         "cells": network.cells.anomaly_score(rows),
         "new values": torch.full((5,), 7.0),
         "stray values": torch.zeros(5),
-        "gaps": pieces.gaps(by_rank),
-        "changes": pieces.changes(by_rank),
-        "disagreement": pieces.disagreement(by_rank),
+        "gaps": pieces.gaps(by_rank).total,
+        "changes": pieces.changes(by_rank).total,
+        "disagreement": pieces.disagreement(by_rank).total,
         "residual": pieces.residual(by_size, in_range.radii(40)),
         "ratio": pieces.ratio(by_size, in_range.radii(40)),
         "isolation": pieces.isolation(by_rank, in_ranks.radii(40)),

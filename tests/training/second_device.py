@@ -19,6 +19,7 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 from ocad.models import NetworkModel, TheoryClassifier
 from ocad.models.catalogue import MODELS
+from ocad.scoring import reasons
 from ocad.scoring.scorer import Scorer
 from tests.making import Frames, labelled_flows
 
@@ -28,7 +29,7 @@ DEVICE = torch.device("second", 0)
 COPIES = {"_to_copy", "copy_"}
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 READ_BY_THE_HOST = {"_local_scalar_dense", "item", "is_nonzero", "equal", "nonzero", "masked_select", "_unique2"}
-waits = []
+waits, pinned = [], []
 
 
 class OnDevice(torch.Tensor):
@@ -45,6 +46,10 @@ class OnDevice(torch.Tensor):
         return compute(func, args, kwargs or {})
 
 
+def is_pinned(tensor):
+    return any(tensor is each for each in pinned)
+
+
 def compute(func, args, kwargs):
     name, tensors = (
         func.overloadpacket.__name__,
@@ -58,10 +63,10 @@ def compute(func, args, kwargs):
         return func(*args, **kwargs)
     if name == "copy_":
         lands_on_device = isinstance(args[0], OnDevice)
-        if has_host and not (lands_on_device and args[2:] == (True,)):
+        if has_host and not (lands_on_device and args[2:] == (True,) and is_pinned(args[1])):
             waits.append(name)
     elif name == "_to_copy":
-        if has_device != lands_on_device and not (lands_on_device and kwargs.get("non_blocking")):
+        if has_device != lands_on_device and not (kwargs.get("non_blocking") and is_pinned(args[0])):
             waits.append(name)
     elif name in INDEXING and isinstance(args[0], OnDevice):
         if has_host or any(index is not None and index.dtype == torch.bool for index in args[1]):
@@ -92,6 +97,9 @@ class Literals(TorchFunctionMode):
             return torch.tensor(args[1], dtype=args[0].dtype).to(DEVICE)
         if func in (torch.tensor, torch.as_tensor) and kwargs.get("device") == DEVICE:
             return func(*args, **kwargs | {"device": "cpu"}).to(DEVICE)
+        if func is torch.Tensor.pin_memory:
+            pinned[:] = [args[0].clone()]
+            return pinned[0]
         if func is torch.Tensor.tolist:
             return args[0].cpu().tolist()
         return func(*args, **kwargs)
@@ -151,12 +159,14 @@ def try_out(kind, on_device):
     scores = torch.cat(trainer.predict(model, datamodule=data))
     detector = model.to_detector().to(strategy.root_device)
     shares = detector.blame(detector.references[:, :3] * 1.1).shares
-    return {"waits": watch.found, "scores": scores.tolist(), "shares": shares.tolist()}
+    normals = detector.explain(labelled_flows(50, seed=1)).normal_1.fillna("").tolist()
+    return {"normals": normals, "waits": watch.found, "scores": scores.tolist(), "shares": shares.tolist()}
 
 
 def main():
     # A tensor that wraps another cannot be viewed in inference mode.
     Scorer._network_scores = torch.no_grad()(Scorer._network_scores.__wrapped__)
+    reasons.expected = torch.no_grad()(reasons.expected.__wrapped__)
     networks = {name: kind for name, kind in MODELS.items() if issubclass(kind, NetworkModel)}
     seen = {}
     for name, kind in (networks | {"misplaced": Misplaced, "waiting": Waiting}).items():

@@ -26,6 +26,7 @@ def test_a_network_trains_without_waiting_and_gives_the_cpus_scores_and_reasons(
     assert there["waits"] == []
     np.testing.assert_allclose(there["scores"], here["scores"], atol=1e-4)
     np.testing.assert_allclose(there["shares"], here["shares"], atol=1e-4)
+    assert there["normals"] == here["normals"]
 
 
 def test_the_stand_in_notices_a_tensor_in_the_wrong_place_and_each_wait(seen):

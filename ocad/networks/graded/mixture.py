@@ -48,9 +48,23 @@ class Mixture(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         """The negative log density, but for a constant."""
-        squares = linear(rows, self.whitening, self.shift).unflatten(1, (self.components, -1)).square().sum(dim=2)
+        return self._of_squares(self._whitened(rows).square().sum(dim=2, keepdim=True))[:, 0]
+
+    def falls(self, rows: Tensor, steps: Tensor) -> Tensor:
+        """(rows, features): by how much that falls if one feature alone takes its step."""
+        whitened, whitening = self._whitened(rows), self.whitening.unflatten(0, (self.components, -1))
+        squares, steps = whitened.square().sum(dim=2, keepdim=True), steps[:, None]
+        slopes = torch.einsum("rca,caf->rcf", whitened, whitening)
+        moved = squares + steps * (2 * slopes + steps * whitening.square().sum(dim=1))
+        return self._of_squares(squares) - self._of_squares(moved.relu())
+
+    def _whitened(self, rows: Tensor) -> Tensor:
+        return linear(rows, self.whitening, self.shift).unflatten(1, (self.components, -1))
+
+    def _of_squares(self, squares: Tensor) -> Tensor:
+        """From (rows, components, cases) of squared distances."""
         tails = (self.axes + _DEGREES_OF_FREEDOM) / 2 * (squares / _DEGREES_OF_FREEDOM).log1p()
-        return -(self.log_heights - tails).logsumexp(dim=1)
+        return -(self.log_heights[:, None] - tails).logsumexp(dim=1)
 
 
 def optimism(rows: Tensor) -> Tensor:

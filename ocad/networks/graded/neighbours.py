@@ -1,7 +1,6 @@
 """A row's nearest prototypes."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -25,11 +24,11 @@ class Neighbourhood:
     is_own: Tensor
     """(rows,): whether the row is itself a prototype, which has been left out."""
 
-    @cached_property
+    @property
     def distances(self) -> Tensor:
         return torch.linalg.vector_norm(self.offsets, dim=2)
 
-    @cached_property
+    @property
     def gaps(self) -> Tensor:
         """(rows, features): how far each value is from the closest one that any neighbour has."""
         return self.offsets.abs().amin(dim=1)

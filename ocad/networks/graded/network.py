@@ -1,9 +1,9 @@
 """Pieces of evidence about a row, each standardised over normal rows, and added up to one score."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from ocad.networks.graded import pieces
 from ocad.networks.graded.feedback import Cleared, Known
 from ocad.networks.graded.mixture import Mixture, optimism
 from ocad.networks.graded.neighbours import NEIGHBOURS, Neighbourhood, Points
-from ocad.networks.graded.pieces import CROWD_ROWS, EncodedFeature
+from ocad.networks.graded.pieces import CROWD_ROWS, EncodedFeature, Evidence
 from ocad.networks.views import Ranks, by_range
 
 OF_KNOWN = ("likeness", "closeness")
@@ -25,7 +25,16 @@ _DEVIATION_OF_SURPRISES = 0.2
 _CELLS_AT_ONCE = 1 << 20
 _GPU_FACTOR = 16  # more rows at once, since each block takes hundreds of operations
 
-Formulas = dict[str, Callable[[], Tensor]]
+Formulas = dict[str, Callable[[], Evidence]]
+
+
+class Ground(NamedTuple):
+    """What one piece has to do with some rows' scores."""
+
+    rise: Tensor
+    """(rows,): how much more it adds than to the score of a usual row, or 0."""
+    parts: Tensor
+    """As `Evidence` gives them. Features that are left out at the end have none."""
 
 
 class Graded(Network, kind="graded_2"):
@@ -42,7 +51,6 @@ class Graded(Network, kind="graded_2"):
 
     decides_at_zero = False
     is_impartial = True
-    is_smooth = False
     needs_clipping = False
 
     weights: Tensor
@@ -115,13 +123,13 @@ class Graded(Network, kind="graded_2"):
     def ranked(self, features: Tensor, places: Tensor | None = None) -> Tensor:
         return self.ranks(features, places) * self.emphasis
 
-    def comparable(self, features: Tensor, normal: Tensor) -> Tensor:
-        return self.ranked(features)
-
     # Scoring
 
     def anomaly_score(self, features: Tensor) -> Tensor:
-        unaided, aided = self._sums(self.evidence(features))
+        return self._score(features, self.evidence(features))
+
+    def _score(self, features: Tensor, evidence: Tensor) -> Tensor:
+        unaided, aided = self._sums(evidence)
         scale, shift = self.aid
         scores = torch.maximum(unaided, scale * aided + shift) if self.is_aided else unaided
         return scores - self.cleared.relief(features) if self.cleared else scores
@@ -130,43 +138,60 @@ class Graded(Network, kind="graded_2"):
         """(rows, pieces)."""
         with torch.autocast(features.device.type, enabled=False):
             size = self.rows_at_once * _GPU_FACTOR if features.is_cuda else self.rows_at_once
-            return torch.cat([self._evidence(block) for block in features.split(size)])
+            return torch.cat([_totals(self._pieces(block)) for block in features.split(size)])
 
-    def _evidence(self, features: Tensor) -> Tensor:
-        """Only the pieces that have a weight are worked out."""
+    def grounds(self, features: Tensor, to_normal: Tensor) -> tuple[Tensor, list[Ground]]:
+        """The scores of one block of rows, and what each piece has to do with them. `to_normal` is in ranks."""
+        found = self._pieces(features)
+        evidence, (mean, deviation), (scale, shift) = _totals(found), self.spread, self.aid
+        unaided, aided = self._sums(evidence)
+        counts_aid = (scale * aided + shift > unaided)[:, None] & self.is_aided
+        weights = torch.where(counts_aid, scale * self.weights[1], self.weights[0])
+        rises = ((evidence - mean) / deviation * weights).relu().unbind(dim=1)
+        grounds = [Ground(rise, each.parts(to_normal)) for rise, each in zip(rises, found, strict=True)]
+        return self._score(features, evidence), grounds
+
+    def _pieces(self, features: Tensor) -> list[Evidence]:
+        """Only those that have a weight are worked out."""
         if self.pieces == ["extremes"]:  # it needs no search for neighbours
-            return self._extremes(features)[:, None]
+            return [self._extremes(features)]
         places = self.ranks.locate(features)
         ranked = self.ranked(features, places)
         formulas = self._formulas(features, places, ranked, self.in_ranks.around(ranked))
-        return torch.stack([formulas[name]() for name in self.pieces], dim=1)
+        return [formulas[name]() for name in self.pieces]
 
     def _formulas(self, features: Tensor, places: Tensor, ranked: Tensor, near: Neighbourhood) -> Formulas:
         is_known, numbers = cache(lambda: self.ranks.is_known(features, places, near.is_own)), self.numbers
-        is_lone_prototype = near.is_own & (near.distances[:, 0] > 0)
+        is_lone_prototype = near.is_own & (near.offsets[:, 0].abs().amax(dim=1) > 0)
         named: Formulas = {
-            "cells": lambda: self.cells.anomaly_score(features) + is_lone_prototype * self.optimism[1],
+            "cells": lambda: self._cells(features, is_lone_prototype * self.optimism[1]),
             "new values": lambda: pieces.new_values(is_known(), self.surprise),
             "stray values": lambda: pieces.stray_values(is_known()[:, :numbers], places[:numbers], self.local_surprise),
             "gaps": lambda: pieces.gaps(near),
             "changes": lambda: pieces.changes(near),
             "disagreement": lambda: pieces.disagreement(near),
-            "isolation": lambda: pieces.isolation(near, self.radii[0]),
-            "mixture": lambda: self.mixture(ranked) + is_lone_prototype * self.optimism[0],
-            "remoteness": lambda: pieces.remoteness(ranked, self.crowd),
+            "isolation": lambda: Evidence(pieces.isolation(near, self.radii[0])),
+            "mixture": lambda: Evidence(
+                self.mixture(ranked) + is_lone_prototype * self.optimism[0], partial(self.mixture.falls, ranked)
+            ),
+            "remoteness": lambda: Evidence(pieces.remoteness(ranked, self.crowd)),
             "activity": lambda: pieces.activity(features, *self.activity_scale),
             "extremes": lambda: self._extremes(features),
         }
         if "residual" in self.pieces or "ratio" in self.pieces:
             near_by_range = self.in_range.around(by_range(features) * self.emphasis)
-            named["residual"] = lambda: pieces.residual(near_by_range, self.radii[1])
-            named["ratio"] = lambda: pieces.ratio(near_by_range, self.radii[1])
+            named["residual"] = lambda: Evidence(pieces.residual(near_by_range, self.radii[1]))
+            named["ratio"] = lambda: Evidence(pieces.ratio(near_by_range, self.radii[1]))
         if known := self.known:
-            named["likeness"] = lambda: known.likeness(ranked)
-            named["closeness"] = lambda: known.closeness(ranked, near)
+            named["likeness"] = lambda: Evidence(known.likeness(ranked))
+            named["closeness"] = lambda: Evidence(known.closeness(ranked, near))
         return named
 
-    def _extremes(self, features: Tensor) -> Tensor:
+    def _cells(self, features: Tensor, optimism: Tensor) -> Evidence:
+        logits = self.cells(features)
+        return Evidence(logits.logsumexp(dim=1) + optimism, lambda _: self.cells.by_feature(logits.softmax(dim=1)))
+
+    def _extremes(self, features: Tensor) -> Evidence:
         centre, above, below = self.tails
         return pieces.extremes(features, centre, above, below, self.settings["order"])
 
@@ -255,6 +280,10 @@ def emphasis(rows: Tensor, blocks: Sequence[slice]) -> Tensor:
         variety = torch.special.entr(rows[:, block].mean(dim=0)).sum().exp()  # as of so many equally common categories
         factors[block] = (_FEW_CATEGORIES / variety).clamp_max(1)
     return factors
+
+
+def _totals(found: Sequence[Evidence]) -> Tensor:
+    return torch.stack([each.total for each in found], dim=1)
 
 
 def _above_median(scores: Tensor, quantile: float) -> Tensor:

@@ -1,12 +1,15 @@
 """The pieces of evidence that are plain formulas. Each gives a number for each row, which is higher if it is odder.
 
+Those that add up over features give it as `Evidence`, whose parts are the reasons for an alert.
+
 What a piece must learn of the normal rows stands below it. The other pieces have weights of their own: `Cells`,
 `Mixture`, and `Known.likeness` and `closeness`.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -30,9 +33,20 @@ class EncodedFeature:
     span: float
 
 
-def new_values(is_known: Tensor, surprise: Tensor) -> Tensor:
+class Evidence(NamedTuple):
+    """Of one piece."""
+
+    total: Tensor
+    parts: Callable[[Tensor], Tensor] = torch.square
+    """What each feature has to do with a high total, in proportion. It is given the way to a normal row, in ranks.
+
+    Both are (rows, features). A piece that cannot tell goes by how far each has to go.
+    """
+
+
+def new_values(is_known: Tensor, surprise: Tensor) -> Evidence:
     """The surprise of each feature whose value no prototype has, added up."""
-    return torch.where(is_known, 0, surprise).sum(dim=1)
+    return _summed(torch.where(is_known, 0, surprise))
 
 
 def surprise(prototypes: Tensor, numbers: int, blocks: Sequence[slice]) -> Tensor:
@@ -52,9 +66,9 @@ def surprise(prototypes: Tensor, numbers: int, blocks: Sequence[slice]) -> Tenso
     return surprises
 
 
-def stray_values(is_known: Tensor, places: Tensor, surprise: Tensor) -> Tensor:
+def stray_values(is_known: Tensor, places: Tensor, surprise: Tensor) -> Evidence:
     """The squared surprise of each new number at its place, added up. `surprise` is from `local_surprise`."""
-    return torch.where(is_known.T, 0, surprise.gather(1, places).square()).sum(dim=0)
+    return _summed(torch.where(is_known.T, 0, surprise.gather(1, places).square()).T)
 
 
 def local_surprise(values: Tensor, rows: Tensor) -> Tensor:
@@ -79,21 +93,22 @@ def rarity(mean: Tensor, deviation: Tensor) -> Tensor:
     return 1 / (1 + (mean / deviation).square())
 
 
-def gaps(near: Neighbourhood) -> Tensor:
+def gaps(near: Neighbourhood) -> Evidence:
     """A soft count of the features in which no neighbour comes close."""
-    return _soft_count(near.gaps)
+    return _summed(_soft_count(near.gaps))
 
 
-def changes(near: Neighbourhood) -> Tensor:
+def changes(near: Neighbourhood) -> Evidence:
     """A soft count of the features that differ from the two nearest neighbours'."""
-    return _soft_count(near.offsets[:, :2].abs()).mean(dim=1)
+    terms = _soft_count(near.offsets[:, :2].abs())
+    return Evidence(terms.sum(dim=2).mean(dim=1), lambda _: terms.mean(dim=1).square())
 
 
-def disagreement(near: Neighbourhood) -> Tensor:
+def disagreement(near: Neighbourhood) -> Evidence:
     """A soft count of the features on which the neighbours agree with each other and not with the row."""
     mean = near.offsets.mean(dim=1)
     variance = (near.offsets - mean[:, None]).square_().mean(dim=1)
-    return (mean.square() / (variance + SMALL_OFFSET**2)).log1p().sum(dim=1)
+    return _summed((mean.square() / (variance + SMALL_OFFSET**2)).log1p())
 
 
 def residual(near: Neighbourhood, radii: Tensor) -> Tensor:
@@ -125,9 +140,10 @@ def remoteness(ranked: Tensor, crowd: Points) -> Tensor:
     return crowd.mean_distance(ranked, min(count, len(crowd.rows))).log()
 
 
-def activity(features: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
+def activity(features: Tensor, mean: Tensor, scale: Tensor) -> Evidence:
     """How far a window's counts lie above their means. Ranks tell ten times the usual from a thousand by little."""
-    return torch.linalg.vector_norm(((features - mean) * scale).relu(), dim=1)
+    above = ((features - mean) * scale).relu()
+    return Evidence(torch.linalg.vector_norm(above, dim=1), lambda _: above.square())
 
 
 def activity_scale(rows: Tensor, inputs: Sequence[EncodedFeature]) -> Tensor:
@@ -140,11 +156,12 @@ def activity_scale(rows: Tensor, inputs: Sequence[EncodedFeature]) -> Tensor:
     return torch.stack([mean, scale])
 
 
-def extremes(features: Tensor, centre: Tensor, above: Tensor, below: Tensor, order: int) -> Tensor:
+def extremes(features: Tensor, centre: Tensor, above: Tensor, below: Tensor, order: int) -> Evidence:
     """A norm of the surprises. Of a high order, so that many that are a little high drown none that is far out."""
     deviations = torch.maximum((features - centre) * above, (centre - features) * below)
     largest = deviations.amax(dim=1).clamp_min(1e-6)  # or the powers could overflow
-    return largest * (deviations / largest[:, None]).pow(order).sum(dim=1).pow(1 / order)
+    powers = (deviations / largest[:, None]).pow(order)
+    return Evidence(largest * powers.sum(dim=1).pow(1 / order), lambda _: powers)
 
 
 def tails(inputs: Sequence[EncodedFeature]) -> Tensor:
@@ -157,9 +174,14 @@ def tails(inputs: Sequence[EncodedFeature]) -> Tensor:
     return found
 
 
+def _summed(terms: Tensor) -> Evidence:
+    """Every row has many small terms. It is the large ones that make it stand out."""
+    return Evidence(terms.sum(dim=1), lambda _: terms.square())
+
+
 def _soft_count(sizes: Tensor) -> Tensor:
     """Many small differences count for more than one large one."""
-    return (sizes / SMALL_OFFSET).log1p().sum(dim=-1)
+    return (sizes / SMALL_OFFSET).log1p()
 
 
 def _negligible(radii: Tensor) -> Tensor:
