@@ -25,15 +25,19 @@ _RANKINGS: dict[str, Callable[..., Any]] = {"aupr": binary_average_precision, "a
 _SOUND: dict[str, Any] = {"validate_args": False}  # checking them would take longer than the metric
 
 
-def _ranks(scores: np.ndarray) -> torch.Tensor:
-    """Dense ranks in [0, 1]. torchmetrics puts any other scores through a sigmoid, which ties the large ones."""
-    distinct, ranks = np.unique(scores, return_inverse=True)
-    return torch.from_numpy(ranks / len(distinct))
+def _ranked(scores: np.ndarray, is_anomaly: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Dense ranks in [0, 1], and the labels. torchmetrics would put scores through a sigmoid, which ties large ones.
+
+    They descend, so that its own sorting, which is several times as slow as numpy's, has nothing left to do.
+    """
+    order = np.argsort(scores)[::-1]
+    steps_down = np.r_[0, np.cumsum(scores[order][1:] != scores[order][:-1])]
+    return torch.from_numpy(1 - steps_down / (steps_down[-1] + 1)), torch.from_numpy(is_anomaly[order].astype(int))
 
 
 def precision_recall(scores: np.ndarray, is_anomaly: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From a recall of 1 down to 0."""
-    precision, recall, _ = binary_precision_recall_curve(_ranks(scores), torch.from_numpy(is_anomaly).long(), **_SOUND)
+    precision, recall, _ = binary_precision_recall_curve(*_ranked(scores, is_anomaly), **_SOUND)
     return precision.double().numpy(), recall.double().numpy()
 
 
@@ -41,13 +45,11 @@ def ranking(name: str, scores: np.ndarray, is_anomaly: np.ndarray) -> float | No
     """`aupr`, which is average precision, or `auroc`."""
     if is_anomaly.all() or not is_anomaly.any() or np.isnan(scores).any():
         return None
-    return float(_RANKINGS[name](_ranks(scores), torch.from_numpy(is_anomaly).long(), **_SOUND))
+    return float(_RANKINGS[name](*_ranked(scores, is_anomaly), **_SOUND))
 
 
 def ranking_metrics(scores: np.ndarray, is_anomaly: np.ndarray) -> Metrics:
     """All that need no threshold. The papers join the curve's points with straight lines, which flatters ties."""
-    order = np.argsort(scores)  # each of them sorts, which is then quick
-    scores, is_anomaly = scores[order], is_anomaly[order]
     figures: Metrics = {name: ranking(name, scores, is_anomaly) for name in _RANKINGS}
     if figures["aupr"] is None:
         return figures | {"aupr_trapezoid": None, "f1_at_k": None}

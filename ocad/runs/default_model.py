@@ -27,6 +27,7 @@ from omegaconf.errors import OmegaConfBaseException
 from ocad.errors import InputError
 from ocad.quiet import without_notes
 from ocad.runs.config import CONFIG_FOLDER, as_running, explaining, locate
+from ocad.runs.recomposing import Composed
 from ocad.settings import is_under
 from ocad.tables.files import STANDARD_INPUT, find_files
 from ocad.tables.formats.captures import is_capture
@@ -94,6 +95,7 @@ def choose_model_for_each_job() -> None:
 class _JobLoader:
     def __init__(self, loader: ConfigLoader) -> None:
         self._loader = loader
+        self._latest: tuple[DictConfig, Composed] | None = None  # with the config of its sweep
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._loader,)
@@ -102,6 +104,15 @@ class _JobLoader:
         return getattr(self._loader, name)
 
     def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
+        if self._latest and self._latest[0] is master_config:
+            config = self._latest[1].with_numbers_of(sweep_overrides)
+            if config is not None:
+                return config
+        config = self._compose(master_config, sweep_overrides)
+        self._latest = master_config, Composed.of(sweep_overrides, config)
+        return config
+
+    def _compose(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
         """Most jobs are like the sweep's first, and are composed only once."""
         shared: Any = OmegaConf.to_container(master_config.hydra.overrides.hydra)
         with suppress(ConfigCompositionException):

@@ -49,16 +49,19 @@ def split_normal(
     """
     _require_enough(rows)
     if copied is None or len(np.unique(copied)) < FEWEST_ROWS:
-        copied = np.arange(len(rows))
-    distinct, counts = np.unique(copied, return_counts=True)
-    order = distinct[arrange(len(distinct), split, seed)]
-    validation = max(1, len(order) // 10)
-    calibration = calibration_size(len(order))
-    fit, early, late = np.split(order, [len(order) - validation - calibration, len(order) - calibration])
-    fit = np.r_[fit, np.setdiff1d(np.flatnonzero(np.isin(copied, fit)), fit)]
-    if np.median(counts) == 1:  # else the table is all copies, which would only pass for more calibration rows
-        early, late = (np.flatnonzero(np.isin(copied, part)) for part in (early, late))
+        fit, early, late = _three_parts(arrange(len(rows), split, seed))
+    else:
+        distinct, counts = np.unique(copied, return_counts=True)
+        fit, early, late = _three_parts(distinct[arrange(len(distinct), split, seed)])
+        fit = np.r_[fit, np.setdiff1d(np.flatnonzero(np.isin(copied, fit)), fit)]
+        if np.median(counts) == 1:  # else the table is all copies, which would only pass for more calibration rows
+            early, late = (np.flatnonzero(np.isin(copied, part)) for part in (early, late))
     return Parts(rows[fit[:max_rows]], rows[early], rows[late])
+
+
+def _three_parts(order: np.ndarray) -> list[np.ndarray]:
+    validation, calibration = max(1, len(order) // 10), calibration_size(len(order))
+    return np.split(order, [len(order) - validation - calibration, len(order) - calibration])
 
 
 def split_as_published(rows: Rows, split: Split, seed: int, max_rows: int | None, fits_all: bool) -> Parts:
