@@ -1,4 +1,7 @@
-"""How soon a watch writes a row's score while it keeps a state or also a page, and whether its memory stays flat."""
+"""How soon a watch writes a row's score while it keeps a state or also a page, and whether its memory stays flat.
+
+A page holds the latest rows, so memory may grow until it is full. The rows that fill it are not measured.
+"""
 
 import statistics
 import subprocess
@@ -13,8 +16,11 @@ import psutil
 
 from benchmarks.speed.measuring import Figure, command, seconds
 from ocad import AnomalyClassifier
+from ocad.scoring.calibration import DEFAULT_FPR
+from ocad.triage.casebook import LATEST_ALERTS, LATEST_ROWS
 
 _BURSTS, _BURST_ROWS = 30, 5000
+_FULL_PAGE = min(LATEST_ROWS, round(LATEST_ALERTS / DEFAULT_FPR))  # rows
 
 
 def measure(folder: Path, repeats: int) -> Iterator[Figure]:
@@ -42,6 +48,8 @@ def _watched(folder: Path, rows: pd.DataFrame, repeats: int, more: list[str]) ->
         delays, of_bursts, megabytes = [], [], []
         try:
             add_and_await(lines[:1], 2)
+            for _ in range(2 * _FULL_PAGE // _BURST_ROWS):
+                add_and_await(lines, len(lines))
             for _ in range(_BURSTS * repeats):
                 of_bursts.append(seconds(lambda: add_and_await(lines, len(lines))))
                 time.sleep(generator.random() / 3)
