@@ -3,14 +3,17 @@
 import runpy
 import sys
 import warnings
+from dataclasses import replace
 from functools import partial
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from benchmarks.gpu import agreement, throughput
+from benchmarks.gpu import agreement, paths, throughput
 from benchmarks.gpu.bench import Bench
+from ocad import Detector
 from ocad.data import Wdbc
 from ocad.models import TheoryClassifier
 from ocad.models.catalogue import MODELS
@@ -42,6 +45,22 @@ def test_a_model_that_waits_or_resumes_badly_fails(bench, monkeypatch):
         missed = {figure.name: figure.value for figure in agreement.measure(bench) if figure.is_missed}
     assert missed.keys() == {"theory: waits in a step", "theory: resumed, they differ by"}
     assert missed["theory: waits in a step"] == 1
+
+
+def test_every_further_path_is_compared_on_alerts(bench):
+    figures = list(paths.measure(replace(bench, epochs=1)))
+    assert len(figures) == 2 * len(paths.CASES) + 1
+    assert [figure.name for figure in figures if figure.is_missed] == []
+
+
+def test_a_device_that_scores_otherwise_fails_the_further_paths(bench, monkeypatch):
+    def to(detector, device, calls=count()):  # noqa: B008 - it counts over all calls
+        is_there = next(calls) % 2 == 0
+        return replace(detector, scorer=replace(detector.scorer, guard=False)) if is_there else detector
+
+    monkeypatch.setattr(paths, "CASES", {"theory": paths.CASES["theory"]})
+    monkeypatch.setattr(Detector, "to", to)
+    assert next(paths.measure(bench)).is_missed
 
 
 @pytest.mark.usefixtures("inline_workers")

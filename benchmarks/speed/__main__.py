@@ -8,6 +8,7 @@ from pathlib import Path
 NAMES = [
     "training",
     "graded",
+    "wide",
     "sweep",
     "jobs",
     "pruning",

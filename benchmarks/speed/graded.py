@@ -1,4 +1,4 @@
-"""The graded classifier: fitting beside LUNAR and the authors' recipe, scoring beside exact neighbours, and reasons."""
+"""The graded classifier: fitting beside LUNAR and the authors' recipe, and scoring beside exact neighbours."""
 
 import statistics
 from collections.abc import Iterator
@@ -6,11 +6,10 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from benchmarks.datasets import find_data_sets
 from benchmarks.peers import lunar
-from benchmarks.speed.measuring import Figure, alternate, command, seconds, usage
+from benchmarks.speed.measuring import Figure, alternate, seconds
 from benchmarks.speed.training import AUTHORS_EPOCHS, stock_epoch
 from ocad import AnomalyClassifier, Detector
 from ocad.data.nsl_kdd import NslKdd
@@ -21,7 +20,6 @@ from ocad.training import Loop, fit
 def measure(folder: Path, repeats: int) -> Iterator[Figure]:
     yield from on_nsl_kdd(repeats)
     yield from beside_lunar(NslKdd().root.parent)
-    yield from explaining(folder)
     yield from beside_cells(repeats)
 
 
@@ -47,14 +45,6 @@ def beside_lunar(root: Path) -> Iterator[Figure]:
         yield Figure("that over LUNAR's", statistics.median(ours) / statistics.median(theirs), at_most=1 / 3)
 
 
-def explaining(folder: Path) -> Iterator[Figure]:
-    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(1200, 1000))).add_prefix("x")
-    AnomalyClassifier(trainer_params={"max_epochs": 1}).fit(rows[:1000]).detector_.save(folder / "wide")
-    (rows[1000:] * 2).to_parquet(folder / "odd.parquet")
-    keys = f"detector={folder}/wide", f"input={folder}/odd.parquet", f"output={folder}/out.csv", "explain=3"
-    yield Figure("MB to explain 200 alerts of 1,000 columns", usage(command("score"), *keys).megabytes, at_most=1000)
-
-
 def on_nsl_kdd(repeats: int) -> Iterator[Figure]:
     detectors: dict[str, Detector] = {}
 
@@ -74,7 +64,8 @@ def on_nsl_kdd(repeats: int) -> Iterator[Figure]:
     fit_seconds("knn", "knn")
     fit_seconds("small", "graded", max_rows=5000)
     rows = data.test.rows.whole().batch.to_pandas()
-    took = alternate({name: partial(seconds, partial(each.score, rows)) for name, each in detectors.items()}, repeats)
+    scorings = {name: partial(seconds, partial(each.score, rows)) for name, each in detectors.items()}
+    took = alternate(scorings, repeats + 2)
     yield Figure("rows scored a second", len(rows) / took["graded"])
-    yield Figure("scoring: times as fast as exact neighbours", took["knn"] / took["graded"], at_least=5)
+    yield Figure("scoring: times as fast as exact neighbours", took["knn"] / took["graded"], at_least=12)
     yield Figure("scoring time after 53,875 rows over that after 5,000", took["graded"] / took["small"], at_most=1.25)

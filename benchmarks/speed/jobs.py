@@ -56,7 +56,7 @@ def one_more_job(folder: Path, repeats: int) -> Iterator[Figure]:
     took = alternate({"a plain epoch": plain} | {name: partial(one_more, key) for name, key in jobs.items()}, repeats)
     torch.set_num_threads(threads)
     yield from (Figure(f"CPU seconds: {name}", value) for name, value in took.items())
-    yield from (Figure(f"{name}, in plain epochs", took[name] / took["a plain epoch"], at_most=5) for name in jobs)
+    yield from (Figure(f"{name}, in plain epochs", took[name] / took["a plain epoch"], at_most=3) for name in jobs)
 
 
 def plain_fit(data: DataModule, epochs: int) -> None:

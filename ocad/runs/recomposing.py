@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from hydra._internal.config_loader_impl import get_overrides_dirname
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -37,7 +37,8 @@ class Composed:
         for each in changes:
             OmegaConf.update(config, each.key_or_group, each.value(), merge=True)
         hydra = config.hydra
-        hydra.overrides.task = [lines.get(line, line) for line in OmegaConf.to_container(hydra.overrides.task) or ()]
+        typed: Any = OmegaConf.to_container(hydra.overrides.task)  # with any ${...} as it stands
+        hydra.overrides.task = [lines.get(line, line) for line in typed]
         naming, task = hydra.job.config.override_dirname, [each for each in parsed if not each.is_hydra_override()]
         hydra.job.override_dirname = get_overrides_dirname(task, naming.exclude_keys, naming.item_sep, naming.kv_sep)
         return config

@@ -29,8 +29,8 @@ def side_by_side(
 ) -> Iterator[np.ndarray]:
     """The scores of each block, in order. The threads share the cores that torch has, and its setting stays."""
     blocks, available = iter(blocks), torch.get_num_threads()
-    first = list(islice(blocks, threads))
-    if not threads or len(first) < threads:
+    first = list(islice(blocks, 2 * threads))
+    if not threads or len(first) < 2 * threads:  # too few to pay for starting them
         return map(score, chain(first, blocks))
 
     def take_share() -> None:

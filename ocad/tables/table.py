@@ -6,6 +6,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ocad.tables.chunk import Chunk
 from ocad.tables.memory import from_memory, in_chunks
@@ -90,7 +91,8 @@ class Rows:
             first, last = np.searchsorted(self.index, [start, start + size])
             if last > first:
                 batch, index = table.batches[position], self.index[first:last]
-                batch = batch if len(index) == size else batch.take(index - start)
+                if len(index) != size:  # they ascend, and so lie within it. Checking each column would double the time
+                    batch = pc.take(batch, index - start, boundscheck=False)
                 rows = Chunk(batch, table.source, index + 1, "row", table.has_header, table.decimal, table.declared)
                 yield replace(rows, dating=table.dating)
             start += size
