@@ -22,8 +22,7 @@ def support(encoder: Encoder, count: int, generator: torch.Generator) -> Tensor:
     device, scalars = generator.device, len(encoder.scalars)
     rows = torch.zeros(count, encoder.width, device=device)
     uniform = torch.rand(count, scalars, generator=generator, device=device)
-    binary = torch.tensor([encoder.columns[index].kind == "binary" for index in encoder.scalars], dtype=torch.bool)
-    rows[:, :scalars] = torch.where(sent(binary, device), uniform.round(), uniform)
+    rows[:, :scalars] = torch.where(sent(torch.from_numpy(encoder.are_binary), device), uniform.round(), uniform)
     for block in encoder.blocks.values():
         rows.scatter_(1, torch.randint(block.start, block.stop, (count, 1), generator=generator, device=device), 1.0)
     return rows

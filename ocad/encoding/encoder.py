@@ -103,6 +103,11 @@ class Encoder:
         return [index for index, column in enumerate(self.columns) if column.is_scalar]
 
     @cached_property
+    def are_binary(self) -> np.ndarray:
+        """For each of the `scalars`."""
+        return np.array([self.columns[index].kind == "binary" for index in self.scalars], bool)
+
+    @cached_property
     def scaling(self) -> Scaling:
         return Scaling([self.columns[index] for index in self.scalars])
 

@@ -41,4 +41,4 @@ def inside_margin(network: nn.Module, batch: Batch) -> Batch:
     """
     is_beyond = batch.labels * network(batch.features) >= 1  # false for NaN, which must reach the loss
     inside = (~is_beyond).nonzero().squeeze(1)
-    return Batch(*(part[inside] for part in batch))
+    return Batch(*(part.index_select(0, inside) for part in batch))

@@ -43,7 +43,7 @@ def register() -> None:
     # The random end keeps two launches in one second apart.
     folder = f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{token_hex(2)}"
     resolvers: dict[str, Any] = {
-        "recipe": lambda key, usual, *, _root_: OmegaConf.create([tailored(_root_, key, usual)])[0],
+        "recipe": lambda key, usual, *, _root_: _as_node(tailored(_root_, key, usual)),
         "by_protocol": _by_protocol,
         "default": lambda: DEFAULT,
         "or_new_folder": lambda given: str(Path(str(given or folder)).expanduser()),
@@ -110,6 +110,10 @@ def output_folder(config: DictConfig, hydra: Any) -> Path:
     """Of a run that is no part of a sweep. `output_dir` wins over `hydra.run.dir`."""
     folder = Path(hydra.sweep.dir if config.output_dir else hydra.run.dir)
     return hydra.runtime.cwd / folder if hydra.job.chdir else folder
+
+
+def _as_node(value: Any) -> Any:
+    return OmegaConf.create(value) if isinstance(value, list | dict) else value
 
 
 def tailored(config: DictConfig, key: str, usual: Any) -> Any:
