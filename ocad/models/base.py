@@ -157,6 +157,11 @@ class NetworkModel(Model, LightningModule):
         return detector_of(deepcopy(self.network).cpu().float(), self.guard, data, fpr)
 
     @property
+    def is_concluded(self) -> bool:
+        """Whether `conclude` has been called since the last step of training."""
+        return self._concluded_at == self.trainer.global_step
+
+    @property
     def can_fuse_adam(self) -> bool:
         """Whether Adam may be fused. It then unscales its own gradients, and Lightning refuses to clip them."""
         return not (self.trainer.gradient_clip_val and "mixed" in str(self.trainer.precision))
@@ -218,6 +223,7 @@ class NetworkModel(Model, LightningModule):
             scheduler.step(float(self.trainer.callback_metrics[self._chosen_schedule.monitor]))
 
     def on_train_end(self) -> None:
+        self._concluded_at = -1  # a callback may have put other weights in place, as averaging does
         self._conclude_in_training()
 
     def on_test_start(self) -> None:
@@ -234,7 +240,7 @@ class NetworkModel(Model, LightningModule):
         return torch.from_numpy(self._calibrated_scorer(Encoded(batch.features, batch.outside)))
 
     def _conclude_in_training(self) -> None:
-        if self.trainer.state.fn == "fit" and self._concluded_at != self.trainer.global_step:
+        if self.trainer.state.fn == "fit" and not self.is_concluded:
             self.conclude(self._datamodule())
             self._concluded_at = self.trainer.global_step
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from hydra._internal.config_loader_impl import get_overrides_dirname
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, OverrideType
 from omegaconf import DictConfig, OmegaConf
@@ -40,7 +39,8 @@ class Composed:
         typed: Any = OmegaConf.to_container(hydra.overrides.task)  # with any ${...} as it stands
         hydra.overrides.task = [lines.get(line, line) for line in typed]
         naming, task = hydra.job.config.override_dirname, [each for each in parsed if not each.is_hydra_override()]
-        hydra.job.override_dirname = get_overrides_dirname(task, naming.exclude_keys, naming.item_sep, naming.kv_sep)
+        named = sorted(str(each.input_line) for each in task if each.key_or_group not in naming.exclude_keys)
+        hydra.job.override_dirname = naming.item_sep.join(named).replace("=", naming.kv_sep)
         return config
 
 

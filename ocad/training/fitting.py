@@ -116,6 +116,7 @@ def _train(
         raise InputError(f"Lightning refuses these settings: {error}") from None
     if best.weights:
         model.load_state_dict(best.weights)
+    if best.weights or not model.is_concluded:  # as when a run is resumed after its last epoch
         model.conclude(data)
     if saving and saving.is_kept:
         trainer.save_checkpoint(saving.path.with_name("best.ckpt"), weights_only=True)

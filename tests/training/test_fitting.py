@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from lightning.pytorch import Callback, Trainer
@@ -149,3 +150,12 @@ def test_the_width_search_takes_the_smallest_width_that_converges_and_reads_no_t
         return TheoryClassifier(width=width, learning_rate=1e-2 if width > 10 else 1e-9)
 
     assert width_search.search_width([64, 4, 32], build, data, Loop()) == 32
+
+
+def test_a_run_that_is_resumed_after_its_last_epoch_scores_as_it_did(tmp_path):
+    def scores():
+        data, loop = Frames(flows(400), epoch_steps=3), Loop(max_epochs=1)
+        fitted = fit(MODELS["graded"](width=8), data, loop, checkpoint=tmp_path / "last.ckpt")
+        return fitted.detector.score(flows(20, 1))
+
+    np.testing.assert_allclose(scores(), scores(), rtol=1e-4, atol=1e-4)
