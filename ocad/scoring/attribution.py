@@ -116,5 +116,5 @@ def _shared(rise: Tensor, weights: Tensor) -> Tensor:
 
 def _by_column(parts: Tensor, encoder: Encoder) -> Tensor:
     """Of the first features, or of all."""
-    owners = torch.tensor(encoder.owners[: parts.shape[1]]).to(parts.device)
+    owners = torch.tensor(encoder.owners[: parts.shape[1]], dtype=torch.long).to(parts.device)
     return parts.new_zeros(len(encoder.columns), len(parts)).index_add(0, owners, parts.T.contiguous()).T
