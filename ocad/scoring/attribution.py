@@ -21,6 +21,7 @@ _CELLS_AT_ONCE, _MOST_ROWS_AT_ONCE = 1 << 16, 512  # cells of rows and features
 _STEPS = 32
 _PARTS_OF_A_BLOCK = 4  # for gradients, which hold each row `_STEPS` times
 _USUAL_ROWS = 64
+_CLEAR_DIFFERENCE = 1.0  # in ranks, where it is one deviation
 _LEAST_RISE, _NEGLIGIBLE_ODDS = 0.01, 0.001
 
 
@@ -78,12 +79,15 @@ def _by_odds(network: CellNetwork, usual_score: Tensor, encoder: Encoder, odd: T
 
 
 def _by_pieces(network: Graded, normal_ranks: Tensor, encoder: Encoder, odd: Tensor) -> Raised:
-    """Each piece's rise is shared by its own parts, among the columns that differ from the normal row."""
+    """Each piece's rise is shared by its own parts, among the columns that differ from the normal row.
+
+    One that hardly differs gets little. A wild value can take a row to neighbours that are unlike it throughout.
+    """
     ranked = network.ranked(odd)
     near = _nearest(ranked, normal_ranks)
     to_normal = normal_ranks[near] - ranked
     scores, grounds = network.grounds(odd, to_normal)
-    differs = _by_column(to_normal.abs(), encoder) > 0
+    differs = _by_column(to_normal.abs(), encoder).clamp_max(_CLEAR_DIFFERENCE)
     shared = [_shared(rise, _by_column(parts, encoder).relu() * differs) for rise, parts in grounds]
     return Raised(scores, torch.stack(shared).sum(dim=0), near)
 

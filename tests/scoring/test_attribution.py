@@ -85,3 +85,9 @@ def test_a_gap_is_never_the_expected_category():
     values = np.array([[1.5], [sign.code("minus")]])
     found = expected(detector, values, np.array([0]), np.array([1]), ["minus"], is_quick=True)
     assert sign.text(found.values[0]) == "plus"
+
+
+def test_beside_a_wild_value_a_column_that_hardly_differs_gets_hardly_any_blame(graded):
+    values = graded.references[:, :100] + 0.002
+    values[3] += 1000
+    assert np.median(graded.blame(values).shares[:, 3]) > 0.9
