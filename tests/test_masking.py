@@ -206,11 +206,9 @@ def test_no_text_makes_masking_slow(piece):
 
 
 def text_of(path):
-    """With what a page has packed."""
+    """With what a page has packed unpacked, since any three letters turn up in base64 by chance."""
     text = Path(path).read_bytes().decode("latin-1")
-    return text + "".join(
-        gzip.decompress(base64.b64decode(each)).decode() for each in re.findall(r"H4sI[\w+/=]+", text)
-    )
+    return re.sub(r"H4sI[\w+/=]+", lambda packed: gzip.decompress(base64.b64decode(packed[0])).decode(), text)
 
 
 def index_of(page):
